@@ -1,0 +1,90 @@
+/* A position in a caller's scatter list. */
+#ifndef SIDELANE_CORE_CURSOR_H
+#define SIDELANE_CORE_CURSOR_H
+
+#include "core/util.h"
+
+#include <limits.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/uio.h>
+
+struct cursor {
+	const struct iovec *part;
+	size_t offset; /* into *part */
+	size_t left;   /* in the whole list */
+};
+
+/* Checks what can be checked without a system call: a wild pointer still faults. */
+static inline int cursor_init(struct cursor *cursor, const struct iovec *parts, size_t count)
+{
+	size_t total = 0;
+
+	if (count > IOV_MAX)
+		return -EMSGSIZE;
+	if (count && !parts)
+		return -EFAULT;
+	for (size_t i = 0; i < count; i++) {
+		if (parts[i].iov_len > SSIZE_MAX - total)
+			return -EINVAL;
+		if (parts[i].iov_len && !parts[i].iov_base)
+			return -EFAULT;
+		total += parts[i].iov_len;
+	}
+	*cursor = (struct cursor){ .part = parts, .left = total };
+	return 0;
+}
+
+/* Steps over the next contiguous run, of at most *size bytes, which must not exceed left. */
+static inline char *cursor_next(struct cursor *cursor, size_t *size)
+{
+	char *run;
+
+	while (cursor->offset == cursor->part->iov_len) {
+		cursor->part++;
+		cursor->offset = 0;
+	}
+	run = (char *)cursor->part->iov_base + cursor->offset;
+	*size = MIN(*size, cursor->part->iov_len - cursor->offset);
+	cursor->offset += *size;
+	cursor->left -= *size;
+	return run;
+}
+
+/* Copies out of the caller's list. */
+static inline void cursor_take(struct cursor *cursor, uint8_t *to, size_t size)
+{
+	while (size) {
+		size_t step = size;
+		const char *run = cursor_next(cursor, &step);
+
+		memcpy(to, run, step);
+		to += step;
+		size -= step;
+	}
+}
+
+/* Copies into the caller's list. */
+static inline void cursor_put(struct cursor *cursor, const uint8_t *from, size_t size)
+{
+	while (size) {
+		size_t step = size;
+		char *run = cursor_next(cursor, &step);
+
+		memcpy(run, from, step);
+		from += step;
+		size -= step;
+	}
+}
+
+static inline void cursor_skip(struct cursor *cursor, size_t size)
+{
+	while (size) {
+		size_t step = size;
+
+		cursor_next(cursor, &step);
+		size -= step;
+	}
+}
+
+#endif

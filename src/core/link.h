@@ -1,0 +1,68 @@
+/* What the stream engine needs from a link: ordered writes into the peer's memory. */
+#ifndef SIDELANE_CORE_LINK_H
+#define SIDELANE_CORE_LINK_H
+
+#include "core/ring.h"
+
+/* The most writes in one post, and the most bytes in a write that is not from the send ring. */
+#define LINK_BATCH 8
+#define LINK_COPY_MAX 24
+
+/* Memory that the other end may write. */
+struct link_region {
+	uint64_t addr;
+	uint32_t key;
+	uint32_t size;
+};
+
+enum {
+	LINK_WORD = 1,	  /* deliver word to the peer once the bytes are in place */
+	LINK_CONFIRM = 2, /* report this write's delivery, rather than some later one's */
+	LINK_COPY = 4,	  /* the bytes are outside the send ring, and gone after the post */
+};
+
+struct link_write {
+	struct ring_span from;
+	uint64_t addr;
+	uint32_t key;
+	uint32_t word;
+	uint32_t mark; /* becomes link.delivered once the write is known to have arrived */
+	unsigned int flags;
+};
+
+/* A word from the peer, and how many bytes the write that carried it placed. */
+struct link_message {
+	uint32_t word;
+	uint32_t size;
+};
+
+/* The owner's lock guards all of this. */
+struct link {
+	const struct link_ops *ops;
+	struct ring tx;
+	struct ring rx;
+	struct link_region rx_region;
+	uint8_t *table; /* a second area that the peer may write */
+	struct link_region table_region;
+	uint32_t depth; /* writes that may be in flight */
+	uint32_t in_flight;
+	uint32_t delivered;
+	bool failed; /* set by poll, after the messages that came before the failure */
+	int fd;	     /* readable once an armed link has news */
+};
+
+struct link_ops {
+	int (*post)(struct link *link, const struct link_write *writes, unsigned int count);
+	/* Fills at most max messages. False once there is nothing more to fetch. */
+	bool (*poll)(struct link *link, struct link_message *messages, unsigned int max,
+		     unsigned int *count);
+	/* True if it was armed already; if not, poll once more before sleeping. */
+	bool (*arm)(struct link *link);
+	/* Clears fd. True if that disarmed the link. */
+	bool (*wake)(struct link *link);
+	/* Lets the peer write a program's buffer, until conceal. NULL and errno on failure. */
+	void *(*expose)(struct link *link, void *buffer, uint32_t size, struct link_region *region);
+	void (*conceal)(void *exposed);
+};
+
+#endif

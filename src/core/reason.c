@@ -1,0 +1,25 @@
+/* Looks up the table of reasons. */
+#include "core/reason.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static const struct {
+	int error;
+	const char *text;
+} reasons[] = {
+#define X(name, error, text) [REASON_##name] = { error, text },
+	REASONS(X)
+#undef X
+};
+
+int reason_errno(enum reason reason)
+{
+	return reasons[reason].error;
+}
+
+void failure_describe(struct failure failure, char *text, size_t size)
+{
+	snprintf(text, size, "%s%s", failure.remote ? "refused by the peer: " : "",
+		 reasons[failure.reason].text);
+}

@@ -1,0 +1,52 @@
+/* Ring arithmetic. Positions run freely and wrap; a ring's size is a power of two. */
+#ifndef SIDELANE_CORE_RING_H
+#define SIDELANE_CORE_RING_H
+
+#include "core/cursor.h"
+
+#define RING_MIN (8 * KIB)
+#define RING_MAX (4 * MIB)
+
+struct ring {
+	uint8_t *base;
+	uint32_t size;
+};
+
+/* Some bytes of a ring. The second part is empty unless they wrap. */
+struct ring_span {
+	uint8_t *start[2];
+	uint32_t size[2];
+};
+
+static inline uint32_t ring_offset(const struct ring *ring, uint64_t position)
+{
+	return (uint32_t)position & (ring->size - 1);
+}
+
+static inline struct ring_span ring_span(const struct ring *ring, uint64_t position, uint32_t size)
+{
+	uint32_t offset = ring_offset(ring, position);
+	uint32_t first = MIN(size, ring->size - offset);
+
+	return (struct ring_span){ { ring->base + offset, ring->base }, { first, size - first } };
+}
+
+static inline void ring_write(const struct ring *ring, uint64_t position, struct cursor *from,
+			      uint32_t size)
+{
+	struct ring_span span = ring_span(ring, position, size);
+
+	cursor_take(from, span.start[0], span.size[0]);
+	cursor_take(from, span.start[1], span.size[1]);
+}
+
+static inline void ring_read(const struct ring *ring, uint64_t position, struct cursor *to,
+			     uint32_t size)
+{
+	struct ring_span span = ring_span(ring, position, size);
+
+	cursor_put(to, span.start[0], span.size[0]);
+	cursor_put(to, span.start[1], span.size[1]);
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* The service thread: runs tasks when their time comes or their fd is readable. */
+#ifndef SIDELANE_CORE_SERVICE_H
+#define SIDELANE_CORE_SERVICE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+/*
+ * A task may run once more after it was cancelled or unwatched, so its memory is never freed and
+ * a needless run is harmless. It runs with no lock held.
+ */
+struct task {
+	void (*run)(struct task *task, bool readable);
+	/* Guarded by the service's lock. */
+	TAILQ_ENTRY(task) by_time;
+	int64_t due; /* 0 when not scheduled */
+};
+
+/* Starts the thread on first need. Nothing below may be called until this has succeeded. */
+int service_start(void);
+/* Runs the task at that time, or earlier if it is already due earlier. */
+void service_schedule(struct task *task, int64_t due);
+void service_cancel(struct task *task);
+/* Runs the task whenever fd is readable. */
+int service_watch(struct task *task, int fd);
+void service_unwatch(int fd);
+void service_after_fork(void);
+
+#endif

@@ -1,0 +1,49 @@
+/* Small helpers that belong to no layer. */
+#ifndef SIDELANE_CORE_UTIL_H
+#define SIDELANE_CORE_UTIL_H
+
+#include <errno.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define CLAMP(value, low, high) MIN(MAX(value, low), high)
+#define container_of(pointer, type, member) \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#define KIB 1024U
+#define MIB (1024U * KIB)
+
+/* The negative errno of a library call that has just failed, even if it forgot to set one. */
+static inline int last_error(void)
+{
+	int error = -errno;
+
+	return error < 0 ? error : -EIO;
+}
+
+/* value must be from 2 to 2^31. */
+static inline uint32_t round_up_pow2(uint32_t value)
+{
+	return 1U << (32 - __builtin_clz(value - 1));
+}
+
+/* value must not be 0. */
+static inline uint32_t round_down_pow2(uint32_t value)
+{
+	return 1U << (31 - __builtin_clz(value));
+}
+
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+#endif
