@@ -1,0 +1,316 @@
+/* Owns CM ids and the shared event channel, and hands each event to its id's owner. */
+#include "rdma/cm.h"
+
+#include "core/os.h"
+#include "core/service.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+/* As long as the kernel's TCP waits for ARP. */
+#define RESOLVE_TIMEOUT_MS 3000
+
+static void dispatch(struct task *task, bool readable);
+
+static struct {
+	pthread_mutex_t lock; /* guards creating channel */
+	struct rdma_event_channel *_Atomic channel;
+	struct task task;
+} shared = { .lock = PTHREAD_MUTEX_INITIALIZER, .task.run = dispatch };
+
+/* Read-held in the librdmacm calls that take its global mutex, so no child inherits that locked. */
+static pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
+static _Atomic uint64_t last_serial;
+
+static void copy_event(struct cm_event *copy, const struct rdma_cm_event *event)
+{
+	const struct cm *cm = event->id->context;
+	/* Both kinds of parameter begin with the private data. */
+	const struct rdma_conn_param *param = &event->param.conn;
+
+	memset(copy, 0, sizeof(*copy));
+	copy->type = event->event;
+	copy->status = event->status;
+	copy->serial = cm->serial;
+	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
+		copy->request = event->id;
+	if (event->id->ps == RDMA_PS_UDP)
+		copy->ud = event->param.ud;
+	else
+		copy->conn = *param;
+	if (param->private_data) {
+		copy->data_size = param->private_data_len;
+		memcpy(copy->data, param->private_data, copy->data_size);
+	}
+}
+
+/*
+ * Closing an id waits for its fetched events to be acknowledged. So its struct cm is valid until
+ * the acknowledgement, and that must come before anything that takes the owner's lock.
+ */
+static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, struct cm_owner **owner)
+{
+	struct rdma_cm_event *event;
+	int rc = 0;
+
+	pthread_rwlock_rdlock(&fork_gate);
+	if (rdma_get_cm_event(channel, &event)) {
+		rc = last_error();
+	} else {
+		copy_event(copy, event);
+		*owner = ((const struct cm *)event->id->context)->owner;
+		rdma_ack_cm_event(event);
+	}
+	pthread_rwlock_unlock(&fork_gate);
+	return rc;
+}
+
+static void dispatch(struct task *task, bool readable)
+{
+	struct rdma_event_channel *channel = atomic_load(&shared.channel);
+	struct cm_owner *owner;
+	struct cm_event event;
+	int rc = fetch(channel, &event, &owner);
+
+	(void)task;
+	(void)readable;
+	if (!rc)
+		owner->deliver(owner, &event);
+	else if (rc == -EACCES) /* after a change of credentials; it would stay readable for ever */
+		service_unwatch(channel->fd);
+}
+
+static int open_channel(void)
+{
+	struct rdma_event_channel *channel;
+	int rc = service_start();
+
+	if (rc)
+		return rc;
+	channel = rdma_create_event_channel();
+	if (!channel)
+		return errno == ENOENT ? -ENODEV : last_error();
+	rc = os_fcntl(os_private_add(channel->fd), F_SETFL, O_NONBLOCK);
+	atomic_store(&shared.channel, channel);
+	if (!rc)
+		rc = service_watch(&shared.task, channel->fd);
+	if (rc) {
+		atomic_store(&shared.channel, NULL);
+		os_private_remove(channel->fd);
+		rdma_destroy_event_channel(channel);
+	}
+	return rc;
+}
+
+static int create_id(struct cm *cm, enum rdma_port_space space)
+{
+	int rc = 0;
+
+	pthread_mutex_lock(&shared.lock);
+	if (!atomic_load(&shared.channel))
+		rc = open_channel();
+	pthread_mutex_unlock(&shared.lock);
+	if (rc)
+		return rc;
+	if (cm->channel == CM_SYNCHRONOUS && !rdma_create_id(NULL, &cm->id, cm, space))
+		return os_fcntl(os_private_add(cm->id->channel->fd), F_SETFL, O_NONBLOCK);
+	/* With no fd to spare for a synchronous id, a shared one does the same work. */
+	cm->channel = CM_SHARED;
+	return rdma_create_id(atomic_load(&shared.channel), &cm->id, cm, space) ? last_error() : 0;
+}
+
+static void init(struct cm *cm, struct cm_owner *owner, enum cm_channel channel)
+{
+	*cm = (struct cm){ .owner = owner,
+			   .serial = atomic_fetch_add(&last_serial, 1) + 1,
+			   .channel = channel };
+}
+
+int cm_open(struct cm *cm, struct cm_owner *owner, enum rdma_port_space space,
+	    enum cm_channel channel)
+{
+	int rc;
+
+	init(cm, owner, channel);
+	pthread_rwlock_rdlock(&fork_gate);
+	rc = create_id(cm, space);
+	pthread_rwlock_unlock(&fork_gate);
+	if (rc)
+		cm_close(cm);
+	return rc;
+}
+
+void cm_adopt(struct cm *cm, struct cm_owner *owner, struct rdma_cm_id *request)
+{
+	init(cm, owner, CM_SHARED);
+	cm->id = request;
+	request->context = cm;
+}
+
+static void destroy_id(struct rdma_cm_id *id)
+{
+	pthread_rwlock_rdlock(&fork_gate);
+	rdma_destroy_id(id);
+	pthread_rwlock_unlock(&fork_gate);
+}
+
+void cm_close(struct cm *cm)
+{
+	if (cm->id) {
+		if (cm->channel == CM_SYNCHRONOUS)
+			os_private_remove(cm->id->channel->fd);
+		destroy_id(cm->id);
+	}
+	cm->id = NULL;
+	cm->serial = 0;
+}
+
+int cm_share(struct cm *cm)
+{
+	int fd = cm->id->channel->fd;
+
+	if (cm->channel == CM_SHARED)
+		return 0;
+	os_private_remove(fd);
+	if (rdma_migrate_id(cm->id, atomic_load(&shared.channel))) {
+		os_private_add(fd);
+		return last_error();
+	}
+	cm->channel = CM_SHARED;
+	return 0;
+}
+
+bool cm_fetch(struct cm *cm, struct cm_event *event)
+{
+	struct cm_owner *owner;
+
+	if (!cm->id || cm->channel == CM_SHARED)
+		return false;
+	if (!cm->id->event)
+		return !fetch(cm->id->channel, event, &owner);
+	/* The step finished inside the call that started it. */
+	copy_event(event, cm->id->event);
+	rdma_ack_cm_event(cm->id->event);
+	cm->id->event = NULL;
+	return true;
+}
+
+static int set_flag(struct cm *cm, int name, bool on)
+{
+	int value = on;
+
+	return rdma_set_option(cm->id, RDMA_OPTION_ID, name, &value, sizeof(value));
+}
+
+int cm_bind(struct cm *cm, const union addr *local, bool reuse, bool v6only)
+{
+	union addr copy = *local;
+	int rc;
+
+	if (reuse && set_flag(cm, RDMA_OPTION_ID_REUSEADDR, true))
+		return last_error();
+	if (local->sa.sa_family == AF_INET6 && set_flag(cm, RDMA_OPTION_ID_AFONLY, v6only))
+		return last_error();
+	pthread_rwlock_rdlock(&fork_gate);
+	rc = rdma_bind_addr(cm->id, &copy.sa) ? last_error() : 0;
+	pthread_rwlock_unlock(&fork_gate);
+	if (rc != -EADDRNOTAVAIL && rc != -ENODEV)
+		return rc;
+	if (!addr_is_local(local))
+		return -EADDRNOTAVAIL;
+	/* This is how the CM reports a clash that involves a wildcard. */
+	return rc == -EADDRNOTAVAIL ? -EADDRINUSE : rc;
+}
+
+int cm_listen(struct cm *cm)
+{
+	int rc = cm_share(cm);
+
+	/* The largest backlog: on overflow the kernel drops requests silently. We keep our own. */
+	if (!rc && rdma_listen(cm->id, 0))
+		rc = errno == EADDRNOTAVAIL ? -EADDRINUSE : last_error();
+	return rc;
+}
+
+union addr cm_local(const struct rdma_cm_id *id)
+{
+	return addr_from(&id->route.addr.src_addr);
+}
+
+union addr cm_remote(const struct rdma_cm_id *id)
+{
+	return addr_from(&id->route.addr.dst_addr);
+}
+
+bool cm_request_is_for(const struct rdma_cm_id *request, const union addr *listener)
+{
+	const struct rdma_ib_addr *gids = &request->route.addr.addr.ibaddr;
+	union addr local = cm_local(request);
+
+	return !addr_is_loopback(listener) ||
+	       (addr_is_loopback(&local) && !memcmp(&gids->sgid, &gids->dgid, sizeof(gids->sgid)));
+}
+
+/* On a synchronous id, EAGAIN means under way, and a failed step leaves its event to fetch. */
+static enum reason started(const struct cm *cm, int result, enum reason otherwise)
+{
+	if (!result || cm->id->event || (cm->channel == CM_SYNCHRONOUS && errno == EAGAIN))
+		return REASON_NONE;
+	return errno == ENOMEM ? REASON_RESOURCES : otherwise;
+}
+
+enum reason cm_resolve_addr(struct cm *cm, const union addr *remote, uint8_t tos)
+{
+	union addr copy = *remote;
+	enum reason reason;
+
+	if (tos)
+		rdma_set_option(cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
+	pthread_rwlock_rdlock(&fork_gate);
+	reason = started(cm, rdma_resolve_addr(cm->id, NULL, &copy.sa, RESOLVE_TIMEOUT_MS),
+			 REASON_NO_ROUTE);
+	pthread_rwlock_unlock(&fork_gate);
+	return reason;
+}
+
+enum reason cm_resolve_route(struct cm *cm, const void *route, size_t route_size)
+{
+	int result;
+
+	if (route)
+		result = rdma_set_option(cm->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, (void *)route,
+					 route_size);
+	else
+		result = rdma_resolve_route(cm->id, RESOLVE_TIMEOUT_MS);
+	return started(cm, result, REASON_NO_ROUTE);
+}
+
+enum reason cm_connect(struct cm *cm, struct rdma_conn_param *param)
+{
+	return started(cm, rdma_connect(cm->id, param), REASON_NO_ROUTE);
+}
+
+void cm_dismiss(struct rdma_cm_id *request, enum reason reason)
+{
+	if (reason)
+		cm_reject(request, reason);
+	destroy_id(request);
+}
+
+void cm_before_fork(void)
+{
+	pthread_rwlock_wrlock(&fork_gate);
+}
+
+void cm_after_fork(bool child)
+{
+	if (!child) {
+		pthread_rwlock_unlock(&fork_gate);
+		return;
+	}
+	pthread_rwlock_init(&fork_gate, NULL);
+	pthread_mutex_init(&shared.lock, NULL);
+	atomic_store(&shared.channel, NULL);
+}

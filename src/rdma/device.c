@@ -1,0 +1,103 @@
+/*
+ * Opens each device once per process. The context that librdmacm caches will not do: it is dead
+ * in a forked child.
+ */
+#include "rdma/device.h"
+
+#include "core/os.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards devices */
+static struct device *devices;
+static atomic_bool seen_one;
+
+/* Absence is not remembered: a device may be added while the program runs. */
+bool device_present(void)
+{
+	struct ibv_device **list;
+	int count = 0;
+
+	if (atomic_load(&seen_one))
+		return true;
+	list = ibv_get_device_list(&count);
+	if (!list)
+		return false;
+	ibv_free_device_list(list);
+	if (count > 0)
+		atomic_store(&seen_one, true);
+	return count > 0;
+}
+
+static struct device *open_device(struct ibv_device *identity)
+{
+	struct device *device = calloc(1, sizeof(*device));
+
+	if (!device)
+		return NULL;
+	device->identity = identity;
+	device->context = ibv_open_device(identity);
+	if (!device->context || ibv_query_device(device->context, &device->limits)) {
+		if (device->context)
+			ibv_close_device(device->context);
+		free(device);
+		return NULL;
+	}
+	os_private_add(device->context->cmd_fd);
+	os_private_add(device->context->async_fd);
+	device->next = devices;
+	devices = device;
+	return device;
+}
+
+static enum reason find(struct ibv_device *identity, struct device **found)
+{
+	struct device *device;
+
+	if (identity->transport_type != IBV_TRANSPORT_IB)
+		return REASON_IWARP;
+	pthread_mutex_lock(&lock);
+	for (device = devices; device && device->identity != identity;)
+		device = device->next;
+	if (!device)
+		device = open_device(identity);
+	pthread_mutex_unlock(&lock);
+	*found = device;
+	return device ? REASON_NONE : REASON_RESOURCES;
+}
+
+enum reason device_of(const struct rdma_cm_id *id, struct device **device)
+{
+	return id->verbs ? find(id->verbs->device, device) : REASON_NO_DEVICE;
+}
+
+uint32_t device_smallest_mtu(void)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+	uint32_t smallest = UINT32_MAX;
+
+	if (!list)
+		return 0;
+	for (struct ibv_device **identity = list; *identity; identity++) {
+		struct ibv_port_attr port;
+		struct device *device;
+
+		if (find(*identity, &device))
+			continue;
+		for (unsigned int number = 1; number <= device->limits.phys_port_cnt; number++)
+			if (!ibv_query_port(device->context, (uint8_t)number, &port) &&
+			    port.state == IBV_PORT_ACTIVE)
+				smallest = MIN(smallest, device_mtu_bytes(port.active_mtu));
+	}
+	ibv_free_device_list(list);
+	return smallest == UINT32_MAX ? 0 : smallest;
+}
+
+/* Closing a context here would destroy the parent's objects, so they are only forgotten. */
+void device_after_fork(void)
+{
+	pthread_mutex_init(&lock, NULL);
+	devices = NULL;
+}

@@ -1,0 +1,30 @@
+/* Our own context on each RDMA device. */
+#ifndef SIDELANE_RDMA_DEVICE_H
+#define SIDELANE_RDMA_DEVICE_H
+
+#include "core/reason.h"
+
+#include <rdma/rdma_cma.h>
+
+/* Fixed once published, and never freed. */
+struct device {
+	struct device *next;
+	struct ibv_device *identity;
+	struct ibv_context *context;
+	struct ibv_device_attr limits;
+};
+
+/* Whether the host has any RDMA device. */
+bool device_present(void);
+/* The device that a CM id is bound to. */
+enum reason device_of(const struct rdma_cm_id *id, struct device **device);
+/* The smallest MTU of any active port, in bytes, or 0 if none is active. */
+uint32_t device_smallest_mtu(void);
+void device_after_fork(void);
+
+static inline uint32_t device_mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
+
+#endif

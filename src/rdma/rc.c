@@ -1,0 +1,146 @@
+/* Creates an RC QP and takes it through its states. */
+#include "rdma/rc.h"
+
+/* Receives beyond the credits: for words that cost no credit, and for reposting in batches. */
+#define SPARE_RECEIVES (16 + RC_REPOST_BATCH)
+/* 4.096 us << 17 is half a second a try, where the CM's default is two. */
+#define ACK_TIMEOUT 17
+/* 0.64 ms, where the CM's default is 655 ms. */
+#define RNR_TIMER 12
+
+static void fit_device(struct rc_shape *shape, const struct ibv_device_attr *limits)
+{
+	uint32_t most = (uint32_t)MIN(limits->max_qp_wr, limits->max_cqe / 2);
+
+	shape->depth = MIN(shape->depth, most);
+	shape->credits = MIN(shape->credits, most - SPARE_RECEIVES);
+}
+
+/* No query tells how much a device takes inline, so ask for less until it agrees. */
+static enum reason create_qp(struct rc *rc)
+{
+	uint32_t asked = MAX(rc->shape.inline_size, LINK_COPY_MAX);
+
+	for (;;) {
+		struct ibv_qp_init_attr attr = {
+			.send_cq = rc->kit.cq.queue,
+			.recv_cq = rc->kit.cq.queue,
+			.qp_type = IBV_QPT_RC,
+			.cap = { .max_send_wr = rc->shape.depth,
+				 .max_recv_wr = rc->shape.credits + SPARE_RECEIVES,
+				 .max_send_sge = 2,
+				 .max_recv_sge = 1,
+				 .max_inline_data = asked },
+		};
+
+		rc->qp = ibv_create_qp(rc->kit.pd, &attr);
+		if (rc->qp)
+			break;
+		if (asked == LINK_COPY_MAX)
+			return REASON_RESOURCES;
+		asked = MAX(asked / 2, LINK_COPY_MAX);
+	}
+	rc->shape.inline_size = MIN(rc->shape.inline_size, asked);
+	return REASON_NONE;
+}
+
+static int enter_init(struct rc *rc, struct rdma_cm_id *id)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
+	int mask;
+
+	if (rdma_init_qp_attr(id, &attr, &mask))
+		return -1;
+	/* Before a connect the CM leaves remote writes out. Nothing of ours may be read. */
+	attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+	return ibv_modify_qp(rc->qp, &attr, mask);
+}
+
+static void describe_link(struct rc *rc)
+{
+	const struct pinned *rx = &rc->kit.rx;
+	uint8_t *table = rx->base + rc->shape.rx_ring;
+
+	rc->link = (struct link){
+		.ops = &rc_link_ops,
+		.tx = { rc->kit.tx.base, rc->shape.tx_ring },
+		.rx = { rx->base, rc->shape.rx_ring },
+		.rx_region = { (uintptr_t)rx->base, rx->mr->rkey, rc->shape.rx_ring },
+		.table = table,
+		.table_region = { (uintptr_t)table, rx->mr->rkey, rc->shape.table },
+		.depth = rc->shape.depth,
+		.fd = rc->kit.cq.channel->fd,
+	};
+}
+
+enum reason rc_open(struct rc *rc, struct rdma_cm_id *id, struct rc_shape shape)
+{
+	struct device *device;
+	enum reason reason = device_of(id, &device);
+
+	if (reason)
+		return reason;
+	fit_device(&shape, &device->limits);
+	*rc = (struct rc){ .shape = shape, .receives_owed = shape.credits + SPARE_RECEIVES };
+	reason = kit_get(&rc->kit, device,
+			 (struct kit_shape){ shape.tx_ring, shape.rx_ring, shape.table,
+					     shape.depth + rc->receives_owed });
+	if (reason)
+		return reason;
+	rc->shape.tx_ring = rc->kit.shape.tx_ring;
+	rc->shape.rx_ring = rc->kit.shape.rx_ring;
+	reason = create_qp(rc);
+	if (reason) {
+		kit_put(&rc->kit);
+		return reason;
+	}
+	describe_link(rc);
+	if (enter_init(rc, id) || rc_post_receives(rc)) {
+		rc_close(rc);
+		return REASON_RESOURCES;
+	}
+	return REASON_NONE;
+}
+
+enum reason rc_start(struct rc *rc, struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+	const struct ibv_device_attr *limits = &rc->kit.device->limits;
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
+	int mask;
+
+	param->responder_resources =
+		(uint8_t)MIN(param->responder_resources, limits->max_qp_rd_atom);
+	param->initiator_depth = (uint8_t)MIN(param->initiator_depth, limits->max_qp_init_rd_atom);
+	param->retry_count = MIN(param->retry_count, RC_RETRY_MAX);
+
+	if (rdma_init_qp_attr(id, &attr, &mask))
+		return REASON_LINK;
+	attr.max_dest_rd_atomic = param->responder_resources;
+	attr.min_rnr_timer = RNR_TIMER;
+	if (ibv_modify_qp(rc->qp, &attr, mask))
+		return REASON_LINK;
+
+	attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS };
+	if (rdma_init_qp_attr(id, &attr, &mask))
+		return REASON_LINK;
+	attr.max_rd_atomic = param->initiator_depth;
+	attr.retry_cnt = param->retry_count;
+	attr.timeout = ACK_TIMEOUT;
+	return ibv_modify_qp(rc->qp, &attr, mask) ? REASON_LINK : REASON_NONE;
+}
+
+void rc_halt(struct rc *rc)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	if (rc->qp)
+		ibv_modify_qp(rc->qp, &attr, IBV_QP_STATE);
+}
+
+void rc_close(struct rc *rc)
+{
+	/* A kit whose QP lives on must never serve another connection. */
+	if (rc->qp && !ibv_destroy_qp(rc->qp))
+		kit_put(&rc->kit);
+	rc->qp = NULL;
+}

@@ -1,0 +1,137 @@
+/* The data path of an RC link: posting writes and reaping completions. */
+#include "rdma/rc.h"
+
+#include <endian.h>
+
+#define POLL_BATCH 32
+
+static struct rc *rc_of(struct link *link)
+{
+	return container_of(link, struct rc, link);
+}
+
+/* A word is the immediate of a write, so a receive needs no buffer. */
+int rc_post_receives(struct rc *rc)
+{
+	struct ibv_recv_wr chain[POLL_BATCH];
+	struct ibv_recv_wr *bad;
+
+	while (rc->receives_owed) {
+		uint32_t count = MIN(rc->receives_owed, POLL_BATCH);
+
+		for (uint32_t i = 0; i < count; i++)
+			chain[i] = (struct ibv_recv_wr){ .next = i + 1 < count ? &chain[i + 1]
+									       : NULL };
+		if (ibv_post_recv(rc->qp, chain, &bad))
+			return -EIO;
+		rc->receives_owed -= count;
+	}
+	return 0;
+}
+
+static void describe_write(struct rc *rc, const struct link_write *write, struct ibv_send_wr *wr,
+			   struct ibv_sge *parts)
+{
+	uint32_t size = write->from.size[0] + write->from.size[1];
+
+	rc->posted++;
+	wr->wr_id = (uint64_t)rc->posted << 32 | write->mark;
+	wr->sg_list = parts;
+	wr->num_sge = 0;
+	for (int i = 0; i < 2 && write->from.size[i]; i++)
+		parts[wr->num_sge++] = (struct ibv_sge){ .addr = (uintptr_t)write->from.start[i],
+							 .length = write->from.size[i],
+							 .lkey = rc->kit.tx.mr->lkey };
+	wr->opcode = write->flags & LINK_WORD ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+	wr->imm_data = htobe32(write->word);
+	wr->wr.rdma.remote_addr = write->addr;
+	wr->wr.rdma.rkey = write->key;
+	wr->send_flags = 0;
+	if (size && (size <= rc->shape.inline_size || (write->flags & LINK_COPY)))
+		wr->send_flags |= IBV_SEND_INLINE;
+	/* A full queue then always has a completion to come. */
+	if ((write->flags & LINK_CONFIRM) || rc->posted - rc->signalled >= rc->link.depth / 2) {
+		wr->send_flags |= IBV_SEND_SIGNALED;
+		rc->signalled = rc->posted;
+	}
+}
+
+static int post(struct link *link, const struct link_write *writes, unsigned int count)
+{
+	struct rc *rc = rc_of(link);
+	struct ibv_send_wr chain[LINK_BATCH];
+	struct ibv_sge parts[LINK_BATCH][2];
+	struct ibv_send_wr *bad;
+
+	for (unsigned int i = 0; i < count; i++) {
+		describe_write(rc, &writes[i], &chain[i], parts[i]);
+		chain[i].next = i + 1 < count ? &chain[i + 1] : NULL;
+	}
+	link->in_flight += count;
+	return ibv_post_send(rc->qp, chain, &bad) ? -EIO : 0;
+}
+
+static bool poll_link(struct link *link, struct link_message *messages, unsigned int max,
+		      unsigned int *count)
+{
+	struct rc *rc = rc_of(link);
+	struct ibv_wc batch[POLL_BATCH];
+	int asked = (int)MIN(max, POLL_BATCH);
+	int got = ibv_poll_cq(rc->kit.cq.queue, asked, batch);
+
+	*count = 0;
+	if (got < 0)
+		link->failed = true;
+	for (int i = 0; i < got; i++) {
+		const struct ibv_wc *wc = &batch[i];
+
+		/* No peer of this protocol uses SEND. */
+		if (wc->status != IBV_WC_SUCCESS || wc->opcode == IBV_WC_RECV) {
+			link->failed = true;
+		} else if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+			messages[(*count)++] =
+				(struct link_message){ be32toh(wc->imm_data), wc->byte_len };
+		} else {
+			link->in_flight = rc->posted - (uint32_t)(wc->wr_id >> 32);
+			link->delivered = (uint32_t)wc->wr_id;
+		}
+	}
+	rc->receives_owed += *count;
+	if (rc->receives_owed >= RC_REPOST_BATCH && !link->failed && rc_post_receives(rc))
+		link->failed = true;
+	return got == asked;
+}
+
+static bool arm(struct link *link)
+{
+	return cq_arm(&rc_of(link)->kit.cq);
+}
+
+static bool wake(struct link *link)
+{
+	return cq_wake(&rc_of(link)->kit.cq);
+}
+
+static void *expose(struct link *link, void *buffer, uint32_t size, struct link_region *region)
+{
+	struct ibv_mr *mr = ibv_reg_mr(rc_of(link)->kit.pd, buffer, size,
+				       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+
+	if (mr)
+		*region = (struct link_region){ (uintptr_t)buffer, mr->rkey, size };
+	return mr;
+}
+
+static void conceal(void *exposed)
+{
+	ibv_dereg_mr(exposed);
+}
+
+const struct link_ops rc_link_ops = {
+	.post = post,
+	.poll = poll_link,
+	.arm = arm,
+	.wake = wake,
+	.expose = expose,
+	.conceal = conceal,
+};
