@@ -1,0 +1,85 @@
+/* Keeps an RDMA connection's stream in step with the CM, and watches for a dead peer. */
+#include "stream/conn.h"
+
+#include "core/clock.h"
+
+#include <stdlib.h>
+
+/* Once the stream is dead, stop the QP and tell the peer, which would otherwise wait for ever. */
+static void hang_up(struct conn *conn)
+{
+	conn->state = CONN_ENDED;
+	rc_halt(&conn->rc);
+	/* A synchronous id would keep an event here that nobody fetches; closing it does as well.
+	 */
+	if (conn->cm->channel == CM_SHARED)
+		rdma_disconnect(conn->cm->id);
+}
+
+void conn_progress(struct conn *conn)
+{
+	stream_progress(&conn->stream);
+	if (conn->state == CONN_REPLIED && conn->stream.heard) {
+		/* Data beat the ready-to-use message. Not every device raises this event itself. */
+		rdma_notify(conn->cm->id, IBV_EVENT_COMM_EST);
+		conn->state = CONN_OPEN;
+	}
+	if (conn->stream.phase == STREAM_DEAD && conn->state != CONN_ENDED)
+		hang_up(conn);
+}
+
+/* The last completions may come after the news that ends the connection: take them first. */
+static void end(struct conn *conn, enum reason reason)
+{
+	conn_progress(conn);
+	stream_kill(&conn->stream, reason);
+	conn_progress(conn);
+}
+
+void conn_on_event(struct conn *conn, const struct cm_event *event)
+{
+	struct failure failure = cm_failure(event);
+
+	if (!conn_has_stream(conn)) {
+		conn_on_handshake_event(conn, event);
+	} else if (event->type == RDMA_CM_EVENT_ESTABLISHED && conn->state == CONN_REPLIED) {
+		conn->state = CONN_OPEN;
+		stream_release(&conn->stream);
+	} else if (event->type == RDMA_CM_EVENT_UNREACHABLE && conn->state == CONN_OPEN) {
+		/* The CM says this when a neighbour's MAC address changes. A probe will tell. */
+		stream_probe(&conn->stream);
+	} else if (failure.reason) {
+		end(conn, failure.remote ? REASON_PEER_GONE : failure.reason);
+	}
+}
+
+int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval)
+{
+	if (conn->state == CONN_FAILED || conn->state == CONN_ENDED)
+		return NEVER;
+	if (conn->state != CONN_OPEN) {
+		if (now < conn->deadline)
+			return conn->deadline;
+		if (conn->state == CONN_REPLIED)
+			end(conn, REASON_TIMEOUT);
+		else
+			conn_fail(conn, failure_here(REASON_TIMEOUT));
+		return NEVER;
+	}
+	if (now - conn->last_check >= probe_interval) {
+		if (!conn->stream.heard)
+			stream_probe(&conn->stream);
+		conn->stream.heard = false;
+		/* On whole seconds, so that many idle connections share one wake-up. */
+		conn->last_check = now - now % SECOND;
+	}
+	return conn->last_check + probe_interval;
+}
+
+void conn_destroy(struct conn *conn)
+{
+	/* The maps go first, as their protection domain may then serve another connection. */
+	stream_unmap_all(&conn->stream);
+	rc_close(&conn->rc);
+	free(conn->early);
+}

@@ -1,0 +1,108 @@
+/* The receiving half: accounts for what arrives, and grants buffers and credits in return. */
+#include "stream/internal.h"
+
+#include <poll.h>
+
+bool rx_count_message(struct stream *stream)
+{
+	if (stream->rx.messages == stream->rx.limit)
+		return false;
+	stream->rx.messages++;
+	return true;
+}
+
+bool rx_on_data(struct stream *stream, struct link_message message)
+{
+	struct stream_rx *rx = &stream->rx;
+	uint32_t size = message.word & WIRE_ARGUMENT_MASK;
+
+	if (size != message.size || size > rx->granted - rx->arrived ||
+	    stream->peer_end != END_OPEN)
+		return false;
+	rx->arrived += size;
+	while (rx->grants_filled != rx->grants_made &&
+	       rx->grant_ends[rx->grants_filled % STREAM_TARGETS] <= rx->arrived)
+		rx->grants_filled++;
+	if (rx->discarding)
+		rx->consumed = rx->arrived;
+	stream->stats->bytes_received += size;
+	stream->edges |= POLLIN;
+	return true;
+}
+
+/* Whole quarters of the ring, up to its end, and only into a table entry that the peer has used. */
+static uint32_t grant_size(const struct stream *stream)
+{
+	const struct stream_rx *rx = &stream->rx;
+	const struct ring *ring = &stream->link->rx;
+	uint32_t free_bytes = ring->size - (uint32_t)(rx->granted - rx->consumed);
+
+	if (rx->grants_made - rx->grants_filled >= MIN(stream->peer.table.size, STREAM_TARGETS))
+		return 0;
+	return MIN(free_bytes & ~(ring->size / 4 - 1), ring->size - ring_offset(ring, rx->granted));
+}
+
+/* A message needs no room of its own here, so its credit returns as soon as it has arrived. */
+static bool credits_due(const struct stream_rx *rx)
+{
+	return (uint16_t)(rx->limit - rx->messages) <= rx->credits / 2;
+}
+
+bool rx_update_due(const struct stream *stream)
+{
+	return stream->peer_end == END_OPEN && stream->end_sent < END_CLOSE &&
+	       (grant_size(stream) || credits_due(&stream->rx));
+}
+
+static void add_grant(struct stream *stream, struct batch *batch, uint32_t word, uint32_t size)
+{
+	struct stream_rx *rx = &stream->rx;
+	struct link_region region = stream->link->rx_region;
+	struct link_region *entry = batch_add_entry(stream, batch, word,
+						    rx->peer_slot * sizeof(*entry), sizeof(*entry));
+
+	region.addr += ring_offset(&stream->link->rx, rx->granted);
+	region.size = size;
+	*entry = stream->peer.foreign_order ? wire_swap_region(region) : region;
+	rx->granted += size;
+	rx->grant_ends[rx->grants_made++ % STREAM_TARGETS] = rx->granted;
+	rx->peer_slot = (rx->peer_slot + 1) % stream->peer.table.size;
+}
+
+void rx_add_due(struct stream *stream, struct batch *batch)
+{
+	struct stream_rx *rx = &stream->rx;
+
+	while (rx_update_due(stream) && batch_has_room(stream, batch)) {
+		uint32_t size = grant_size(stream);
+
+		rx->limit = (uint16_t)(rx->messages + rx->credits);
+		if (size)
+			add_grant(stream, batch, wire_word(WIRE_CREDIT, rx->limit), size);
+		else
+			batch_add(stream, batch, LINK_WORD, wire_word(WIRE_CREDIT, rx->limit));
+	}
+}
+
+void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, size_t size)
+{
+	ring_read(&stream->link->rx, stream->rx.consumed + skip, to, (uint32_t)size);
+}
+
+void stream_consume(struct stream *stream, size_t size)
+{
+	stream->rx.consumed += size;
+	if (rx_update_due(stream))
+		stream_flush(stream);
+}
+
+void stream_discard(struct stream *stream)
+{
+	stream->rx.discarding = true;
+	stream->rx.consumed = stream->rx.arrived;
+}
+
+size_t stream_low_water_max(const struct stream *stream)
+{
+	return stream->link->rx.size / 2;
+}

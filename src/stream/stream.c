@@ -1,0 +1,205 @@
+/* Drives a stream: hands each message to its half, orders what is posted, and ends it. */
+#include "stream/internal.h"
+
+#include <poll.h>
+
+#define MESSAGE_BATCH 32
+#define EDGES_ALL (POLLIN | POLLOUT | POLLRDHUP | POLLHUP)
+
+uint32_t stream_table_size(uint32_t iomaps)
+{
+	return (uint32_t)(STREAM_TARGETS * sizeof(struct link_region) +
+			  iomaps * sizeof(struct wire_iomap));
+}
+
+void stream_init(struct stream *stream, struct link *link, uint16_t credits, uint32_t iomaps,
+		 struct sidelane_stats *stats)
+{
+	/* The hello grants the whole ring, so that a short connection needs no further grant. */
+	*stream = (struct stream){
+		.link = link,
+		.rx = { .granted = link->rx.size,
+			.grant_ends = { link->rx.size },
+			.grants_made = 1,
+			.peer_slot = 1,
+			.credits = credits,
+			.limit = credits },
+		.iomaps.entries = iomaps,
+		.stats = stats,
+	};
+}
+
+struct hello stream_hello(const struct stream *stream)
+{
+	const struct link *link = stream->link;
+
+	return (struct hello){
+		.credits = stream->rx.credits,
+		.iomaps = stream->iomaps.entries,
+		.table = { link->table_region.addr, link->table_region.key, STREAM_TARGETS },
+		.buffer = link->rx_region,
+		.tx_ring = link->tx.size,
+	};
+}
+
+void stream_meet(struct stream *stream, const struct hello *peer)
+{
+	stream->peer = *peer;
+	stream->tx.targets[0] = peer->buffer;
+	stream->tx.targets_taken = 1;
+	stream->tx.window = peer->buffer.size;
+	stream->tx.limit = peer->credits;
+}
+
+void stream_release(struct stream *stream)
+{
+	if (stream->phase != STREAM_HELD)
+		return;
+	stream->phase = STREAM_LIVE;
+	stream->edges |= POLLOUT;
+	stream_flush(stream);
+}
+
+void stream_kill(struct stream *stream, enum reason fault)
+{
+	if (stream->phase == STREAM_DEAD)
+		return;
+	stream->phase = STREAM_DEAD;
+	stream->fault = fault;
+	stream->unfetched = false;
+	stream->edges |= EDGES_ALL;
+}
+
+void stream_post(struct stream *stream, struct batch *batch)
+{
+	stream->stats->posts++;
+	if (stream->link->ops->post(stream->link, batch->writes, batch->count))
+		stream_kill(stream, REASON_LINK);
+}
+
+/* A reset has no word: the peer sees the connection go, once this write shows all delivered. */
+static void add_end(struct stream *stream, struct batch *batch)
+{
+	enum wire_control control = stream->end == END_SHUTDOWN ? WIRE_SHUTDOWN : WIRE_DISCONNECT;
+
+	if (stream->end == stream->end_sent || stream_unposted(stream) ||
+	    !batch_has_room(stream, batch))
+		return;
+	batch_add(stream, batch, LINK_CONFIRM | (stream->end == END_RESET ? 0 : LINK_WORD),
+		  wire_word(WIRE_CONTROL, control));
+	stream->end_sent = stream->end;
+}
+
+void stream_flush(struct stream *stream)
+{
+	struct batch batch;
+
+	batch.count = LINK_BATCH;
+	while (batch.count == LINK_BATCH && stream_can_post(stream)) {
+		batch.count = 0;
+		rx_add_due(stream, &batch);
+		tx_add_due(stream, &batch);
+		add_end(stream, &batch);
+		if (batch.count)
+			stream_post(stream, &batch);
+	}
+}
+
+/* Other arguments are left for later versions to use. */
+static void on_control(struct stream *stream, uint32_t argument)
+{
+	if (argument != WIRE_DISCONNECT && argument != WIRE_SHUTDOWN)
+		return;
+	stream->peer_end =
+		MAX(stream->peer_end, argument == WIRE_SHUTDOWN ? END_SHUTDOWN : END_CLOSE);
+	stream->edges |= EDGES_ALL;
+}
+
+static bool on_message(struct stream *stream, struct link_message message)
+{
+	switch (message.word >> WIRE_OP_SHIFT) {
+	case WIRE_DATA:
+		return rx_count_message(stream) && rx_on_data(stream, message);
+	case WIRE_CREDIT:
+		return tx_on_credit(stream, message);
+	case WIRE_IOMAP:
+		return rx_count_message(stream) && iomap_on_entry(stream, message);
+	case WIRE_CONTROL:
+		on_control(stream, message.word & WIRE_ARGUMENT_MASK);
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* False once the link has nothing more for now. */
+static bool take_messages(struct stream *stream)
+{
+	struct link_message messages[MESSAGE_BATCH];
+	unsigned int count;
+	bool more = stream->link->ops->poll(stream->link, messages, MESSAGE_BATCH, &count);
+
+	if (count) {
+		stream->heard = true;
+		/* A peer that can send can receive. */
+		if (stream->phase == STREAM_HELD)
+			stream->phase = STREAM_LIVE;
+	}
+	for (unsigned int i = 0; i < count; i++) {
+		if (!on_message(stream, messages[i])) {
+			stream_kill(stream, REASON_PROTOCOL);
+			return false;
+		}
+	}
+	return more;
+}
+
+void stream_progress(struct stream *stream)
+{
+	/* More than can be queued at once, yet a bound on a peer that floods us with free words. */
+	uint32_t rounds = 4 + (stream->rx.credits + stream->link->depth) / MESSAGE_BATCH;
+
+	if (stream->phase == STREAM_DEAD)
+		return;
+	do
+		stream->unfetched = take_messages(stream);
+	while (stream->unfetched && --rounds);
+	if (stream->link->failed)
+		stream_kill(stream, REASON_LINK);
+	stream_flush(stream);
+	tx_note_edge(stream);
+}
+
+void stream_end(struct stream *stream, enum stream_end end)
+{
+	if (end <= stream->end || stream->end_sent >= END_CLOSE)
+		return;
+	stream->end = end;
+	stream->edges |= EDGES_ALL;
+	stream_flush(stream);
+}
+
+void stream_probe(struct stream *stream)
+{
+	struct batch batch;
+
+	batch.count = 0;
+	if (!stream_can_post(stream) || !batch_has_room(stream, &batch))
+		return;
+	batch_add(stream, &batch, 0, 0);
+	stream_post(stream, &batch);
+}
+
+bool stream_has_backlog(const struct stream *stream)
+{
+	if (stream->phase == STREAM_DEAD || stream->peer_end >= END_CLOSE)
+		return false;
+	return stream->unfetched || stream_unposted(stream) || stream->end != stream->end_sent ||
+	       rx_update_due(stream);
+}
+
+bool stream_finished(const struct stream *stream)
+{
+	return stream->phase == STREAM_DEAD || stream->peer_end >= END_CLOSE ||
+	       (stream->end_sent >= END_CLOSE && !stream->link->in_flight);
+}

@@ -1,0 +1,146 @@
+/* A byte stream over a link: flow control, ends, and direct placement. Nothing here waits. */
+#ifndef SIDELANE_STREAM_STREAM_H
+#define SIDELANE_STREAM_STREAM_H
+
+#include "stream/wire.h"
+
+#include <sidelane/rsocket.h>
+
+/* Entries in our target table, and the most grants that we have outstanding. */
+#define STREAM_TARGETS 8U
+
+/* HELD -> LIVE -> DEAD, or HELD -> DEAD. */
+enum stream_phase {
+	STREAM_HELD, /* the peer may not be able to receive yet: bytes wait in the ring */
+	STREAM_LIVE,
+	STREAM_DEAD,
+};
+
+/* How far an end has closed. It only ever moves down this list. */
+enum stream_end {
+	END_OPEN,
+	END_SHUTDOWN, /* writes no more */
+	END_CLOSE,    /* reads no more either */
+	END_RESET,    /* as END_CLOSE, but the peer is to see an error after the bytes */
+};
+
+/* Positions in the send ring: link.delivered <= posted <= queued. */
+struct stream_tx {
+	uint32_t queued;
+	uint32_t posted;
+	uint32_t confirm_asked;			    /* posted, at the last LINK_CONFIRM */
+	struct link_region targets[STREAM_TARGETS]; /* the peer's buffers, checked and copied */
+	uint32_t targets_taken;
+	uint32_t targets_filled;
+	uint64_t window;   /* bytes left in the targets */
+	uint16_t messages; /* counted messages sent */
+	uint16_t limit;	   /* the peer's credit limit on them */
+	bool writable;	   /* as last seen, to find edges */
+};
+
+/* Offsets in the stream: consumed <= arrived <= granted <= consumed + the ring's size. */
+struct stream_rx {
+	uint64_t consumed;
+	uint64_t arrived;
+	uint64_t granted;
+	uint64_t grant_ends[STREAM_TARGETS];
+	uint32_t grants_made;
+	uint32_t grants_filled;
+	uint32_t peer_slot; /* of the peer's table, for the next grant */
+	uint16_t credits;
+	uint16_t messages; /* counted messages received */
+	uint16_t limit;	   /* the last that we told the peer */
+	bool discarding;
+};
+
+struct stream_map {
+	void *buffer;
+	size_t size;
+	void *exposed; /* NULL for a buffer that the peer may not write */
+	uint32_t slot; /* of the peer's table, if exposed */
+	struct stream_map *next;
+};
+
+struct stream_iomaps {
+	struct stream_map *ours;
+	struct wire_iomap *theirs; /* checked and copied; NULL until the first */
+	uint32_t theirs_end;	   /* no entry from here up is in use */
+	uint32_t entries;	   /* in our table */
+};
+
+/* The owner's lock guards it. */
+struct stream {
+	struct link *link;
+	struct hello peer;
+	enum stream_phase phase;
+	enum stream_end end;	  /* as the program asked */
+	enum stream_end end_sent; /* as posted */
+	enum stream_end peer_end;
+	enum reason fault; /* why it is dead */
+	bool heard;	   /* a message came; the owner clears it */
+	bool unfetched;	   /* the link had more than one stream_progress takes */
+	uint32_t edges;	   /* poll events that have newly happened; the owner clears them */
+	struct stream_tx tx;
+	struct stream_rx rx;
+	struct stream_iomaps iomaps;
+	struct sidelane_stats *stats;
+};
+
+/* stream.c */
+
+/* The size of link.table that a stream needs. */
+uint32_t stream_table_size(uint32_t iomaps);
+void stream_init(struct stream *stream, struct link *link, uint16_t credits, uint32_t iomaps,
+		 struct sidelane_stats *stats);
+struct hello stream_hello(const struct stream *stream);
+void stream_meet(struct stream *stream, const struct hello *peer);
+/* The peer can now receive. */
+void stream_release(struct stream *stream);
+/* Takes in what has arrived, and posts what can now be posted. */
+void stream_progress(struct stream *stream);
+void stream_flush(struct stream *stream);
+void stream_end(struct stream *stream, enum stream_end end);
+void stream_kill(struct stream *stream, enum reason fault);
+/* Makes the link notice a dead peer, with a write that a live one never sees. */
+void stream_probe(struct stream *stream);
+/* Whether something waits to be posted, which a later stream_progress must do. */
+bool stream_has_backlog(const struct stream *stream);
+/* After END_CLOSE or END_RESET: whether nothing more can or need be delivered. */
+bool stream_finished(const struct stream *stream);
+
+/* tx.c */
+
+static inline uint32_t stream_unposted(const struct stream *stream)
+{
+	return stream->tx.queued - stream->tx.posted;
+}
+
+/* Accepts as many bytes as the peer has room for. */
+size_t stream_send(struct stream *stream, struct cursor *from);
+/* Puts bytes in the ring, where they must fit, whether or not the peer has room. */
+void stream_queue(struct stream *stream, struct cursor *from, uint32_t size);
+bool stream_writable(const struct stream *stream);
+
+/* rx.c */
+
+static inline size_t stream_unread(const struct stream *stream)
+{
+	return (size_t)(stream->rx.arrived - stream->rx.consumed);
+}
+
+/* Copies size unread bytes, from skip bytes in. */
+void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, size_t size);
+void stream_consume(struct stream *stream, size_t size);
+/* Drops what is unread and whatever comes, so that a peer that writes is not held up. */
+void stream_discard(struct stream *stream);
+/* The most unread bytes that can be waited for. */
+size_t stream_low_water_max(const struct stream *stream);
+
+/* iomap.c: each returns -EAGAIN when it must wait for the link. */
+
+int stream_map(struct stream *stream, void *buffer, size_t size, bool writable, uint64_t offset);
+int stream_unmap(struct stream *stream, void *buffer, size_t size);
+ssize_t stream_place(struct stream *stream, struct cursor *from, uint64_t offset);
+void stream_unmap_all(struct stream *stream);
+
+#endif

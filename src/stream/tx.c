@@ -1,0 +1,132 @@
+/*
+ * The sending half. A byte is accepted only when the peer has granted room for it, so delivering
+ * it never depends on the peer's program reading.
+ */
+#include "stream/internal.h"
+
+#include <poll.h>
+
+#define CREDIT_RESERVE_MAX 8U
+
+static bool take_target(struct stream *stream)
+{
+	struct stream_tx *tx = &stream->tx;
+	uint32_t slot = tx->targets_taken % STREAM_TARGETS;
+	struct link_region target;
+
+	memcpy(&target, stream->link->table + slot * sizeof(target), sizeof(target));
+	if (tx->targets_taken - tx->targets_filled == STREAM_TARGETS || !wire_region_sound(target))
+		return false;
+	tx->targets[slot] = target;
+	tx->targets_taken++;
+	tx->window += target.size;
+	return true;
+}
+
+bool tx_on_credit(struct stream *stream, struct link_message message)
+{
+	struct stream_tx *tx = &stream->tx;
+	uint16_t had = (uint16_t)(tx->limit - tx->messages);
+	uint16_t has = (uint16_t)(message.word - tx->messages);
+
+	if (has < had || has > stream->peer.credits)
+		return false;
+	tx->limit = (uint16_t)message.word;
+	if (!message.size)
+		return true;
+	return message.size == sizeof(struct link_region) && take_target(stream);
+}
+
+/*
+ * rsocket posts only as many receives as it gives credits, and our uncounted words need some of
+ * them. The last bytes before a close may use the reserve, so as not to wait for the peer.
+ */
+bool tx_has_credit(const struct stream *stream)
+{
+	uint32_t reserve = MIN(stream->peer.credits / 4U, CREDIT_RESERVE_MAX);
+
+	return (uint16_t)(stream->tx.limit - stream->tx.messages) >
+	       (stream->end >= END_CLOSE ? 0 : reserve);
+}
+
+void tx_add_bytes(struct stream *stream, struct batch *batch, struct link_region target,
+		  uint32_t size, unsigned int flags)
+{
+	struct stream_tx *tx = &stream->tx;
+	struct ring_span from = ring_span(&stream->link->tx, tx->posted, size);
+	struct link_write *write;
+
+	tx->posted += size;
+	if (tx->posted - tx->confirm_asked >= stream->link->tx.size / 4) {
+		tx->confirm_asked = tx->posted;
+		flags |= LINK_CONFIRM;
+	}
+	write = batch_add(stream, batch, flags, wire_word(WIRE_DATA, size));
+	write->from = from;
+	write->addr = target.addr;
+	write->key = target.key;
+	stream->stats->bytes_sent += size;
+}
+
+void tx_add_due(struct stream *stream, struct batch *batch)
+{
+	struct stream_tx *tx = &stream->tx;
+
+	while (stream_unposted(stream) && tx->window && tx_has_credit(stream) &&
+	       batch_has_room(stream, batch)) {
+		struct link_region *target = &tx->targets[tx->targets_filled % STREAM_TARGETS];
+		uint32_t size = MIN(stream_unposted(stream), target->size);
+
+		tx_add_bytes(stream, batch, *target, size, LINK_WORD);
+		tx->messages++;
+		tx->window -= size;
+		target->addr += size;
+		target->size -= size;
+		if (!target->size)
+			tx->targets_filled++;
+	}
+}
+
+static uint32_t room(const struct stream *stream)
+{
+	uint64_t granted = stream->tx.window - MIN(stream->tx.window, stream_unposted(stream));
+
+	return (uint32_t)MIN(granted, tx_ring_room(stream));
+}
+
+/*
+ * Programs follow POLLOUT with a blocking write of some size, so it must promise real room. Once
+ * its program has read everything, a peer has granted at least half of its first buffer.
+ */
+bool stream_writable(const struct stream *stream)
+{
+	return room(stream) > (MIN(stream->peer.buffer.size, stream->link->tx.size) - 1) / 4 &&
+	       stream->link->in_flight < stream->link->depth;
+}
+
+void tx_note_edge(struct stream *stream)
+{
+	bool writable = stream_writable(stream);
+
+	if (writable && !stream->tx.writable)
+		stream->edges |= POLLOUT;
+	stream->tx.writable = writable;
+}
+
+void stream_queue(struct stream *stream, struct cursor *from, uint32_t size)
+{
+	ring_write(&stream->link->tx, stream->tx.queued, from, size);
+	stream->tx.queued += size;
+}
+
+size_t stream_send(struct stream *stream, struct cursor *from)
+{
+	uint32_t size = (uint32_t)MIN(from->left, room(stream));
+
+	if (size) {
+		stream_queue(stream, from, size);
+		stream_flush(stream);
+		tx_note_edge(stream);
+	}
+	return size;
+}
