@@ -1,0 +1,60 @@
+/* Closes a socket once its last fd has gone, without losing what was written. */
+#include "socket/wait.h"
+
+/*
+ * Delivery needs the peer's device but not its program, so it takes about a round trip. Waiting
+ * that long keeps the bytes safe from an _exit or an exec that follows.
+ */
+#define WAIT_IF_BLOCKING SECOND
+#define WAIT_IF_NONBLOCKING (20 * MILLISECOND)
+
+bool sock_await_finished(struct sock *sock, int64_t timeout)
+{
+	struct block block = block_on(sock, WATCH_ANY_EVENT, timeout);
+	int rc = 0;
+
+	while (!rc || rc == -EINTR) {
+		sock->kind->poll(sock);
+		if (sock_finished(sock))
+			break;
+		rc = block_wait(&block);
+	}
+	return rc != -EBADF;
+}
+
+static int64_t patience(const struct sock *sock)
+{
+	const struct linger *linger = &sock->options.linger;
+
+	if (linger->l_onoff)
+		return linger->l_linger < 0 ? INT32_MAX * SECOND : linger->l_linger * SECOND;
+	return sock->nonblock ? WAIT_IF_NONBLOCKING : WAIT_IF_BLOCKING;
+}
+
+static void close_sock(struct sock *sock)
+{
+	int64_t wait = patience(sock);
+
+	sock_retire(sock);
+	if (sock->kind->close)
+		sock->kind->close(sock);
+	if (sock_finished(sock)) {
+		sock_free(sock);
+		return;
+	}
+	sock->closed_by = clock_now() + MAX(wait, SOCK_LINGER);
+	/* In case this thread is cancelled while it waits. */
+	service_schedule(&sock->task, clock_now() + wait);
+	if (sock_await_finished(sock, wait))
+		tend_now(sock);
+}
+
+void sock_put(struct sock *sock)
+{
+	if (!sock)
+		return;
+	sock_lock(sock);
+	if (!--sock->handles)
+		close_sock(sock);
+	sock_unlock(sock);
+}

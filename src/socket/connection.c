@@ -1,0 +1,325 @@
+/* A connected stream socket, with TCP's behaviour at each end of its life. */
+#include "socket/sock.h"
+
+#include <stdlib.h>
+
+/* A silent peer is probed this often, so that a dead one gives an error. */
+#define PROBE_INTERVAL (5 * SECOND)
+
+int connection_init(struct sock *sock)
+{
+	struct conn *conn = calloc(1, sizeof(*conn));
+
+	if (!conn)
+		return -ENOMEM;
+	conn->cm = &sock->cm;
+	conn->config = &sock->options.conn;
+	conn->stats = &sock->stats;
+	sock->conn = conn;
+	sock->kind = &kind_connection;
+	sock->error = 0;
+	sock->failure = failure_here(REASON_NONE);
+	sock->read_shut = false;
+	sock->write_shut = false;
+	sock->end_reported = false;
+	return 0;
+}
+
+static void destroy(struct sock *sock)
+{
+	conn_destroy(sock->conn);
+	free(sock->conn);
+	sock->conn = NULL;
+}
+
+void connection_drop(struct sock *sock)
+{
+	sock_forget_wait_fd(sock);
+	destroy(sock);
+	cm_close(&sock->cm);
+	sock->kind = &kind_unconnected;
+	sock->peer = (union addr){ 0 };
+	sock_notify(sock, POLLIN | POLLOUT | POLLHUP);
+}
+
+bool connection_is_pending(const struct sock *sock)
+{
+	return sock->kind == &kind_connection && !conn_has_stream(sock->conn);
+}
+
+/* From here on it behaves as a TCP socket that has been reset. */
+static void report_end(struct sock *sock, int error)
+{
+	sock->end_reported = true;
+	sock->error = error;
+	sock->conn->stream.edges |= POLLERR | POLLHUP;
+}
+
+/* The connection's going is no error once the peer has closed, or both ends have said all. */
+static void note_death(struct sock *sock)
+{
+	const struct stream *stream = &sock->conn->stream;
+	bool both_ended = stream->peer_end != END_OPEN && stream->end_sent != END_OPEN;
+
+	if (stream->phase != STREAM_DEAD || sock->end_reported || stream->peer_end >= END_CLOSE)
+		return;
+	sock->failure = failure_here(stream->fault);
+	if (both_ended || stream->end_sent >= END_CLOSE)
+		report_end(sock, 0);
+	else
+		report_end(sock, stream->peer_end != END_OPEN ? EPIPE : ECONNRESET);
+}
+
+void connection_update(struct sock *sock)
+{
+	struct conn *conn = sock->conn;
+
+	if (conn->state == CONN_FAILED) {
+		sock->failure = conn->failure;
+		sock->error = reason_errno(conn->failure.reason);
+		sock->read_shut = true;
+		connection_drop(sock);
+	} else if (conn_has_stream(conn)) {
+		note_death(sock);
+		sock_publish(sock, &conn->stream.edges);
+	}
+}
+
+static void progress(struct sock *sock)
+{
+	conn_progress(sock->conn);
+	connection_update(sock);
+}
+
+static bool reads_ended(const struct sock *sock)
+{
+	return sock->read_shut || sock->end_reported || sock->conn->stream.peer_end != END_OPEN;
+}
+
+static bool writes_ended(const struct sock *sock)
+{
+	return sock->write_shut || sock->end_reported;
+}
+
+bool connection_is_up(struct sock *sock)
+{
+	if (sock->kind != &kind_connection || connection_is_pending(sock))
+		return false;
+	progress(sock);
+	return !sock->end_reported &&
+	       !(sock->write_shut && sock->conn->stream.peer_end != END_OPEN);
+}
+
+static size_t low_water(const struct sock *sock)
+{
+	return MIN((size_t)sock->options.low_water, stream_low_water_max(&sock->conn->stream));
+}
+
+static uint32_t poll_connection(struct sock *sock)
+{
+	const struct stream *stream = &sock->conn->stream;
+	uint32_t events = 0;
+
+	if (connection_is_pending(sock))
+		return 0;
+	progress(sock);
+	if (reads_ended(sock))
+		events |= POLLIN | POLLRDHUP | (writes_ended(sock) ? POLLHUP : 0);
+	else if (stream_unread(stream) >= low_water(sock))
+		events |= POLLIN;
+	if (writes_ended(sock) || stream->peer_end >= END_CLOSE || stream_writable(stream))
+		events |= POLLOUT;
+	return events | (sock->error ? POLLERR : 0);
+}
+
+int connection_check_send(struct sock *sock, const struct io *io)
+{
+	if (connection_is_pending(sock))
+		return -EAGAIN;
+	progress(sock);
+	/* An error is kept for the next call if this one has bytes to report. */
+	if (sock->error && !io->done)
+		return sock_take_error(sock);
+	return writes_ended(sock) ? -EPIPE : 0;
+}
+
+static int send_bytes(struct sock *sock, struct io *io)
+{
+	struct stream *stream = &sock->conn->stream;
+	int rc = io->flags & MSG_OOB ? -EOPNOTSUPP : connection_check_send(sock, io);
+
+	if (rc || !io->data.left)
+		return rc;
+	if (stream->peer_end >= END_CLOSE) {
+		/* TCP takes one more write, and learns from the reset that answers it. */
+		if (!io->done)
+			io->done = MIN(io->data.left, stream->link->tx.size);
+		sock->failure = failure_here(REASON_PEER_GONE);
+		report_end(sock, EPIPE);
+		connection_update(sock);
+		return 0;
+	}
+	io->done += stream_send(stream, &io->data);
+	connection_update(sock);
+	return io->data.left ? -EAGAIN : 0;
+}
+
+static void take_bytes(struct sock *sock, struct io *io)
+{
+	struct stream *stream = &sock->conn->stream;
+	size_t skip = io->flags & MSG_PEEK ? io->done : 0;
+	size_t unread = stream_unread(stream);
+	size_t size = MIN(io->data.left, unread - MIN(unread, skip));
+
+	if (io->flags & MSG_TRUNC)
+		cursor_skip(&io->data, size);
+	else
+		stream_peek(stream, &io->data, skip, size);
+	io->done += size;
+	if (size && !(io->flags & MSG_PEEK)) {
+		stream_consume(stream, size);
+		connection_update(sock);
+	}
+}
+
+static bool has_enough(const struct sock *sock, const struct io *io)
+{
+	/* A peek frees nothing, so it cannot wait for more than the ring will hold. */
+	if ((io->flags & MSG_PEEK) && io->done >= stream_low_water_max(&sock->conn->stream))
+		return true;
+	if (!io->data.left)
+		return io->done || stream_unread(&sock->conn->stream);
+	return !(io->flags & MSG_WAITALL) && io->done >= (size_t)sock->options.low_water;
+}
+
+static int receive_bytes(struct sock *sock, struct io *io)
+{
+	const struct stream *stream = &sock->conn->stream;
+
+	if (io->flags & MSG_OOB)
+		return -EINVAL;
+	if (connection_is_pending(sock))
+		return -EAGAIN;
+	if (stream_unread(stream) <= io->data.left || (io->flags & MSG_PEEK))
+		progress(sock);
+	take_bytes(sock, io);
+	if (has_enough(sock, io))
+		return 0;
+	if (!reads_ended(sock))
+		return -EAGAIN;
+	return io->done || stream->peer_end != END_OPEN ? 0 : sock_take_error(sock);
+}
+
+static int shut(struct sock *sock, int how)
+{
+	if (connection_is_pending(sock)) {
+		connection_drop(sock);
+		sock->error = ECONNRESET;
+		sock->connect_unreported = false;
+		return 0;
+	}
+	if (!connection_is_up(sock))
+		return -ENOTCONN;
+	sock->read_shut |= how != SHUT_WR;
+	sock->write_shut |= how != SHUT_RD;
+	if (sock->write_shut)
+		stream_end(&sock->conn->stream, sock->read_shut ? END_CLOSE : END_SHUTDOWN);
+	sock->conn->stream.edges |= POLLIN | POLLOUT | POLLRDHUP;
+	connection_update(sock);
+	return 0;
+}
+
+static int wait_fd(const struct sock *sock)
+{
+	return conn_has_stream(sock->conn) ? sock->conn->stream.link->fd : -1;
+}
+
+static bool arm(struct sock *sock)
+{
+	struct stream *stream = &sock->conn->stream;
+
+	/* Completions that came before arming raise no event, so none may be left unfetched. */
+	return stream->link->ops->arm(stream->link) && !stream->unfetched;
+}
+
+static bool wake(struct sock *sock)
+{
+	struct link *link = sock->conn->stream.link;
+
+	return link->ops->wake(link);
+}
+
+/* As with TCP, unread bytes or a linger time of zero make the peer see a reset. */
+static void close_connection(struct sock *sock)
+{
+	const struct linger *linger = &sock->options.linger;
+	struct stream *stream = &sock->conn->stream;
+	bool reset;
+
+	sock->write_shut = true;
+	if (connection_is_pending(sock))
+		return;
+	progress(sock);
+	reset = stream_unread(stream) || (linger->l_onoff && !linger->l_linger);
+	stream_unmap_all(stream);
+	stream_discard(stream);
+	stream_end(stream, reset ? END_RESET : END_CLOSE);
+	connection_update(sock);
+}
+
+static void on_event(struct sock *sock, const struct cm_event *event)
+{
+	bool was_pending = connection_is_pending(sock);
+
+	if (event->serial != sock->cm.serial)
+		return;
+	conn_on_event(sock->conn, event);
+	if (was_pending && conn_has_stream(sock->conn)) {
+		sock_notify(sock, WATCH_RECHECK);
+		/* It was closed with early bytes still to deliver. */
+		if (sock->write_shut)
+			close_connection(sock);
+	}
+	connection_update(sock);
+}
+
+static int64_t tick(struct sock *sock, int64_t now)
+{
+	const struct options *options = &sock->options;
+	int64_t interval = PROBE_INTERVAL;
+	int64_t next;
+
+	if (options->keepalive && options->keepidle)
+		interval = MIN(interval, options->keepidle * SECOND);
+	next = conn_tick(sock->conn, now, interval);
+	connection_update(sock);
+	return next;
+}
+
+static bool has_backlog(const struct sock *sock)
+{
+	return conn_has_stream(sock->conn) && stream_has_backlog(&sock->conn->stream);
+}
+
+static bool finished(const struct sock *sock)
+{
+	if (connection_is_pending(sock))
+		return !sock->conn->early_size || sock->cm.channel == CM_SYNCHRONOUS;
+	return stream_finished(&sock->conn->stream);
+}
+
+const struct sock_kind kind_connection = {
+	.poll = poll_connection,
+	.send = send_bytes,
+	.receive = receive_bytes,
+	.shutdown = shut,
+	.wait_fd = wait_fd,
+	.arm = arm,
+	.wake = wake,
+	.on_event = on_event,
+	.tick = tick,
+	.has_backlog = has_backlog,
+	.close = close_connection,
+	.finished = finished,
+	.destroy = destroy,
+};

@@ -1,0 +1,205 @@
+/* The send and receive calls: checks their arguments, and retries a socket until it is done. */
+#include "socket/calls.h"
+#include "socket/table.h"
+#include "socket/wait.h"
+
+static int64_t timeout_of(const struct sock *sock, int flags, int64_t configured)
+{
+	return sock->nonblock || (flags & MSG_DONTWAIT) ? 0 : configured;
+}
+
+ssize_t io_run(struct sock *sock, struct io *io, uint32_t direction, io_step *step)
+{
+	const struct options *options = &sock->options;
+	int64_t timeout = direction == POLLIN ? options->recv_timeout : options->send_timeout;
+	struct block block = block_on(sock, direction, timeout_of(sock, io->flags, timeout));
+	size_t done_before = io->done;
+	int rc;
+
+	while ((rc = step(sock, io)) == -EAGAIN) {
+		if (io->done != done_before) {
+			done_before = io->done;
+			block_note_progress(&block);
+		}
+		rc = block_wait(&block);
+		if (rc)
+			break;
+	}
+	return io->done ? (ssize_t)io->done : rc;
+}
+
+ssize_t io_leave_send(struct sock *sock, const struct io *io, ssize_t result)
+{
+	sock_leave(sock, 0);
+	if (result == -EPIPE && !(io->flags & MSG_NOSIGNAL) && !process_is_finishing())
+		raise(SIGPIPE);
+	return result;
+}
+
+/* The socket's kind may change between tries. */
+static int send_step(struct sock *sock, struct io *io)
+{
+	return sock->kind->send ? sock->kind->send(sock, io) : -ENOTCONN;
+}
+
+static int receive_step(struct sock *sock, struct io *io)
+{
+	return sock->kind->receive ? sock->kind->receive(sock, io) : -ENOTCONN;
+}
+
+/* Bytes that the connect took count as sent, unless it failed. */
+static ssize_t send_with_connect(struct sock *sock, struct io *io)
+{
+	size_t size = io->data.left;
+	int rc = stream_connect(sock, io->to, io->to_size, &io->data,
+				!timeout_of(sock, io->flags, NEVER));
+
+	io->done = size - io->data.left;
+	if (!rc)
+		return io->data.left ? io_run(sock, io, POLLOUT, send_step) : (ssize_t)io->done;
+	return (rc == -EINPROGRESS || rc == -EINTR) && io->done ? (ssize_t)io->done : rc;
+}
+
+ssize_t call_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	struct io io = { .flags = flags };
+	struct sock *sock;
+	ssize_t rc;
+
+	pthread_testcancel();
+	rc = sock_enter(fd, &sock);
+	if (rc)
+		return rc;
+	rc = message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
+	if (rc)
+		return sock_leave(sock, rc);
+	io.to = message->msg_namelen ? message->msg_name : NULL;
+	io.to_size = message->msg_namelen;
+	if ((flags & MSG_FASTOPEN) && sock->kind != &kind_datagram)
+		rc = send_with_connect(sock, &io);
+	else
+		rc = io_run(sock, &io, POLLOUT, send_step);
+	return io_leave_send(sock, &io, rc);
+}
+
+static ssize_t receive(int fd, struct msghdr *message, int flags, struct sockaddr *from,
+		       socklen_t *from_size, bool skip_if_empty)
+{
+	struct io io = { .flags = flags };
+	struct sock *sock;
+	ssize_t rc;
+	int family;
+
+	pthread_testcancel();
+	rc = sock_enter(fd, &sock);
+	if (rc)
+		return rc;
+	family = sock->family;
+	rc = message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
+	/* Checked first, so that a bad address costs no data. */
+	if (!rc && from && (!from_size || (int)*from_size < 0))
+		rc = from_size ? -EINVAL : -EFAULT;
+	if (!rc && (flags & MSG_ERRQUEUE))
+		rc = -EAGAIN;
+	if (!rc && (io.data.left || !skip_if_empty))
+		rc = io_run(sock, &io, POLLIN, receive_step);
+	sock_leave(sock, 0);
+	if (rc < 0)
+		return rc;
+	if (from && io.from.sa.sa_family)
+		addr_export(&io.from, family, from, from_size);
+	else if (from)
+		*from_size = 0;
+	message->msg_flags = io.result_flags;
+	message->msg_controllen = 0;
+	return rc;
+}
+
+ssize_t call_recvmsg(int fd, struct msghdr *message, int flags)
+{
+	if (!message)
+		return receive(fd, NULL, flags, NULL, NULL, false);
+	return receive(fd, message, flags, message->msg_name, &message->msg_namelen, false);
+}
+
+/* A length that no buffer can have is a fault, where in a vector it is invalid. */
+static struct iovec flat(const void *buffer, size_t size)
+{
+	return size > SSIZE_MAX ? (struct iovec){ NULL, 1 }
+				: (struct iovec){ (void *)buffer, size };
+}
+
+static struct msghdr vector(const struct iovec *parts, int count)
+{
+	static const struct iovec invalid = { NULL, SIZE_MAX };
+
+	if (count < 0 || count > IOV_MAX)
+		return (struct msghdr){ .msg_iov = (struct iovec *)&invalid, .msg_iovlen = 1 };
+	return (struct msghdr){ .msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count };
+}
+
+ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
+		    socklen_t to_size)
+{
+	struct iovec part = flat(buffer, size);
+	struct msghdr message = vector(&part, 1);
+
+	message.msg_name = (void *)to;
+	/* An address of no length is too short, rather than absent. */
+	message.msg_namelen = to && !to_size ? 1 : to_size;
+	return call_sendmsg(fd, &message, flags);
+}
+
+ssize_t call_writev(int fd, const struct iovec *parts, int count)
+{
+	struct msghdr message = vector(parts, count);
+
+	return call_sendmsg(fd, &message, 0);
+}
+
+ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
+		      socklen_t *from_size)
+{
+	struct iovec part = flat(buffer, size);
+	struct msghdr message = vector(&part, 1);
+
+	return receive(fd, &message, flags, from, from_size, false);
+}
+
+ssize_t call_readv(int fd, const struct iovec *parts, int count)
+{
+	struct msghdr message = vector(parts, count);
+
+	return receive(fd, &message, 0, NULL, NULL, true);
+}
+
+ssize_t call_read(int fd, void *buffer, size_t size)
+{
+	struct iovec part = flat(buffer, size);
+
+	return call_readv(fd, &part, 1);
+}
+
+int call_shutdown(int fd, int how)
+{
+	struct sock *sock;
+	int rc = sock_enter(fd, &sock);
+
+	if (rc)
+		return rc;
+	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
+		rc = -EINVAL;
+	else
+		rc = sock->kind->shutdown ? sock->kind->shutdown(sock, how) : -ENOTCONN;
+	return (int)sock_leave(sock, rc);
+}
+
+void call_put_back_error(int fd, int error)
+{
+	struct sock *sock;
+
+	if (error != -ECONNRESET || sock_enter(fd, &sock))
+		return;
+	sock->error = ECONNRESET;
+	sock_leave(sock, 0);
+}

@@ -1,0 +1,49 @@
+/* The options of one socket. */
+#ifndef SIDELANE_SOCKET_OPTIONS_H
+#define SIDELANE_SOCKET_OPTIONS_H
+
+#include "stream/conn.h"
+
+#define OPTIONS_SAVED 24
+
+/* A kernel option as the program set it, to set again on each accepted socket. */
+struct saved_option {
+	uint16_t level;
+	uint8_t name;
+	uint8_t size;
+	uint8_t value[16];
+};
+
+/* The placeholder socket checks and stores the kernel's options; these are the ones we act on. */
+struct options {
+	struct conn_config conn;
+	bool rx_ring_chosen;
+	bool reuse;
+	bool v6only;
+	bool keepalive;
+	int keepidle; /* seconds; 0 until set */
+	int low_water;
+	struct linger linger;
+	int64_t recv_timeout;
+	int64_t send_timeout;
+	struct saved_option saved[OPTIONS_SAVED];
+	unsigned int saved_count;
+};
+
+extern const struct options options_default;
+
+/* Takes over the placeholder's value of one option, if it is one that we act on. */
+void options_follow(struct options *options, int placeholder, int level, int name);
+void options_inherit(struct options *child, const struct options *listener);
+void options_replay(const struct options *options, int placeholder);
+
+/* options_rdma.c: level SOL_RDMA. size has been checked, and value is not NULL. */
+
+struct sock;
+
+int options_set_rdma(struct sock *sock, int name, const void *value, socklen_t size);
+int options_get_rdma(struct sock *sock, int name, void *value, socklen_t *size);
+/* Gives a caller as much of a value as its buffer takes. */
+int options_export(const void *from, size_t from_size, void *value, socklen_t *size);
+
+#endif

@@ -1,0 +1,91 @@
+/* What fork and exit mean for our sockets. */
+#include "core/guard.h"
+#include "core/os.h"
+#include "socket/calls.h"
+#include "socket/wait.h"
+
+#include <stdlib.h>
+
+static atomic_int owner;
+static atomic_bool finishing;
+
+bool process_is_owner(void)
+{
+	int pid = atomic_load(&owner);
+
+	return !pid || pid == getpid();
+}
+
+bool process_is_finishing(void)
+{
+	return atomic_load(&finishing);
+}
+
+static void after_fork_in_parent(void)
+{
+	cm_after_fork(false);
+}
+
+static void after_fork_in_child(void)
+{
+	int saved_errno = errno;
+
+	atomic_store(&owner, getpid());
+	atomic_store(&finishing, false);
+	os_after_fork();
+	service_after_fork();
+	device_after_fork();
+	pinned_after_fork();
+	kit_after_fork();
+	cm_after_fork(true);
+	wait_after_fork();
+	sock_after_fork();
+	errno = saved_errno;
+}
+
+/* A connection that was never accepted just goes with the process, as TCP's does. */
+static bool has_something_to_deliver(const struct sock *sock)
+{
+	return sock->kind && sock->kind->finished && (sock->handles || sock->closed_by);
+}
+
+/* Nothing is freed: other threads may still be using their sockets. */
+void process_finish(void)
+{
+	int64_t deadline;
+
+	if (!sock_first_made() || !process_is_owner() || !guard_enter())
+		return;
+	atomic_store(&finishing, true);
+	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
+		sock_lock(sock);
+		if (has_something_to_deliver(sock) && sock->handles && sock->kind->close)
+			sock->kind->close(sock);
+		sock_unlock(sock);
+	}
+	deadline = clock_now() + SOCK_LINGER;
+	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
+		sock_lock(sock);
+		/* A close by another thread ends the wait, but not the need for it. */
+		while (has_something_to_deliver(sock) &&
+		       !sock_await_finished(sock, MAX(deadline - clock_now(), 0)))
+			continue;
+		sock_unlock(sock);
+	}
+	guard_leave();
+}
+
+static void finish_at_exit(int status, void *unused)
+{
+	(void)status;
+	(void)unused;
+	process_finish();
+}
+
+/* on_exit from here runs after every library's destructor, any of which may still write. */
+__attribute__((constructor)) static void process_start(void)
+{
+	atomic_store(&owner, getpid());
+	pthread_atfork(cm_before_fork, after_fork_in_parent, after_fork_in_child);
+	on_exit(finish_at_exit, NULL);
+}

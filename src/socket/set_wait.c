@@ -1,0 +1,238 @@
+/* Waits on a repoll set, at a cost that follows what is ready. */
+#include "core/guard.h"
+#include "core/os.h"
+#include "socket/calls.h"
+#include "socket/set.h"
+#include "socket/table.h"
+#include "socket/wait.h"
+
+#define WAKE_BATCH 64
+/* A socket that has been quiet for this many waits is armed, and then costs nothing. */
+#define IDLE_WAITS_MAX 4
+
+enum pass {
+	PASS_FIRST, /* of a wait: sockets that have long been quiet are cooled */
+	PASS_SPIN,  /* none is cooled */
+	PASS_LAST,  /* before sleeping: all that are not ready are cooled */
+};
+
+struct harvest {
+	struct epoll_event *events; /* NULL to look without reporting */
+	int max;
+	int count;
+};
+
+/* Takes the wake-ups of idle sockets, which makes their items hot. */
+static void wake_members(struct set *set)
+{
+	struct epoll_event woken[WAKE_BATCH];
+	int count;
+
+	do {
+		count = os_epoll_wait(set->inner, woken, WAKE_BATCH, 0);
+		for (int i = 0; i < count; i++) {
+			struct item *item = woken[i].data.ptr;
+
+			if (!item)
+				continue;
+			sock_lock(item->watcher.sock);
+			if (item->watcher.linked)
+				sock_wake(item->watcher.sock);
+			sock_unlock(item->watcher.sock);
+		}
+	} while (count == WAKE_BATCH);
+}
+
+/* False if the item must stay hot, because the kernel had no room for it. */
+static bool register_wait_fd(struct item *item)
+{
+	int fd = sock_wait_fd(item->watcher.sock);
+	int rc = fd < 0 || item->wait_fd >= 0 ? -EEXIST
+					      : os_epoll_add(item->set->inner, fd, EPOLLIN, item);
+
+	if (!rc)
+		item->wait_fd = fd;
+	return !rc || rc == -EEXIST;
+}
+
+/* With cool, a result of 0 leaves the socket armed. */
+static uint32_t due_events(struct item *item, bool cool)
+{
+	struct sock *member = item->watcher.sock;
+	uint32_t events;
+
+	/* Polling may itself find the edge, so ask about that afterwards. */
+	do {
+		events = sock_ready(member, item->event.events, false);
+		if ((item->event.events & EPOLLET) && !item->triggered)
+			events = 0;
+	} while (cool && !events && !sock_arm(member));
+	return events;
+}
+
+/* With the item's socket locked. Returns whether the item stays hot. */
+static bool examine(struct item *item, enum pass pass, struct harvest *harvest)
+{
+	bool cool =
+		pass == PASS_LAST || (pass == PASS_FIRST && ++item->idle_waits > IDLE_WAITS_MAX);
+	uint32_t events;
+
+	if (item->spent)
+		return false;
+	events = due_events(item, cool);
+	if (events && !harvest->events)
+		return true;
+	item->triggered = false;
+	if (!events)
+		return !cool || !register_wait_fd(item);
+	item->idle_waits = 0;
+	item->spent = item->event.events & EPOLLONESHOT;
+	harvest->events[harvest->count++] = (struct epoll_event){ events, item->event.data };
+	return !item->spent;
+}
+
+/* Moves the item to the back of the hot list, so that all get their turn, or takes it off. */
+static void refile(struct set *set, struct item *item, bool hot)
+{
+	pthread_mutex_lock(&set->hot_lock);
+	TAILQ_REMOVE(&set->hot, item, in_hot);
+	if (hot)
+		TAILQ_INSERT_TAIL(&set->hot, item, in_hot);
+	item->hot = hot;
+	pthread_mutex_unlock(&set->hot_lock);
+}
+
+static struct item *hot_end(struct set *set, bool last)
+{
+	struct item *item;
+
+	pthread_mutex_lock(&set->hot_lock);
+	item = last ? TAILQ_LAST(&set->hot, item_list) : TAILQ_FIRST(&set->hot);
+	if (!item && set->rung) {
+		os_bell_clear(set->bell);
+		set->rung = false;
+	}
+	pthread_mutex_unlock(&set->hot_lock);
+	return item;
+}
+
+/* Others only ever append to the hot list: removing needs the set's lock, which we hold. */
+static void collect_ours(struct set *set, enum pass pass, struct harvest *harvest)
+{
+	const struct item *last = hot_end(set, true);
+
+	for (bool more = last; more && harvest->count < harvest->max;) {
+		struct item *item = hot_end(set, false);
+		struct sock *member = item->watcher.sock;
+		bool closed;
+
+		more = item != last;
+		sock_lock(member);
+		closed = !item->watcher.linked;
+		if (!closed)
+			refile(set, item, examine(item, pass, harvest));
+		sock_unlock(member);
+		if (closed)
+			item_free(item);
+	}
+	hot_end(set, false);
+}
+
+/* Returns whether the inner set had news, or a negative errno. */
+static int collect_ordinary(struct sock *sock, int fd, struct harvest *harvest)
+{
+	struct epoll_event *events = harvest->events + harvest->count;
+	int room = harvest->max - harvest->count;
+	int got = room ? os_epoll_wait(fd, events, room, 0) : 0;
+	int kept = 0;
+
+	for (int i = 0; i < got; i++)
+		if (events[i].data.ptr != sock)
+			events[kept++] = events[i];
+	harvest->count += kept;
+	return got < 0 ? got : kept < got;
+}
+
+static int collect(struct sock *sock, int fd, enum pass pass, struct harvest *harvest)
+{
+	struct set *set = sock->set;
+	int news;
+
+	if (set && set->ours_first) {
+		set->ours_first = false;
+		wake_members(set);
+		collect_ours(set, pass, harvest);
+		news = collect_ordinary(sock, fd, harvest);
+	} else {
+		news = collect_ordinary(sock, fd, harvest);
+		if (set && news >= 0) {
+			set->ours_first = harvest->count == harvest->max;
+			if (news)
+				wake_members(set);
+			collect_ours(set, pass, harvest);
+		}
+	}
+	/* Our entry may have taken the only place, from an ordinary fd that is ready. */
+	if (news > 0 && !harvest->count && harvest->max == 1)
+		news = collect_ordinary(sock, fd, harvest);
+	return harvest->count ? harvest->count : MIN(news, 0);
+}
+
+void set_settle(struct sock *sock)
+{
+	struct harvest nothing = { .max = 1 };
+
+	if (!sock->set)
+		return;
+	wake_members(sock->set);
+	collect_ours(sock->set, PASS_LAST, &nothing);
+}
+
+/* Lets other threads at the set for a moment, or for a sleep if deadline is not 0. */
+static int step_aside(struct sock *sock, int fd, int64_t deadline, const sigset_t *mask)
+{
+	struct pollfd outer = { .fd = fd, .events = POLLIN };
+	uint32_t generation = sock->generation;
+	int rc;
+
+	sock_unlock(sock);
+	rc = deadline ? wait_in_kernel(&outer, 1, deadline, mask) : 0;
+	sock_lock(sock);
+	return sock->generation == generation ? MIN(rc, 0) : -EBADF;
+}
+
+static int run(struct sock *sock, int fd, struct harvest *harvest, int64_t timeout,
+	       const sigset_t *mask)
+{
+	int rc = collect(sock, fd, timeout ? PASS_FIRST : PASS_LAST, harvest);
+	int64_t spin_until;
+	int64_t deadline;
+
+	if (rc || !timeout)
+		return rc;
+	spin_until = clock_now();
+	deadline = clock_after(spin_until, timeout);
+	spin_until = MIN(spin_until + wait_spin_span(), deadline);
+	while (!rc && sock->set && hot_end(sock->set, false) && clock_now() < spin_until)
+		if (!(rc = step_aside(sock, fd, 0, NULL)))
+			rc = collect(sock, fd, PASS_SPIN, harvest);
+	while (!rc && !(rc = collect(sock, fd, PASS_LAST, harvest)) && clock_now() < deadline)
+		rc = step_aside(sock, fd, deadline, mask);
+	return rc;
+}
+
+int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t timeout,
+		    const sigset_t *mask)
+{
+	struct harvest harvest = { .events = events, .max = max };
+	struct sock *sock;
+	int rc;
+
+	pthread_testcancel();
+	if (max <= 0 || max > INT_MAX / (int)sizeof(*events))
+		return -EINVAL;
+	rc = table_enter(set_fd, true, &sock);
+	if (rc)
+		return rc;
+	return (int)sock_leave(sock, events ? run(sock, set_fd, &harvest, timeout, mask) : -EFAULT);
+}

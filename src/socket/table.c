@@ -1,0 +1,101 @@
+/* The fd table, and the way into and out of a call on a socket. */
+#include "socket/table.h"
+
+#include "core/guard.h"
+#include "core/os.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+table_slot *_Atomic table_pages[TABLE_PAGES];
+atomic_int table_end;
+
+static table_slot *slot_of(int fd)
+{
+	return &atomic_load(
+		&table_pages[(unsigned int)fd / TABLE_PAGE])[(unsigned int)fd % TABLE_PAGE];
+}
+
+int table_reserve(int fd)
+{
+	unsigned int index = (unsigned int)fd / TABLE_PAGE;
+	int end = atomic_load(&table_end);
+
+	if (index >= TABLE_PAGES)
+		return -EMFILE;
+	if (!atomic_load(&table_pages[index])) {
+		table_slot *page = calloc(TABLE_PAGE, sizeof(*page));
+		table_slot *none = NULL;
+
+		if (!page)
+			return -ENOMEM;
+		if (!atomic_compare_exchange_strong(&table_pages[index], &none, page))
+			free(page);
+	}
+	while (end <= fd && !atomic_compare_exchange_weak(&table_end, &end, fd + 1))
+		cpu_relax();
+	return 0;
+}
+
+struct sock *table_swap(int fd, struct sock *sock)
+{
+	return sock || table_get(fd) ? atomic_exchange(slot_of(fd), sock) : NULL;
+}
+
+void table_forget(struct sock *sock)
+{
+	for (int fd = 0; fd < atomic_load(&table_end) && sock->handles; fd++) {
+		struct sock *expected = sock;
+
+		if (table_get(fd) == sock &&
+		    atomic_compare_exchange_strong(slot_of(fd), &expected, NULL))
+			sock->handles--;
+	}
+}
+
+/* A handle is dropped only after it has left its slot, so a slot's sock is alive once locked. */
+struct sock *table_acquire(int fd, bool set)
+{
+	struct sock *sock;
+
+	while ((sock = table_get(fd)) && sock->is_set == set) {
+		sock_lock(sock);
+		if (table_get(fd) == sock)
+			return sock;
+		sock_unlock(sock);
+	}
+	return NULL;
+}
+
+struct sock *table_acquire_any(int fd)
+{
+	struct sock *sock = table_acquire(fd, false);
+
+	return sock ? sock : table_acquire(fd, true);
+}
+
+int table_miss(int fd, int error_if_open)
+{
+	return os_fcntl(fd, F_GETFD, 0) < 0 ? -EBADF : error_if_open;
+}
+
+int table_enter(int fd, bool set, struct sock **sock)
+{
+	int rc;
+
+	if (!guard_enter())
+		return -EDEADLK;
+	*sock = table_acquire(fd, set);
+	if (*sock)
+		return 0;
+	rc = table_miss(fd, set ? -EINVAL : -ENOTSOCK);
+	guard_leave();
+	return rc;
+}
+
+long sock_leave(struct sock *sock, long result)
+{
+	sock_unlock(sock);
+	guard_leave();
+	return result;
+}

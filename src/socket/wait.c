@@ -1,0 +1,142 @@
+/* Puts a thread to sleep on sockets and fds, and wakes it. */
+#include "socket/wait.h"
+
+#include "core/guard.h"
+#include "core/os.h"
+#include "core/unwind.h"
+
+#define SPARE_BELLS 64
+#define SLICE_WITHOUT_BELL MILLISECOND
+#define SPIN_WHEN_BUSY (50 * MICROSECOND)
+#define SPIN_WHEN_IDLE (5 * MICROSECOND)
+#define IDLE_SLEEP MILLISECOND
+
+/* Each holds a bell's fd plus one, or 0. */
+static atomic_int spare_bells[SPARE_BELLS];
+static THREAD_LOCAL bool slept_long;
+
+static int take_bell(void)
+{
+	for (size_t i = 0; i < SPARE_BELLS; i++) {
+		int held = atomic_load(&spare_bells[i]) ? atomic_exchange(&spare_bells[i], 0) : 0;
+
+		if (held)
+			return held - 1;
+	}
+	return os_bell_open();
+}
+
+static void return_bell(int bell)
+{
+	for (size_t i = 0; i < SPARE_BELLS; i++) {
+		int empty = 0;
+
+		if (atomic_compare_exchange_strong(&spare_bells[i], &empty, bell + 1))
+			return;
+	}
+	os_private_close(bell);
+}
+
+void wait_after_fork(void)
+{
+	for (size_t i = 0; i < SPARE_BELLS; i++)
+		atomic_store(&spare_bells[i], 0);
+}
+
+void waiter_open(struct waiter *waiter, struct interest *interests, size_t count)
+{
+	waiter->bell = take_bell();
+	atomic_init(&waiter->rung, false);
+	waiter->interests = interests;
+	waiter->count = count;
+	for (size_t i = 0; i < count; i++)
+		interests[i].watcher.sock = NULL;
+}
+
+static void ring(struct watcher *watcher, uint32_t events)
+{
+	struct waiter *waiter = container_of(watcher, struct interest, watcher)->waiter;
+
+	(void)events;
+	if (!atomic_exchange(&waiter->rung, true) && waiter->bell >= 0)
+		os_bell_ring(waiter->bell);
+}
+
+void waiter_watch(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask,
+		  struct pollfd *slot)
+{
+	struct interest *interest = &waiter->interests[index];
+
+	*slot = (struct pollfd){ .fd = sock_wait_fd(sock), .events = POLLIN };
+	*interest = (struct interest){ .watcher = { .mask = mask, .notify = ring },
+				       .waiter = waiter,
+				       .wait_fd = slot };
+	sock_watch(sock, &interest->watcher);
+}
+
+void waiter_close(struct waiter *waiter)
+{
+	for (size_t i = 0; i < waiter->count; i++) {
+		struct interest *interest = &waiter->interests[i];
+		struct sock *sock = interest->watcher.sock;
+
+		if (!sock)
+			continue;
+		sock_lock(sock);
+		if (interest->watcher.linked) {
+			sock_unwatch(&interest->watcher);
+			if (interest->wait_fd->revents)
+				sock_wake(sock);
+		}
+		sock_unlock(sock);
+	}
+	if (waiter->bell < 0)
+		return;
+	/* Ringing needs a socket's lock, so any ring is complete by now. */
+	if (atomic_load(&waiter->rung))
+		os_bell_clear(waiter->bell);
+	return_bell(waiter->bell);
+}
+
+int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask)
+{
+	struct timespec left = clock_until(deadline);
+	int64_t start = clock_now();
+	int saved_errno = guard.saved_errno;
+	int rc;
+
+	guard_leave();
+	rc = os_result(os_ppoll(fds, count, deadline == NEVER ? NULL : &left, mask));
+	errno = saved_errno;
+	guard_enter();
+	slept_long = clock_now() - start > IDLE_SLEEP;
+	return rc;
+}
+
+static void abandon(void *waiter)
+{
+	if (!guard_enter())
+		return;
+	waiter_close(waiter);
+	guard_leave();
+}
+
+int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_t deadline,
+		 const sigset_t *mask)
+{
+	struct unwind unwind;
+	int rc;
+
+	fds[count] = (struct pollfd){ .fd = waiter->bell, .events = POLLIN };
+	if (waiter->bell < 0)
+		deadline = MIN(deadline, clock_now() + SLICE_WITHOUT_BELL);
+	unwind_push(&unwind, abandon, waiter);
+	rc = wait_in_kernel(fds, count + 1, deadline, mask);
+	unwind_pop(&unwind);
+	return rc;
+}
+
+int64_t wait_spin_span(void)
+{
+	return slept_long ? SPIN_WHEN_IDLE : SPIN_WHEN_BUSY;
+}
