@@ -5,13 +5,9 @@
 
 static int start(struct sock *sock, const union addr *to, struct cursor *early, bool nonblock)
 {
-	enum cm_channel channel = nonblock ? CM_SHARED : CM_SYNCHRONOUS;
-	int rc;
+	/* Binding even an unbound socket tells its port at once, which getsockname may ask for. */
+	int rc = sock_bind_id(sock, to->sa.sa_family, nonblock ? CM_SHARED : CM_SYNCHRONOUS);
 
-	if (sock->bound)
-		rc = sock_bind_id(sock, to->sa.sa_family, channel);
-	else
-		rc = cm_open(&sock->cm, &sock->owner, RDMA_PS_TCP, channel);
 	if (!rc && nonblock)
 		rc = cm_share(&sock->cm);
 	if (!rc)
@@ -19,8 +15,6 @@ static int start(struct sock *sock, const union addr *to, struct cursor *early, 
 	if (rc) {
 		if (!sock->bound)
 			cm_close(&sock->cm);
-		if (rc == -ENODEV)
-			sock->failure = failure_here(REASON_NO_DEVICE);
 		return rc;
 	}
 	sock->peer = *to;
