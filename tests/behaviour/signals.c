@@ -1,0 +1,145 @@
+/* Signals and cancellation during a call, as the kernel's TCP treats them. */
+#include "support/test.h"
+
+#include <setjmp.h>
+
+/* Long enough for a wait to have looked at which handlers the program has. */
+#define SETTLED_US 100000
+
+static void interrupt(struct job *job, int number)
+{
+	int before = signals_caught;
+
+	job_await_sleep(job);
+	ck_assert_int_eq(pthread_kill(job->thread, number), 0);
+	assert_eventually(signals_caught > before);
+}
+
+TEST_LOOP(a_handler_interrupts_recv, 2)
+{
+	struct job job;
+
+	catch_signal(SIGUSR1, _i ? SA_RESETHAND : 0);
+	job_start(&job, receive_byte, new_pair().server);
+	interrupt(&job, SIGUSR1);
+	assert_fails(job_join(&job), EINTR);
+}
+
+TEST(a_restarting_handler_does_not)
+{
+	struct pair pair = new_pair();
+	struct job job;
+
+	catch_signal(SIGUSR1, SA_RESTART);
+	job_start(&job, receive_byte, pair.server);
+	interrupt(&job, SIGUSR1);
+	interrupt(&job, SIGUSR1);
+	send_text(pair.client, "x");
+	ck_assert_int_eq(job_join(&job), 1);
+}
+
+TEST(each_handler_has_its_own_way)
+{
+	struct job job;
+
+	catch_signal(SIGUSR1, SA_RESTART);
+	catch_signal(SIGUSR2, 0);
+	job_start(&job, receive_byte, new_pair().server);
+	job_await_sleep(&job);
+	usleep(SETTLED_US);
+	interrupt(&job, SIGUSR1);
+	interrupt(&job, SIGUSR2);
+	assert_fails(job_join(&job), EINTR);
+}
+
+TEST(a_call_with_a_timeout_is_never_restarted)
+{
+	struct pair pair = new_pair();
+	struct job job;
+
+	catch_signal(SIGUSR1, SA_RESTART);
+	set_timeout(pair.server, SO_RCVTIMEO, PATIENCE_MS);
+	job_start(&job, receive_byte, pair.server);
+	interrupt(&job, SIGUSR1);
+	assert_fails(job_join(&job), EINTR);
+}
+
+static long poll_input(int fd)
+{
+	struct pollfd entry = { .fd = fd, .events = POLLIN };
+
+	return api.poll(&entry, 1, -1);
+}
+
+static long epoll_input(int fd)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	int set = api.epoll_create(0);
+
+	assert_ok(api.epoll_ctl(set, EPOLL_CTL_ADD, fd, &event));
+	return api.epoll_wait(set, &event, 1, -1);
+}
+
+static long (*const waits[])(int) = { poll_input, epoll_input, receive_byte };
+
+TEST_LOOP(a_poll_is_never_restarted, 2)
+{
+	struct job job;
+
+	catch_signal(SIGUSR1, SA_RESTART);
+	job_start(&job, waits[_i], new_pair().server);
+	interrupt(&job, SIGUSR1);
+	assert_fails(job_join(&job), EINTR);
+}
+
+TEST_LOOP(a_cancelled_wait_leaves_the_socket_usable, COUNT(waits))
+{
+	struct pair pair = new_pair();
+	struct job job;
+	void *result;
+
+	job_start(&job, waits[_i], pair.server);
+	job_await_sleep(&job);
+	ck_assert_int_eq(pthread_cancel(job.thread), 0);
+	ck_assert_int_eq(pthread_join(job.thread, &result), 0);
+	ck_assert_ptr_eq(result, PTHREAD_CANCELED);
+	send_text(pair.client, "still here");
+	expect_text(pair.server, "still here");
+}
+
+static sigjmp_buf escape;
+
+static void jump_out(int number)
+{
+	siglongjmp(escape, number);
+}
+
+static void overwrite_stack(void)
+{
+	volatile char junk[16384];
+
+	for (size_t i = 0; i < sizeof(junk); i++)
+		junk[i] = (char)0xa5;
+}
+
+static long wait_until_escape(int fd)
+{
+	if (!sigsetjmp(escape, 1))
+		return receive_byte(fd);
+	overwrite_stack();
+	signals_caught++;
+	expect_text(fd, "after the jump");
+	return -2;
+}
+
+TEST(a_longjmp_out_of_a_wait_leaves_the_socket_usable)
+{
+	struct pair pair = new_pair();
+	struct job job;
+
+	signal(SIGUSR1, jump_out);
+	job_start(&job, wait_until_escape, pair.server);
+	interrupt(&job, SIGUSR1);
+	send_text(pair.client, "after the jump");
+	ck_assert_int_eq(job_join(&job), -2);
+}

@@ -1,0 +1,53 @@
+/* What the fast path may cost, in counts rather than time. */
+#include "support/test.h"
+
+#define ROUNDS 2000
+
+extern void *__libc_malloc(size_t size);
+extern void *__libc_calloc(size_t count, size_t size);
+
+static _Thread_local unsigned long allocations;
+
+void *malloc(size_t size)
+{
+	allocations++;
+	return __libc_malloc(size);
+}
+
+void *calloc(size_t count, size_t size)
+{
+	allocations++;
+	return __libc_calloc(count, size);
+}
+
+TEST(a_small_message_takes_one_post_and_no_allocation)
+{
+	struct pair pair = new_pair();
+	struct pollfd entry = { .fd = pair.server, .events = POLLIN };
+	char message[64] = "";
+	unsigned long before;
+	long moved = 0;
+
+	before = allocations;
+	for (int i = 0; i < ROUNDS; i++) {
+		rsend(pair.client, message, sizeof(message), 0);
+		rpoll(&entry, 1, -1);
+		moved += rrecv(pair.server, message, sizeof(message), MSG_WAITALL);
+	}
+	before = allocations - before;
+	ck_assert_uint_eq(before, 0);
+	ck_assert_int_eq(moved, ROUNDS * sizeof(message));
+	ck_assert_uint_le(stats_of(pair.client).posts, ROUNDS);
+	ck_assert_uint_le(stats_of(pair.server).posts, ROUNDS / 50);
+	ck_assert_uint_ge(params_of(pair.client).inline_size, sizeof(message));
+}
+
+TEST(a_large_write_takes_one_post)
+{
+	static char message[200000];
+	struct pair pair = new_pair();
+
+	ck_assert_int_eq(rsend(pair.client, message, sizeof(message), 0), sizeof(message));
+	ck_assert_uint_eq(stats_of(pair.client).posts, 1);
+	ck_assert_uint_eq(stats_of(pair.client).bytes_sent, sizeof(message));
+}

@@ -1,0 +1,231 @@
+/* What is particular to datagrams on UD: many peers, limits, drops and bad input. */
+#include "support/raw.h"
+
+#include <stdio.h>
+
+#define PEERS 200
+#define HANDLE_CACHE 64
+#define GREETING "SD\1\14"
+
+struct header {
+	char greeting[4];
+	uint32_t sequence;
+	in_port_t source_port;
+	in_port_t destination_port;
+	struct in6_addr source;
+	struct in6_addr destination;
+	char payload[4];
+};
+
+static int new_endpoint(void)
+{
+	return bound_socket(SOCK_DGRAM, host_address(AF_INET, 0));
+}
+
+static void send_to(int fd, size_t offset, size_t size, union address to)
+{
+	char payload[4096];
+
+	fill_pattern(payload, offset, size);
+	ck_assert_int_eq(rsendto(fd, payload, size, 0, ADDRESS(to)), size);
+}
+
+static union address expect_from(int fd, size_t offset, size_t size)
+{
+	union address from = { .in6 = { 0 } };
+	socklen_t from_size = sizeof(from);
+	char payload[4096];
+
+	ck_assert_int_eq(rrecvfrom(fd, payload, sizeof(payload), 0, &from.sa, &from_size), size);
+	check_pattern(payload, offset, size);
+	return from;
+}
+
+/* In the lab, scripts/test gives the host SIDELANE_TEST_MORE_ADDRS addresses after its first. */
+static union address nth_address(size_t n)
+{
+	const char *more = getenv("SIDELANE_TEST_MORE_ADDRS");
+	size_t count = more ? strtoul(more, NULL, 10) : 0;
+	union address address = host_address(AF_INET, 0);
+
+	ck_assert_msg(count > HANDLE_CACHE || !getenv("SIDELANE_LAB"), "too few addresses");
+	address.in.sin_addr.s_addr = htonl(ntohl(address.in.sin_addr.s_addr) + n % (count + 1));
+	return address;
+}
+
+/* The hub speaks first, and then the peers do. Every round goes through the whole cache. */
+TEST_LOOP(one_socket_serves_more_peers_than_it_has_handles, 2)
+{
+	int hub = bound_socket(SOCK_DGRAM, _i ? any_address(AF_INET, 0) : host_address(AF_INET, 0));
+	union address hub_name = host_address(AF_INET, port_of(hub));
+	unsigned long packets = rdma_packets();
+	struct sidelane_stats stats;
+	int peers[PEERS];
+
+	for (size_t i = 0; i < PEERS; i++) {
+		peers[i] = new_socket(AF_INET, SOCK_DGRAM);
+		union address name = nth_address(i);
+
+		set_int(peers[i], SOL_SOCKET, SO_RCVBUF, 16384);
+		assert_ok(rbind(peers[i], ADDRESS(name)));
+		if (_i) {
+			send_to(peers[i], i, 10, hub_name);
+			assert_same_address(expect_from(hub, i, 10), name_of(peers[i]));
+		}
+	}
+	for (size_t round = 0; round < 3; round++) {
+		for (size_t i = 0; i < PEERS; i++)
+			send_to(hub, round + i, 100 + i, name_of(peers[i]));
+		for (size_t i = 0; i < PEERS; i++) {
+			assert_same_address(expect_from(peers[i], round + i, 100 + i), hub_name);
+			send_to(peers[i], i, 500, hub_name);
+			assert_same_address(expect_from(hub, i, 500), name_of(peers[i]));
+		}
+	}
+	stats = stats_of(hub);
+	ck_assert_uint_eq(stats.handles, HANDLE_CACHE);
+	ck_assert_uint_ge(stats.handle_evictions, 2UL * PEERS);
+	ck_assert(!stats.dropped_lost && !stats.dropped_unsent && !stats.malformed);
+	ck_assert_uint_ge(rdma_packets() - packets, 6UL * PEERS);
+}
+
+TEST_LOOP(the_size_limit_is_reported_and_enforced, 2)
+{
+	int receiver = new_endpoint();
+	union address to = name_of(receiver);
+	int sender = _i ? new_endpoint() : new_socket(AF_INET, SOCK_DGRAM);
+	int limit = get_int(sender, SOL_RDMA, SIDELANE_MAX_DATAGRAM);
+	static char too_big[4096];
+
+	ck_assert(limit == 4096 - 44 || limit == 2048 - 44 || limit == 1024 - 44);
+	assert_fails(rsendto(sender, too_big, limit + 1, 0, ADDRESS(to)), EMSGSIZE);
+	send_to(sender, 0, limit, to);
+	expect_from(receiver, 0, limit);
+}
+
+static struct raw *silent_peer(union address *name)
+{
+	struct raw *raw = raw_listener(RDMA_PS_UDP);
+
+	*name = raw_name(raw);
+	return raw;
+}
+
+TEST(a_peer_that_does_not_answer_holds_up_no_other)
+{
+	int sender = new_socket(AF_INET, SOCK_DGRAM);
+	int receiver = new_endpoint();
+	union address silent;
+
+	silent_peer(&silent);
+	set_int(sender, SOL_RDMA, SIDELANE_CONNECT_TIMEOUT, 1500);
+	send_to(sender, 0, 10, silent);
+	for (size_t i = 0; i < 200; i++)
+		send_to(sender, i, 20, name_of(receiver));
+	for (size_t i = 0; i < 200; i++)
+		expect_from(receiver, i, 20);
+	assert_eventually(stats_of(sender).dropped_unsent == 1);
+	assert_reason(sender, "no answer in time");
+}
+
+TEST(the_smaller_mtu_of_a_peer_limits_the_path)
+{
+	int sender = new_endpoint();
+	union address name;
+	struct raw *peer = silent_peer(&name);
+	struct rdma_conn_param answer = { .private_data = "SD\1\10",
+					  .private_data_len = 4,
+					  .qp_num = 99 };
+
+	assert_ok(rconnect(sender, ADDRESS(name)));
+	send_to(sender, 0, 300, name);
+	ck_assert_int_eq(raw_next_event(peer), RDMA_CM_EVENT_CONNECT_REQUEST);
+	ck_assert_mem_eq(peer->data, GREETING, 3);
+	assert_ok(rdma_accept(peer->event.id, &answer));
+	assert_eventually(get_int(sender, SOL_RDMA, SIDELANE_MAX_DATAGRAM) == 256 - 44);
+	ck_assert_uint_eq(stats_of(sender).dropped_unsent, 1);
+}
+
+TEST(datagrams_that_find_no_room_are_counted)
+{
+	int receiver = new_socket(AF_INET, SOCK_DGRAM);
+	union address to = host_address(AF_INET, 0);
+	int sender = new_endpoint();
+	size_t received = 0;
+	char byte;
+
+	set_int(receiver, SOL_SOCKET, SO_RCVBUF, 1);
+	assert_ok(rbind(receiver, ADDRESS(to)));
+	to = name_of(receiver);
+	for (size_t i = 0; i < 100; i++)
+		send_to(sender, 0, 1, to);
+	assert_ok(rsendto(sender, "", 0, 0, ADDRESS(to)));
+	assert_eventually(stats_of(sender).posts == 101);
+	set_timeout(receiver, SO_RCVTIMEO, 200);
+	while (rrecv(receiver, &byte, 1, 0) >= 0)
+		received++;
+	send_to(sender, 5, 5, to);
+	expect_from(receiver, 5, 5);
+	ck_assert_uint_lt(received, 100);
+	ck_assert_uint_eq(stats_of(receiver).dropped_lost, 101 - received);
+}
+
+TEST(a_peer_that_restarts_is_found_again)
+{
+	int sender = new_endpoint();
+	int receiver = new_endpoint();
+	union address to = name_of(receiver);
+
+	send_to(sender, 0, 10, to);
+	expect_from(receiver, 0, 10);
+	assert_ok(rclose(receiver));
+	receiver = bound_socket(SOCK_DGRAM, to);
+	assert_eventually((send_to(sender, 7, 10, to), events_now(receiver) & POLLIN));
+	expect_from(receiver, 7, 10);
+}
+
+static struct raw *asking(int fd, const char *greeting)
+{
+	struct raw *raw = raw_client(name_of(fd), RDMA_PS_UDP);
+
+	raw->param.private_data = greeting;
+	raw->param.private_data_len = strlen(greeting);
+	return raw;
+}
+
+TEST(a_bad_address_request_is_refused_and_counted)
+{
+	static const char *const bad[] = { "", "SD", "XY\1\14", "SD\2\14", "SD\1\77" };
+	int fd = new_endpoint();
+
+	for (size_t i = 0; i < COUNT(bad); i++)
+		ck_assert_int_eq(raw_request(asking(fd, bad[i])), RDMA_CM_EVENT_UNREACHABLE);
+	ck_assert_uint_eq(stats_of(fd).malformed, COUNT(bad));
+	ck_assert_int_eq(raw_request(asking(fd, GREETING)), RDMA_CM_EVENT_ESTABLISHED);
+}
+
+TEST(a_datagram_with_a_bad_header_is_dropped_and_counted)
+{
+	int fd = new_endpoint();
+	struct raw *raw = asking(fd, GREETING);
+	struct in6_addr host = mapped_address(0).in6.sin6_addr;
+	const struct header good = { GREETING, 0, htons(7), port_of(fd), host, host, "good" };
+	struct header bad[5] = { good, good, good, good, good };
+	char got[8] = "";
+
+	bad[0].greeting[0] = 'X';
+	bad[1].source_port = 0;
+	bad[2].destination_port ^= 1;
+	bad[3].destination.s6_addr[13] ^= 1;
+	bad[4].source.s6_addr[13] ^= 1;
+	ck_assert_int_eq(raw_request(raw), RDMA_CM_EVENT_ESTABLISHED);
+	raw_ready(raw);
+	for (size_t i = 0; i < COUNT(bad); i++)
+		raw_send_datagram(raw, &bad[i], sizeof(bad[i]));
+	raw_send_datagram(raw, &good, 20);
+	raw_send_datagram(raw, &good, sizeof(good));
+	ck_assert_int_eq(rrecv(fd, got, sizeof(got), 0), 4);
+	ck_assert_str_eq(got, "good");
+	ck_assert_uint_eq(stats_of(fd).malformed, COUNT(bad) + 1);
+	ck_assert_int_eq(events_now(fd), POLLOUT);
+}

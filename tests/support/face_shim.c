@@ -1,0 +1,4 @@
+/* libc's calls, under the shim in direct mode. */
+#include "support/libc_calls.h"
+
+const struct api api = { .name = "shim", .rdma = true, .preloaded = true, LIBC_CALLS };

@@ -1,0 +1,134 @@
+/* Threads, signals, children and counters, for tests. */
+#include "support/test.h"
+
+#include <glob.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+_Atomic int signals_caught;
+
+static void *job_main(void *argument)
+{
+	struct job *job = argument;
+
+	job->tid = gettid();
+	job->result = job->run(job->fd);
+	job->error = errno;
+	return NULL;
+}
+
+void job_start(struct job *job, long (*run)(int), int fd)
+{
+	*job = (struct job){ .run = run, .fd = fd };
+	ck_assert_int_eq(pthread_create(&job->thread, NULL, job_main, job), 0);
+}
+
+static void read_line(const char *path, char *line, int size)
+{
+	FILE *file = fopen(path, "re");
+
+	if (!file || !fgets(line, size, file))
+		line[0] = '\0';
+	if (file)
+		fclose(file);
+}
+
+/* Asleep, and not merely waiting for a lock or in the device's driver. */
+static bool is_asleep(pid_t tid)
+{
+	char path[64];
+	char line[256];
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/stat", tid);
+	read_line(path, line, sizeof(line));
+	if (!strstr(line, ") S "))
+		return false;
+	snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", tid);
+	read_line(path, line, sizeof(line));
+	return strtol(line, NULL, 10) != SYS_futex && strncmp(line, "running", 7) != 0;
+}
+
+void job_await_sleep(struct job *job)
+{
+	assert_eventually(job->tid && is_asleep(job->tid));
+}
+
+long job_join(struct job *job)
+{
+	ck_assert_int_eq(pthread_join(job->thread, NULL), 0);
+	errno = job->error;
+	return job->result;
+}
+
+long receive_byte(int fd)
+{
+	char byte;
+
+	return api.recv(fd, &byte, 1, 0);
+}
+
+static void count_signal(int number)
+{
+	(void)number;
+	signals_caught++;
+}
+
+void catch_signal(int number, int flags)
+{
+	struct sigaction action = { .sa_handler = count_signal, .sa_flags = flags };
+
+	assert_ok(sigaction(number, &action, NULL));
+}
+
+long now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int reap(pid_t child)
+{
+	int status;
+
+	ck_assert_int_eq(waitpid(child, &status, 0), child);
+	return status;
+}
+
+unsigned long rdma_packets(void)
+{
+	unsigned long total = 0;
+	glob_t found;
+
+	if (glob("/sys/class/infiniband/*/ports/*/hw_counters/sent_pkts", 0, NULL, &found) &&
+	    glob("/sys/class/infiniband/*/ports/*/counters/port_xmit_packets", 0, NULL, &found))
+		return 0;
+	/* The kernel serves these counters from a cache that lives for 10 ms. */
+	usleep(20000);
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		char line[32];
+
+		read_line(found.gl_pathv[i], line, sizeof(line));
+		total += strtoul(line, NULL, 10);
+	}
+	globfree(&found);
+	return total;
+}
+
+int count_fds(const char *part)
+{
+	glob_t found;
+	int count = 0;
+
+	assert_ok(glob("/proc/self/fd/*", 0, NULL, &found));
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		char target[256] = { 0 };
+
+		if (readlink(found.gl_pathv[i], target, sizeof(target) - 1) > 0)
+			count += strstr(target, part) != NULL;
+	}
+	globfree(&found);
+	return count;
+}

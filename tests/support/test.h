@@ -1,0 +1,185 @@
+/* What all the C tests share: the socket calls under test, and helpers built on them. */
+#ifndef SIDELANE_TESTS_TEST_H
+#define SIDELANE_TESTS_TEST_H
+
+#include <arpa/inet.h>
+#include <check.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <sidelane/rsocket.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define EXIT_SKIP 77
+#define PATIENCE_MS 15000
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* One face of the sockets: the kernel's, the r* API, or libc under the shim. */
+struct api {
+	const char *name;
+	bool rdma;
+	bool preloaded;
+	int (*socket)(int, int, int);
+	int (*bind)(int, const struct sockaddr *, socklen_t);
+	int (*listen)(int, int);
+	int (*accept)(int, struct sockaddr *, socklen_t *);
+	int (*connect)(int, const struct sockaddr *, socklen_t);
+	int (*shutdown)(int, int);
+	int (*close)(int);
+	ssize_t (*recv)(int, void *, size_t, int);
+	ssize_t (*recvfrom)(int, void *, size_t, int, struct sockaddr *, socklen_t *);
+	ssize_t (*recvmsg)(int, struct msghdr *, int);
+	ssize_t (*read)(int, void *, size_t);
+	ssize_t (*readv)(int, const struct iovec *, int);
+	ssize_t (*send)(int, const void *, size_t, int);
+	ssize_t (*sendto)(int, const void *, size_t, int, const struct sockaddr *, socklen_t);
+	ssize_t (*sendmsg)(int, const struct msghdr *, int);
+	ssize_t (*write)(int, const void *, size_t);
+	ssize_t (*writev)(int, const struct iovec *, int);
+	int (*poll)(struct pollfd *, nfds_t, int);
+	int (*select)(int, fd_set *, fd_set *, fd_set *, struct timeval *);
+	int (*getpeername)(int, struct sockaddr *, socklen_t *);
+	int (*getsockname)(int, struct sockaddr *, socklen_t *);
+	int (*setsockopt)(int, int, int, const void *, socklen_t);
+	int (*getsockopt)(int, int, int, void *, socklen_t *);
+	int (*fcntl)(int, int, ...);
+	int (*epoll_create)(int);
+	int (*epoll_ctl)(int, int, int, struct epoll_event *);
+	int (*epoll_wait)(int, struct epoll_event *, int, int);
+};
+
+/* Each program links one of the face_*.c files, which defines this. */
+extern const struct api api;
+
+/* Defines a test and adds it to the program's suite. A looped one gets its index as _i. */
+#define TEST_LOOP(name, count)                                         \
+	static void name##_body(int _i);                               \
+	START_TEST(name)                                               \
+	{                                                              \
+		name##_body(_i);                                       \
+	}                                                              \
+	END_TEST                                                       \
+	__attribute__((constructor)) static void name##_register(void) \
+	{                                                              \
+		register_test(name, count);                            \
+	}                                                              \
+	static void name##_body(__attribute__((unused)) int _i)
+#define TEST(name) TEST_LOOP(name, 1)
+
+void register_test(const TTest *test, int count);
+
+#define assert_ok(call) ck_assert_msg((call) == 0, "%s failed: %s", #call, strerror(errno))
+#define assert_fails(call, expected)                                                             \
+	do {                                                                                     \
+		long result_ = (long)(call);                                                     \
+		int error_ = errno;                                                              \
+		ck_assert_msg(result_ == -1 && error_ == (expected), "%s gave %ld (%s), not %s", \
+			      #call, result_, strerror(error_), #expected);                      \
+	} while (0)
+
+union address {
+	struct sockaddr sa;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+/* Arguments for a call that takes an address. */
+#define ADDRESS(address) &(address).sa, address_size(&(address))
+
+struct pair {
+	int client;
+	int server;
+};
+
+/* addresses.c */
+
+/* The address under test: loopback for the kernel, and the RDMA port's otherwise. */
+const char *host_text(int family);
+union address parse_address(const char *text, in_port_t port);
+union address host_address(int family, in_port_t port);
+union address any_address(int family, in_port_t port);
+union address mapped_address(in_port_t port);
+socklen_t address_size(const union address *address);
+union address name_of(int fd);
+union address peer_of(int fd);
+in_port_t port_of(int fd);
+void assert_same_address(union address a, union address b);
+
+/* sockets.c */
+
+int new_socket(int family, int type);
+int bound_socket(int type, union address address);
+int listen_at(union address address);
+int new_listener(void);
+/* An address at which nothing listens. */
+union address closed_port(int type);
+int connect_to(union address address);
+int accept_from(int listener);
+/* Connects client, and asserts that the connection is carried as the face promises. */
+struct pair pair_up(int client, int listener);
+struct pair new_pair(void);
+void assert_carrier(int fd);
+void set_int(int fd, int level, int name, int value);
+int get_int(int fd, int level, int name);
+void set_timeout(int fd, int name, int milliseconds);
+void set_nonblocking(int fd);
+int events_now(int fd);
+/* Waits for any of these events, and returns all that hold. */
+int await_events(int fd, int events);
+void send_text(int fd, const char *text);
+void expect_text(int fd, const char *text);
+void expect_end(int fd);
+/* Bytes that depend on their offset, so that a gap or a repeat shows. */
+void fill_pattern(void *buffer, size_t offset, size_t size);
+void check_pattern(const void *buffer, size_t offset, size_t size);
+void send_pattern(int fd, size_t offset, size_t size);
+void expect_pattern(int fd, size_t offset, size_t size);
+/* Sends the pattern until no more fits, and returns how much did. */
+size_t fill_socket(int fd);
+struct sidelane_stats stats_of(int fd);
+struct sidelane_params params_of(int fd);
+void assert_reason(int fd, const char *part);
+
+/* system.c */
+
+/* A call running on another thread. */
+struct job {
+	pthread_t thread;
+	_Atomic pid_t tid;
+	long (*run)(int fd);
+	int fd;
+	long result;
+	int error;
+};
+
+void job_start(struct job *job, long (*run)(int), int fd);
+/* Returns once the job's thread sleeps in the kernel. */
+void job_await_sleep(struct job *job);
+/* Returns its result, with its errno. */
+long job_join(struct job *job);
+long receive_byte(int fd);
+void catch_signal(int number, int flags);
+extern _Atomic int signals_caught;
+long now_ms(void);
+/* Waits for a child, and returns its status as waitpid gives it. */
+int reap(pid_t child);
+unsigned long rdma_packets(void);
+/* Open fds whose target contains part. */
+int count_fds(const char *part);
+
+/* Polls for a condition that another thread or the peer will bring about. */
+#define assert_eventually(condition)                                               \
+	do {                                                                       \
+		long until_ = now_ms() + PATIENCE_MS;                              \
+		while (!(condition)) {                                             \
+			ck_assert_msg(now_ms() < until_, "never: %s", #condition); \
+			usleep(1000);                                              \
+		}                                                                  \
+	} while (0)
+
+#endif
