@@ -7,13 +7,17 @@
 
 #include "core/util.h"
 
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 
 struct guard {
 	bool inside;
 	int cancel_state; /* the program's */
 	int saved_errno;  /* the program's */
+	bool holds_signals;
+	sigset_t mask; /* the program's, while holds_signals */
 };
 
 extern THREAD_LOCAL struct guard guard;
@@ -30,7 +34,10 @@ static inline bool guard_enter(void)
 	return true;
 }
 
-static inline void guard_leave(void)
+/* The two halves of guard_leave. */
+void guard_leave_with_signals(void);
+
+static inline void guard_leave_quickly(void)
 {
 	int cancel_state = guard.cancel_state;
 
@@ -39,6 +46,22 @@ static inline void guard_leave(void)
 	guard.inside = false;
 	pthread_setcancelstate(cancel_state, NULL);
 }
+
+static inline void guard_leave(void)
+{
+	if (guard.holds_signals)
+		guard_leave_with_signals();
+	else
+		guard_leave_quickly();
+}
+
+/*
+ * Blocks all signals until guard_leave, and returns the program's mask. A call does this before its
+ * first sleep, so that a signal that comes between two sleeps interrupts the second.
+ */
+const sigset_t *guard_hold_signals(void);
+/* ppoll as the program would call it: outside the guard, and with its mask unless given one. */
+int guard_sleep(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
 
 /* Turns a negative errno into the public convention. */
 static inline long guard_result(long result)

@@ -6,7 +6,6 @@
 #include "core/unwind.h"
 
 #define SPARE_BELLS 64
-#define SLICE_WITHOUT_BELL MILLISECOND
 #define SPIN_WHEN_BUSY (50 * MICROSECOND)
 #define SPIN_WHEN_IDLE (5 * MICROSECOND)
 #define IDLE_SLEEP MILLISECOND
@@ -100,15 +99,9 @@ void waiter_close(struct waiter *waiter)
 
 int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask)
 {
-	struct timespec left = clock_until(deadline);
 	int64_t start = clock_now();
-	int saved_errno = guard.saved_errno;
-	int rc;
+	int rc = guard_sleep(fds, count, deadline, mask);
 
-	guard_leave();
-	rc = os_result(os_ppoll(fds, count, deadline == NEVER ? NULL : &left, mask));
-	errno = saved_errno;
-	guard_enter();
 	slept_long = clock_now() - start > IDLE_SLEEP;
 	return rc;
 }
@@ -128,10 +121,11 @@ int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_
 	int rc;
 
 	fds[count] = (struct pollfd){ .fd = waiter->bell, .events = POLLIN };
-	if (waiter->bell < 0)
-		deadline = MIN(deadline, clock_now() + SLICE_WITHOUT_BELL);
 	unwind_push(&unwind, abandon, waiter);
-	rc = wait_in_kernel(fds, count + 1, deadline, mask);
+	rc = waiter->bell < 0 ? -EINVAL : wait_in_kernel(fds, count + 1, deadline, mask);
+	/* There is no bell, or it makes one more entry than the fd limit allows. */
+	if (rc == -EINVAL)
+		rc = wait_in_kernel(fds, count, MIN(deadline, clock_now() + WAIT_SLICE), mask);
 	unwind_pop(&unwind);
 	return rc;
 }

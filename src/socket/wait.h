@@ -7,6 +7,9 @@
 
 #include <signal.h>
 
+/* How long to sleep at a time when some news has no way to wake us. */
+#define WAIT_SLICE (2 * MILLISECOND)
+
 /* One socket that a sleep depends on. */
 struct interest {
 	struct watcher watcher; /* its sock is NULL if unused */
@@ -39,6 +42,11 @@ int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sig
 /* How long this thread should spin before it sleeps. */
 int64_t wait_spin_span(void);
 void wait_after_fork(void);
+/*
+ * restart.c: waiter_sleep without a deadline, for a call that SA_RESTART restarts. It returns
+ * -EINTR only when that call must. fds has room for two more.
+ */
+int waiter_sleep_restartably(struct waiter *waiter, struct pollfd *fds, nfds_t count);
 
 /* The waiting of one blocking call on one socket. */
 struct block {

@@ -2,9 +2,7 @@
 #include "support/test.h"
 
 #include <setjmp.h>
-
-/* Long enough for a wait to have looked at which handlers the program has. */
-#define SETTLED_US 100000
+#include <sys/resource.h>
 
 static void interrupt(struct job *job, int number)
 {
@@ -45,11 +43,55 @@ TEST(each_handler_has_its_own_way)
 	catch_signal(SIGUSR1, SA_RESTART);
 	catch_signal(SIGUSR2, 0);
 	job_start(&job, receive_byte, new_pair().server);
-	job_await_sleep(&job);
-	usleep(SETTLED_US);
 	interrupt(&job, SIGUSR1);
 	interrupt(&job, SIGUSR2);
 	assert_fails(job_join(&job), EINTR);
+}
+
+static long sleeps(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_nvcsw;
+}
+
+static volatile long sleeps_before_call;
+static volatile sig_atomic_t interruptions;
+
+/* One that comes before the thread has slept may have come before the call, and does not count. */
+static void count_interruption(int number)
+{
+	(void)number;
+	interruptions += sleeps() != sleeps_before_call; /* NOLINT(bugprone-signal-handler) */
+}
+
+/* The timers sweep the first milliseconds of a wait, in which it changes how it sleeps. */
+TEST(no_signal_is_lost_or_mistaken_whenever_it_comes)
+{
+	struct sigaction action = { .sa_handler = count_interruption };
+	struct sigevent to_thread = { .sigev_notify = SIGEV_THREAD_ID };
+	timer_t timers[2];
+	struct pair pair;
+
+	catch_signal(SIGUSR1, SA_RESTART);
+	assert_ok(sigaction(SIGUSR2, &action, NULL));
+	pair = new_pair();
+	to_thread._sigev_un._tid = gettid();
+	for (int i = 0; i < 2; i++) {
+		to_thread.sigev_signo = i ? SIGUSR2 : SIGUSR1;
+		assert_ok(timer_create(CLOCK_MONOTONIC, &to_thread, &timers[i]));
+	}
+	for (long us = 9000; us < 13000; us += 25) {
+		interruptions = 0;
+		timer_settime(timers[0], 0, &(struct itimerspec){ { 0, 0 }, { 0, us * 500 } },
+			      NULL);
+		timer_settime(timers[1], 0, &(struct itimerspec){ { 1, 0 }, { 0, us * 1000 } },
+			      NULL);
+		sleeps_before_call = sleeps();
+		assert_fails(receive_byte(pair.server), EINTR);
+		ck_assert_int_eq(interruptions, 1);
+	}
 }
 
 TEST(a_call_with_a_timeout_is_never_restarted)
