@@ -35,13 +35,15 @@ bool shim_wants_socket(int family, int type, int protocol)
 	       !call_check_socket(family, type, protocol) && shim_is_active();
 }
 
-/* The core's sleeps must not come back through our own ppoll. */
 static void prepare_core(void)
 {
 	static atomic_bool done;
 
-	if (!done)
-		os_ppoll = &REAL(ppoll);
+	if (done)
+		return;
+	/* Its sleeps must not come back through our own ppoll. */
+	os_ppoll = &REAL(ppoll);
+	os_private_floor = MIN(getdtablesize() / 2, OS_FLOOR_MAX);
 	done = true;
 }
 

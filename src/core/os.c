@@ -1,7 +1,7 @@
 /* The register of private fds, and bells. */
 #include "core/os.h"
 
-#include <stdatomic.h>
+#include <fcntl.h>
 #include <sys/eventfd.h>
 
 /* The kernel's default ceiling. A higher fd works, but is not protected from the program. */
@@ -9,8 +9,10 @@
 #define WORD_BITS 64U
 
 static _Atomic uint64_t private_fds[PRIVATE_FD_LIMIT / WORD_BITS];
+static _Atomic uint64_t borrowed_fds[PRIVATE_FD_LIMIT / WORD_BITS];
 static atomic_uint private_end; /* no fd from here up has ever been private */
 
+atomic_int os_private_floor;
 int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *) = ppoll;
 
 static uint64_t bit_of(unsigned int fd)
@@ -18,7 +20,7 @@ static uint64_t bit_of(unsigned int fd)
 	return UINT64_C(1) << (fd % WORD_BITS);
 }
 
-int os_private_add(int fd)
+static int record(int fd)
 {
 	unsigned int index = (unsigned int)fd;
 	unsigned int end = atomic_load(&private_end);
@@ -29,6 +31,42 @@ int os_private_add(int fd)
 		cpu_relax();
 	atomic_fetch_or(&private_fds[index / WORD_BITS], bit_of(index));
 	return fd;
+}
+
+int os_private_add(int fd)
+{
+	int floor = atomic_load(&os_private_floor);
+	int moved = fd >= 0 && fd < floor ? os_fcntl(fd, F_DUPFD_CLOEXEC, floor) : -1;
+
+	if (moved < 0)
+		return record(fd);
+	os_close(fd);
+	return record(moved);
+}
+
+void os_private_borrow(int fd)
+{
+	unsigned int index = (unsigned int)fd;
+
+	if (index < PRIVATE_FD_LIMIT)
+		atomic_fetch_or(&borrowed_fds[index / WORD_BITS], bit_of(index));
+	record(fd);
+}
+
+void os_above_floor(void (*open)(void))
+{
+	int floor = atomic_load(&os_private_floor);
+	int fillers[OS_FLOOR_MAX];
+	int count = 0;
+	int fd = floor ? eventfd(0, EFD_CLOEXEC) : -1;
+
+	while (fd >= 0) {
+		fillers[count++] = fd;
+		fd = fd + 1 < floor ? os_fcntl(fd, F_DUPFD_CLOEXEC, fd) : -1;
+	}
+	open();
+	while (count)
+		os_close(fillers[--count]);
 }
 
 void os_private_remove(int fd)
@@ -65,8 +103,9 @@ int os_private_next(unsigned int fd)
 
 void os_after_fork(void)
 {
-	for (int fd = os_private_next(0); fd >= 0; fd = os_private_next((unsigned int)fd))
-		os_private_close(fd);
+	for (int fd = os_private_next(0); fd >= 0; fd = os_private_next((unsigned int)fd + 1))
+		if (!(borrowed_fds[(unsigned int)fd / WORD_BITS] & bit_of((unsigned int)fd)))
+			os_private_close(fd);
 }
 
 int os_bell_open(void)

@@ -9,11 +9,14 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#define OS_FLOOR_MAX 512
 
 static inline int os_result(long result)
 {
@@ -73,8 +76,18 @@ static inline int os_epoll_wait(int set, struct epoll_event *events, int max, in
  */
 extern int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *);
 
-/* Records fd as ours, and returns it. A negative errno passes through. */
+/*
+ * Programs assume that the low fd numbers are theirs. The shim sets this, and private fds then
+ * start from there.
+ */
+extern atomic_int os_private_floor;
+
+/* Records a new fd as ours, and returns its number, which may change. A negative errno passes. */
 int os_private_add(int fd);
+/* Records an fd of librdmacm's own, which stays where it is, and open in a child. */
+void os_private_borrow(int fd);
+/* Runs open with the fds below the floor taken, for a library that picks its own numbers. */
+void os_above_floor(void (*open)(void));
 /* Call before a library closes a private fd for us. */
 void os_private_remove(int fd);
 void os_private_close(int fd);

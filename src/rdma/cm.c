@@ -3,6 +3,7 @@
 
 #include "core/os.h"
 #include "core/service.h"
+#include "rdma/device.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -82,6 +83,12 @@ static void dispatch(struct task *task, bool readable)
 		service_unwatch(channel->fd);
 }
 
+static int adopt_channel(struct rdma_event_channel *channel)
+{
+	channel->fd = os_private_add(channel->fd);
+	return os_fcntl(channel->fd, F_SETFL, O_NONBLOCK);
+}
+
 static int open_channel(void)
 {
 	struct rdma_event_channel *channel;
@@ -92,7 +99,8 @@ static int open_channel(void)
 	channel = rdma_create_event_channel();
 	if (!channel)
 		return errno == ENOENT ? -ENODEV : last_error();
-	rc = os_fcntl(os_private_add(channel->fd), F_SETFL, O_NONBLOCK);
+	rc = adopt_channel(channel);
+	device_prepare();
 	atomic_store(&shared.channel, channel);
 	if (!rc)
 		rc = service_watch(&shared.task, channel->fd);
@@ -115,7 +123,7 @@ static int create_id(struct cm *cm, enum rdma_port_space space)
 	if (rc)
 		return rc;
 	if (cm->channel == CM_SYNCHRONOUS && !rdma_create_id(NULL, &cm->id, cm, space))
-		return os_fcntl(os_private_add(cm->id->channel->fd), F_SETFL, O_NONBLOCK);
+		return adopt_channel(cm->id->channel);
 	/* With no fd to spare for a synchronous id, a shared one does the same work. */
 	cm->channel = CM_SHARED;
 	return rdma_create_id(atomic_load(&shared.channel), &cm->id, cm, space) ? last_error() : 0;
@@ -175,8 +183,10 @@ int cm_share(struct cm *cm)
 		return 0;
 	os_private_remove(fd);
 	if (rdma_migrate_id(cm->id, atomic_load(&shared.channel))) {
-		os_private_add(fd);
-		return last_error();
+		int rc = last_error();
+
+		adopt_channel(cm->id->channel);
+		return rc;
 	}
 	cm->channel = CM_SHARED;
 	return 0;

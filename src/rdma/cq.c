@@ -10,7 +10,7 @@ enum reason cq_open(struct cq *cq, const struct device *device, uint32_t entries
 	cq->channel = ibv_create_comp_channel(device->context);
 	if (!cq->channel)
 		return REASON_RESOURCES;
-	os_private_add(cq->channel->fd);
+	cq->channel->fd = os_private_add(cq->channel->fd);
 	if (os_fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK))
 		return REASON_RESOURCES;
 	cq->queue = ibv_create_cq(device->context, (int)entries, NULL, cq->channel, 0);

@@ -45,8 +45,8 @@ static struct device *open_device(struct ibv_device *identity)
 		free(device);
 		return NULL;
 	}
-	os_private_add(device->context->cmd_fd);
-	os_private_add(device->context->async_fd);
+	device->context->cmd_fd = os_private_add(device->context->cmd_fd);
+	device->context->async_fd = os_private_add(device->context->async_fd);
 	device->next = devices;
 	devices = device;
 	return device;
@@ -68,9 +68,35 @@ static enum reason find(struct ibv_device *identity, struct device **found)
 	return device ? REASON_NONE : REASON_RESOURCES;
 }
 
+static void borrow(const struct ibv_context *cached)
+{
+	os_private_borrow(cached->cmd_fd);
+	os_private_borrow(cached->async_fd);
+}
+
+static void open_cached_contexts(void)
+{
+	struct ibv_context **list = rdma_get_devices(NULL);
+
+	if (!list)
+		return;
+	for (struct ibv_context **cached = list; *cached; cached++)
+		borrow(*cached);
+	rdma_free_devices(list);
+}
+
+void device_prepare(void)
+{
+	if (atomic_load(&os_private_floor))
+		os_above_floor(open_cached_contexts);
+}
+
 enum reason device_of(const struct rdma_cm_id *id, struct device **device)
 {
-	return id->verbs ? find(id->verbs->device, device) : REASON_NO_DEVICE;
+	if (!id->verbs)
+		return REASON_NO_DEVICE;
+	borrow(id->verbs);
+	return find(id->verbs->device, device);
 }
 
 uint32_t device_smallest_mtu(void)

@@ -16,6 +16,8 @@ struct device {
 
 /* Whether the host has any RDMA device. */
 bool device_present(void);
+/* Call before the first CM id is bound: librdmacm then opens contexts that it keeps for good. */
+void device_prepare(void);
 /* The device that a CM id is bound to. */
 enum reason device_of(const struct rdma_cm_id *id, struct device **device);
 /* The smallest MTU of any active port, in bytes, or 0 if none is active. */

@@ -71,33 +71,49 @@ TEST(every_dup_shares_the_connection_and_closes_its_target)
 	expect_end(pair.server);
 }
 
-TEST_LOOP(closing_every_fd_spares_our_own, 3)
+static void talk_again(void)
 {
 	struct pair pair = new_pair();
-	int first = 200;
-	int kept = dup2(pair.server, 0);
-	int report = 0;
 
-	/* Check keeps its own files among the low fds, which the loop must not close. */
-	for (int fd = 3; fd < first; fd++) {
-		char path[32], target[64] = "";
-
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-		if (readlink(path, target, sizeof(target) - 1) > 0 && strstr(target, "check_"))
-			report = fd;
-	}
-	ck_assert_int_lt(report, pair.client);
-	if (_i == 0)
-		for (int fd = report + 1; fd < first; fd++)
-			close(fd);
-	else if (_i == 1)
-		assert_ok(close_range(report + 1, ~0U, 0));
-	else
-		closefrom(report + 1);
-	expect_end(kept);
-	pair = new_pair();
 	send_text(pair.client, "again");
 	expect_text(pair.server, "again");
+}
+
+/* The lowest free fd comes after those that Check has open. */
+static int first_free_fd(void)
+{
+	int fd = dup(0);
+
+	assert_ok(close(fd));
+	return fd;
+}
+
+TEST_LOOP(closing_every_fd_spares_our_own, 3)
+{
+	int first = first_free_fd();
+	int kept = dup2(new_pair().server, 0);
+
+	if (_i == 0)
+		for (int fd = first; fd < 1024; fd++)
+			close(fd);
+	else if (_i == 1)
+		assert_ok(close_range(first, ~0U, 0));
+	else
+		closefrom(first);
+	expect_end(kept);
+	assert_ok(close(kept));
+	talk_again();
+}
+
+TEST(the_low_fd_numbers_are_the_programs)
+{
+	int first = first_free_fd();
+	int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	talk_again();
+	for (int fd = first + 1; fd < 256; fd++)
+		ck_assert_int_eq(dup2(null, fd), fd);
+	talk_again();
 }
 
 TEST(ioctl_sets_the_mode_and_counts_bytes)
