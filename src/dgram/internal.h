@@ -37,6 +37,8 @@ struct peer {
 	struct ud_route route;
 	uint32_t mtu;	   /* the smaller of its and ours */
 	int64_t confirmed; /* when it last showed that route is right */
+	int64_t last_sent;
+	bool doubted; /* datagrams wait until the resolver has confirmed route */
 	struct cm resolver;
 	int64_t deadline; /* while resolver is open */
 	STAILQ_HEAD(, waiting) waiting;

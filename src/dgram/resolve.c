@@ -111,6 +111,7 @@ static enum reason on_answer(struct dgram *dgram, struct peer *peer, const struc
 		peer->heard = false;
 	}
 	peer->routed = true;
+	peer->doubted = false;
 	peer->mtu = MIN(mtu, peer->endpoint->ud.mtu);
 	peer->confirmed = clock_coarse();
 	cm_close(&peer->resolver);

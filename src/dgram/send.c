@@ -16,16 +16,33 @@ static size_t payload_max(const struct peer *peer)
 	return peer->mtu - DGRAM_HEADER_SIZE;
 }
 
+/* A steady stream goes on meanwhile. A datagram after a pause may be the only one, so it waits. */
+static void refresh(struct dgram *dgram, struct peer *peer)
+{
+	int64_t now = clock_coarse();
+
+	if (!peer->resolver.id && now - peer->confirmed > ROUTE_LIFETIME) {
+		/* If asking fails, the route that we have is still the best guess. */
+		if (resolve_start(dgram, peer))
+			peer->confirmed = now;
+		else
+			peer->doubted = now - peer->last_sent > ROUTE_LIFETIME;
+	}
+	peer->last_sent = now;
+}
+
+static bool can_post(const struct peer *peer)
+{
+	return peer->routed && !peer->doubted;
+}
+
 static int find_or_resolve(struct dgram *dgram, const union addr *to, struct peer **found)
 {
 	struct peer *peer = peer_find(dgram, to);
 	int rc;
 
 	if (peer) {
-		/* If asking fails, the route that we have is still the best guess. */
-		if (!peer->resolver.id && clock_coarse() - peer->confirmed > ROUTE_LIFETIME &&
-		    resolve_start(dgram, peer))
-			peer->confirmed = clock_coarse();
+		refresh(dgram, peer);
 		*found = peer;
 		return 0;
 	}
@@ -66,7 +83,7 @@ void send_waiting(struct dgram *dgram, struct peer *peer)
 {
 	struct waiting *first;
 
-	while (peer->routed && (first = STAILQ_FIRST(&peer->waiting))) {
+	while (can_post(peer) && (first = STAILQ_FIRST(&peer->waiting))) {
 		struct iovec part = { first->payload, first->size };
 		struct cursor from = { .part = &part, .left = first->size };
 		/* The peer's MTU may turn out smaller than ours. */
@@ -111,7 +128,7 @@ int dgram_send(struct dgram *dgram, const union addr *to, struct cursor *from)
 	if (from->left > payload_max(peer))
 		return -EMSGSIZE;
 	send_waiting(dgram, peer);
-	if (!peer->routed)
+	if (!can_post(peer))
 		return keep(dgram, peer, from);
 	return peer->waiting_bytes ? -EAGAIN : post(dgram, peer, from);
 }

@@ -238,6 +238,10 @@ static bool arm(struct sock *sock)
 {
 	struct stream *stream = &sock->conn->stream;
 
+	/* Its queue is no longer polled, and some devices raise an event for any that is not empty.
+	 */
+	if (stream->phase == STREAM_DEAD)
+		return true;
 	/* Completions that came before arming raise no event, so none may be left unfetched. */
 	return stream->link->ops->arm(stream->link) && !stream->unfetched;
 }

@@ -49,6 +49,19 @@ static bool has_something_to_deliver(const struct sock *sock)
 	return sock->kind && sock->kind->finished && (sock->handles || sock->closed_by);
 }
 
+/* A close by another thread ends the wait, but not the need for it. */
+static void finish_sock(struct sock *sock, int64_t deadline)
+{
+	sock_lock(sock);
+	while (has_something_to_deliver(sock)) {
+		if (sock->handles)
+			sock->kind->close(sock);
+		if (sock_await_finished(sock, MAX(deadline - clock_now(), 0)))
+			break;
+	}
+	sock_unlock(sock);
+}
+
 /* Nothing is freed: other threads may still be using their sockets. */
 void process_finish(void)
 {
@@ -57,21 +70,12 @@ void process_finish(void)
 	if (!sock_first_made() || !process_is_owner() || !guard_enter())
 		return;
 	atomic_store(&finishing, true);
-	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
-		sock_lock(sock);
-		if (has_something_to_deliver(sock) && sock->handles && sock->kind->close)
-			sock->kind->close(sock);
-		sock_unlock(sock);
-	}
+	/* First without waiting, so that all deliver at once. */
+	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
+		finish_sock(sock, 0);
 	deadline = clock_now() + SOCK_LINGER;
-	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
-		sock_lock(sock);
-		/* A close by another thread ends the wait, but not the need for it. */
-		while (has_something_to_deliver(sock) &&
-		       !sock_await_finished(sock, MAX(deadline - clock_now(), 0)))
-			continue;
-		sock_unlock(sock);
-	}
+	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
+		finish_sock(sock, deadline);
 	guard_leave();
 }
 

@@ -195,6 +195,11 @@ static int step_aside(struct sock *sock, int fd, int64_t deadline, const sigset_
 	uint32_t generation = sock->generation;
 	int rc;
 
+	/* The parent's entry may keep the fd readable, with nothing for us. */
+	if (deadline && sock->shared_set) {
+		outer.fd = -1;
+		deadline = MIN(deadline, clock_now() + WAIT_SLICE);
+	}
 	sock_unlock(sock);
 	rc = deadline ? wait_in_kernel(&outer, 1, deadline, mask) : 0;
 	sock_lock(sock);

@@ -148,6 +148,7 @@ static void inherit(struct sock *sock)
 	bool unused = (sock->kind == &kind_unconnected || sock->kind == &kind_datagram) &&
 		      !sock->cm.id && !sock->conn;
 
+	sock->shared_set |= sock->is_set && sock->set;
 	LIST_INIT(&sock->watchers);
 	sock->tended = false;
 	sock->tended_fd = -1;

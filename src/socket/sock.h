@@ -107,6 +107,7 @@ struct sock {
 	bool write_shut;
 	bool connect_unreported; /* the next connect call reports how the last one ended */
 	bool end_reported;	 /* error has been set for this connection's end */
+	bool shared_set;	 /* its kernel set also holds the entry of a parent process */
 	union {
 		struct conn *conn;
 		struct listener *listener;

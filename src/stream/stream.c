@@ -77,15 +77,19 @@ void stream_post(struct stream *stream, struct batch *batch)
 		stream_kill(stream, REASON_LINK);
 }
 
-/* A reset has no word: the peer sees the connection go, once this write shows all delivered. */
+/*
+ * A reset has no word: the peer sees the connection go, once this write shows all delivered.
+ * rsocket gets one all the same, since it knows no reset and may not be watching the CM.
+ */
 static void add_end(struct stream *stream, struct batch *batch)
 {
 	enum wire_control control = stream->end == END_SHUTDOWN ? WIRE_SHUTDOWN : WIRE_DISCONNECT;
+	bool silent = stream->end == END_RESET && stream->peer.sidelane;
 
 	if (stream->end == stream->end_sent || stream_unposted(stream) ||
 	    !batch_has_room(stream, batch))
 		return;
-	batch_add(stream, batch, LINK_CONFIRM | (stream->end == END_RESET ? 0 : LINK_WORD),
+	batch_add(stream, batch, LINK_CONFIRM | (silent ? 0 : LINK_WORD),
 		  wire_word(WIRE_CONTROL, control));
 	stream->end_sent = stream->end;
 }

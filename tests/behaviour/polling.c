@@ -1,6 +1,8 @@
 /* poll and select over sockets and ordinary fds together. */
 #include "support/test.h"
 
+#include <sys/resource.h>
+
 TEST(an_unconnected_socket_polls_as_hung_up)
 {
 	ck_assert_int_eq(events_now(new_socket(AF_INET, SOCK_STREAM)), POLLOUT | POLLHUP);
@@ -100,6 +102,34 @@ TEST(an_idle_wait_times_out_asleep)
 	ck_assert_int_eq(api.epoll_wait(set, &event, 1, 400), 0);
 	ck_assert_int_ge(now_ms() - start, 799);
 	ck_assert_int_lt(cpu_ms() - used, 200);
+}
+
+TEST(a_child_waits_on_an_inherited_set_asleep)
+{
+	struct pair pair = new_pair();
+	struct epoll_event event = { .events = EPOLLOUT | EPOLLET };
+	int set = api.epoll_create(0);
+	pid_t child;
+
+	assert_ok(api.epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
+	ck_assert_int_eq(api.epoll_wait(set, &event, 1, -1), 1);
+	child = fork();
+	if (!child)
+		_exit(api.epoll_wait(set, &event, 1, 800) || cpu_ms() > 400);
+	ck_assert_int_eq(reap(child), 0);
+}
+
+TEST(poll_takes_as_many_entries_as_the_fd_limit)
+{
+	struct rlimit limit;
+	int fd = new_pair().server;
+
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = COUNT(watched);
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	for (size_t i = 0; i < COUNT(watched); i++)
+		watched[i] = (struct pollfd){ .fd = fd, .events = POLLIN };
+	ck_assert_int_eq(api.poll(watched, COUNT(watched), 20), 0);
 }
 
 TEST(select_counts_every_set_and_updates_its_timeout)

@@ -5,6 +5,7 @@
 
 #define PEERS 200
 #define HANDLE_CACHE 64
+#define ROUTE_LIFETIME_US 1000000
 #define GREETING "SD\1\14"
 
 struct header {
@@ -170,7 +171,8 @@ TEST(datagrams_that_find_no_room_are_counted)
 	ck_assert_uint_eq(stats_of(receiver).dropped_lost, 101 - received);
 }
 
-TEST(a_peer_that_restarts_is_found_again)
+/* By a sender that keeps sending, and by one whose single datagram follows a pause. */
+TEST_LOOP(a_peer_that_restarts_is_found_again, 2)
 {
 	int sender = new_endpoint();
 	int receiver = new_endpoint();
@@ -180,7 +182,13 @@ TEST(a_peer_that_restarts_is_found_again)
 	expect_from(receiver, 0, 10);
 	assert_ok(rclose(receiver));
 	receiver = bound_socket(SOCK_DGRAM, to);
-	assert_eventually((send_to(sender, 7, 10, to), events_now(receiver) & POLLIN));
+	if (_i) {
+		usleep(ROUTE_LIFETIME_US * 3 / 2);
+		send_to(sender, 7, 10, to);
+		await_events(receiver, POLLIN);
+	} else {
+		assert_eventually((send_to(sender, 7, 10, to), events_now(receiver) & POLLIN));
+	}
 	expect_from(receiver, 7, 10);
 }
 

@@ -1,5 +1,5 @@
 /* Dead peers, fork, and what a connection costs while it lives and after. */
-#include "support/test.h"
+#include "support/raw.h"
 
 #include <malloc.h>
 #include <sys/resource.h>
@@ -91,6 +91,46 @@ TEST(exit_does_not_wait_for_unfinished_connects)
 			assert_fails(rconnect(new_socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK),
 					      ADDRESS(address)),
 				     EINPROGRESS);
+		alarm(10);
+		exit(0);
+	}
+	ck_assert_int_eq(reap(child), 0);
+}
+
+static union address busy_server;
+
+static long connect_for_ever(int unused)
+{
+	for (int i = 0; i < 100; i++) {
+		int fd = rsocket(AF_INET, SOCK_STREAM, 0);
+
+		rconnect(fd, ADDRESS(busy_server));
+		usleep(20000);
+	}
+	return unused;
+}
+
+/* An unanswered early send holds the exit while another thread's connections come up. */
+TEST(exit_does_not_wait_for_connections_made_meanwhile)
+{
+	union address silent = raw_name(raw_listener(RDMA_PS_TCP));
+	pid_t child;
+
+	busy_server = name_of(new_listener());
+	child = fork();
+	if (!child) {
+		int spare[50];
+		struct job job;
+		int fd;
+
+		for (size_t i = 0; i < COUNT(spare); i++)
+			spare[i] = new_socket(AF_INET, SOCK_STREAM);
+		fd = new_socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK);
+		for (size_t i = 0; i < COUNT(spare); i++)
+			rclose(spare[i]);
+		set_int(fd, SOL_RDMA, SIDELANE_CONNECT_TIMEOUT, 500);
+		ck_assert_int_eq(rsendto(fd, "x", 1, MSG_FASTOPEN, ADDRESS(silent)), 1);
+		job_start(&job, connect_for_ever, 0);
 		alarm(10);
 		exit(0);
 	}

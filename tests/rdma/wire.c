@@ -211,3 +211,13 @@ TEST(we_stay_within_the_peers_credits_and_merge_what_waits)
 	check_pattern(raw->memory.in, 0, 100);
 	ck_assert_uint_eq(fill_socket(server), RAW_BUFFER - 100);
 }
+
+/* rsocket's blocking client does not watch the CM, and would wait for ever. */
+TEST(a_reset_still_sends_rsocket_its_word)
+{
+	struct raw *raw = connect_raw(false);
+
+	raw_send_text(raw, "never read");
+	assert_ok(rclose(server));
+	ck_assert_uint_eq(raw_next_word(raw, PATIENCE_MS), WORD_CONTROL(0));
+}
