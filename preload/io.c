@@ -2,7 +2,7 @@
 #include "core/os.h"
 #include "shim.h"
 
-#define SENDFILE_CHUNK (16 * KIB)
+#define SENDFILE_CHUNK KIB(16)
 
 ssize_t shim_recv(int fd, void *buffer, size_t size, int flags)
 {

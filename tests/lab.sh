@@ -2,8 +2,8 @@
 # Tests scripts/lab itself, and prints an `ok` or `not ok` line for each check.
 # shellcheck disable=SC2016 # The guests expand what is in single quotes.
 set -uo pipefail
-# shellcheck source=scripts/lib/common.sh
-. "$(dirname "$(realpath "$0")")/../scripts/lib/common.sh"
+# shellcheck source=tests/support/tap.sh
+. "$(dirname "$0")/support/tap.sh"
 
 case ${1-} in
 '') ;;
@@ -12,7 +12,7 @@ case ${1-} in
 esac
 
 need_packages rdmacm-utils
-failures=0 background=''
+background=''
 work=$(realpath "$(mktemp -d)")
 trap '[[ -z $background ]] || kill "$background"; rm -rf "$work"' EXIT
 cd "$work" || exit 1
@@ -24,16 +24,9 @@ lab() {
 	grep -vE '^lab: (installing|updating|downloading|waiting) ' raw >err
 }
 
-# check NAME COMMAND...
-check() {
-	if "${@:2}"; then
-		echo "ok - $1"
-		return
-	fi
-	echo "not ok - $1"
-	echo "#   status $status"
-	tail -n 15 out err | sed 's/^/#   /'
-	failures=$((failures + 1))
+explain() {
+	echo "status $status"
+	tail -n 15 out err
 }
 
 # ended_with STATUS PATTERN: checks the last run's status and standard error.
@@ -157,4 +150,4 @@ test_crash
 test_signal INT 130
 test_signal KILL 137
 test_pair
-((failures == 0))
+finish

@@ -76,7 +76,9 @@ build_tree() {
 	if [[ ! -f $build/Makefile ]]; then
 		say "configuring in $build"
 		mkdir -p "$build" || die "cannot create $build; set SIDELANE_BUILD_DIR to another place"
-		quietly env -C "$build" "$top/configure" || die "configure failed; see $build/config.log"
+		# shellcheck disable=SC2086 # The flags are separate words.
+		quietly env -C "$build" "$top/configure" ${SIDELANE_CONFIGURE_FLAGS-} ||
+			die "configure failed; see $build/config.log"
 	fi
 	say "building${*:+ $*}"
 	quietly make -C "$build" --no-print-directory -j "$(nproc)" "$@" || die "the build failed"

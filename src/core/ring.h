@@ -4,8 +4,8 @@
 
 #include "core/cursor.h"
 
-#define RING_MIN (8 * KIB)
-#define RING_MAX (4 * MIB)
+#define RING_MIN KIB(8)
+#define RING_MAX MIB(4)
 
 struct ring {
 	uint8_t *base;

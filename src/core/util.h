@@ -14,8 +14,8 @@
 #define container_of(pointer, type, member) \
 	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
-#define KIB 1024U
-#define MIB (1024U * KIB)
+#define KIB(count) ((uint32_t)(count) << 10)
+#define MIB(count) ((uint32_t)(count) << 20)
 
 /* The negative errno of a library call that has just failed, even if it forgot to set one. */
 static inline int last_error(void)

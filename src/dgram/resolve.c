@@ -47,7 +47,7 @@ int dgram_check_reach(struct dgram *dgram, const union addr *to)
 
 int resolve_start(struct dgram *dgram, struct peer *peer)
 {
-	struct endpoint *endpoint = NULL;
+	struct endpoint *endpoint = peer->endpoint;
 	int rc = find_endpoint(dgram, peer, &endpoint);
 
 	if (!rc)

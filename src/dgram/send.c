@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 /* Beyond these a datagram is dropped, as UDP's are while ARP goes unanswered. */
-#define WAITING_MAX_PER_PEER ((size_t)MIB)
-#define WAITING_MAX ((size_t)16 * MIB)
+#define WAITING_MAX_PER_PEER MIB(1)
+#define WAITING_MAX MIB(16)
 /* Nothing reports a peer that restarted with a new QP, so one that is silent is asked again. */
 #define ROUTE_LIFETIME SECOND
 

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#define RING_WHEN_BUSY (64 * KIB)
+#define RING_WHEN_BUSY KIB(64)
 
 static atomic_size_t in_use;
 

@@ -7,8 +7,8 @@
 #include <sys/time.h>
 
 const struct options options_default = {
-	.conn = { .tx_ring = 256 * KIB,
-		  .rx_ring = 256 * KIB,
+	.conn = { .tx_ring = KIB(256),
+		  .rx_ring = KIB(256),
 		  .depth = 63,	  /* these two just fill the queues of a device */
 		  .credits = 223, /* that rounds them up to a power of two */
 		  .inline_size = 128,

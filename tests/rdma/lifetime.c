@@ -147,7 +147,7 @@ TEST(a_connection_holds_one_more_fd_and_no_cm_fd)
 	for (int i = 0; i < 10; i++)
 		pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
 	ck_assert_int_eq(count_fds("rdma_cm"), 1);
-	ck_assert_int_eq(count_fds("") - before, 10 * 2 * 2L);
+	ck_assert_int_eq(count_fds("") - before, 10L * 2 * 2);
 }
 
 static void churn(int listener, int rounds)

@@ -150,10 +150,10 @@ void assert_reason(int fd, const char *part);
 /* A call running on another thread. */
 struct job {
 	pthread_t thread;
-	_Atomic pid_t tid;
 	long (*run)(int fd);
-	int fd;
 	long result;
+	_Atomic pid_t tid;
+	int fd;
 	int error;
 };
 

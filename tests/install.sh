@@ -1,0 +1,69 @@
+#!/bin/bash
+# Installs into a scratch directory, and checks what a user of the installed files would find.
+set -uo pipefail
+# shellcheck source=tests/support/tap.sh
+. "$(dirname "$0")/support/tap.sh"
+
+prefix=$stage$(sed -n 's/^prefix = //p' "$build/Makefile")
+
+exports() {
+	nm -D --defined-only --without-symbol-versions "$1" | awk '$2 != "A" { print $3 }' | sort -u
+}
+
+# The r* calls that rdma-core's header declares.
+stock_calls() {
+	cpp -P -include rdma/rsocket.h </dev/null |
+		sed -n '/^int rsocket(/,$ s/^[a-z_]* \(r[a-z]*\)(.*/\1/p' | grep -v repoll | sort
+}
+
+exports_the_api_alone() {
+	(($(stock_calls | wc -l) == 27)) &&
+		diff <({ stock_calls && printf '%s\n' repoll_{create,ctl,wait}; } | sort) \
+			<(exports "$prefix/lib/libsidelane.so")
+}
+
+uses_none_of_rdma_cores_calls() {
+	[[ -z $(nm -D --undefined-only --without-symbol-versions "$prefix"/lib/libsidelane{,-preload}.so |
+		awk '{ print $2 }' | sort -u | comm -12 - <(stock_calls)) ]]
+}
+
+shim_exports_libc_names_alone() {
+	exports "$prefix/lib/libsidelane-preload.so" | grep -qx socket &&
+		[[ -z $(comm -23 <(exports "$prefix/lib/libsidelane-preload.so") \
+			<(exports "$(cc -print-file-name=libc.so.6)")) ]]
+}
+
+links_only_what_it_must() {
+	! readelf -d "$prefix"/lib/libsidelane{,-preload}.so | grep NEEDED |
+		grep -vE '\[(libc|libdl|libpthread|libibverbs|librdmacm|ld-linux)[-.]'
+}
+
+build_example() {
+	local flags
+
+	read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig \
+		pkg-config --define-variable=prefix="$prefix" --cflags --libs sidelane) &&
+		cc -Wall -Wextra -Wconversion -Werror -o "$stage/$(basename "$1" .c)" "$1" "${flags[@]}" \
+			-Wl,-rpath,"$prefix/lib"
+}
+
+names_the_missing_package() {
+	local scratch=$stage/configure
+
+	mkdir -p "$scratch" &&
+		! env -C "$scratch" PKG_CONFIG_LIBDIR="$scratch" "$top/configure" >"$scratch/log" 2>&1 &&
+		grep -q 'install libibverbs-dev' "$scratch/log"
+}
+
+rm -rf "$stage"
+check "make install works" quietly make -C "$build" install DESTDIR="$stage"
+check "the library exports the API and nothing else" exports_the_api_alone
+check "nothing is handed to rdma-core's own r* calls" uses_none_of_rdma_cores_calls
+check "the shim exports only libc's names" shim_exports_libc_names_alone
+check "only libc and the RDMA libraries are linked" links_only_what_it_must
+for example in "$top"/examples/*.c; do
+	check "${example##*/} builds with pkg-config" build_example "$example"
+done
+check "configure names a missing package" names_the_missing_package
+check "make distcheck passes" quietly make -C "$build" -j "$(nproc)" distcheck
+finish

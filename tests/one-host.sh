@@ -1,0 +1,18 @@
+#!/bin/bash
+# Runs every test that needs one host with RDMA: a guest of the lab, or the host of a real device.
+set -uo pipefail
+# shellcheck source=tests/support/tap.sh
+. "$(dirname "$0")/support/tap.sh"
+
+# The datagram tests want more addresses than a socket has address handles.
+if [[ -n ${SIDELANE_LAB-} ]]; then
+	export SIDELANE_TEST_MORE_ADDRS=99
+	for ((host = 2; host <= SIDELANE_TEST_MORE_ADDRS + 1; host++)); do
+		echo "address add ${LAB_ADDR%.*}.$host/24 dev $LAB_NETDEV"
+	done | ip -batch - || exit 1
+fi
+
+for test in "$build"/tests/on-{api,shim,rdma} "$top/tests/programs.sh"; do
+	"$test" || failures=$((failures + 1))
+done
+finish

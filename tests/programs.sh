@@ -1,0 +1,136 @@
+#!/bin/bash
+# Runs real programs and the examples over this host's RDMA device, and checks that it carried them.
+set -uo pipefail
+# shellcheck source=tests/support/tap.sh
+. "$(dirname "$0")/support/tap.sh"
+# shellcheck source=scripts/lib/measure.sh
+. "$top/scripts/lib/measure.sh"
+
+readonly blob_size=$((2 << 20))
+direct=(env SIDELANE_MODE=direct LD_PRELOAD="$shim")
+declare -A preload=([ours]=$library [stock]='')
+start_measuring
+head -c $blob_size /dev/urandom >"$work/blob"
+
+carried() {
+	((packets >= $1)) || run_failed "only $packets RDMA packets, where $1 are needed"
+}
+
+# stream PROGRAM SERVER_LIBRARY CLIENT_LIBRARY OPTION...: these report a wrong byte on stderr.
+stream() {
+	local run=("$1" -T v -S 3001 -C 30 -I 10 "${@:4}")
+
+	next_port
+	start_server env LD_PRELOAD="${preload[$2]}" "${run[@]}" -p "$port" -b "$address" &&
+		run_client env LD_PRELOAD="${preload[$3]}" "${run[@]}" -p "$port" -s "$address" &&
+		grep -q '^custom ' "$work/server.out" && grep -q '^custom ' "$work/client.out" &&
+		[[ ! -s $work/server.err && ! -s $work/client.err ]] && carried 100
+}
+
+# beside_server COMMAND...: run_client for a server that never ends by itself.
+beside_server() {
+	local before status=0
+
+	before=$(rdma_packets)
+	timeout -k 2 "$run_limit" "$@" >"$work/client.out" 2>"$work/client.err" || status=$?
+	packets=$(($(rdma_packets) - before))
+	((status == 0)) || run_failed "the client failed with status $status" || return
+	stop_server
+}
+
+copies_a_file() {
+	next_port
+	start_server env LD_PRELOAD="$library" rcopy -p "$port" &&
+		beside_server env LD_PRELOAD="$library" rcopy "$work/blob" "$address:$work/copy" -p "$port" &&
+		cmp "$work/blob" "$work/copy" && carried $((blob_size / largest_packet))
+}
+
+# rdma-core's udpong would fall back on UDP, so the packets show whose library ran.
+plays_udpong() {
+	next_port
+	start_server env LD_PRELOAD="$library" udpong -T e -p "$port" -b "$address" &&
+		beside_server env LD_PRELOAD="$library" udpong -T e -p "$port" -s "$address" -C 300 -S 900 &&
+		grep -qE '^custom +900 +600 ' "$work/client.out" && carried 600
+}
+
+# runs_iperf3 OPTION...
+runs_iperf3() {
+	next_port
+	start_server "${direct[@]}" iperf3 -s -1 -p "$port" &&
+		run_client "${direct[@]}" iperf3 -c "$address" -p "$port" -n $((2 * blob_size)) "$@" &&
+		grep -q receiver "$work/client.out" && carried $((blob_size / largest_packet))
+}
+
+runs_iperf2() {
+	next_port
+	start_server "${direct[@]}" iperf -s -B "$address" -p "$port" &&
+		beside_server "${direct[@]}" iperf -c "$address" -p "$port" -P 2 -n $blob_size &&
+		grep -q SUM "$work/client.out" && carried $((blob_size / largest_packet))
+}
+
+# socat_client WRAPPER...: sends the blob to an echo server, and compares what comes back.
+socat_client() {
+	beside_server "$@" socat -t 30 - "TCP4:$address:$port" <"$work/blob" &&
+		cmp "$work/blob" "$work/client.out"
+}
+
+# socat_echo WRAPPER...
+socat_echo() {
+	next_port
+	start_server "$@" socat -t 30 "TCP4-LISTEN:$port,bind=$address" EXEC:cat && socat_client "$@"
+}
+
+echoes_over_rdma() {
+	socat_echo "${direct[@]}" && carried $((2 * blob_size / largest_packet))
+}
+
+stays_with_the_kernel() {
+	socat_echo env "$@" LD_PRELOAD="$shim" && ((packets == 0))
+}
+
+# example PROGRAM EXPECTED_OUTPUT ARGUMENT...
+example() {
+	beside_server "$stage/$1" "$address" "$port" "${@:3}" &&
+		[[ $(<"$work/client.out") == "$2" ]] && carried 1
+}
+
+with_echo_server() {
+	next_port
+	start_server "$stage/echo-server" "$address" "$port" && "$@"
+}
+
+explains_a_refusal() {
+	next_port
+	! "$stage/early-reply" "$address" "$port" text 2>"$work/client.err" &&
+		grep -q 'nothing listens.*Connection refused' "$work/client.err"
+}
+
+for program in rstream riostream; do
+	for mode in b n a; do
+		check "$program -T $mode against itself" stream $program ours ours -T $mode
+		check "$program -T $mode against a stock server" stream $program stock ours -T $mode
+		# A stock client in this mode fails against its own server too.
+		[[ $mode == a ]] ||
+			check "$program -T $mode against a stock client" stream $program ours stock -T $mode
+	done
+done
+check "rstream of 5000 bytes against a stock server" stream rstream stock ours -S 5000 -C 20 -I 20
+check "rstream of 5000 bytes against a stock client" stream rstream ours stock -S 5000 -C 20 -I 20
+check "rstream of small messages against a stock server" stream rstream stock ours -S 9 -C 2000 -I 2
+check "rstream of huge messages against a stock client" stream rstream ours stock -S 1500001 -C 1 -I 2
+check "rstream -T r" stream rstream ours ours -T r
+check "rcopy copies a file intact" copies_a_file
+check "udpong -T e runs over UD" plays_udpong
+check "iperf3 in direct mode" runs_iperf3
+check "iperf3 in direct mode, reversed on three streams with sendfile" runs_iperf3 -R -P 3 -Z
+check "iperf2 in direct mode" runs_iperf2
+check "socat in direct mode" echoes_over_rdma
+check "with no mode the shim leaves everything to the kernel" stays_with_the_kernel -u SIDELANE_MODE
+check "with another mode too" stays_with_the_kernel SIDELANE_MODE=eager
+check "the early-reply example" with_echo_server example early-reply hello hello
+check "the echo-server example under load" with_echo_server socat_client "${direct[@]}"
+check "the early-reply example explains a refusal" explains_a_refusal
+check "the many-peers example" example many-peers '20 peers were answered, and their squares add up to 2470'
+next_port
+check "the place example" example place placed placed
+finish

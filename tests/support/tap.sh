@@ -1,0 +1,26 @@
+# Reports the checks of a shell test as `ok` and `not ok` lines.
+# shellcheck shell=bash
+
+# shellcheck source=scripts/lib/common.sh
+. "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../../scripts/lib/common.sh"
+
+# Where tests/install.sh installs the library and builds the examples.
+# shellcheck disable=SC2034
+readonly stage=$build/stage library=$build/.libs/libsidelane.so shim=$build/.libs/libsidelane-preload.so
+failures=0
+
+# check NAME COMMAND...: on failure, calls the test's own `explain` if it has one.
+check() {
+	if "${@:2}"; then
+		echo "ok - $1"
+		return
+	fi
+	echo "not ok - $1"
+	! declare -F explain >/dev/null || explain | sed 's/^/#   /'
+	failures=$((failures + 1))
+}
+
+# The last command of a test, which gives it its exit status.
+finish() {
+	((failures == 0))
+}
