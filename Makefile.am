@@ -2,7 +2,8 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src $(VERBS_CFLAGS) $(RDMACM_CFLAGS)
 BASE_CFLAGS = -std=gnu11 -pthread -Wall -Wextra $(WERROR)
-AM_CFLAGS = $(BASE_CFLAGS) -fvisibility=hidden -Wconversion -Wshadow -Wstrict-prototypes \
+AM_CFLAGS = $(BASE_CFLAGS) $(LTO_CFLAGS) -fno-plt -fvisibility=hidden \
+	-Wconversion -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wold-style-definition -Wformat=2 -Wundef -Wvla -Wwrite-strings
 # The service thread runs our code until the process ends, so neither library may be unloaded.
 SHARED_LDFLAGS = -no-undefined -Wl,-z,defs -Wl,-z,nodelete

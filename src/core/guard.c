@@ -14,7 +14,7 @@ static void step_out(void)
 }
 
 /* The handlers that now run may call us. */
-void guard_leave_with_signals(void)
+COLD void guard_leave_with_signals(void)
 {
 	sigset_t mask = guard.mask;
 

@@ -7,6 +7,7 @@
 /* The most writes in one post, and the most bytes in a write that is not from the send ring. */
 #define LINK_BATCH 8
 #define LINK_COPY_MAX 24
+#define LINK_POLL_BATCH 32
 
 /* Memory that the other end may write. */
 struct link_region {
@@ -53,9 +54,11 @@ struct link {
 
 struct link_ops {
 	int (*post)(struct link *link, const struct link_write *writes, unsigned int count);
-	/* Fills at most max messages. False once there is nothing more to fetch. */
-	bool (*poll)(struct link *link, struct link_message *messages, unsigned int max,
-		     unsigned int *count);
+	/*
+	 * Takes in up to LINK_POLL_BATCH pieces of news and returns how many. Of those, *count are
+	 * messages, and the rest have changed the fields above.
+	 */
+	int (*poll)(struct link *link, struct link_message *messages, unsigned int *count);
 	/* True if it was armed already; if not, poll once more before sleeping. */
 	bool (*arm)(struct link *link);
 	/* Clears fd. True if that disarmed the link. */

@@ -23,12 +23,23 @@ static inline uint32_t ring_offset(const struct ring *ring, uint64_t position)
 	return (uint32_t)position & (ring->size - 1);
 }
 
+static inline uint8_t *ring_at(const struct ring *ring, uint64_t position)
+{
+	return ring->base + ring_offset(ring, position);
+}
+
+/* The bytes from position to the ring's end. */
+static inline uint32_t ring_run(const struct ring *ring, uint64_t position)
+{
+	return ring->size - ring_offset(ring, position);
+}
+
 static inline struct ring_span ring_span(const struct ring *ring, uint64_t position, uint32_t size)
 {
-	uint32_t offset = ring_offset(ring, position);
-	uint32_t first = MIN(size, ring->size - offset);
+	uint32_t first = MIN(size, ring_run(ring, position));
 
-	return (struct ring_span){ { ring->base + offset, ring->base }, { first, size - first } };
+	return (struct ring_span){ { ring_at(ring, position), ring->base },
+				   { first, size - first } };
 }
 
 static inline void ring_write(const struct ring *ring, uint64_t position, struct cursor *from,

@@ -8,6 +8,10 @@
 #include <sys/param.h>
 
 #define EXPORT __attribute__((visibility("default")))
+/* HOT inlines all that a function calls, short of what is marked APART or COLD. */
+#define HOT __attribute__((hot, flatten))
+#define APART __attribute__((noinline))
+#define COLD __attribute__((cold, noinline))
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)

@@ -3,21 +3,19 @@
 
 #include <endian.h>
 
-#define POLL_BATCH 32
-
 static struct rc *rc_of(struct link *link)
 {
 	return container_of(link, struct rc, link);
 }
 
 /* A word is the immediate of a write, so a receive needs no buffer. */
-int rc_post_receives(struct rc *rc)
+APART int rc_post_receives(struct rc *rc)
 {
-	struct ibv_recv_wr chain[POLL_BATCH];
+	struct ibv_recv_wr chain[RC_REPOST_BATCH];
 	struct ibv_recv_wr *bad;
 
 	while (rc->receives_owed) {
-		uint32_t count = MIN(rc->receives_owed, POLL_BATCH);
+		uint32_t count = MIN(rc->receives_owed, RC_REPOST_BATCH);
 
 		for (uint32_t i = 0; i < count; i++)
 			chain[i] = (struct ibv_recv_wr){ .next = i + 1 < count ? &chain[i + 1]
@@ -56,7 +54,7 @@ static void describe_write(struct rc *rc, const struct link_write *write, struct
 	}
 }
 
-static int post(struct link *link, const struct link_write *writes, unsigned int count)
+HOT static int post(struct link *link, const struct link_write *writes, unsigned int count)
 {
 	struct rc *rc = rc_of(link);
 	struct ibv_send_wr chain[LINK_BATCH];
@@ -71,35 +69,40 @@ static int post(struct link *link, const struct link_write *writes, unsigned int
 	return ibv_post_send(rc->qp, chain, &bad) ? -EIO : 0;
 }
 
-static bool poll_link(struct link *link, struct link_message *messages, unsigned int max,
-		      unsigned int *count)
+static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, int count,
+				     struct link_message *messages)
 {
-	struct rc *rc = rc_of(link);
-	struct ibv_wc batch[POLL_BATCH];
-	int asked = (int)MIN(max, POLL_BATCH);
-	int got = ibv_poll_cq(rc->kit.cq.queue, asked, batch);
+	struct link *link = &rc->link;
+	unsigned int taken = 0;
 
-	*count = 0;
-	if (got < 0)
-		link->failed = true;
-	for (int i = 0; i < got; i++) {
-		const struct ibv_wc *wc = &batch[i];
-
+	for (const struct ibv_wc *wc = batch; wc < batch + count; wc++) {
 		/* No peer of this protocol uses SEND. */
 		if (wc->status != IBV_WC_SUCCESS || wc->opcode == IBV_WC_RECV) {
 			link->failed = true;
 		} else if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-			messages[(*count)++] =
+			messages[taken++] =
 				(struct link_message){ be32toh(wc->imm_data), wc->byte_len };
 		} else {
 			link->in_flight = rc->posted - (uint32_t)(wc->wr_id >> 32);
 			link->delivered = (uint32_t)wc->wr_id;
 		}
 	}
-	rc->receives_owed += *count;
+	rc->receives_owed += taken;
 	if (rc->receives_owed >= RC_REPOST_BATCH && !link->failed && rc_post_receives(rc))
 		link->failed = true;
-	return got == asked;
+	return taken;
+}
+
+static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
+{
+	struct ibv_wc batch[LINK_POLL_BATCH];
+	int got = ibv_poll_cq(rc_of(link)->kit.cq.queue, LINK_POLL_BATCH, batch);
+
+	*count = got > 0 ? take_completions(rc_of(link), batch, got, messages) : 0;
+	if (got >= 0)
+		return got;
+	link->failed = true;
+	return 1;
 }
 
 static bool arm(struct link *link)

@@ -32,7 +32,7 @@ static void destroy(struct sock *sock)
 	sock->conn = NULL;
 }
 
-void connection_drop(struct sock *sock)
+COLD void connection_drop(struct sock *sock)
 {
 	sock_forget_wait_fd(sock);
 	destroy(sock);
@@ -70,7 +70,7 @@ static void note_death(struct sock *sock)
 		report_end(sock, stream->peer_end != END_OPEN ? EPIPE : ECONNRESET);
 }
 
-void connection_update(struct sock *sock)
+APART void connection_update(struct sock *sock)
 {
 	struct conn *conn = sock->conn;
 
@@ -81,14 +81,25 @@ void connection_update(struct sock *sock)
 		connection_drop(sock);
 	} else if (conn_has_stream(conn)) {
 		note_death(sock);
-		sock_publish(sock, &conn->stream.edges);
+		sock_publish(sock, &conn->stream.edges, stream_has_backlog(&conn->stream));
 	}
+}
+
+/* An edge with no watcher needs no telling: a new watcher looks at the socket first. */
+static void update_if_needed(struct sock *sock)
+{
+	struct stream *stream = &sock->conn->stream;
+
+	if (stream->stalled || stream->unfetched || stream->phase == STREAM_DEAD ||
+	    !LIST_EMPTY(&sock->watchers))
+		connection_update(sock);
+	stream->edges = 0;
 }
 
 static void progress(struct sock *sock)
 {
-	conn_progress(sock->conn);
-	connection_update(sock);
+	if (conn_progress(sock->conn))
+		update_if_needed(sock);
 }
 
 static bool reads_ended(const struct sock *sock)
@@ -115,7 +126,7 @@ static size_t low_water(const struct sock *sock)
 	return MIN((size_t)sock->options.low_water, stream_low_water_max(&sock->conn->stream));
 }
 
-static uint32_t poll_connection(struct sock *sock)
+HOT static uint32_t poll_connection(struct sock *sock)
 {
 	const struct stream *stream = &sock->conn->stream;
 	uint32_t events = 0;
@@ -208,6 +219,38 @@ static int receive_bytes(struct sock *sock, struct io *io)
 	if (!reads_ended(sock))
 		return -EAGAIN;
 	return io->done || stream->peer_end != END_OPEN ? 0 : sock_take_error(sock);
+}
+
+bool connection_send_quickly(struct sock *sock, const void *bytes, size_t size)
+{
+	if (sock->conn->state != CONN_OPEN)
+		return false;
+	/* A reply follows a receive that has just polled. The next send makes up for it. */
+	if (!sock->just_received)
+		progress(sock);
+	sock->just_received = false;
+	if (writes_ended(sock) || !stream_send_whole(&sock->conn->stream, bytes, size))
+		return false;
+	update_if_needed(sock);
+	return true;
+}
+
+ssize_t connection_receive_quickly(struct sock *sock, void *buffer, size_t size)
+{
+	struct stream *stream = &sock->conn->stream;
+
+	if (sock->conn->state != CONN_OPEN || sock->options.low_water > 1)
+		return 0;
+	if (stream_unread(stream) < size)
+		progress(sock);
+	size = MIN(size, stream_unread(stream));
+	if (!size)
+		return reads_ended(sock) ? 0 : -EAGAIN;
+	if (!stream_take_whole(stream, buffer, size))
+		return 0;
+	sock->just_received = true;
+	update_if_needed(sock);
+	return (ssize_t)size;
 }
 
 static int shut(struct sock *sock, int how)

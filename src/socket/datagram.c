@@ -21,7 +21,7 @@ static void update(struct sock *sock)
 		sock->error = dgram->error;
 	dgram->error = 0;
 	sock->failure = dgram->failure;
-	sock_publish(sock, &dgram->edges);
+	sock_publish(sock, &dgram->edges, dgram_has_backlog(dgram));
 }
 
 int datagram_open(struct sock *sock)
@@ -140,7 +140,7 @@ static int receive_datagram(struct sock *sock, struct io *io)
 	if (sock->error)
 		return sock_take_error(sock);
 	if (sock->dgram)
-		size = dgram_receive(sock->dgram, &io->data, io->flags & MSG_PEEK, &io->from);
+		size = dgram_receive(sock->dgram, &io->data, io->flags & MSG_PEEK, io->from);
 	if (size < 0) {
 		bool blocking = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
 

@@ -60,17 +60,20 @@ static ssize_t send_with_connect(struct sock *sock, struct io *io)
 	return (rc == -EINPROGRESS || rc == -EINTR) && io->done ? (ssize_t)io->done : rc;
 }
 
-ssize_t call_sendmsg(int fd, const struct msghdr *message, int flags)
+/* Each of these calls is a cancellation point even when it need not wait. */
+static int io_enter(int fd, struct sock **sock)
+{
+	pthread_testcancel();
+	return sock_enter(fd, sock);
+}
+
+/* This and receive_message end the call that io_enter began. */
+APART static ssize_t send_message(struct sock *sock, const struct msghdr *message, int flags)
 {
 	struct io io = { .flags = flags };
-	struct sock *sock;
-	ssize_t rc;
+	ssize_t rc =
+		message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
 
-	pthread_testcancel();
-	rc = sock_enter(fd, &sock);
-	if (rc)
-		return rc;
-	rc = message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
 	if (rc)
 		return sock_leave(sock, rc);
 	io.to = message->msg_namelen ? message->msg_name : NULL;
@@ -82,44 +85,48 @@ ssize_t call_sendmsg(int fd, const struct msghdr *message, int flags)
 	return io_leave_send(sock, &io, rc);
 }
 
-static ssize_t receive(int fd, struct msghdr *message, int flags, struct sockaddr *from,
-		       socklen_t *from_size, bool skip_if_empty)
+APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, int flags,
+				     socklen_t *name_size)
 {
-	struct io io = { .flags = flags };
-	struct sock *sock;
-	ssize_t rc;
-	int family;
+	union addr source = { .sa.sa_family = AF_UNSPEC };
+	struct io io = { .flags = flags, .from = &source };
+	ssize_t rc = cursor_init(&io.data, message->msg_iov, message->msg_iovlen);
+	int family = sock->family;
 
-	pthread_testcancel();
-	rc = sock_enter(fd, &sock);
-	if (rc)
-		return rc;
-	family = sock->family;
-	rc = message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
 	/* Checked first, so that a bad address costs no data. */
-	if (!rc && from && (!from_size || (int)*from_size < 0))
-		rc = from_size ? -EINVAL : -EFAULT;
-	if (!rc && (flags & MSG_ERRQUEUE))
-		rc = -EAGAIN;
-	if (!rc && (io.data.left || !skip_if_empty))
-		rc = io_run(sock, &io, POLLIN, receive_step);
-	sock_leave(sock, 0);
-	if (rc < 0)
+	if (!rc && message->msg_name && (!name_size || (int)*name_size < 0))
+		rc = name_size ? -EINVAL : -EFAULT;
+	if (!rc)
+		rc = flags & MSG_ERRQUEUE ? -EAGAIN : io_run(sock, &io, POLLIN, receive_step);
+	if (sock_leave(sock, rc) < 0)
 		return rc;
-	if (from && io.from.sa.sa_family)
-		addr_export(&io.from, family, from, from_size);
-	else if (from)
-		*from_size = 0;
+	if (message->msg_name && source.sa.sa_family)
+		addr_export(&source, family, message->msg_name, name_size);
+	else if (message->msg_name && name_size)
+		*name_size = 0;
 	message->msg_flags = io.result_flags;
 	message->msg_controllen = 0;
 	return rc;
 }
 
+ssize_t call_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	struct sock *sock;
+	int rc = io_enter(fd, &sock);
+
+	return rc ? rc : send_message(sock, message, flags);
+}
+
 ssize_t call_recvmsg(int fd, struct msghdr *message, int flags)
 {
+	struct sock *sock;
+	int rc = io_enter(fd, &sock);
+
+	if (rc)
+		return rc;
 	if (!message)
-		return receive(fd, NULL, flags, NULL, NULL, false);
-	return receive(fd, message, flags, message->msg_name, &message->msg_namelen, false);
+		return sock_leave(sock, -EFAULT);
+	return receive_message(sock, message, flags, &message->msg_namelen);
 }
 
 /* A length that no buffer can have is a fault, where in a vector it is invalid. */
@@ -138,16 +145,31 @@ static struct msghdr vector(const struct iovec *parts, int count)
 	return (struct msghdr){ .msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count };
 }
 
-ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
-		    socklen_t to_size)
+static bool is_plain(const struct sock *sock, const void *buffer, size_t size, int flags)
 {
-	struct iovec part = flat(buffer, size);
-	struct msghdr message = vector(&part, 1);
+	return sock->kind == &kind_connection && buffer && (ssize_t)size > 0 &&
+	       !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL));
+}
 
+HOT ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags,
+			const struct sockaddr *to, socklen_t to_size)
+{
+	struct msghdr message;
+	struct iovec part;
+	struct sock *sock;
+	int rc = io_enter(fd, &sock);
+
+	if (rc)
+		return rc;
+	if (is_plain(sock, buffer, size, flags & ~(MSG_WAITALL | MSG_MORE)) &&
+	    connection_send_quickly(sock, buffer, size))
+		return sock_leave(sock, (long)size);
+	part = flat(buffer, size);
+	message = vector(&part, 1);
 	message.msg_name = (void *)to;
 	/* An address of no length is too short, rather than absent. */
 	message.msg_namelen = to && !to_size ? 1 : to_size;
-	return call_sendmsg(fd, &message, flags);
+	return send_message(sock, &message, flags);
 }
 
 ssize_t call_writev(int fd, const struct iovec *parts, int count)
@@ -157,27 +179,44 @@ ssize_t call_writev(int fd, const struct iovec *parts, int count)
 	return call_sendmsg(fd, &message, 0);
 }
 
-ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
-		      socklen_t *from_size)
+HOT ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
+			  socklen_t *from_size)
 {
-	struct iovec part = flat(buffer, size);
-	struct msghdr message = vector(&part, 1);
+	struct msghdr message;
+	struct iovec part;
+	struct sock *sock;
+	ssize_t rc = io_enter(fd, &sock);
 
-	return receive(fd, &message, flags, from, from_size, false);
+	if (rc)
+		return rc;
+	if (!from && is_plain(sock, buffer, size, flags))
+		rc = connection_receive_quickly(sock, buffer, size);
+	if (rc > 0 || (rc && !timeout_of(sock, flags, NEVER)))
+		return sock_leave(sock, rc);
+	part = flat(buffer, size);
+	message = vector(&part, 1);
+	message.msg_name = from;
+	return receive_message(sock, &message, flags, from_size);
 }
 
+/* Unlike a recv, a read of nothing returns at once. */
 ssize_t call_readv(int fd, const struct iovec *parts, int count)
 {
 	struct msghdr message = vector(parts, count);
+	struct cursor whole;
+	struct sock *sock;
+	int rc = io_enter(fd, &sock);
 
-	return receive(fd, &message, 0, NULL, NULL, true);
+	if (rc)
+		return rc;
+	if (!cursor_init(&whole, message.msg_iov, message.msg_iovlen) && !whole.left)
+		return sock_leave(sock, 0);
+	return receive_message(sock, &message, 0, NULL);
 }
 
 ssize_t call_read(int fd, void *buffer, size_t size)
 {
-	struct iovec part = flat(buffer, size);
-
-	return call_readv(fd, &part, 1);
+	return size ? call_recvfrom(fd, buffer, size, 0, NULL, NULL) : call_readv(fd, NULL, 0);
 }
 
 int call_shutdown(int fd, int how)

@@ -10,7 +10,7 @@ const struct options options_default = {
 	.conn = { .tx_ring = KIB(256),
 		  .rx_ring = KIB(256),
 		  .depth = 63,	  /* these two just fill the queues of a device */
-		  .credits = 223, /* that rounds them up to a power of two */
+		  .credits = 479, /* that rounds them up to a power of two */
 		  .inline_size = 128,
 		  .iomaps = 64,
 		  /* Long enough for the CM to repeat a lost request once. */

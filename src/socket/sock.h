@@ -44,7 +44,7 @@ struct io {
 	size_t done;
 	const struct sockaddr *to; /* unchecked */
 	socklen_t to_size;
-	union addr from; /* stays AF_UNSPEC on a stream */
+	union addr *from; /* for a receive; left alone by a stream */
 	int result_flags;
 };
 
@@ -105,6 +105,7 @@ struct sock {
 	union addr peer;
 	bool read_shut;
 	bool write_shut;
+	bool just_received;
 	bool connect_unreported; /* the next connect call reports how the last one ended */
 	bool end_reported;	 /* error has been set for this connection's end */
 	bool shared_set;	 /* its kernel set also holds the entry of a parent process */
@@ -201,7 +202,7 @@ void tend_soon(struct sock *sock);
 /* Hands any backlog, or a closed socket, to the service thread. May free a closed socket. */
 void tend_now(struct sock *sock);
 /* Tells the watchers of edges, and has a backlog dealt with soon if the program does not. */
-void sock_publish(struct sock *sock, uint32_t *edges);
+void sock_publish(struct sock *sock, uint32_t *edges, bool backlog);
 
 /* fds.c */
 
@@ -241,6 +242,13 @@ void connection_drop(struct sock *sock);
 bool connection_is_up(struct sock *sock);
 /* 0 if bytes can be sent, -EAGAIN while connecting, or the error of a send. */
 int connection_check_send(struct sock *sock, const struct io *io);
+
+/*
+ * Short cuts for the common case: a plain buffer that is not empty, and no flag that changes what
+ * moves. False or 0 means that nothing was done, and the call must take the whole way.
+ */
+bool connection_send_quickly(struct sock *sock, const void *bytes, size_t size);
+ssize_t connection_receive_quickly(struct sock *sock, void *buffer, size_t size);
 
 /* io.c */
 

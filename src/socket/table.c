@@ -74,7 +74,7 @@ struct sock *table_acquire_any(int fd)
 	return sock ? sock : table_acquire(fd, true);
 }
 
-int table_miss(int fd, int error_if_open)
+COLD int table_miss(int fd, int error_if_open)
 {
 	return os_fcntl(fd, F_GETFD, 0) < 0 ? -EBADF : error_if_open;
 }

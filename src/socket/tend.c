@@ -12,7 +12,7 @@ static bool needs_tending(const struct sock *sock)
 	return sock->kind->has_backlog && sock->kind->has_backlog(sock);
 }
 
-void tend_soon(struct sock *sock)
+COLD void tend_soon(struct sock *sock)
 {
 	if (sock->tended)
 		return;
@@ -20,12 +20,12 @@ void tend_soon(struct sock *sock)
 	service_schedule(&sock->task, clock_now() + BACKSTOP);
 }
 
-void sock_publish(struct sock *sock, uint32_t *edges)
+void sock_publish(struct sock *sock, uint32_t *edges, bool backlog)
 {
 	if (*edges)
 		sock_notify(sock, *edges);
 	*edges = 0;
-	if (!sock->tended && sock->kind->has_backlog(sock))
+	if (backlog && !sock->tended)
 		tend_soon(sock);
 }
 

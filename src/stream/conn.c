@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* Once the stream is dead, stop the QP and tell the peer, which would otherwise wait for ever. */
-static void hang_up(struct conn *conn)
+COLD static void hang_up(struct conn *conn)
 {
 	conn->state = CONN_ENDED;
 	rc_halt(&conn->rc);
@@ -16,9 +16,10 @@ static void hang_up(struct conn *conn)
 		rdma_disconnect(conn->cm->id);
 }
 
-void conn_progress(struct conn *conn)
+bool conn_progress(struct conn *conn)
 {
-	stream_progress(&conn->stream);
+	if (!stream_progress(&conn->stream) && conn->stream.phase != STREAM_DEAD)
+		return false;
 	if (conn->state == CONN_REPLIED && conn->stream.heard) {
 		/* Data beat the ready-to-use message. Not every device raises this event itself. */
 		rdma_notify(conn->cm->id, IBV_EVENT_COMM_EST);
@@ -26,6 +27,7 @@ void conn_progress(struct conn *conn)
 	}
 	if (conn->stream.phase == STREAM_DEAD && conn->state != CONN_ENDED)
 		hang_up(conn);
+	return true;
 }
 
 /* The last completions may come after the news that ends the connection: take them first. */

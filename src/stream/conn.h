@@ -73,7 +73,8 @@ void conn_fail(struct conn *conn, struct failure failure);
 /* conn.c */
 
 void conn_on_event(struct conn *conn, const struct cm_event *event);
-void conn_progress(struct conn *conn);
+/* False if nothing happened. */
+bool conn_progress(struct conn *conn);
 /* Enforces the handshake's deadline and probes a silent peer. Returns when to call again. */
 int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval);
 /* Frees all but the cm. */

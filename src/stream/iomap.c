@@ -4,7 +4,7 @@
 #include <byteswap.h>
 #include <stdlib.h>
 
-bool iomap_on_entry(struct stream *stream, struct link_message message)
+COLD bool iomap_on_entry(struct stream *stream, struct link_message message)
 {
 	struct stream_iomaps *iomaps = &stream->iomaps;
 	uint32_t slot = message.word & WIRE_ARGUMENT_MASK;
@@ -161,6 +161,5 @@ ssize_t stream_place(struct stream *stream, struct cursor *from, uint64_t offset
 	batch.count = 0;
 	tx_add_bytes(stream, &batch, target, size, 0);
 	stream_post(stream, &batch);
-	tx_note_edge(stream);
 	return size;
 }

@@ -39,7 +39,7 @@ static uint32_t grant_size(const struct stream *stream)
 
 	if (rx->grants_made - rx->grants_filled >= MIN(stream->peer.table.size, STREAM_TARGETS))
 		return 0;
-	return MIN(free_bytes & ~(ring->size / 4 - 1), ring->size - ring_offset(ring, rx->granted));
+	return MIN(free_bytes & ~(ring->size / 4 - 1), ring_run(ring, rx->granted));
 }
 
 /* A message needs no room of its own here, so its credit returns as soon as it has arrived. */
@@ -50,8 +50,12 @@ static bool credits_due(const struct stream_rx *rx)
 
 bool rx_update_due(const struct stream *stream)
 {
+	const struct stream_rx *rx = &stream->rx;
+
+	if (rx->consumed < rx->grant_from && !credits_due(rx))
+		return false;
 	return stream->peer_end == END_OPEN && stream->end_sent < END_CLOSE &&
-	       (grant_size(stream) || credits_due(&stream->rx));
+	       (credits_due(rx) || grant_size(stream));
 }
 
 static void add_grant(struct stream *stream, struct batch *batch, uint32_t word, uint32_t size)
@@ -65,6 +69,7 @@ static void add_grant(struct stream *stream, struct batch *batch, uint32_t word,
 	region.size = size;
 	*entry = stream->peer.foreign_order ? wire_swap_region(region) : region;
 	rx->granted += size;
+	rx->grant_from += size;
 	rx->grant_ends[rx->grants_made++ % STREAM_TARGETS] = rx->granted;
 	rx->peer_slot = (rx->peer_slot + 1) % stream->peer.table.size;
 }
@@ -92,8 +97,17 @@ void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, si
 void stream_consume(struct stream *stream, size_t size)
 {
 	stream->rx.consumed += size;
-	if (rx_update_due(stream))
+	if (stream->rx.consumed >= stream->rx.grant_from)
 		stream_flush(stream);
+}
+
+bool stream_take_whole(struct stream *stream, void *to, size_t size)
+{
+	if (size > ring_run(&stream->link->rx, stream->rx.consumed))
+		return false;
+	memcpy(to, ring_at(&stream->link->rx, stream->rx.consumed), size);
+	stream_consume(stream, size);
+	return true;
 }
 
 void stream_discard(struct stream *stream)

@@ -3,7 +3,6 @@
 
 #include <poll.h>
 
-#define MESSAGE_BATCH 32
 #define EDGES_ALL (POLLIN | POLLOUT | POLLRDHUP | POLLHUP)
 
 uint32_t stream_table_size(uint32_t iomaps)
@@ -19,6 +18,7 @@ void stream_init(struct stream *stream, struct link *link, uint16_t credits, uin
 	*stream = (struct stream){
 		.link = link,
 		.rx = { .granted = link->rx.size,
+			.grant_from = link->rx.size / 4,
 			.grant_ends = { link->rx.size },
 			.grants_made = 1,
 			.peer_slot = 1,
@@ -49,6 +49,7 @@ void stream_meet(struct stream *stream, const struct hello *peer)
 	stream->tx.targets_taken = 1;
 	stream->tx.window = peer->buffer.size;
 	stream->tx.limit = peer->credits;
+	stream->tx.writable = stream_writable(stream);
 }
 
 void stream_release(struct stream *stream)
@@ -60,7 +61,7 @@ void stream_release(struct stream *stream)
 	stream_flush(stream);
 }
 
-void stream_kill(struct stream *stream, enum reason fault)
+COLD void stream_kill(struct stream *stream, enum reason fault)
 {
 	if (stream->phase == STREAM_DEAD)
 		return;
@@ -72,9 +73,10 @@ void stream_kill(struct stream *stream, enum reason fault)
 
 void stream_post(struct stream *stream, struct batch *batch)
 {
-	stream->stats->posts++;
 	if (stream->link->ops->post(stream->link, batch->writes, batch->count))
 		stream_kill(stream, REASON_LINK);
+	stream->stats->posts++;
+	stream->tx.writable &= stream_writable(stream);
 }
 
 /*
@@ -94,7 +96,12 @@ static void add_end(struct stream *stream, struct batch *batch)
 	stream->end_sent = stream->end;
 }
 
-void stream_flush(struct stream *stream)
+static bool has_work(const struct stream *stream)
+{
+	return stream_unposted(stream) || stream->end != stream->end_sent || rx_update_due(stream);
+}
+
+APART void stream_flush(struct stream *stream)
 {
 	struct batch batch;
 
@@ -107,6 +114,7 @@ void stream_flush(struct stream *stream)
 		if (batch.count)
 			stream_post(stream, &batch);
 	}
+	stream->stalled = has_work(stream);
 }
 
 /* Other arguments are left for later versions to use. */
@@ -136,42 +144,49 @@ static bool on_message(struct stream *stream, struct link_message message)
 	}
 }
 
-/* False once the link has nothing more for now. */
-static bool take_messages(struct stream *stream)
+static void take_messages(struct stream *stream, const struct link_message *messages,
+			  unsigned int count)
 {
-	struct link_message messages[MESSAGE_BATCH];
-	unsigned int count;
-	bool more = stream->link->ops->poll(stream->link, messages, MESSAGE_BATCH, &count);
-
-	if (count) {
-		stream->heard = true;
-		/* A peer that can send can receive. */
-		if (stream->phase == STREAM_HELD)
-			stream->phase = STREAM_LIVE;
-	}
-	for (unsigned int i = 0; i < count; i++) {
-		if (!on_message(stream, messages[i])) {
+	stream->heard = true;
+	/* A peer that can send can receive. */
+	if (stream->phase == STREAM_HELD)
+		stream->phase = STREAM_LIVE;
+	for (unsigned int i = 0; i < count && stream->phase != STREAM_DEAD; i++)
+		if (!on_message(stream, messages[i]))
 			stream_kill(stream, REASON_PROTOCOL);
-			return false;
-		}
-	}
-	return more;
 }
 
-void stream_progress(struct stream *stream)
+/* Enough for all that can be queued at once, yet a bound on a peer that floods us with words. */
+static uint32_t rounds_max(const struct stream *stream)
 {
-	/* More than can be queued at once, yet a bound on a peer that floods us with free words. */
-	uint32_t rounds = 4 + (stream->rx.credits + stream->link->depth) / MESSAGE_BATCH;
+	return 4 + (stream->rx.credits + stream->link->depth) / LINK_POLL_BATCH;
+}
+
+bool stream_progress(struct stream *stream)
+{
+	struct link_message messages[LINK_POLL_BATCH];
+	struct link *link = stream->link;
+	unsigned int count;
+	uint32_t rounds = 0;
+	int got;
 
 	if (stream->phase == STREAM_DEAD)
-		return;
-	do
-		stream->unfetched = take_messages(stream);
-	while (stream->unfetched && --rounds);
-	if (stream->link->failed)
+		return false;
+	do {
+		got = link->ops->poll(link, messages, &count);
+		stream->unfetched = got == LINK_POLL_BATCH;
+		if (!got && !rounds)
+			return false;
+		if (count)
+			take_messages(stream, messages, count);
+	} while (stream->unfetched && ++rounds < rounds_max(stream));
+	if (link->failed)
 		stream_kill(stream, REASON_LINK);
-	stream_flush(stream);
-	tx_note_edge(stream);
+	if (stream->stalled || rx_update_due(stream))
+		stream_flush(stream);
+	if (!stream->tx.writable)
+		tx_note_edge(stream);
+	return true;
 }
 
 void stream_end(struct stream *stream, enum stream_end end)
@@ -198,8 +213,7 @@ bool stream_has_backlog(const struct stream *stream)
 {
 	if (stream->phase == STREAM_DEAD || stream->peer_end >= END_CLOSE)
 		return false;
-	return stream->unfetched || stream_unposted(stream) || stream->end != stream->end_sent ||
-	       rx_update_due(stream);
+	return stream->unfetched || stream->stalled;
 }
 
 bool stream_finished(const struct stream *stream)

@@ -43,6 +43,7 @@ struct stream_rx {
 	uint64_t consumed;
 	uint64_t arrived;
 	uint64_t granted;
+	uint64_t grant_from; /* a quarter of the ring is free once consumed reaches this */
 	uint64_t grant_ends[STREAM_TARGETS];
 	uint32_t grants_made;
 	uint32_t grants_filled;
@@ -79,6 +80,7 @@ struct stream {
 	enum reason fault; /* why it is dead */
 	bool heard;	   /* a message came; the owner clears it */
 	bool unfetched;	   /* the link had more than one stream_progress takes */
+	bool stalled;	   /* the last flush left something that it could not post */
 	uint32_t edges;	   /* poll events that have newly happened; the owner clears them */
 	struct stream_tx tx;
 	struct stream_rx rx;
@@ -96,8 +98,8 @@ struct hello stream_hello(const struct stream *stream);
 void stream_meet(struct stream *stream, const struct hello *peer);
 /* The peer can now receive. */
 void stream_release(struct stream *stream);
-/* Takes in what has arrived, and posts what can now be posted. */
-void stream_progress(struct stream *stream);
+/* Takes in what has arrived, and posts what can now be posted. False if nothing happened. */
+bool stream_progress(struct stream *stream);
 void stream_flush(struct stream *stream);
 void stream_end(struct stream *stream, enum stream_end end);
 void stream_kill(struct stream *stream, enum reason fault);
@@ -117,6 +119,8 @@ static inline uint32_t stream_unposted(const struct stream *stream)
 
 /* Accepts as many bytes as the peer has room for. */
 size_t stream_send(struct stream *stream, struct cursor *from);
+/* Posts all of the bytes as one write, or takes none. size must not be 0. */
+bool stream_send_whole(struct stream *stream, const void *bytes, size_t size);
 /* Puts bytes in the ring, where they must fit, whether or not the peer has room. */
 void stream_queue(struct stream *stream, struct cursor *from, uint32_t size);
 bool stream_writable(const struct stream *stream);
@@ -130,6 +134,8 @@ static inline size_t stream_unread(const struct stream *stream)
 
 /* Copies size unread bytes, from skip bytes in. */
 void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, size_t size);
+/* Copies and consumes size unread bytes, unless they wrap. */
+bool stream_take_whole(struct stream *stream, void *to, size_t size);
 void stream_consume(struct stream *stream, size_t size);
 /* Drops what is unread and whatever comes, so that a peer that writes is not held up. */
 void stream_discard(struct stream *stream);

@@ -68,23 +68,36 @@ void tx_add_bytes(struct stream *stream, struct batch *batch, struct link_region
 	stream->stats->bytes_sent += size;
 }
 
-void tx_add_due(struct stream *stream, struct batch *batch)
+static struct link_region *current_target(struct stream *stream)
 {
+	return &stream->tx.targets[stream->tx.targets_filled % STREAM_TARGETS];
+}
+
+static bool can_add_message(const struct stream *stream, const struct batch *batch)
+{
+	return tx_has_credit(stream) && batch_has_room(stream, batch);
+}
+
+/* size must fit the current target. */
+static void add_message(struct stream *stream, struct batch *batch, uint32_t size)
+{
+	struct link_region *target = current_target(stream);
 	struct stream_tx *tx = &stream->tx;
 
-	while (stream_unposted(stream) && tx->window && tx_has_credit(stream) &&
-	       batch_has_room(stream, batch)) {
-		struct link_region *target = &tx->targets[tx->targets_filled % STREAM_TARGETS];
-		uint32_t size = MIN(stream_unposted(stream), target->size);
+	tx_add_bytes(stream, batch, *target, size, LINK_WORD);
+	tx->messages++;
+	tx->window -= size;
+	target->addr += size;
+	target->size -= size;
+	if (!target->size)
+		tx->targets_filled++;
+}
 
-		tx_add_bytes(stream, batch, *target, size, LINK_WORD);
-		tx->messages++;
-		tx->window -= size;
-		target->addr += size;
-		target->size -= size;
-		if (!target->size)
-			tx->targets_filled++;
-	}
+void tx_add_due(struct stream *stream, struct batch *batch)
+{
+	while (stream_unposted(stream) && stream->tx.window && can_add_message(stream, batch))
+		add_message(stream, batch,
+			    MIN(stream_unposted(stream), current_target(stream)->size));
 }
 
 static uint32_t room(const struct stream *stream)
@@ -129,4 +142,22 @@ size_t stream_send(struct stream *stream, struct cursor *from)
 		tx_note_edge(stream);
 	}
 	return size;
+}
+
+bool stream_send_whole(struct stream *stream, const void *bytes, size_t size)
+{
+	const struct ring *ring = &stream->link->tx;
+	struct batch batch;
+
+	batch.count = 0;
+	/* Not stalled means that nothing else waits to be posted. */
+	if (!stream_can_post(stream) || stream->stalled || !stream->tx.window ||
+	    size > current_target(stream)->size || size > tx_ring_room(stream) ||
+	    size > ring_run(ring, stream->tx.queued) || !can_add_message(stream, &batch))
+		return false;
+	memcpy(ring_at(ring, stream->tx.queued), bytes, size);
+	stream->tx.queued += (uint32_t)size;
+	add_message(stream, &batch, (uint32_t)size);
+	stream_post(stream, &batch);
+	return true;
 }
