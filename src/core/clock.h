@@ -56,12 +56,17 @@ static inline int64_t clock_after(int64_t now, int64_t span)
 	return span == NEVER ? NEVER : now + span;
 }
 
-static inline struct timespec clock_until(int64_t deadline)
+static inline int64_t clock_left(int64_t deadline)
 {
 	int64_t left = deadline - clock_now();
 
-	if (left < 0)
-		left = 0;
+	return left < 0 ? 0 : left;
+}
+
+static inline struct timespec clock_until(int64_t deadline)
+{
+	int64_t left = clock_left(deadline);
+
 	return (struct timespec){ .tv_sec = left / SECOND, .tv_nsec = left % SECOND };
 }
 

@@ -139,7 +139,7 @@ static void *serve(void *unused)
 	return unused;
 }
 
-static int spawn(void)
+int service_spawn(void *(*run)(void *), void *argument)
 {
 	sigset_t all;
 	sigset_t before;
@@ -148,7 +148,7 @@ static int spawn(void)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	rc = pthread_create(&thread, NULL, serve, NULL);
+	rc = pthread_create(&thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (rc)
 		return -ENOMEM;
@@ -168,7 +168,7 @@ static int start(void)
 	if (rc >= 0)
 		rc = service_watch(NULL, service.bell);
 	if (rc >= 0)
-		rc = spawn();
+		rc = service_spawn(serve, NULL);
 	if (rc < 0) {
 		os_private_close(service.set);
 		os_private_close(service.bell);

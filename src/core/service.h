@@ -25,6 +25,8 @@ void service_cancel(struct task *task);
 /* Runs the task whenever fd is readable. */
 int service_watch(struct task *task, int fd);
 void service_unwatch(int fd);
+/* Starts a detached thread that takes no signals, for work that may block. */
+int service_spawn(void *(*run)(void *), void *argument);
 void service_after_fork(void);
 
 #endif

@@ -1,6 +1,7 @@
 /* Owns CM ids and the shared event channel, and hands each event to its id's owner. */
 #include "rdma/cm.h"
 
+#include "core/guard.h"
 #include "core/os.h"
 #include "core/service.h"
 #include "rdma/device.h"
@@ -164,13 +165,39 @@ static void destroy_id(struct rdma_cm_id *id)
 	pthread_rwlock_unlock(&fork_gate);
 }
 
+static void *destroy_slowly(void *id)
+{
+	guard_enter();
+	/* Outside the fork gate, which would hold up every fork meanwhile. */
+	rdma_destroy_id(id);
+	return NULL;
+}
+
+static void ignore(struct cm_owner *owner, const struct cm_event *event)
+{
+	(void)owner;
+	(void)event;
+}
+
+/* False if there is no thread to be had. */
+static bool destroy_aside(struct rdma_cm_id *id)
+{
+	static struct cm_owner nobody = { ignore };
+	static struct cm orphan = { .owner = &nobody };
+
+	id->context = &orphan;
+	return !service_spawn(destroy_slowly, id);
+}
+
 void cm_close(struct cm *cm)
 {
 	if (cm->id) {
 		if (cm->channel == CM_SYNCHRONOUS)
 			os_private_remove(cm->id->channel->fd);
-		destroy_id(cm->id);
+		if (!cm->notifying || !destroy_aside(cm->id))
+			destroy_id(cm->id);
 	}
+	cm->notifying = false;
 	cm->id = NULL;
 	cm->serial = 0;
 }
@@ -300,6 +327,11 @@ enum reason cm_resolve_route(struct cm *cm, const void *route, size_t route_size
 enum reason cm_connect(struct cm *cm, struct rdma_conn_param *param)
 {
 	return started(cm, rdma_connect(cm->id, param), REASON_NO_ROUTE);
+}
+
+void cm_notify(struct cm *cm)
+{
+	cm->notifying = !rdma_notify(cm->id, IBV_EVENT_COMM_EST);
 }
 
 void cm_dismiss(struct rdma_cm_id *request, enum reason reason)

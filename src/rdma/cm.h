@@ -38,6 +38,7 @@ struct cm {
 	struct cm_owner *owner;
 	uint64_t serial; /* 0 when closed */
 	enum cm_channel channel;
+	bool notifying; /* from cm_notify until the owner has had ESTABLISHED, and clears it */
 };
 
 int cm_open(struct cm *cm, struct cm_owner *owner, enum rdma_port_space space,
@@ -62,6 +63,13 @@ bool cm_request_is_for(const struct rdma_cm_id *request, const union addr *liste
 enum reason cm_resolve_addr(struct cm *cm, const union addr *remote, uint8_t tos);
 enum reason cm_resolve_route(struct cm *cm, const void *route, size_t route_size);
 enum reason cm_connect(struct cm *cm, struct rdma_conn_param *param);
+
+/*
+ * Establishes an accepted connection whose ready-to-use message is missing. If the connection ends
+ * before the kernel has followed this up, the kernel goes on repeating its reply for 98 s, and
+ * destroying the id blocks for that long. So do not call it needlessly, nor close while notifying.
+ */
+void cm_notify(struct cm *cm);
 
 /* Tells the peer why we will not go on. */
 void cm_reject(struct rdma_cm_id *id, enum reason reason);

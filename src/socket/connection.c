@@ -308,6 +308,8 @@ static void close_connection(struct sock *sock)
 		return;
 	progress(sock);
 	reset = stream_unread(stream) || (linger->l_onoff && !linger->l_linger);
+	/* Only an established id can tell the peer of its going. */
+	conn_confirm(sock->conn);
 	stream_unmap_all(stream);
 	stream_discard(stream);
 	stream_end(stream, reset ? END_RESET : END_CLOSE);
@@ -352,7 +354,7 @@ static bool finished(const struct sock *sock)
 {
 	if (connection_is_pending(sock))
 		return !sock->conn->early_size || sock->cm.channel == CM_SYNCHRONOUS;
-	return stream_finished(&sock->conn->stream);
+	return conn_finished(sock->conn);
 }
 
 const struct sock_kind kind_connection = {

@@ -26,7 +26,7 @@ static enum reason admit(struct sock *sock, struct sock *child, const struct cm_
 		sock_free(child);
 		return reason;
 	}
-	service_schedule(&child->task, child->conn->deadline);
+	service_schedule(&child->task, clock_now() + CONN_CONFIRM_AFTER);
 	TAILQ_INSERT_TAIL(&sock->listener->backlog, child, in_backlog);
 	sock->listener->count++;
 	return REASON_NONE;

@@ -56,7 +56,7 @@ static void finish_sock(struct sock *sock, int64_t deadline)
 	while (has_something_to_deliver(sock)) {
 		if (sock->handles)
 			sock->kind->close(sock);
-		if (sock_await_finished(sock, MAX(deadline - clock_now(), 0)))
+		if (sock_await_finished(sock, clock_left(deadline)))
 			break;
 	}
 	sock_unlock(sock);

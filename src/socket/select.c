@@ -33,7 +33,7 @@ bool select_has(fd_set *set, int fd)
 }
 
 /* Programs pass their fd limit with ordinary sets, since the kernel stops at its table's size. */
-static int kernel_table_size(void)
+static int clamp_to_table(int count)
 {
 	static const char key[] = "FDSize:";
 	char status[1024] = { 0 };
@@ -49,7 +49,7 @@ static int kernel_table_size(void)
 	line = strstr(status, key);
 	size = line ? strtol(line + strlen(key), NULL, 10) : INT32_MAX;
 	errno = saved_errno;
-	return (int)CLAMP(size, FD_SETSIZE, INT32_MAX);
+	return (int)CLAMP(size, FD_SETSIZE, count);
 }
 
 /* Counts the fds in any set, and lists the first room of them. */
@@ -113,7 +113,7 @@ static int run(struct pollfd *fds, nfds_t listed, int64_t timeout, const sigset_
 
 	while ((rc = call_poll(fds, listed, timeout, mask)) > 0 && !(rc = tally(fds, listed)))
 		if (timed)
-			timeout = MAX(deadline - clock_now(), 0);
+			timeout = clock_left(deadline);
 	return rc;
 }
 
@@ -128,7 +128,7 @@ int call_pselect(int count, fd_set *sets[SETS], int64_t timeout, const sigset_t 
 	if (count < 0)
 		return -EINVAL;
 	if (count > FD_SETSIZE)
-		count = MIN(count, kernel_table_size());
+		count = clamp_to_table(count);
 	listed = list_fds(count, sets, few, ON_STACK);
 	if (listed > ON_STACK) {
 		many = calloc(listed, sizeof(*many));

@@ -3,6 +3,7 @@
 
 #include "core/clock.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 /* Once the stream is dead, stop the QP and tell the peer, which would otherwise wait for ever. */
@@ -20,11 +21,8 @@ bool conn_progress(struct conn *conn)
 {
 	if (!stream_progress(&conn->stream) && conn->stream.phase != STREAM_DEAD)
 		return false;
-	if (conn->state == CONN_REPLIED && conn->stream.heard) {
-		/* Data beat the ready-to-use message. Not every device raises this event itself. */
-		rdma_notify(conn->cm->id, IBV_EVENT_COMM_EST);
+	if (conn->state == CONN_REPLIED && conn->stream.heard)
 		conn->state = CONN_OPEN;
-	}
 	if (conn->stream.phase == STREAM_DEAD && conn->state != CONN_ENDED)
 		hang_up(conn);
 	return true;
@@ -44,9 +42,13 @@ void conn_on_event(struct conn *conn, const struct cm_event *event)
 
 	if (!conn_has_stream(conn)) {
 		conn_on_handshake_event(conn, event);
-	} else if (event->type == RDMA_CM_EVENT_ESTABLISHED && conn->state == CONN_REPLIED) {
-		conn->state = CONN_OPEN;
+	} else if (event->type == RDMA_CM_EVENT_ESTABLISHED) {
+		conn->unconfirmed = false;
+		conn->cm->notifying = false;
+		if (conn->state == CONN_REPLIED)
+			conn->state = CONN_OPEN;
 		stream_release(&conn->stream);
+		conn->stream.edges |= POLLOUT;
 	} else if (event->type == RDMA_CM_EVENT_UNREACHABLE && conn->state == CONN_OPEN) {
 		/* The CM says this when a neighbour's MAC address changes. A probe will tell. */
 		stream_probe(&conn->stream);
@@ -55,19 +57,36 @@ void conn_on_event(struct conn *conn, const struct cm_event *event)
 	}
 }
 
+/* Not every device raises the event for this by itself. */
+void conn_confirm(struct conn *conn)
+{
+	if (!conn->unconfirmed || conn->state != CONN_OPEN || conn->stream.peer_end >= END_CLOSE)
+		return;
+	conn->unconfirmed = false;
+	cm_notify(conn->cm);
+}
+
+bool conn_finished(const struct conn *conn)
+{
+	return stream_finished(&conn->stream) &&
+	       (!conn->cm->notifying || conn->state == CONN_ENDED);
+}
+
 int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval)
 {
 	if (conn->state == CONN_FAILED || conn->state == CONN_ENDED)
 		return NEVER;
 	if (conn->state != CONN_OPEN) {
 		if (now < conn->deadline)
-			return conn->deadline;
+			return conn->unconfirmed ? MIN(conn->deadline, now + CONN_CONFIRM_AFTER)
+						 : conn->deadline;
 		if (conn->state == CONN_REPLIED)
 			end(conn, REASON_TIMEOUT);
 		else
 			conn_fail(conn, failure_here(REASON_TIMEOUT));
 		return NEVER;
 	}
+	conn_confirm(conn);
 	if (now - conn->last_check >= probe_interval) {
 		if (!conn->stream.heard)
 			stream_probe(&conn->stream);

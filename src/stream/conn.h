@@ -2,12 +2,15 @@
 #ifndef SIDELANE_STREAM_CONN_H
 #define SIDELANE_STREAM_CONN_H
 
+#include "core/clock.h"
 #include "rdma/cm.h"
 #include "rdma/rc.h"
 #include "stream/stream.h"
 
 /* The most bytes that a connect can take along. */
 #define CONN_EARLY_MAX RING_MIN
+/* How long the ready-to-use message has to catch up with the peer's data. */
+#define CONN_CONFIRM_AFTER (20 * MILLISECOND)
 #define CONN_QUEUE_MIN 16U
 #define CONN_QUEUE_MAX 8192U
 
@@ -49,6 +52,7 @@ struct conn {
 	struct rc rc;
 	struct stream stream;
 	struct sidelane_params params;
+	bool unconfirmed; /* we accepted, and the CM has yet to learn that the peer is ready */
 	struct failure failure; /* in CONN_FAILED */
 	int64_t deadline;	/* of the handshake */
 	int64_t last_check;	/* for a silent peer */
@@ -77,6 +81,10 @@ void conn_on_event(struct conn *conn, const struct cm_event *event);
 bool conn_progress(struct conn *conn);
 /* Enforces the handshake's deadline and probes a silent peer. Returns when to call again. */
 int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval);
+/* Tells the CM that the peer is ready, if its data has shown so and nothing else has. */
+void conn_confirm(struct conn *conn);
+/* After its stream has been ended: whether it can be destroyed. */
+bool conn_finished(const struct conn *conn);
 /* Frees all but the cm. */
 void conn_destroy(struct conn *conn);
 

@@ -119,6 +119,7 @@ enum reason conn_accept(struct conn *conn, const struct cm_event *request)
 	if (rdma_accept(id, &param))
 		return REASON_LINK;
 	conn->state = CONN_REPLIED;
+	conn->unconfirmed = true;
 	start_clock(conn);
 	return REASON_NONE;
 }

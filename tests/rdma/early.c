@@ -15,15 +15,42 @@ static struct raw *half_connected(union address to)
 	return raw;
 }
 
-static int notifications;
+static _Atomic int notifications;
+static _Atomic(struct rdma_cm_id *) notified_late;
+static bool kernel_is_slow;
 
-int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+static long notify_now(struct rdma_cm_id *id)
 {
 	int (*real)(struct rdma_cm_id *, enum ibv_event_type) = dlsym(RTLD_NEXT, "rdma_notify");
-	int rc = real(id, event);
+	int rc = real(id, IBV_EVENT_COMM_EST);
 
-	notifications += !rc && event == IBV_EVENT_COMM_EST;
+	notifications += !rc;
 	return rc;
+}
+
+/* The kernel does the rest of a notification on a work queue, which a test can hold up. */
+int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+	ck_assert_int_eq(event, IBV_EVENT_COMM_EST);
+	if (!kernel_is_slow)
+		return (int)notify_now(id);
+	notified_late = id;
+	return 0;
+}
+
+static _Atomic pid_t destroyer;
+
+int rdma_destroy_id(struct rdma_cm_id *id)
+{
+	int (*real)(struct rdma_cm_id *) = dlsym(RTLD_NEXT, "rdma_destroy_id");
+
+	if (id == notified_late) {
+		destroyer = gettid();
+		/* Until the notification is complete, this blocks for the CM's 98 s. */
+		while (!notifications)
+			pause();
+	}
+	return real(id);
 }
 
 TEST(a_request_is_answered_though_ready_to_use_never_comes)
@@ -34,10 +61,33 @@ TEST(a_request_is_answered_though_ready_to_use_never_comes)
 
 	raw_send_text(raw, "request");
 	expect_text(server, "request");
-	ck_assert_int_eq(notifications, 1);
 	send_text(server, "reply");
 	ck_assert_uint_eq(raw_next_word(raw, PATIENCE_MS), WORD_DATA(5));
 	ck_assert_str_eq(raw->memory.in, "reply");
+	assert_eventually(notifications == 1);
+}
+
+/* The notification completes, or the peer's going means that it never will. */
+TEST_LOOP(closing_never_blocks_behind_a_notification, 2)
+{
+	int listener = new_listener();
+	struct raw *raw = half_connected(name_of(listener));
+	int server = accept_from(listener);
+
+	kernel_is_slow = true;
+	raw_send_text(raw, "request");
+	expect_text(server, "request");
+	assert_eventually(notified_late);
+	set_nonblocking(server);
+	alarm(10);
+	assert_ok(rclose(server));
+	ck_assert_int_eq(destroyer, 0);
+	if (_i)
+		assert_ok(rdma_reject(raw->id, NULL, 0));
+	else
+		assert_ok(notify_now(notified_late));
+	assert_eventually(destroyer);
+	pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
 }
 
 static void *stock(const char *name)
