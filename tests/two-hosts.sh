@@ -68,14 +68,14 @@ step() {
 	return "$status"
 }
 
-# transfers STEP COMMAND...
+# transfers STEP PACKETS COMMAND...
 transfers() {
 	local before
 
 	before=$(rdma_packets)
-	step "$1" timeout 60 "${ours[@]}" "${@:2}" -p "$port" &&
+	step "$1" timeout 60 "${ours[@]}" "${@:3}" -p "$port" &&
 		grep -q '^custom ' "$work/client.out" && [[ ! -s $work/client.err ]] &&
-		(($(rdma_packets) - before >= 100))
+		(($(rdma_packets) - before >= $2))
 }
 
 # One client only waits to read, and the other writes once the cable is out.
@@ -111,10 +111,11 @@ gives_up() {
 }
 
 client_side() {
-	check "rstream between two hosts" transfers ipv4 "${rstream[@]}" -s "$LAB_PEER_ADDR"
-	check "rstream between two hosts over IPv6" transfers ipv6 "${rstream[@]}" -s "$LAB_PEER_ADDR6"
-	check "rstream to a stock server on another host" transfers stock "${rstream[@]}" -s "$LAB_PEER_ADDR"
-	check "udpong between two hosts" transfers udpong udpong -T e -C 100 -S 900 -s "$LAB_PEER_ADDR"
+	check "rstream between two hosts" transfers ipv4 100 "${rstream[@]}" -s "$LAB_PEER_ADDR"
+	check "rstream between two hosts over IPv6" transfers ipv6 100 "${rstream[@]}" -s "$LAB_PEER_ADDR6"
+	check "rstream to a stock server on another host" transfers stock 100 "${rstream[@]}" -s "$LAB_PEER_ADDR"
+	# Few, because udpong repeats after 1 ms and for every late echo, so a slow wire swells its traffic.
+	check "udpong between two hosts" transfers udpong 5 udpong -T e -C 5 -S 900 -s "$LAB_PEER_ADDR"
 	check "a dead link gives a reader and a writer an error" step cut outlive_the_cable
 	check "a connect to a host without RDMA gives up on our timer" gives_up
 }

@@ -281,8 +281,7 @@ static bool arm(struct sock *sock)
 {
 	struct stream *stream = &sock->conn->stream;
 
-	/* Its queue is no longer polled, and some devices raise an event for any that is not empty.
-	 */
+	/* Its queue is no longer emptied, and some devices would signal that at once. */
 	if (stream->phase == STREAM_DEAD)
 		return true;
 	/* Completions that came before arming raise no event, so none may be left unfetched. */

@@ -141,8 +141,7 @@ void sock_forget_wait_fd(struct sock *sock)
 	sock->tended = false;
 }
 
-/* Other threads may have been anywhere: trust no pointer, and touch none of the parent's objects.
- */
+/* Other threads may have been anywhere: trust no pointer, and touch nothing of the parent's. */
 static void inherit(struct sock *sock)
 {
 	bool unused = (sock->kind == &kind_unconnected || sock->kind == &kind_datagram) &&

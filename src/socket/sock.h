@@ -186,8 +186,7 @@ struct sock *sock_first_made(void);
 void sock_watch(struct sock *sock, struct watcher *watcher);
 void sock_unwatch(struct watcher *watcher);
 void sock_notify(struct sock *sock, uint32_t events);
-/* Call when the wait fd has been seen readable: the first on the service thread, else the second.
- */
+/* For a wait fd that is readable: the first on the service thread, and the second elsewhere. */
 bool sock_take_wakeup(struct sock *sock);
 void sock_wake(struct sock *sock);
 /* Call before the wait fd is closed. */

@@ -11,8 +11,7 @@ COLD static void hang_up(struct conn *conn)
 {
 	conn->state = CONN_ENDED;
 	rc_halt(&conn->rc);
-	/* A synchronous id would keep an event here that nobody fetches; closing it does as well.
-	 */
+	/* On a synchronous id nobody would fetch the event. Closing it tells the peer too. */
 	if (conn->cm->channel == CM_SHARED)
 		rdma_disconnect(conn->cm->id);
 }

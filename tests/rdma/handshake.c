@@ -144,6 +144,8 @@ TEST(an_exhausted_lock_limit_is_reported_to_the_client)
 
 TEST(a_client_without_locked_memory_says_so)
 {
+	/* libibverbs prints a warning if it starts under so low a limit. */
+	ibv_free_device_list(ibv_get_device_list(NULL));
 	limit_locked_memory(0);
 	expect_refusal(name_of(new_listener()), ENOBUFS, "locked memory");
 }
