@@ -24,6 +24,9 @@ enum {
 	SIDELANE_CONNECT_TIMEOUT = 0x5103, /* get, set: int, in milliseconds */
 	SIDELANE_MAX_DATAGRAM = 0x5104,	   /* get: int, the largest payload in bytes */
 	SIDELANE_STATS = 0x5105,	   /* get: struct sidelane_stats */
+	/* These two are for a TCP socket under the shim in auto or eager mode. */
+	SIDELANE_LANE = 0x5106,	   /* get: struct sidelane_lane */
+	SIDELANE_CARRIER = 0x5107, /* set: int, an enum sidelane_carrier to start moving to */
 };
 
 /* A buffer of this size holds any SIDELANE_REASON. */
@@ -64,6 +67,28 @@ struct sidelane_stats {
 	uint64_t dropped_lost;	 /* datagrams that never arrived, by their sequence numbers */
 	uint64_t handles;	 /* address handles held now */
 	uint64_t handle_evictions;
+};
+
+enum sidelane_carrier {
+	SIDELANE_TCP,
+	SIDELANE_RDMA,
+};
+
+/* What carries a TCP connection, and why. It grows as struct sidelane_params does. */
+struct sidelane_lane {
+	uint32_t carrier;  /* an enum sidelane_carrier */
+	uint32_t changing; /* 1 from the start of an attempt or a return until its end */
+	uint32_t for_good; /* 1 if it will never move again */
+	uint32_t attempts;
+	uint32_t moves;
+	uint32_t returns;
+	uint32_t refused; /* dials that named another connection or failed the proof */
+	uint32_t unused;
+	uint64_t lane_sent; /* the program's bytes */
+	uint64_t lane_received;
+	uint64_t tcp_sent; /* all bytes, until for_good */
+	uint64_t tcp_received;
+	char reason[32]; /* the name of why it is not on a lane; empty while it is */
 };
 
 #ifdef __cplusplus

@@ -27,7 +27,7 @@ static void restart_under_shim(char **argv)
 	if (preload && strstr(preload, SHIM_PATH))
 		return;
 	setenv("LD_PRELOAD", SHIM_PATH, 1);
-	setenv("SIDELANE_MODE", "direct", 1);
+	setenv("SIDELANE_MODE", api.mode, 1);
 	execv("/proc/self/exe", argv);
 	abort();
 }
@@ -50,7 +50,7 @@ int main(int argc, char **argv)
 		puts("1..0 # SKIP needs RDMA: run scripts/test, or set SIDELANE_TEST_ADDR and SIDELANE_TEST_ADDR6");
 		return EXIT_SKIP;
 	}
-	if (api.preloaded)
+	if (api.mode)
 		restart_under_shim(argv);
 	/* A case for each test, so that CK_RUN_CASE picks one. */
 	for (size_t i = 0; i < test_count; i++) {

@@ -48,8 +48,11 @@ void assert_carrier(int fd)
 	struct sidelane_params params;
 	socklen_t size = sizeof(params);
 
-	ck_assert_int_eq(api.getsockopt(fd, SOL_RDMA, SIDELANE_PARAMS, &params, &size) == 0,
-			 api.rdma);
+	if (api.lanes)
+		ck_assert_msg(!lane_of(fd).for_good, "it cannot move: %s", lane_of(fd).reason);
+	else
+		ck_assert_int_eq(api.getsockopt(fd, SOL_RDMA, SIDELANE_PARAMS, &params, &size) == 0,
+				 api.rdma);
 }
 
 int connect_to(union address address)
@@ -73,9 +76,12 @@ int accept_from(int listener)
 struct pair pair_up(int client, int listener)
 {
 	union address address = name_of(listener);
+	struct pair pair = { .client = client };
 
 	assert_ok(api.connect(client, ADDRESS(address)));
-	return (struct pair){ client, accept_from(listener) };
+	pair.server = accept_from(listener);
+	move_pair(pair);
+	return pair;
 }
 
 struct pair new_pair(void)

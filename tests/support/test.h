@@ -23,7 +23,8 @@
 struct api {
 	const char *name;
 	bool rdma;
-	bool preloaded;
+	const char *mode; /* the shim's, or NULL without it */
+	bool lanes;	  /* connections are TCP, and move */
 	int (*socket)(int, int, int);
 	int (*bind)(int, const struct sockaddr *, socklen_t);
 	int (*listen)(int, int);
@@ -144,6 +145,21 @@ size_t fill_socket(int fd);
 struct sidelane_stats stats_of(int fd);
 struct sidelane_params params_of(int fd);
 void assert_reason(int fd, const char *part);
+
+/* lanes.c: on a face without lanes, those that return nothing do nothing. */
+
+struct sidelane_lane lane_of(int fd);
+/* Starts a move or a return, and does not wait for it. */
+void ask_for(int fd, enum sidelane_carrier carrier);
+/* Moves this end, whose peer must be trying too, and waits until it has. */
+void move_end(int fd);
+void move_pair(struct pair pair);
+/* Asserts that fd is on a lane now, which has carried at least that many bytes in all. */
+void assert_on_lane(int fd, size_t bytes);
+/* Asserts that lanes have carried at least that many of fd's bytes, wherever it is now. */
+void assert_lane_carried(int fd, size_t bytes);
+/* Waits until fd has settled on TCP, and asserts the name of the reason. */
+void await_tcp(int fd, const char *reason);
 
 /* system.c */
 

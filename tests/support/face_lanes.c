@@ -1,0 +1,4 @@
+/* libc's calls, under the shim in eager mode. */
+#include "support/libc_calls.h"
+
+const struct api api = { .name = "lanes", .rdma = true, .mode = "eager", .lanes = true, LIBC_CALLS };

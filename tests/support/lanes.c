@@ -1,0 +1,71 @@
+/* Moves connections between TCP and lanes, and asks what carries them. */
+#include "support/test.h"
+
+struct sidelane_lane lane_of(int fd)
+{
+	struct sidelane_lane lane;
+	socklen_t size = sizeof(lane);
+
+	if (getsockopt(fd, SOL_RDMA, SIDELANE_LANE, &lane, &size))
+		ck_abort_msg("the shim does not know fd %d: %s", fd, strerror(errno));
+	return lane;
+}
+
+void ask_for(int fd, enum sidelane_carrier carrier)
+{
+	int value = carrier;
+
+	if (api.lanes && setsockopt(fd, SOL_RDMA, SIDELANE_CARRIER, &value, sizeof(value)))
+		ck_abort_msg("fd %d cannot change its carrier: %s", fd, strerror(errno));
+}
+
+static bool has_moved(int fd)
+{
+	ask_for(fd, SIDELANE_RDMA);
+	return lane_of(fd).carrier == SIDELANE_RDMA;
+}
+
+static void move_ends(int one, int other)
+{
+	long until = now_ms() + PATIENCE_MS;
+
+	while (api.lanes && has_moved(one) + has_moved(other) < 2) {
+		if (now_ms() > until)
+			ck_abort_msg("no lane: %s, %s", lane_of(one).reason, lane_of(other).reason);
+		usleep(1000);
+	}
+}
+
+void move_end(int fd)
+{
+	move_ends(fd, fd);
+}
+
+void move_pair(struct pair pair)
+{
+	move_ends(pair.client, pair.server);
+}
+
+void assert_lane_carried(int fd, size_t bytes)
+{
+	if (api.lanes)
+		ck_assert_uint_ge(lane_of(fd).lane_sent + lane_of(fd).lane_received, bytes);
+}
+
+void assert_on_lane(int fd, size_t bytes)
+{
+	if (api.lanes)
+		ck_assert_msg(lane_of(fd).carrier == SIDELANE_RDMA, "on TCP: %s",
+			      lane_of(fd).reason);
+	assert_lane_carried(fd, bytes);
+}
+
+void await_tcp(int fd, const char *reason)
+{
+	struct sidelane_lane lane;
+
+	if (!api.lanes)
+		return;
+	assert_eventually((lane = lane_of(fd)).carrier == SIDELANE_TCP && !lane.changing);
+	ck_assert_str_eq(lane.reason, reason);
+}
