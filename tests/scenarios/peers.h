@@ -1,0 +1,26 @@
+/* Peers for the scenarios: those that the shim sees, and plain ones that it cannot. */
+#ifndef SIDELANE_TESTS_PEERS_H
+#define SIDELANE_TESTS_PEERS_H
+
+#include "support/test.h"
+
+#include <sys/syscall.h>
+
+/* A connection on which nothing has started a move. */
+struct pair unmoved_pair(int listener);
+/* Sends a few bytes each way. */
+void talk(struct pair pair);
+/* Moves the pair, and asserts that the lane carries bytes each way. */
+void talk_on_lane(struct pair pair);
+void assert_never_moved(int fd);
+
+/* A system call that passes the shim by. It returns a negative errno on failure. */
+long plain_call(long number, long first, long second, long third);
+/* Listens on the host's address, and fills that in with the port. */
+int plain_listener(union address *address);
+int plain_accept(int listener);
+int plain_connect(union address address);
+void plain_send(int fd, const char *text);
+void plain_expect(int fd, const char *text);
+
+#endif
