@@ -5,34 +5,12 @@ set -uo pipefail
 . "$(dirname "$0")/support/tap.sh"
 # shellcheck source=scripts/lib/measure.sh
 . "$top/scripts/lib/measure.sh"
+# shellcheck source=tests/support/pair.sh
+. "$top/tests/support/pair.sh"
 
-[[ -n ${LAB_SYNC-} ]] || die "this runs in a pair of guests; scripts/test shows how"
 ours=(env LD_PRELOAD="$library")
 direct=(env SIDELANE_MODE=direct LD_PRELOAD="$shim")
 rstream=(rstream -T v -S 5000 -C 20 -I 20)
-start_measuring
-
-reach() {
-	touch "$LAB_SYNC/$1"
-}
-
-await() {
-	local deadline=$((SECONDS + 90))
-
-	until [[ -e $LAB_SYNC/$1 ]]; do
-		((SECONDS < deadline)) || die "the other guest never reached '$1'"
-		sleep 0.1
-	done
-}
-
-# serve STEP COMMAND...: keeps a server up until the client has finished that step.
-serve() {
-	start_server "${@:2}" || exit 1
-	reach "$1-listening"
-	await "$1-done"
-	stop_server
-	port=$((port + 1))
-}
 
 server_side() {
 	serve ipv4 "${ours[@]}" "${rstream[@]}" -p "$port" -b "$LAB_ADDR"
@@ -51,21 +29,6 @@ server_side() {
 	ip link set "$LAB_NETDEV" up
 	reach absent-listening
 	await absent-done
-}
-
-explain() {
-	tail -n 5 "$work"/client.*
-}
-
-# step STEP COMMAND...
-step() {
-	local status=0
-
-	await "$1-listening"
-	"${@:2}" >"$work/client.out" 2>"$work/client.err" || status=$?
-	reach "$1-done"
-	port=$((port + 1))
-	return "$status"
 }
 
 # transfers STEP PACKETS COMMAND...

@@ -1,0 +1,45 @@
+# Keeps the two guests of a pair in step. Both count `port` up, once for each step.
+# shellcheck shell=bash
+#
+# It needs tap.sh and measure.sh, and calls start_measuring.
+
+[[ -n ${LAB_SYNC-} ]] || die "this runs in a pair of guests; scripts/test shows how"
+start_measuring
+: "${work:?}"
+
+reach() {
+	touch "$LAB_SYNC/$1"
+}
+
+await() {
+	local deadline=$((SECONDS + 90))
+
+	until [[ -e $LAB_SYNC/$1 ]]; do
+		((SECONDS < deadline)) || die "the other guest never reached '$1'"
+		sleep 0.1
+	done
+}
+
+# serve STEP COMMAND...: keeps a server up until the client has finished that step.
+serve() {
+	start_server "${@:2}" || exit 1
+	reach "$1-listening"
+	await "$1-done"
+	stop_server
+	port=$((port + 1))
+}
+
+explain() {
+	tail -n 5 "$work"/client.*
+}
+
+# step STEP COMMAND...
+step() {
+	local status=0
+
+	await "$1-listening"
+	"${@:2}" >"$work/client.out" 2>"$work/client.err" || status=$?
+	reach "$1-done"
+	port=$((port + 1))
+	return "$status"
+}
