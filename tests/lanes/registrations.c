@@ -1,0 +1,129 @@
+/* An epoll registration keeps its kind and its state through a return and a later move. */
+#include "lanes/loaded.h"
+
+#define COOKIE 0x1122334455667788
+
+struct watch {
+	struct pair pair;
+	struct epoll_event event;
+	int set;
+	size_t sent;
+};
+
+static struct watch watch_server(uint32_t kind)
+{
+	struct watch watch = { .pair = loaded_pair(),
+			       .event = { .events = EPOLLIN | kind, .data.u64 = COOKIE },
+			       .set = epoll_create1(0),
+			       .sent = LOADED };
+
+	assert_ok(epoll_ctl(watch.set, EPOLL_CTL_ADD, watch.pair.server, &watch.event));
+	return watch;
+}
+
+static int reports(struct watch *watch, int timeout)
+{
+	struct epoll_event events[2];
+	int count = epoll_wait(watch->set, events, COUNT(events), timeout);
+
+	if (count) {
+		ck_assert_int_eq(count, 1);
+		ck_assert_uint_eq(events[0].events, EPOLLIN);
+		ck_assert_uint_eq(events[0].data.u64, COOKIE);
+	}
+	return count;
+}
+
+/* With bytes unread that have been reported. A move or a return may give one extra edge. */
+static void expect_repeats(struct watch *watch)
+{
+	int repeats = reports(watch, 0);
+
+	repeats += reports(watch, 0);
+	if (watch->event.events & EPOLLET)
+		ck_assert_int_le(repeats, 1);
+	else
+		ck_assert_int_eq(repeats, watch->event.events & EPOLLONESHOT ? 0 : 2);
+}
+
+static void expect_report(struct watch *watch)
+{
+	ck_assert_int_eq(reports(watch, PATIENCE_MS), 1);
+	expect_repeats(watch);
+}
+
+static void rearm(struct watch *watch)
+{
+	if (watch->event.events & EPOLLONESHOT)
+		assert_ok(epoll_ctl(watch->set, EPOLL_CTL_MOD, watch->pair.server, &watch->event));
+}
+
+static void return_to_tcp(struct watch *watch)
+{
+	ask_for(watch->pair.server, SIDELANE_TCP);
+	await_tcp(watch->pair.server, "asked");
+}
+
+/* A one-shot on TCP holds a move back until it is next armed. */
+static bool has_moved_again(struct watch *watch)
+{
+	ask_for(watch->pair.client, SIDELANE_RDMA);
+	ask_for(watch->pair.server, SIDELANE_RDMA);
+	rearm(watch);
+	return !api.lanes || (lane_of(watch->pair.client).carrier == SIDELANE_RDMA &&
+			      lane_of(watch->pair.server).carrier == SIDELANE_RDMA);
+}
+
+static void expect_next_byte_reported(struct watch *watch)
+{
+	ck_assert_int_eq(reports(watch, 0), 0);
+	send_pattern(watch->pair.client, watch->sent, 1);
+	expect_report(watch);
+	expect_pattern(watch->pair.server, watch->sent++, 1);
+}
+
+static void go_on_over_tcp_and_a_new_lane(struct watch *watch)
+{
+	struct pair pair = watch->pair;
+
+	expect_pattern(pair.client, TAKEN, LOADED - TAKEN);
+	expect_pattern(pair.server, TAKEN, watch->sent - TAKEN);
+	rearm(watch);
+	expect_next_byte_reported(watch);
+	assert_eventually(has_moved_again(watch));
+	expect_next_byte_reported(watch);
+	assert_on_lane(pair.server, TAKEN);
+	finish_direction(pair.client, watch->sent, pair.server, watch->sent);
+	finish_direction(pair.server, LOADED, pair.client, LOADED);
+}
+
+TEST_LOOP(level_and_edge_triggering_survive_a_return_and_a_move, 2)
+{
+	struct watch watch = watch_server(_i ? EPOLLET : 0);
+
+	expect_report(&watch);
+	return_to_tcp(&watch);
+	expect_repeats(&watch);
+	go_on_over_tcp_and_a_new_lane(&watch);
+}
+
+TEST(a_spent_one_shot_stays_spent_through_a_return)
+{
+	struct watch watch = watch_server(EPOLLONESHOT);
+
+	expect_report(&watch);
+	return_to_tcp(&watch);
+	send_pattern(watch.pair.client, watch.sent++, 1);
+	await_unread(watch.pair.server, LOADED - TAKEN + 1);
+	expect_repeats(&watch);
+	go_on_over_tcp_and_a_new_lane(&watch);
+}
+
+TEST(an_armed_one_shot_fires_once_after_a_return)
+{
+	struct watch watch = watch_server(EPOLLONESHOT);
+
+	return_to_tcp(&watch);
+	expect_report(&watch);
+	go_on_over_tcp_and_a_new_lane(&watch);
+}
