@@ -1,50 +1,64 @@
 /* Follows the program's closes and dups, and keeps them away from our private fds. */
-#include "core/guard.h"
 #include "core/os.h"
 #include "shim.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 
-/* A vfork child shares our tables but not our fds, so what it does is no concern of ours. */
+/* To the program, a private fd is not open. */
+static bool is_private(int fd)
+{
+	return os_private_has(fd) && !guard.inside;
+}
+
+/* A vfork child shares our tables but not our fds, so what it does must not change them. */
+static bool follows(int fd)
+{
+	return is_ours(fd) && process_is_owner();
+}
+
 bool shim_guards(int fd)
 {
-	return (is_ours(fd) || (os_private_has(fd) && !guard.inside)) && process_is_owner();
+	if (atomic_load(&os_opening) && !guard.inside)
+		os_await_opening();
+	return is_ours(fd) || is_private(fd);
 }
 
 bool shim_has_fds(void)
 {
-	return atomic_load(&table_end) && !guard.inside && process_is_owner();
+	return atomic_load(&table_end) && !guard.inside;
 }
 
-bool shim_follows_fcntl(int command)
-{
-	return command == F_SETFL ||
-	       ((command == F_DUPFD || command == F_DUPFD_CLOEXEC) && process_is_owner());
-}
-
-/* To the program, a private fd is not open. */
 int shim_close(int fd)
 {
-	return is_ours(fd) ? call_close(fd) : -EBADF;
+	if (is_private(fd))
+		return -EBADF;
+	if (!follows(fd))
+		return CALL_PASS;
+	if (current_mode == MODE_LANES)
+		pthread_testcancel();
+	return call_close(fd);
 }
 
 static void close_between(unsigned int first, unsigned int last)
 {
-	if (syscall(SYS_close_range, first, last, 0) && errno == ENOSYS)
+	if (os_call(close_range, first, last, 0) == -ENOSYS)
 		for (unsigned int fd = first; fd <= MIN(last, (unsigned int)getdtablesize()); fd++)
 			os_close((int)fd);
 }
 
 int shim_close_range(unsigned int first, unsigned int last, int flags)
 {
-	unsigned int end = (unsigned int)atomic_load(&table_end);
-	int saved_errno = errno;
+	unsigned int end = process_is_owner() ? (unsigned int)atomic_load(&table_end) : 0;
+	int rc = flags ? os_result(wrap_unshare(CLONE_FILES)) : 0;
 	int kept;
 
-	(void)flags;
+	if (rc)
+		return rc;
 	for (unsigned int fd = first; fd <= last && fd < end; fd++)
 		if (is_ours((int)fd))
 			call_close((int)fd);
+	os_await_opening();
 	while ((kept = os_private_next(first)) >= 0 && (unsigned int)kept <= last) {
 		if (first < (unsigned int)kept)
 			close_between(first, (unsigned int)kept - 1);
@@ -52,31 +66,130 @@ int shim_close_range(unsigned int first, unsigned int last, int flags)
 	}
 	if (first <= last)
 		close_between(first, last);
-	errno = saved_errno;
 	return 0;
+}
+
+void wrap_closefrom(int first)
+{
+	if (shim_has_fds())
+		shim_close_range((unsigned int)MAX(first, 0), UINT_MAX, 0);
+	else
+		REAL(closefrom)(first);
+}
+
+/* stdio reads and writes inside libc, where we cannot follow. So does whatever a vfork child runs.
+ */
+static void note_copy(int from, int to)
+{
+	if (current_mode != MODE_LANES || to < 0)
+		return;
+	if (!process_is_owner())
+		call_hand_over(from, CAUSE_FORK);
+	else if (to <= STDERR_FILENO)
+		call_hand_over(from, CAUSE_STDIO);
+}
+
+static int duplicate(int fd, int command, long lowest)
+{
+	int copy = follows(fd) ? call_fcntl(fd, command, lowest) : os_fcntl(fd, command, lowest);
+
+	note_copy(fd, copy);
+	return copy;
 }
 
 int shim_dup(int fd)
 {
-	return is_ours(fd) ? call_fcntl(fd, F_DUPFD, 0) : -EBADF;
+	int copy;
+
+	if (is_private(fd))
+		return -EBADF;
+	copy = os_result(REAL(dup)(fd));
+	if (copy >= 0 && follows(fd))
+		copy = call_follow_dup(fd, copy);
+	note_copy(fd, copy);
+	return copy;
 }
 
-int shim_dup2(int from, int to)
+static int copy_onto(int from, int to, int flags)
 {
-	return shim_dup3(from, to, 0);
+	return os_result(flags ? REAL(dup3)(from, to, flags) : REAL(dup2)(from, to));
 }
 
-/* The libraries below us remember their fds by number, so a private fd cannot be moved aside. */
+/* The libraries below us remember their fds by number, so all are closed for the moment. */
+static int take_private_fd(int from, int to, int flags)
+{
+	int rc;
+
+	if (current_mode == MODE_DIRECT)
+		return -EBUSY;
+	call_pause(CAUSE_FD_TAKEN, to);
+	rc = os_private_has(to) ? -EBUSY : copy_onto(from, to, flags);
+	call_resume();
+	return rc;
+}
+
 int shim_dup3(int from, int to, int flags)
 {
 	int rc;
 
 	if (guard.inside)
 		return -EDEADLK;
-	if (os_private_has(from))
+	if (is_private(from))
 		return -EBADF;
-	if (os_private_has(to))
-		return -EBUSY;
-	rc = os_result(REAL(dup3)(from, to, flags));
+	if (flags & ~O_CLOEXEC)
+		return -EINVAL;
+	note_copy(from, to);
+	if (!process_is_owner())
+		return CALL_PASS;
+	/* A lane must see its fd go before it does, so be sure that it will. */
+	if (is_carried(to) && os_fcntl(from, F_GETFD, 0) < 0)
+		return -EBADF;
+	if (is_carried(to))
+		call_follow_dup(-1, to);
+	rc = is_private(to) ? take_private_fd(from, to, flags) : copy_onto(from, to, flags);
 	return rc < 0 ? rc : call_follow_dup(from, to);
+}
+
+int shim_fcntl(int fd, int command, long argument)
+{
+	if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
+		return duplicate(fd, command, argument);
+	if (command != F_SETFL)
+		return CALL_PASS;
+	if ((argument & O_ASYNC) && current_mode == MODE_LANES)
+		call_hand_over(fd, CAUSE_OPTION);
+	return call_fcntl(fd, command, argument);
+}
+
+int shim_ioctl(int fd, unsigned long request, long argument)
+{
+	const int *value = (const int *)argument;
+
+	if (request == FIOASYNC && value && *value && current_mode == MODE_LANES)
+		call_hand_over(fd, CAUSE_OPTION);
+	return call_ioctl(fd, request, (void *)argument);
+}
+
+FILE *wrap_fdopen(int fd, const char *mode)
+{
+	if (is_direct(fd)) {
+		errno = EOPNOTSUPP;
+		return NULL;
+	}
+	before_losing_sight(fd, CAUSE_STDIO);
+	return REAL(fdopen)(fd, mode);
+}
+
+/* The stream's fd may have become ours through dup2, and libc is about to flush and close it. */
+bool before_closing_stream(FILE *stream)
+{
+	int saved_errno = errno;
+	int fd = stream && shim_has_fds() ? fileno(stream) : -1;
+
+	errno = saved_errno;
+	if (follows(fd)) {
+		before_losing_sight(fd, CAUSE_STDIO);
+		call_follow_dup(-1, fd);
+	}
+	return false;
 }

@@ -3,8 +3,8 @@
  *
  *     X(result type, libc's name, our handler, parameters, arguments, when the handler is needed)
  *
- * A handler returns a negative errno on failure. When it is not needed, libc's function runs with
- * no lock taken and errno untouched.
+ * A handler returns a negative errno on failure, or CALL_PASS. Then, or when it is not needed,
+ * libc's function runs with no lock taken and errno untouched.
  */
 #ifndef SIDELANE_PRELOAD_INTERCEPTS_H
 #define SIDELANE_PRELOAD_INTERCEPTS_H
@@ -12,21 +12,21 @@
 /* clang-format off */
 #define INTERCEPTS(X) \
 	X(int, socket, shim_socket, (int family, int type, int protocol), \
-	  (family, type, protocol), shim_wants_socket(family, type, protocol)) \
-	X(int, bind, shim_bind, (int fd, const struct sockaddr *addr, socklen_t size), \
-	  (fd, addr, size), is_socket(fd)) \
+	  (family, type, protocol), shim_is_active()) \
+	X(int, bind, direct_bind, (int fd, const struct sockaddr *addr, socklen_t size), \
+	  (fd, addr, size), is_direct(fd)) \
 	X(int, connect, shim_connect, (int fd, const struct sockaddr *addr, socklen_t size), \
 	  (fd, addr, size), is_socket(fd)) \
-	X(int, listen, call_listen, (int fd, int backlog), (fd, backlog), is_socket(fd)) \
-	X(int, accept, shim_accept, (int fd, struct sockaddr *addr, socklen_t *size), \
-	  (fd, addr, size), is_socket(fd)) \
-	X(int, accept4, call_accept, (int fd, struct sockaddr *addr, socklen_t *size, int flags), \
-	  (fd, addr, size, flags), is_socket(fd)) \
-	X(int, shutdown, call_shutdown, (int fd, int how), (fd, how), is_socket(fd)) \
+	X(int, listen, call_listen, (int fd, int backlog), (fd, backlog), is_direct(fd)) \
+	X(int, accept, ACCEPT, (int fd, struct sockaddr *addr, socklen_t *size), \
+	  (fd, addr, size), is_direct(fd) || shim_follows_tcp()) \
+	X(int, accept4, ACCEPT4, (int fd, struct sockaddr *addr, socklen_t *size, int flags), \
+	  (fd, addr, size, flags), is_direct(fd) || shim_follows_tcp()) \
+	X(int, shutdown, call_shutdown, (int fd, int how), (fd, how), is_carried(fd)) \
 	X(int, getsockname, call_getsockname, (int fd, struct sockaddr *addr, socklen_t *size), \
-	  (fd, addr, size), is_socket(fd)) \
-	X(int, getpeername, call_getpeername, (int fd, struct sockaddr *addr, socklen_t *size), \
-	  (fd, addr, size), is_socket(fd)) \
+	  (fd, addr, size), is_direct(fd)) \
+	X(int, getpeername, shim_getpeername, (int fd, struct sockaddr *addr, socklen_t *size), \
+	  (fd, addr, size), is_carried(fd)) \
 	X(int, setsockopt, call_setsockopt, \
 	  (int fd, int level, int name, const void *value, socklen_t size), \
 	  (fd, level, name, value, size), is_socket(fd)) \
@@ -35,39 +35,39 @@
 	  (fd, level, name, value, size), is_socket(fd)) \
 	\
 	X(ssize_t, read, call_read, (int fd, void *buffer, size_t size), \
-	  (fd, buffer, size), is_socket(fd)) \
+	  (fd, buffer, size), is_carried(fd)) \
 	X(ssize_t, readv, call_readv, (int fd, const struct iovec *parts, int count), \
-	  (fd, parts, count), is_socket(fd)) \
-	X(ssize_t, recv, shim_recv, (int fd, void *buffer, size_t size, int flags), \
-	  (fd, buffer, size, flags), is_socket(fd)) \
-	X(ssize_t, recvfrom, call_recvfrom, \
+	  (fd, parts, count), is_carried(fd)) \
+	X(ssize_t, recv, RECV, (int fd, void *buffer, size_t size, int flags), \
+	  (fd, buffer, size, flags), is_carried(fd)) \
+	X(ssize_t, recvfrom, shim_recvfrom, \
 	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
-	  (fd, buffer, size, flags, from, from_size), is_socket(fd)) \
-	X(ssize_t, recvmsg, call_recvmsg, (int fd, struct msghdr *message, int flags), \
-	  (fd, message, flags), is_socket(fd)) \
+	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
+	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
+	  (fd, message, flags), is_carried(fd)) \
 	X(int, recvmmsg, shim_recvmmsg, \
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
-	  (fd, list, count, flags, timeout), is_socket(fd)) \
-	X(ssize_t, write, shim_write, (int fd, const void *buffer, size_t size), \
-	  (fd, buffer, size), is_socket(fd)) \
+	  (fd, list, count, flags, timeout), is_carried(fd)) \
+	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
+	  (fd, buffer, size), is_carried(fd)) \
 	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \
-	  (fd, parts, count), is_socket(fd)) \
-	X(ssize_t, send, shim_send, (int fd, const void *buffer, size_t size, int flags), \
-	  (fd, buffer, size, flags), is_socket(fd)) \
+	  (fd, parts, count), is_carried(fd)) \
+	X(ssize_t, send, SEND, (int fd, const void *buffer, size_t size, int flags), \
+	  (fd, buffer, size, flags), is_carried(fd)) \
 	X(ssize_t, sendto, shim_sendto, \
 	  (int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to, \
-	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), is_socket(fd)) \
+	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), is_carried(fd)) \
 	X(ssize_t, sendmsg, shim_sendmsg, (int fd, const struct msghdr *message, int flags), \
-	  (fd, message, flags), is_socket(fd)) \
+	  (fd, message, flags), is_carried(fd) || shim_has_tcp()) \
 	X(int, sendmmsg, shim_sendmmsg, (int fd, struct mmsghdr *list, unsigned int count, int flags), \
-	  (fd, list, count, flags), is_socket(fd)) \
+	  (fd, list, count, flags), is_carried(fd) || shim_has_tcp()) \
 	X(ssize_t, sendfile, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
-	  (fd, file, offset, size), is_socket(fd)) \
+	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
 	X(ssize_t, sendfile64, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
-	  (fd, file, offset, size), is_socket(fd)) \
-	X(ssize_t, splice, REFUSE, \
+	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
+	X(ssize_t, splice, SPLICE, \
 	  (int in, loff_t *in_at, int out, loff_t *out_at, size_t size, unsigned int flags), \
-	  (in, in_at, out, out_at, size, flags), is_socket(in) || is_socket(out)) \
+	  (in, in_at, out, out_at, size, flags), is_carried(in) || is_carried(out)) \
 	V2_CALL(X, preadv2, shim_preadv2) \
 	V2_CALL(X, preadv64v2, shim_preadv2) \
 	V2_CALL(X, pwritev2, shim_pwritev2) \
@@ -75,13 +75,13 @@
 	\
 	/* A fortified call that would overflow is left to libc, which stops the program. */ \
 	X(ssize_t, __read_chk, READ_CHK, (int fd, void *buffer, size_t size, size_t room), \
-	  (fd, buffer, size, room), is_socket(fd) && size <= room) \
+	  (fd, buffer, size, room), is_carried(fd) && size <= room) \
 	X(ssize_t, __recv_chk, RECV_CHK, (int fd, void *buffer, size_t size, size_t room, int flags), \
-	  (fd, buffer, size, room, flags), is_socket(fd) && size <= room) \
+	  (fd, buffer, size, room, flags), is_carried(fd) && size <= room) \
 	X(ssize_t, __recvfrom_chk, RECVFROM_CHK, \
 	  (int fd, void *buffer, size_t size, size_t room, int flags, struct sockaddr *from, \
 	   socklen_t *from_size), \
-	  (fd, buffer, size, room, flags, from, from_size), is_socket(fd) && size <= room) \
+	  (fd, buffer, size, room, flags, from, from_size), is_carried(fd) && size <= room) \
 	X(int, __poll_chk, POLL_CHK, (struct pollfd *fds, nfds_t count, int timeout, size_t room), \
 	  (fds, count, timeout, room), count <= room / sizeof(*fds) && shim_polls_ours(fds, count)) \
 	X(int, __ppoll_chk, PPOLL_CHK, \
@@ -103,8 +103,8 @@
 	  (count, in, out, urgent, timeout, mask), shim_selects_ours(count, in, out, urgent)) \
 	X(int, epoll_create, EPOLL_CREATE, (int size), (size), size > 0 && shim_is_active()) \
 	X(int, epoll_create1, shim_epoll_create, (int flags), (flags), shim_is_active()) \
-	X(int, epoll_ctl, call_epoll_ctl, (int set, int op, int fd, struct epoll_event *event), \
-	  (set, op, fd, event), is_socket(fd)) \
+	X(int, epoll_ctl, shim_epoll_ctl, (int set, int op, int fd, struct epoll_event *event), \
+	  (set, op, fd, event), is_ours(fd)) \
 	X(int, epoll_wait, EPOLL_WAIT, (int set, struct epoll_event *events, int max, int timeout), \
 	  (set, events, max, timeout), is_ours(set)) \
 	X(int, epoll_pwait, shim_epoll_pwait, \
@@ -116,42 +116,137 @@
 	\
 	X(int, close, shim_close, (int fd), (fd), shim_guards(fd)) \
 	X(int, close_range, shim_close_range, (unsigned int first, unsigned int last, int flags), \
-	  (first, last, flags), !flags && first <= last && shim_has_fds()) \
+	  (first, last, flags), !(flags & ~(int)CLOSE_RANGE_UNSHARE) && first <= last && shim_has_fds()) \
 	X(int, dup, shim_dup, (int fd), (fd), shim_guards(fd)) \
-	X(int, dup2, shim_dup2, (int from, int to), (from, to), \
+	X(int, dup2, DUP2, (int from, int to), (from, to), \
 	  from != to && (shim_guards(from) || shim_guards(to))) \
 	X(int, dup3, shim_dup3, (int from, int to, int flags), (from, to, flags), \
-	  shim_guards(from) || shim_guards(to))
+	  from != to && (shim_guards(from) || shim_guards(to))) \
+	\
+	X(int, sigaction, shim_sigaction, \
+	  (int number, const struct sigaction *action, struct sigaction *old), \
+	  (number, action, old), shim_mode() != MODE_KERNEL) \
+	X(int, __sigaction, shim_sigaction, \
+	  (int number, const struct sigaction *action, struct sigaction *old), \
+	  (number, action, old), shim_mode() != MODE_KERNEL) \
+	X(int, siginterrupt, shim_siginterrupt, (int number, int interrupts), (number, interrupts), \
+	  shim_mode() != MODE_KERNEL)
 
 /* X(libc's name, our handler, the type of its command, when the handler is needed) */
 #define VARIADIC_INTERCEPTS(X) \
-	X(fcntl, call_fcntl, int, is_ours(fd) && shim_follows_fcntl(command)) \
-	X(fcntl64, call_fcntl, int, is_ours(fd) && shim_follows_fcntl(command)) \
-	X(ioctl, IOCTL, unsigned long, is_socket(fd))
+	X(fcntl, shim_fcntl, int, is_ours(fd)) \
+	X(fcntl64, shim_fcntl, int, is_ours(fd)) \
+	X(ioctl, shim_ioctl, unsigned long, is_socket(fd))
 
-/* These do not return a count or -1, and wrappers.c writes them out: X(result, name, parameters) */
+/*
+ * libc makes these calls itself, once the lanes are ready for them:
+ *
+ *     X(result type, libc's name, parameters, arguments, what readies the lanes)
+ *
+ * The last is true if call_resume must follow.
+ */
+#define PREPARED_INTERCEPTS(X) \
+	X(int, execve, (const char *path, WORDS argv, WORDS envp), (path, argv, envp), before_exec()) \
+	X(int, execv, (const char *path, WORDS argv), (path, argv), before_exec()) \
+	X(int, execvp, (const char *file, WORDS argv), (file, argv), before_exec()) \
+	X(int, execvpe, (const char *file, WORDS argv, WORDS envp), (file, argv, envp), before_exec()) \
+	X(int, fexecve, (int fd, WORDS argv, WORDS envp), (fd, argv, envp), before_exec()) \
+	X(int, execveat, (int at, const char *path, WORDS argv, WORDS envp, int flags), \
+	  (at, path, argv, envp, flags), before_exec()) \
+	SPAWN_CALL(X, posix_spawn, pid_t) \
+	SPAWN_CALL(X, posix_spawnp, pid_t) \
+	PIDFD_SPAWN_CALLS(X) \
+	X(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t *actions, int from, int to), \
+	  (actions, from, to), before_losing_sight(from, CAUSE_SPAWN)) \
+	X(int, system, (const char *command), (command), before_spawn()) \
+	X(FILE *, popen, (const char *command, const char *mode), (command, mode), before_spawn()) \
+	X(int, daemon, (int keep_directory, int keep_fds), (keep_directory, keep_fds), before_daemon()) \
+	\
+	X(int, vdprintf, (int fd, const char *format, va_list arguments), (fd, format, arguments), \
+	  before_losing_sight(fd, CAUSE_STDIO)) \
+	X(int, __vdprintf_chk, (int fd, int level, const char *format, va_list arguments), \
+	  (fd, level, format, arguments), before_losing_sight(fd, CAUSE_STDIO)) \
+	X(int, fclose, (FILE *stream), (stream), before_closing_stream(stream)) \
+	REOPEN_CALL(X, freopen) \
+	REOPEN_CALL(X, freopen64) \
+	AIO_CALL(X, aio_read) \
+	AIO_CALL(X, aio_read64) \
+	AIO_CALL(X, aio_write) \
+	AIO_CALL(X, aio_write64) \
+	\
+	ID_CALLS(X, uid) \
+	ID_CALLS(X, gid) \
+	X(int, setgroups, (size_t count, const gid_t *groups), (count, groups), CREDENTIALS) \
+	X(int, initgroups, (const char *user, gid_t group), (user, group), CREDENTIALS) \
+	X(int, capset, (void *header, const void *data), (header, data), CREDENTIALS) \
+	X(int, unshare, (int flags), (flags), before_leaving_context(CAUSE_NAMESPACE)) \
+	X(int, setns, (int fd, int type), (fd, type), before_leaving_context(CAUSE_NAMESPACE))
+
+/* Each installs a handler in its own way, and returns the last. */
+#define SIGNAL_INTERCEPTS(X) \
+	X(signal) X(bsd_signal) X(ssignal) X(sysv_signal) X(__sysv_signal) X(sigset)
+
+/* These fit none of the patterns, and are written out: X(result, name, parameters) */
 #define IRREGULAR_INTERCEPTS(X) \
 	X(void, closefrom, (int first)) \
 	X(FILE *, fdopen, (int fd, const char *mode)) \
-	X(int, fclose, (FILE *stream)) \
+	X(int, dprintf, (int fd, const char *format, ...)) \
+	X(int, __dprintf_chk, (int fd, int level, const char *format, ...)) \
 	X(void, _exit, (int status)) \
-	X(void, _Exit, (int status))
+	X(void, _Exit, (int status)) \
+	X(int, execl, (const char *path, const char *first, ...)) \
+	X(int, execlp, (const char *file, const char *first, ...)) \
+	X(int, execle, (const char *path, const char *first, ...)) \
+	X(pid_t, _Fork, (void)) \
+	X(int, clone, (int (*run)(void *), void *stack, int flags, void *argument, ...)) \
+	X(int, prctl, (int option, ...)) \
+	X(long, syscall, (long number, ...))
+
+#define WORDS char *const *
+#define CREDENTIALS before_leaving_context(CAUSE_CREDENTIALS)
 
 #define V2_CALL(X, name, handler) \
 	X(ssize_t, name, handler, \
 	  (int fd, const struct iovec *parts, int count, off_t offset, int flags), \
-	  (fd, parts, count, offset, flags), offset == -1 && is_socket(fd))
+	  (fd, parts, count, offset, flags), offset == -1 && is_carried(fd))
+#define SPAWN_CALL(X, name, handle) \
+	X(int, name, (handle *child, const char *path, const posix_spawn_file_actions_t *actions, \
+	   const posix_spawnattr_t *attributes, WORDS argv, WORDS envp), \
+	  (child, path, actions, attributes, argv, envp), before_spawn())
+#if __GLIBC_PREREQ(2, 39)
+#define PIDFD_SPAWN_CALLS(X) SPAWN_CALL(X, pidfd_spawn, int) SPAWN_CALL(X, pidfd_spawnp, int)
+#else
+#define PIDFD_SPAWN_CALLS(X)
+#endif
+#define REOPEN_CALL(X, name) \
+	X(FILE *, name, (const char *path, const char *mode, FILE *stream), (path, mode, stream), \
+	  before_closing_stream(stream))
+#define AIO_CALL(X, name) \
+	X(int, name, (struct aiocb *request), (request), \
+	  before_losing_sight(request->aio_fildes, CAUSE_SPLICE))
+#define ID_CALLS(X, kind) \
+	X(int, set##kind, (id_t id), (id), CREDENTIALS) \
+	X(int, sete##kind, (id_t id), (id), CREDENTIALS) \
+	X(int, setfs##kind, (id_t id), (id), CREDENTIALS) \
+	X(int, setre##kind, (id_t real, id_t effective), (real, effective), CREDENTIALS) \
+	X(int, setres##kind, (id_t real, id_t effective, id_t saved), (real, effective, saved), \
+	  CREDENTIALS)
 
 /* Handlers that only drop or add an argument. */
-#define REFUSE(...) (-EINVAL)
+#define ACCEPT(...) shim_accept(__VA_ARGS__, 0, false)
+#define ACCEPT4(...) shim_accept(__VA_ARGS__, true)
+#define RECV(...) shim_recvfrom(__VA_ARGS__, NULL, NULL)
+#define SEND(...) shim_sendto(__VA_ARGS__, NULL, 0)
+#define WRITE(...) call_sendto(__VA_ARGS__, 0, NULL, 0)
+#define SPLICE(in, in_at, out, ...) shim_splice(in, out)
 #define READ_CHK(fd, buffer, size, room) call_read(fd, buffer, size)
-#define RECV_CHK(fd, buffer, size, room, flags) shim_recv(fd, buffer, size, flags)
-#define RECVFROM_CHK(fd, buffer, size, room, ...) call_recvfrom(fd, buffer, size, __VA_ARGS__)
+#define RECV_CHK(fd, buffer, size, room, flags) RECV(fd, buffer, size, flags)
+#define RECVFROM_CHK(fd, buffer, size, room, ...) shim_recvfrom(fd, buffer, size, __VA_ARGS__)
 #define POLL_CHK(fds, count, timeout, room) shim_poll(fds, count, timeout)
 #define PPOLL_CHK(fds, count, timeout, mask, room) shim_ppoll(fds, count, timeout, mask)
 #define EPOLL_CREATE(size) shim_epoll_create(0)
 #define EPOLL_WAIT(...) shim_epoll_pwait(__VA_ARGS__, NULL)
-#define IOCTL(fd, command, argument) call_ioctl(fd, command, (void *)(argument))
+#define DUP2(...) shim_dup3(__VA_ARGS__, 0)
 /* clang-format on */
 
 #endif

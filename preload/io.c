@@ -1,22 +1,102 @@
-/* The transfer calls that the socket layer lacks, built from those that it has. */
+/* The transfer calls: screens out what only TCP can do, and builds those that the core lacks. */
 #include "core/os.h"
 #include "shim.h"
 
+#include <sys/ioctl.h>
+
 #define SENDFILE_CHUNK KIB(16)
 
-ssize_t shim_recv(int fd, void *buffer, size_t size, int flags)
+static int hand_over(int fd, enum cause cause)
 {
-	return call_recvfrom(fd, buffer, size, flags, NULL, NULL);
+	call_hand_over(fd, cause);
+	return CALL_PASS;
 }
 
-ssize_t shim_send(int fd, const void *buffer, size_t size, int flags)
+/* Returns 0 if the receive is for us to make. */
+static int screen_receive(int fd, int flags, size_t size)
 {
-	return shim_sendto(fd, buffer, size, flags, NULL, 0);
+	int queued = 0;
+
+	if (current_mode == MODE_DIRECT || !(flags & (MSG_OOB | MSG_ERRQUEUE | MSG_PEEK)))
+		return 0;
+	if (flags & MSG_ERRQUEUE)
+		return CALL_PASS;
+	if (flags & MSG_OOB)
+		return hand_over(fd, CAUSE_URGENT);
+	/* No poll can wait for more bytes behind those that a peek leaves. */
+	if ((flags & MSG_WAITALL) && !call_ioctl(fd, FIONREAD, &queued) && (size_t)queued < size)
+		return hand_over(fd, CAUSE_OPTION);
+	return 0;
 }
 
-ssize_t shim_write(int fd, const void *buffer, size_t size)
+ssize_t shim_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
+		      socklen_t *from_size)
 {
-	return call_sendto(fd, buffer, size, 0, NULL, 0);
+	int rc = screen_receive(fd, flags, size);
+
+	return rc ? rc : call_recvfrom(fd, buffer, size, flags, from, from_size);
+}
+
+ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags)
+{
+	struct cursor whole = { 0 };
+	int rc;
+
+	if (message && (flags & MSG_PEEK))
+		cursor_init(&whole, message->msg_iov, message->msg_iovlen);
+	rc = screen_receive(fd, flags, whole.left);
+	return rc ? rc : call_recvmsg(fd, message, flags);
+}
+
+/* Returns 0 if the send is for us to make. */
+static int screen_send(int fd, int flags, const struct sockaddr *to, socklen_t to_size)
+{
+	if (!(flags & (MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY)))
+		return 0;
+	if (current_mode == MODE_DIRECT)
+		return flags & MSG_FASTOPEN ? direct_yield_loopback(fd, to, to_size, true) : 0;
+	return hand_over(fd, flags & MSG_OOB ? CAUSE_URGENT : CAUSE_OPTION);
+}
+
+ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
+		    socklen_t to_size)
+{
+	int rc = screen_send(fd, flags, to, to_size);
+
+	return rc ? rc : call_sendto(fd, buffer, size, flags, to, to_size);
+}
+
+static void hand_over_rights(const struct msghdr *message)
+{
+	const char *end = (const char *)message->msg_control + message->msg_controllen;
+
+	for (struct cmsghdr *header = message->msg_control ? CMSG_FIRSTHDR(message) : NULL; header;
+	     header = CMSG_NXTHDR((struct msghdr *)message, header)) {
+		size_t size = MIN(header->cmsg_len, (size_t)(end - (const char *)header));
+
+		if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
+			continue;
+		for (size_t at = CMSG_LEN(0); at + sizeof(int) <= size; at += sizeof(int)) {
+			int fd;
+
+			memcpy(&fd, (const char *)header + at, sizeof(fd));
+			call_hand_over(fd, CAUSE_FD_PASSED);
+		}
+	}
+}
+
+ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	int rc;
+
+	if (message && message->msg_controllen && current_mode == MODE_LANES) {
+		hand_over_rights(message);
+		return hand_over(fd, CAUSE_OPTION);
+	}
+	if (!is_carried(fd))
+		return CALL_PASS;
+	rc = message ? screen_send(fd, flags, message->msg_name, message->msg_namelen) : 0;
+	return rc ? rc : call_sendmsg(fd, message, flags);
 }
 
 ssize_t shim_preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
@@ -43,12 +123,19 @@ int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 {
 	int64_t span = clock_span_of(timeout);
 	int64_t deadline = clock_after(clock_now(), span);
+	socklen_t error_size = sizeof(int);
 	unsigned int done = 0;
+	int error = 0;
 
 	if (span < 0)
 		return -EINVAL;
+	/* Unlike recv, the kernel's call puts an error before the bytes that are queued. */
+	if (!(flags & MSG_ERRQUEUE) &&
+	    !call_getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &error_size) && error)
+		return -error;
 	while (done < MIN(count, IOV_MAX)) {
-		ssize_t size = call_recvmsg(fd, list ? &list[done].msg_hdr : NULL, flags);
+		ssize_t size = shim_recvmsg(fd, list ? &list[done].msg_hdr : NULL,
+					    flags & ~MSG_WAITFORONE);
 
 		if (size < 0 || !list) {
 			if (done)
@@ -71,6 +158,10 @@ int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags)
 {
 	unsigned int done = 0;
 
+	for (unsigned int i = 0; list && current_mode == MODE_LANES && i < MIN(count, IOV_MAX); i++)
+		hand_over_rights(&list[i].msg_hdr);
+	if (!is_carried(fd))
+		return CALL_PASS;
 	while (done < MIN(count, IOV_MAX)) {
 		const struct msghdr *message = list ? &list[done].msg_hdr : NULL;
 		ssize_t size = shim_sendmsg(fd, message, flags);
@@ -97,8 +188,11 @@ static ssize_t copy_file(int fd, int file, off_t position, size_t size)
 		ssize_t got = os_result(pread(file, chunk, MIN(sizeof(chunk), size - done),
 					      position + (off_t)done));
 		ssize_t sent =
-			got > 0 ? shim_send(fd, chunk, (size_t)got, done ? MSG_NOSIGNAL : 0) : got;
+			got > 0 ? SEND(fd, chunk, (size_t)got, done ? MSG_NOSIGNAL : 0) : got;
 
+		/* The kernel can send some files that pread refuses. */
+		if (got < 0 && got != -EBADF && !done && current_mode == MODE_LANES)
+			return hand_over(fd, CAUSE_SPLICE);
 		if (sent < 0 && got > 0 && done)
 			call_put_back_error(fd, (int)sent);
 		if (sent <= 0)
@@ -110,7 +204,7 @@ static ssize_t copy_file(int fd, int file, off_t position, size_t size)
 	return (ssize_t)done;
 }
 
-ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size)
+static ssize_t copy_from(int fd, int file, off_t *offset, size_t size)
 {
 	int saved_errno = errno;
 	off_t position = offset ? *offset : lseek(file, 0, SEEK_CUR);
@@ -125,4 +219,28 @@ ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size)
 		lseek(file, position + rc, SEEK_SET);
 	errno = saved_errno;
 	return rc;
+}
+
+ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size)
+{
+	int saved_errno = errno;
+	ssize_t rc;
+
+	if (current_mode == MODE_DIRECT)
+		return is_carried(fd) ? copy_from(fd, file, offset, size) : CALL_PASS;
+	if (is_carried(file) || (!offset && lseek(file, 0, SEEK_CUR) < 0 && errno == ESPIPE)) {
+		errno = saved_errno;
+		return shim_splice(file, fd);
+	}
+	errno = saved_errno;
+	rc = call_tcp_sendfile(fd, file, offset, size);
+	return rc == CALL_PASS ? copy_from(fd, file, offset, size) : rc;
+}
+
+int shim_splice(int in, int out)
+{
+	if (current_mode == MODE_DIRECT)
+		return -EINVAL;
+	call_hand_over(in, CAUSE_SPLICE);
+	return hand_over(out, CAUSE_SPLICE);
 }

@@ -26,7 +26,11 @@ __attribute__((constructor)) void libc_look_up(void)
 
 #define X(result, name, ...) libc.name = next(#name);
 	INTERCEPTS(X)
+	PREPARED_INTERCEPTS(X)
 	IRREGULAR_INTERCEPTS(X)
+#undef X
+#define X(name) libc.name = next(#name);
+	SIGNAL_INTERCEPTS(X)
 #undef X
 #define X(name, ...) libc.name = next(#name);
 	VARIADIC_INTERCEPTS(X)

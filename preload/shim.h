@@ -2,14 +2,37 @@
 #ifndef SIDELANE_PRELOAD_SHIM_H
 #define SIDELANE_PRELOAD_SHIM_H
 
+#include "core/guard.h"
 #include "intercepts.h"
 #include "socket/calls.h"
 #include "socket/table.h"
+#include "socket/tcp.h"
 
+#include <aio.h>
+#include <linux/close_range.h>
+#include <spawn.h>
+#include <stdarg.h>
 #include <stdio.h>
 
 _Static_assert(sizeof(off_t) == sizeof(off64_t) && sizeof(off_t) == sizeof(long),
 	       "the plain and the 64-bit names share their handlers");
+
+/* libc's headers declare these names in their own ways, so ours get them from the assembler. */
+#define X(result, name, handler, parameters, ...) \
+	EXPORT result wrap_##name parameters __asm__(#name);
+INTERCEPTS(X)
+#undef X
+#define X(name, handler, command_type, ...) \
+	EXPORT int wrap_##name(int fd, command_type command, ...) __asm__(#name);
+VARIADIC_INTERCEPTS(X)
+#undef X
+#define X(result, name, parameters, ...) EXPORT result wrap_##name parameters __asm__(#name);
+PREPARED_INTERCEPTS(X)
+IRREGULAR_INTERCEPTS(X)
+#undef X
+#define X(name) EXPORT sighandler_t wrap_##name(int number, sighandler_t handler) __asm__(#name);
+SIGNAL_INTERCEPTS(X)
+#undef X
 
 /* real.c */
 
@@ -21,8 +44,12 @@ struct libc {
 #define X(name, handler, command_type, ...) int (*_Atomic name)(int, command_type, ...);
 	VARIADIC_INTERCEPTS(X)
 #undef X
-#define X(result, name, parameters) result(*_Atomic name) parameters;
+#define X(result, name, parameters, ...) result(*_Atomic name) parameters;
+	PREPARED_INTERCEPTS(X)
 	IRREGULAR_INTERCEPTS(X)
+#undef X
+#define X(name) sighandler_t (*_Atomic name)(int, sighandler_t);
+	SIGNAL_INTERCEPTS(X)
 #undef X
 };
 
@@ -33,42 +60,90 @@ void libc_look_up(void);
 /* A wrapper may run before our constructor has. */
 #define REAL(name) (*(libc.name ? libc.name : (libc_look_up(), libc.name)))
 
-static inline bool is_socket(int fd)
+/* settings.c */
+
+enum mode {
+	MODE_UNREAD,
+	MODE_KERNEL,
+	MODE_DIRECT,
+	MODE_LANES,
+};
+
+extern _Atomic enum mode current_mode;
+
+void settings_read(void);
+
+static inline enum mode shim_mode(void)
 {
-	return table_has_socket(fd);
+	if (current_mode == MODE_UNREAD)
+		settings_read();
+	return current_mode;
 }
 
-/* A socket or an epoll set. */
+/*
+ * A socket or an epoll set. A handler that we do not relay may interrupt us, as may another
+ * library's fork handler. Its calls on TCP sockets then go to the kernel, like raw ones.
+ */
 static inline bool is_ours(int fd)
 {
-	return table_get(fd);
+	return table_get(fd) && (!guard.inside || current_mode == MODE_DIRECT);
+}
+
+static inline bool is_socket(int fd)
+{
+	return table_has_socket(fd) && is_ours(fd);
+}
+
+static inline bool is_carried(int fd)
+{
+	return table_carries(fd) && is_ours(fd);
+}
+
+static inline bool is_direct(int fd)
+{
+	return table_has_socket(fd) && current_mode == MODE_DIRECT;
+}
+
+/* Whether there may be a TCP socket to hand over. */
+static inline bool shim_has_tcp(void)
+{
+	return atomic_load(&table_end) && current_mode == MODE_LANES && !guard.inside &&
+	       !process_is_restricted();
 }
 
 /* sockets.c */
 
 /* Whether a socket or set made now, by this thread, would be ours. */
 bool shim_is_active(void);
-bool shim_wants_socket(int family, int type, int protocol);
+bool shim_follows_tcp(void);
 int shim_socket(int family, int type, int protocol);
 int shim_epoll_create(int flags);
-int shim_bind(int fd, const struct sockaddr *addr, socklen_t size);
 int shim_connect(int fd, const struct sockaddr *addr, socklen_t size);
-int shim_accept(int fd, struct sockaddr *addr, socklen_t *size);
-ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
-		    socklen_t to_size);
-ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags);
+int shim_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags, bool is_accept4);
+int shim_getpeername(int fd, struct sockaddr *addr, socklen_t *size);
+
+/* direct.c */
+
+bool direct_wants_socket(int family, int type, int protocol);
+/* Returns CALL_PASS if the address has made the socket the kernel's, else 0 or an error. */
+int direct_yield_loopback(int fd, const struct sockaddr *user, socklen_t size, bool connecting);
+int direct_bind(int fd, const struct sockaddr *addr, socklen_t size);
 
 /* io.c */
 
-ssize_t shim_recv(int fd, void *buffer, size_t size, int flags);
-ssize_t shim_send(int fd, const void *buffer, size_t size, int flags);
-ssize_t shim_write(int fd, const void *buffer, size_t size);
+ssize_t shim_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
+		      socklen_t *from_size);
+ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags);
+ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
+		    socklen_t to_size);
+ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t shim_preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags);
 ssize_t shim_pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags);
 int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 		  struct timespec *timeout);
 int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags);
 ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size);
+int shim_splice(int in, int out);
 
 /* waits.c */
 
@@ -80,6 +155,7 @@ int shim_ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
 int shim_select(int count, fd_set *in, fd_set *out, fd_set *urgent, struct timeval *timeout);
 int shim_pselect(int count, fd_set *in, fd_set *out, fd_set *urgent, const struct timespec *timeout,
 		 const sigset_t *mask);
+int shim_epoll_ctl(int set, int op, int fd, struct epoll_event *event);
 int shim_epoll_pwait(int set, struct epoll_event *events, int max, int timeout,
 		     const sigset_t *mask);
 int shim_epoll_pwait2(int set, struct epoll_event *events, int max, const struct timespec *timeout,
@@ -90,11 +166,31 @@ int shim_epoll_pwait2(int set, struct epoll_event *events, int max, const struct
 /* Whether closing or copying fd concerns us. */
 bool shim_guards(int fd);
 bool shim_has_fds(void);
-bool shim_follows_fcntl(int command);
 int shim_close(int fd);
 int shim_close_range(unsigned int first, unsigned int last, int flags);
 int shim_dup(int fd);
-int shim_dup2(int from, int to);
 int shim_dup3(int from, int to, int flags);
+int shim_fcntl(int fd, int command, long argument);
+int shim_ioctl(int fd, unsigned long request, long argument);
+bool before_closing_stream(FILE *stream);
+
+/* process.c: each returns whether call_resume must follow. */
+
+bool before_losing_sight(int fd, enum cause cause);
+bool before_exec(void);
+bool before_spawn(void);
+bool before_daemon(void);
+bool before_clone(unsigned long flags);
+bool before_leaving_context(enum cause cause);
+bool before_seccomp(void);
+bool before_prctl(long option, long argument);
+
+/* signals.c */
+
+int shim_sigaction(int number, const struct sigaction *action, struct sigaction *old);
+int shim_siginterrupt(int number, int interrupts);
+/* Follows one of libc's calls that install a handler, and returns the program's view of its result.
+ */
+sighandler_t shim_adopt_handler(int number, sighandler_t result);
 
 #endif

@@ -1,12 +1,21 @@
 /* The poll, select and epoll families, in terms of the readiness engine. */
+#include "core/os.h"
 #include "shim.h"
+
+#include <fcntl.h>
+
+/* A set may get a lane while the caller sleeps on its fd. */
+static bool needs_us(int fd)
+{
+	return is_carried(fd) || (is_ours(fd) && !table_has_socket(fd) && !process_is_restricted());
+}
 
 bool shim_polls_ours(const struct pollfd *fds, nfds_t count)
 {
 	if (!fds || !atomic_load(&table_end))
 		return false;
 	for (nfds_t i = 0; i < count; i++)
-		if (is_ours(fds[i].fd))
+		if (needs_us(fds[i].fd))
 			return true;
 	return false;
 }
@@ -16,7 +25,7 @@ bool shim_selects_ours(int count, fd_set *in, fd_set *out, fd_set *urgent)
 	int end = MIN(count, atomic_load(&table_end));
 
 	for (int fd = 0; fd < end; fd++)
-		if (is_ours(fd) &&
+		if (needs_us(fd) &&
 		    (select_has(in, fd) || select_has(out, fd) || select_has(urgent, fd)))
 			return true;
 	return false;
@@ -51,16 +60,76 @@ int shim_pselect(int count, fd_set *in, fd_set *out, fd_set *urgent, const struc
 	return span < 0 ? -EINVAL : call_pselect(count, sets, span, mask);
 }
 
+/* A set that came through exec or a raw call may be waited on in ways that we do not see. */
+int shim_epoll_ctl(int set, int op, int fd, struct epoll_event *event)
+{
+	if (current_mode == MODE_DIRECT || (is_ours(set) && !table_has_socket(set)))
+		return process_is_owner() && (is_socket(fd) || is_ours(set))
+			       ? call_epoll_ctl(set, op, fd, event)
+			       : CALL_PASS;
+	if (op == EPOLL_CTL_ADD && os_fcntl(set, F_GETFD, 0) >= 0)
+		call_hand_over(fd, CAUSE_UNSEEN);
+	return CALL_PASS;
+}
+
+/* The program's own call, while the kernel has all of a set's sockets. */
+struct kernel_wait {
+	int set;
+	struct epoll_event *events;
+	int max;
+	int64_t span;
+	const sigset_t *mask;
+	int64_t start;
+};
+
+static struct kernel_wait begin_wait(int set, struct epoll_event *events, int max, int64_t span,
+				     const sigset_t *mask)
+{
+	return (struct kernel_wait){ set,  events, max,
+				     span, mask,   span && span != NEVER ? clock_now() : 0 };
+}
+
+/* If all that woke it was a lane that has begun meanwhile, the rest of the wait is ours. */
+static int end_wait(const struct kernel_wait *wait, int count)
+{
+	if (count <= 0)
+		return os_result(count);
+	count = call_epoll_sift(wait->set, wait->events, count);
+	if (count)
+		return count;
+	return call_epoll_wait(wait->set, wait->events, wait->max,
+			       wait->start ? clock_left(wait->start + wait->span) : wait->span,
+			       wait->mask);
+}
+
+static bool is_our_wait(int set)
+{
+	return current_mode == MODE_DIRECT || (call_epoll_is_ours(set) && !process_is_restricted());
+}
+
 int shim_epoll_pwait(int set, struct epoll_event *events, int max, int timeout,
 		     const sigset_t *mask)
 {
-	return call_epoll_wait(set, events, max, clock_span_ms(timeout), mask);
+	struct kernel_wait wait;
+
+	if (is_our_wait(set))
+		return call_epoll_wait(set, events, max, clock_span_ms(timeout), mask);
+	if (process_is_restricted())
+		return CALL_PASS;
+	wait = begin_wait(set, events, max, clock_span_ms(timeout), mask);
+	return end_wait(&wait, REAL(epoll_pwait)(set, events, max, timeout, mask));
 }
 
 int shim_epoll_pwait2(int set, struct epoll_event *events, int max, const struct timespec *timeout,
 		      const sigset_t *mask)
 {
 	int64_t span = clock_span_of(timeout);
+	struct kernel_wait wait;
 
-	return span < 0 ? -EINVAL : call_epoll_wait(set, events, max, span, mask);
+	if (span < 0)
+		return -EINVAL;
+	if (is_our_wait(set))
+		return call_epoll_wait(set, events, max, span, mask);
+	wait = begin_wait(set, events, max, span, mask);
+	return end_wait(&wait, REAL(epoll_pwait2)(set, events, max, timeout, mask));
 }

@@ -3,6 +3,8 @@
 
 #include "core/os.h"
 
+#include <arpa/inet.h>
+#include <stdio.h>
 #include <string.h>
 
 /* The kernel accepts an IPv6 address without its scope id. */
@@ -152,6 +154,19 @@ uint32_t addr_hash(const union addr *addr)
 	return hash >> 16;
 }
 
+void addr_text(const union addr *addr, char text[ADDR_TEXT_MAX])
+{
+	bool six = addr->sa.sa_family == AF_INET6;
+	char ip[INET6_ADDRSTRLEN];
+
+	if (six)
+		inet_ntop(AF_INET6, &addr->in6.sin6_addr, ip, sizeof(ip));
+	else
+		inet_ntop(AF_INET, &addr->in.sin_addr, ip, sizeof(ip));
+	snprintf(text, ADDR_TEXT_MAX, "%s%s%s:%u", six ? "[" : "", ip, six ? "]" : "",
+		 ntohs(addr_port(addr)));
+}
+
 bool addr_is_local(const union addr *addr)
 {
 	union addr probe = addr_with_port(addr, 0);
@@ -160,7 +175,7 @@ bool addr_is_local(const union addr *addr)
 
 	if (fd < 0)
 		return false;
-	local = syscall(SYS_bind, fd, &probe, addr_size(&probe)) == 0;
+	local = os_call(bind, fd, &probe, addr_size(&probe)) == 0;
 	os_close(fd);
 	return local;
 }
@@ -174,9 +189,9 @@ int addr_source_for(const union addr *destination, union addr *source)
 
 	if (fd < 0)
 		return fd;
-	rc = os_result(syscall(SYS_connect, fd, &probe, addr_size(&probe)));
+	rc = os_call(connect, fd, &probe, addr_size(&probe));
 	if (!rc)
-		rc = os_result(syscall(SYS_getsockname, fd, &probe, &size));
+		rc = os_call(getsockname, fd, &probe, &size);
 	os_close(fd);
 	if (!rc)
 		*source = addr_with_port(&probe, 0);

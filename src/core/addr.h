@@ -36,6 +36,9 @@ bool addr_is_loopback(const union addr *addr);
 bool addr_equal(const union addr *a, const union addr *b);
 uint32_t addr_hash(const union addr *addr);
 
+#define ADDR_TEXT_MAX (INET6_ADDRSTRLEN + sizeof("[]:65535"))
+void addr_text(const union addr *addr, char text[ADDR_TEXT_MAX]);
+
 /* These two ask the kernel's routing tables, and send nothing. */
 bool addr_is_local(const union addr *addr);
 int addr_source_for(const union addr *destination, union addr *source);

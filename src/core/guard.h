@@ -10,17 +10,31 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
+
+enum {
+	HANDLED_RESTARTING = 1,
+	HANDLED_INTERRUPTING = 2,
+};
 
 struct guard {
 	bool inside;
 	int cancel_state; /* the program's */
 	int saved_errno;  /* the program's */
-	bool holds_signals;
+	volatile bool holds_signals;
 	sigset_t mask; /* the program's, while holds_signals */
+	/* With guard_sees_handlers: */
+	volatile int handled;  /* the kinds of handler that have run; a sleeper clears it */
+	volatile int handling; /* the signal whose handler runs, or left by a longjmp */
 };
 
 extern THREAD_LOCAL struct guard guard;
+/*
+ * Set by the shim, which relays the program's signal handlers. It puts off a signal that finds a
+ * thread inside, by holding signals for it.
+ */
+extern atomic_bool guard_sees_handlers;
 
 /* False in a signal handler that interrupted us, which might need a lock that we hold. */
 static inline bool guard_enter(void)
@@ -35,7 +49,7 @@ static inline bool guard_enter(void)
 }
 
 /* The two halves of guard_leave. */
-void guard_leave_with_signals(void);
+void guard_release_signals(void);
 
 static inline void guard_leave_quickly(void)
 {
@@ -47,12 +61,12 @@ static inline void guard_leave_quickly(void)
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
+/* A signal may be put off until the very moment of leaving, so look only afterwards. */
 static inline void guard_leave(void)
 {
+	guard_leave_quickly();
 	if (guard.holds_signals)
-		guard_leave_with_signals();
-	else
-		guard_leave_quickly();
+		guard_release_signals();
 }
 
 /*
@@ -62,6 +76,12 @@ static inline void guard_leave(void)
 const sigset_t *guard_hold_signals(void);
 /* ppoll as the program would call it: outside the guard, and with its mask unless given one. */
 int guard_sleep(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
+/* The same, but signals are not held first. For a sleep that is as a rule its call's only one. */
+int guard_sleep_once(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
+/* Sleeps as the program's own recv would, but takes no byte. -EBUSY if signals are held. */
+int guard_peek(int fd);
+/* Whether this may be a signal handler, where malloc and its like could deadlock. */
+bool guard_in_handler(void);
 
 /* Turns a negative errno into the public convention. */
 static inline long guard_result(long result)

@@ -3,17 +3,31 @@
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
 /* The kernel's default ceiling. A higher fd works, but is not protected from the program. */
 #define PRIVATE_FD_LIMIT (1U << 20)
 #define WORD_BITS 64U
+#define OPENING_NAP_NS 100000
+#define OPENING_NAPS 20000
 
 static _Atomic uint64_t private_fds[PRIVATE_FD_LIMIT / WORD_BITS];
 static _Atomic uint64_t borrowed_fds[PRIVATE_FD_LIMIT / WORD_BITS];
 static atomic_uint private_end; /* no fd from here up has ever been private */
+static atomic_int private_count;
 
 atomic_int os_private_floor;
+atomic_bool os_opening;
+ssize_t (*os_recv)(int, void *, size_t, int) = recv;
 int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *) = ppoll;
+
+void *os_map(size_t size)
+{
+	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	return pages == MAP_FAILED ? NULL : pages;
+}
 
 static uint64_t bit_of(unsigned int fd)
 {
@@ -29,7 +43,8 @@ static int record(int fd)
 		return fd;
 	while (end <= index && !atomic_compare_exchange_weak(&private_end, &end, index + 1))
 		cpu_relax();
-	atomic_fetch_or(&private_fds[index / WORD_BITS], bit_of(index));
+	if (!(atomic_fetch_or(&private_fds[index / WORD_BITS], bit_of(index)) & bit_of(index)))
+		atomic_fetch_add(&private_count, 1);
 	return fd;
 }
 
@@ -53,28 +68,59 @@ void os_private_borrow(int fd)
 	record(fd);
 }
 
-void os_above_floor(void (*open)(void))
+bool os_private_is_borrowed(int fd)
 {
-	int floor = atomic_load(&os_private_floor);
-	int fillers[OS_FLOOR_MAX];
-	int count = 0;
-	int fd = floor ? eventfd(0, EFD_CLOEXEC) : -1;
+	unsigned int index = (unsigned int)fd;
 
-	while (fd >= 0) {
-		fillers[count++] = fd;
-		fd = fd + 1 < floor ? os_fcntl(fd, F_DUPFD_CLOEXEC, fd) : -1;
-	}
-	open();
-	while (count)
-		os_close(fillers[--count]);
+	return index < PRIVATE_FD_LIMIT && (borrowed_fds[index / WORD_BITS] & bit_of(index));
+}
+
+int os_private_renumber(int fd)
+{
+	bool borrowed = os_private_is_borrowed(fd);
+	int moved = os_fcntl(fd, F_DUPFD_CLOEXEC, atomic_load(&os_private_floor));
+
+	if (moved < 0)
+		moved = os_fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	os_private_close(fd);
+	if (moved < 0)
+		return -1;
+	if (borrowed)
+		os_private_borrow(moved);
+	return record(moved);
 }
 
 void os_private_remove(int fd)
 {
 	unsigned int index = (unsigned int)fd;
 
-	if (index < PRIVATE_FD_LIMIT)
-		atomic_fetch_and(&private_fds[index / WORD_BITS], ~bit_of(index));
+	if (index >= PRIVATE_FD_LIMIT)
+		return;
+	atomic_fetch_and(&borrowed_fds[index / WORD_BITS], ~bit_of(index));
+	if (atomic_fetch_and(&private_fds[index / WORD_BITS], ~bit_of(index)) & bit_of(index))
+		atomic_fetch_sub(&private_count, 1);
+}
+
+int os_private_count(void)
+{
+	return atomic_load(&private_count);
+}
+
+void os_begin_opening(void)
+{
+	atomic_store(&os_opening, true);
+}
+
+void os_end_opening(void)
+{
+	atomic_store(&os_opening, false);
+}
+
+/* Bounded, since the opener may need a lock of libc's that a signal handler's thread holds. */
+void os_await_opening(void)
+{
+	for (int naps = 0; naps < OPENING_NAPS && atomic_load(&os_opening); naps++)
+		os_nap(OPENING_NAP_NS);
 }
 
 void os_private_close(int fd)
@@ -103,8 +149,9 @@ int os_private_next(unsigned int fd)
 
 void os_after_fork(void)
 {
+	os_end_opening();
 	for (int fd = os_private_next(0); fd >= 0; fd = os_private_next((unsigned int)fd + 1))
-		if (!(borrowed_fds[(unsigned int)fd / WORD_BITS] & bit_of((unsigned int)fd)))
+		if (!os_private_is_borrowed(fd))
 			os_private_close(fd);
 }
 
@@ -117,12 +164,12 @@ void os_bell_ring(int bell)
 {
 	uint64_t one = 1;
 
-	syscall(SYS_write, bell, &one, sizeof(one));
+	os_call(write, bell, &one, sizeof(one));
 }
 
 void os_bell_clear(int bell)
 {
 	uint64_t count;
 
-	syscall(SYS_read, bell, &count, sizeof(count));
+	os_call(read, bell, &count, sizeof(count));
 }

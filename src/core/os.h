@@ -23,39 +23,114 @@ static inline int os_result(long result)
 	return result < 0 ? last_error() : (int)result;
 }
 
+#ifdef __x86_64__
+/* Whether os_call passes libc by, so that the shim may intercept libc's syscall function. */
+#define OS_CALLS_DIRECTLY 1
+
+static inline long os_call6(long number, long a, long b, long c, long d, long e, long f)
+{
+	register long r10 __asm__("r10") = d;
+	register long r8 __asm__("r8") = e;
+	register long r9 __asm__("r9") = f;
+
+	__asm__ volatile("syscall"
+			 : "+a"(number)
+			 : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+			 : "rcx", "r11", "memory");
+	return number;
+}
+#else
+#define OS_CALLS_DIRECTLY 0
+
+static inline long os_call6(long number, long a, long b, long c, long d, long e, long f)
+{
+	int saved_errno = errno;
+	long result = syscall(number, a, b, c, d, e, f);
+
+	if (result == -1)
+		result = last_error();
+	errno = saved_errno;
+	return result;
+}
+#endif
+
+static inline int os_narrow(long result)
+{
+	return (int)result;
+}
+
+#define OS_CALL_PADDED(number, a, b, c, d, e, f, ...) \
+	os_call6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+/* A system call by its name, whose result fits an int. It leaves errno alone. */
+#define os_call(name, ...) os_narrow(OS_CALL_PADDED(SYS_##name, ##__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0))
+
 static inline int os_close(int fd)
 {
-	return os_result(syscall(SYS_close, fd));
+	return os_call(close, fd);
 }
 
 static inline int os_socket(int family, int type, int protocol)
 {
-	return os_result(syscall(SYS_socket, family, type, protocol));
+	return os_call(socket, family, type, protocol);
 }
 
 static inline int os_fcntl(int fd, int command, long argument)
 {
-	return os_result(syscall(SYS_fcntl, fd, command, argument));
+	return os_call(fcntl, fd, command, argument);
 }
 
 static inline int os_setsockopt(int fd, int level, int name, const void *value, socklen_t size)
 {
-	return os_result(syscall(SYS_setsockopt, fd, level, name, value, size));
+	return os_call(setsockopt, fd, level, name, value, size);
 }
 
 static inline int os_getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 {
-	return os_result(syscall(SYS_getsockopt, fd, level, name, value, size));
+	return os_call(getsockopt, fd, level, name, value, size);
+}
+
+static inline int os_set_int(int fd, int level, int name, int value)
+{
+	return os_setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* For an option whose value is never negative. */
+static inline int os_get_int(int fd, int level, int name)
+{
+	int value = 0;
+	socklen_t size = sizeof(value);
+	int rc = os_getsockopt(fd, level, name, &value, &size);
+
+	return rc ? rc : value;
+}
+
+/* The poll events that hold now, of those asked for and the errors. */
+static inline uint32_t os_events(int fd, uint32_t asked)
+{
+	struct pollfd entry = { .fd = fd, .events = (short)asked };
+	struct timespec no_wait = { 0 };
+
+	while (os_call(ppoll, &entry, 1, &no_wait) == -EINTR)
+		cpu_relax();
+	return (uint16_t)entry.revents;
+}
+
+/* Sleeps for under a second, and is no cancellation point. */
+static inline void os_nap(int64_t nanoseconds)
+{
+	struct timespec span = { .tv_nsec = nanoseconds };
+
+	os_call(nanosleep, &span);
 }
 
 static inline int os_epoll_create(int flags)
 {
-	return os_result(syscall(SYS_epoll_create1, flags));
+	return os_call(epoll_create1, flags);
 }
 
 static inline int os_epoll_ctl(int set, int op, int fd, const struct epoll_event *event)
 {
-	return os_result(syscall(SYS_epoll_ctl, set, op, fd, event));
+	return os_call(epoll_ctl, set, op, fd, event);
 }
 
 static inline int os_epoll_add(int set, int fd, uint32_t events, void *data)
@@ -67,14 +142,19 @@ static inline int os_epoll_add(int set, int fd, uint32_t events, void *data)
 
 static inline int os_epoll_wait(int set, struct epoll_event *events, int max, int timeout_ms)
 {
-	return os_result(syscall(SYS_epoll_pwait, set, events, max, timeout_ms, NULL, 0));
+	return os_call(epoll_pwait, set, events, max, timeout_ms);
 }
+
+/* Zeroed pages, or NULL. Unlike malloc, it is safe in a signal handler. */
+void *os_map(size_t size);
 
 /*
  * libc's ppoll, so that a sleep is a cancellation point and may include a shim's sockets.
  * The shim points it past its own wrapper.
  */
 extern int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *);
+/* The same for recv. */
+extern ssize_t (*os_recv)(int, void *, size_t, int);
 
 /*
  * Programs assume that the low fd numbers are theirs. The shim sets this, and private fds then
@@ -86,14 +166,25 @@ extern atomic_int os_private_floor;
 int os_private_add(int fd);
 /* Records an fd of librdmacm's own, which stays where it is, and open in a child. */
 void os_private_borrow(int fd);
-/* Runs open with the fds below the floor taken, for a library that picks its own numbers. */
-void os_above_floor(void (*open)(void));
+/* Gives a private fd another number and returns that, or closes it and returns -1. */
+int os_private_renumber(int fd);
 /* Call before a library closes a private fd for us. */
 void os_private_remove(int fd);
 void os_private_close(int fd);
 bool os_private_has(int fd);
+bool os_private_is_borrowed(int fd);
 /* The first private fd from fd up, or -1. */
 int os_private_next(unsigned int fd);
+/* How many there are. */
+int os_private_count(void);
+/*
+ * Libraries open fds at the lowest free numbers before we can record them. Between these two calls,
+ * os_await_opening holds up a program that would close or overwrite such a number.
+ */
+void os_begin_opening(void);
+void os_end_opening(void);
+void os_await_opening(void);
+extern atomic_bool os_opening;
 /* Closes them all, so that a child keeps none of its parent's connections or ports alive. */
 void os_after_fork(void);
 

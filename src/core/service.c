@@ -9,15 +9,23 @@
 #include <stdatomic.h>
 
 #define EVENT_BATCH 32
+#define GONE_NAP (100 * MICROSECOND)
+#define GONE_NAPS 10000
 
 static struct {
-	pthread_mutex_t lock; /* guards timers and wakes_at, and starting */
+	pthread_mutex_t lock; /* guards all but the atomics */
 	TAILQ_HEAD(task_list, task) timers;
 	int64_t wakes_at; /* 0 while awake: it will look at the timers by itself */
 	atomic_bool running;
-	int set; /* an epoll set; this and bell are fixed once running */
+	atomic_bool stopping;
+	pthread_t thread;
+	atomic_int thread_id;
+	int set; /* an epoll set, or -1; this and bell are fixed while running */
 	int bell;
-} service = { .lock = PTHREAD_MUTEX_INITIALIZER };
+} service = { .lock = PTHREAD_MUTEX_INITIALIZER,
+	      .timers = TAILQ_HEAD_INITIALIZER(service.timers),
+	      .set = -1,
+	      .bell = -1 };
 
 static void unschedule(struct task *task)
 {
@@ -72,14 +80,31 @@ void service_cancel(struct task *task)
 	pthread_mutex_unlock(&service.lock);
 }
 
+static int watch(struct task *task, int fd, uint32_t events)
+{
+	int rc;
+
+	pthread_mutex_lock(&service.lock);
+	rc = os_epoll_add(service.set, fd, events, task);
+	pthread_mutex_unlock(&service.lock);
+	return rc;
+}
+
 int service_watch(struct task *task, int fd)
 {
-	return os_epoll_add(service.set, fd, EPOLLIN, task);
+	return watch(task, fd, EPOLLIN);
+}
+
+int service_watch_edges(struct task *task, int fd)
+{
+	return watch(task, fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET);
 }
 
 void service_unwatch(int fd)
 {
+	pthread_mutex_lock(&service.lock);
 	os_epoll_ctl(service.set, EPOLL_CTL_DEL, fd, NULL);
+	pthread_mutex_unlock(&service.lock);
 }
 
 /* Runs what is due, and returns when the next task will be. */
@@ -124,6 +149,7 @@ static void *serve(void *unused)
 	int count;
 
 	guard_enter();
+	atomic_store(&service.thread_id, os_call(gettid));
 	pthread_setname_np(pthread_self(), "sidelane");
 	/* Any other error means that the program has closed our set: stop, rather than spin. */
 	while ((count = await_events(events, run_timers())) >= 0 || count == -EINTR) {
@@ -135,47 +161,69 @@ static void *serve(void *unused)
 			else
 				os_bell_clear(service.bell);
 		}
+		if (atomic_load(&service.stopping))
+			break;
 	}
+	pthread_mutex_lock(&service.lock);
+	service.wakes_at = 0;
+	pthread_mutex_unlock(&service.lock);
 	return unused;
 }
 
-int service_spawn(void *(*run)(void *), void *argument)
+static int spawn(pthread_t *thread, void *(*run)(void *), void *argument)
 {
 	sigset_t all;
 	sigset_t before;
-	pthread_t thread;
 	int rc;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	rc = pthread_create(&thread, NULL, run, argument);
+	rc = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (rc)
-		return -ENOMEM;
-	pthread_detach(thread);
-	return 0;
+	return rc ? -ENOMEM : 0;
 }
 
-static int start(void)
+int service_spawn(void *(*run)(void *), void *argument)
+{
+	pthread_t thread;
+	int rc = spawn(&thread, run, argument);
+
+	if (!rc)
+		pthread_detach(thread);
+	return rc;
+}
+
+static void close_fds(void)
+{
+	os_private_close(service.set);
+	os_private_close(service.bell);
+	service.set = -1;
+	service.bell = -1;
+}
+
+static int open_fds(void)
 {
 	int rc;
 
-	TAILQ_INIT(&service.timers);
-	service.wakes_at = 0;
+	close_fds();
 	service.set = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
 	service.bell = os_bell_open();
 	rc = MIN(service.set, service.bell);
 	if (rc >= 0)
-		rc = service_watch(NULL, service.bell);
-	if (rc >= 0)
-		rc = service_spawn(serve, NULL);
-	if (rc < 0) {
-		os_private_close(service.set);
-		os_private_close(service.bell);
-		return rc;
-	}
-	atomic_store(&service.running, true);
-	return 0;
+		rc = os_epoll_add(service.set, service.bell, EPOLLIN, NULL);
+	if (rc < 0)
+		close_fds();
+	return rc;
+}
+
+static int start(void)
+{
+	int rc = service.set < 0 || service.bell < 0 ? open_fds() : 0;
+
+	if (!rc)
+		rc = spawn(&service.thread, serve, NULL);
+	atomic_store(&service.running, !rc);
+	return rc;
 }
 
 int service_start(void)
@@ -191,9 +239,46 @@ int service_start(void)
 	return rc;
 }
 
+bool service_is_running(void)
+{
+	return atomic_load(&service.running);
+}
+
+void service_stop(void)
+{
+	if (!atomic_load(&service.running))
+		return;
+	atomic_store(&service.stopping, true);
+	os_bell_ring(service.bell);
+	pthread_join(service.thread, NULL);
+	/* A joined thread still counts for a moment, and unshare wants a process without any. */
+	for (int naps = 0; naps < GONE_NAPS && !os_call(tgkill, getpid(), service.thread_id);
+	     naps++)
+		os_nap(GONE_NAP);
+	atomic_store(&service.stopping, false);
+	atomic_store(&service.running, false);
+}
+
+void service_vacate(int fd, bool idle)
+{
+	pthread_mutex_lock(&service.lock);
+	if (idle)
+		close_fds();
+	else if (fd == service.set)
+		service.set = os_private_renumber(fd);
+	else if (fd == service.bell)
+		service.bell = os_private_renumber(fd);
+	pthread_mutex_unlock(&service.lock);
+}
+
 /* The owners of tasks clear their due times themselves. */
 void service_after_fork(void)
 {
 	pthread_mutex_init(&service.lock, NULL);
+	TAILQ_INIT(&service.timers);
+	service.wakes_at = 0;
+	service.set = -1;
+	service.bell = -1;
+	atomic_store(&service.stopping, false);
 	atomic_store(&service.running, false);
 }

@@ -17,13 +17,20 @@ struct task {
 	int64_t due; /* 0 when not scheduled */
 };
 
-/* Starts the thread on first need. Nothing below may be called until this has succeeded. */
+/* Starts the thread on first need. Nothing can be watched until this has succeeded. */
 int service_start(void);
+bool service_is_running(void);
+/* Ends the thread, which the caller must keep others from starting. Tasks wait for the next. */
+void service_stop(void);
+/* While stopped: lets go of fd if it is the service's own. If idle, nothing is being watched. */
+void service_vacate(int fd, bool idle);
 /* Runs the task at that time, or earlier if it is already due earlier. */
 void service_schedule(struct task *task, int64_t due);
 void service_cancel(struct task *task);
 /* Runs the task whenever fd is readable. */
 int service_watch(struct task *task, int fd);
+/* Runs the task at each edge of any event on fd. */
+int service_watch_edges(struct task *task, int fd);
 void service_unwatch(int fd);
 /* Starts a detached thread that takes no signals, for work that may block. */
 int service_spawn(void *(*run)(void *), void *argument);

@@ -341,6 +341,27 @@ void cm_dismiss(struct rdma_cm_id *request, enum reason reason)
 	destroy_id(request);
 }
 
+void cm_shut_down(void)
+{
+	struct rdma_event_channel *channel = atomic_exchange(&shared.channel, NULL);
+
+	if (!channel)
+		return;
+	service_unwatch(channel->fd);
+	os_private_remove(channel->fd);
+	rdma_destroy_event_channel(channel);
+}
+
+void cm_hold_forks(void)
+{
+	pthread_rwlock_rdlock(&fork_gate);
+}
+
+void cm_release_forks(void)
+{
+	pthread_rwlock_unlock(&fork_gate);
+}
+
 void cm_before_fork(void)
 {
 	pthread_rwlock_wrlock(&fork_gate);

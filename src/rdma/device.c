@@ -68,35 +68,81 @@ static enum reason find(struct ibv_device *identity, struct device **found)
 	return device ? REASON_NONE : REASON_RESOURCES;
 }
 
-static void borrow(const struct ibv_context *cached)
+/* taken has an entry for each fd below the floor, or is NULL. */
+static void borrow_fd(int *fd, const struct pollfd *taken)
 {
-	os_private_borrow(cached->cmd_fd);
-	os_private_borrow(cached->async_fd);
+	if (os_private_has(*fd))
+		return;
+	/* One that was open before we came is in use by someone else, and must not move. */
+	if (*fd >= atomic_load(&os_private_floor) || !taken || (taken[*fd].revents & POLLNVAL))
+		*fd = os_private_add(*fd);
+	os_private_borrow(*fd);
 }
 
-static void open_cached_contexts(void)
+static void borrow(struct ibv_context *cached, const struct pollfd *taken)
 {
-	struct ibv_context **list = rdma_get_devices(NULL);
-
-	if (!list)
-		return;
-	for (struct ibv_context **cached = list; *cached; cached++)
-		borrow(*cached);
-	rdma_free_devices(list);
+	pthread_mutex_lock(&lock);
+	borrow_fd(&cached->cmd_fd, taken);
+	borrow_fd(&cached->async_fd, taken);
+	pthread_mutex_unlock(&lock);
 }
 
 void device_prepare(void)
 {
-	if (atomic_load(&os_private_floor))
-		os_above_floor(open_cached_contexts);
+	int floor = MIN(atomic_load(&os_private_floor), OS_FLOOR_MAX);
+	struct pollfd taken[OS_FLOOR_MAX];
+	struct timespec no_wait = { 0 };
+	struct ibv_context **list;
+
+	if (!floor)
+		return;
+	for (int fd = 0; fd < floor; fd++)
+		taken[fd] = (struct pollfd){ .fd = fd };
+	os_call(ppoll, taken, floor, &no_wait);
+	list = rdma_get_devices(NULL);
+	if (!list)
+		return;
+	for (struct ibv_context **cached = list; *cached; cached++)
+		borrow(*cached, taken);
+	rdma_free_devices(list);
 }
 
 enum reason device_of(const struct rdma_cm_id *id, struct device **device)
 {
 	if (!id->verbs)
 		return REASON_NO_DEVICE;
-	borrow(id->verbs);
+	borrow(id->verbs, NULL);
 	return find(id->verbs->device, device);
+}
+
+void device_vacate(int fd)
+{
+	struct ibv_context **list = rdma_get_devices(NULL);
+
+	if (!list)
+		return;
+	for (struct ibv_context **cached = list; *cached; cached++) {
+		if ((*cached)->cmd_fd == fd)
+			(*cached)->cmd_fd = os_private_renumber(fd);
+		if ((*cached)->async_fd == fd)
+			(*cached)->async_fd = os_private_renumber(fd);
+	}
+	rdma_free_devices(list);
+}
+
+void device_close_all(void)
+{
+	struct device *device;
+
+	pthread_mutex_lock(&lock);
+	while ((device = devices)) {
+		devices = device->next;
+		os_private_remove(device->context->cmd_fd);
+		os_private_remove(device->context->async_fd);
+		ibv_close_device(device->context);
+		free(device);
+	}
+	pthread_mutex_unlock(&lock);
 }
 
 uint32_t device_smallest_mtu(void)

@@ -6,7 +6,7 @@
 
 #include <rdma/rdma_cma.h>
 
-/* Fixed once published, and never freed. */
+/* Fixed once published. */
 struct device {
 	struct device *next;
 	struct ibv_device *identity;
@@ -22,6 +22,10 @@ void device_prepare(void);
 enum reason device_of(const struct rdma_cm_id *id, struct device **device);
 /* The smallest MTU of any active port, in bytes, or 0 if none is active. */
 uint32_t device_smallest_mtu(void);
+/* Closes our contexts, on which nothing may be left. */
+void device_close_all(void);
+/* Lets go of fd if librdmacm keeps it. Nothing else may be using librdmacm. */
+void device_vacate(int fd);
 void device_after_fork(void);
 
 static inline uint32_t device_mtu_bytes(enum ibv_mtu mtu)

@@ -1,5 +1,10 @@
 /* The wait inside a blocking call: spin, arm, then sleep. */
+#include "core/guard.h"
 #include "socket/wait.h"
+
+/* ppoll follows an fd's number, which a close may give to another file. So look again this often.
+ */
+#define PLAIN_SLICE SECOND
 
 enum {
 	SLOT_SOCKET,
@@ -26,6 +31,39 @@ static int sleep_once(const struct block *block)
 	return MIN(rc, 0);
 }
 
+/* Where it can, it sleeps in the kernel's own recv, which knows all about restarts and closes. */
+static int sleep_plainly(const struct block *block)
+{
+	struct sock *sock = block->sock;
+	struct pollfd fds[2] = { { .fd = sock->tcp.flow.fd, .events = (short)block->events } };
+	struct interest interest;
+	struct waiter waiter;
+	int error = 0;
+	int rc = -EBUSY;
+
+	waiter_open(&waiter, &interest, 1);
+	waiter_watch_deafly(&waiter, 0, sock, block->events);
+	sock_unlock(sock);
+	if (block->restartable && block->events == POLLIN)
+		rc = waiter_peek(&waiter, fds[0].fd);
+	if (rc == -EBUSY) {
+		guard_hold_signals();
+		guard.handled = 0;
+		rc = waiter_sleep(&waiter, fds, 1, MIN(block->deadline, clock_now() + PLAIN_SLICE),
+				  NULL);
+		if (rc == -EINTR && block->restartable && restart_is_due())
+			rc = 0;
+	} else if (rc < 0 && rc != -EINTR && rc != -EAGAIN) {
+		error = rc == -EBADF || rc == -ENOTSOCK || rc == -ENOTCONN ? 0 : -rc;
+		rc = 0;
+	}
+	waiter_close(&waiter);
+	sock_lock(sock);
+	if (error)
+		sock->tcp.flow.error = error;
+	return MIN(rc, 0);
+}
+
 /* Leaves the lock to a thread that has real work, and never queues behind one while spinning. */
 static void spin_once(struct block *block)
 {
@@ -42,6 +80,7 @@ static void spin_once(struct block *block)
 int block_wait(struct block *block)
 {
 	struct sock *sock = block->sock;
+	bool plain = sock_is_plain(sock) && block->events != WATCH_ANY_EVENT;
 	int rc = 0;
 
 	if (!block->timeout)
@@ -54,10 +93,12 @@ int block_wait(struct block *block)
 		block->spin_until = MIN(now + wait_spin_span(), block->deadline);
 		block->spun = sock_wait_fd(sock) < 0;
 	}
-	if (!block->spun)
+	if (!block->spun && !plain)
 		spin_once(block);
 	else if (block->deadline != NEVER && clock_now() >= block->deadline)
 		rc = -EAGAIN;
+	else if (plain)
+		rc = sleep_plainly(block);
 	else if (sock_arm(sock))
 		rc = sleep_once(block);
 	return sock->generation == block->generation ? rc : -EBADF;

@@ -13,6 +13,9 @@
 #include <sys/select.h>
 #include <sys/socket.h>
 
+/* In place of a result: libc's own function must make this call. */
+#define CALL_PASS (-4095)
+
 /* fds.c */
 
 /* 0 if these arguments of socket() ask for something that we provide. */
@@ -72,7 +75,21 @@ int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *event);
 int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t timeout,
 		    const sigset_t *mask);
 
+/* Whether a wait on this set needs call_epoll_wait, rather than the kernel and call_epoll_sift. */
+bool call_epoll_is_ours(int set_fd);
+/* Takes what is not the program's out of the kernel's events, and returns how many are left. */
+int call_epoll_sift(int set_fd, struct epoll_event *events, int count);
+
 /* process.c */
+
+/* The fork handlers, for a fork that does not run them. */
+void process_before_fork(void);
+void process_after_fork(bool child);
+/* Without a system call. */
+int process_id(void);
+/* From now on a seccomp filter may forbid even getpid. */
+void process_restrict(void);
+bool process_is_restricted(void);
 
 /* Ends every connection, and waits a bounded time for what was written to be delivered. */
 void process_finish(void);

@@ -1,4 +1,5 @@
 /* Closes a socket once its last fd has gone, without losing what was written. */
+#include "socket/tcp.h"
 #include "socket/wait.h"
 
 /*
@@ -26,6 +27,8 @@ static int64_t patience(const struct sock *sock)
 {
 	const struct linger *linger = &sock->options.linger;
 
+	if (sock->kind == &kind_tcp)
+		return tcp_patience(sock);
 	if (linger->l_onoff)
 		return linger->l_linger < 0 ? INT32_MAX * SECOND : linger->l_linger * SECOND;
 	return sock->nonblock ? WAIT_IF_NONBLOCKING : WAIT_IF_BLOCKING;
@@ -49,12 +52,18 @@ static void close_sock(struct sock *sock)
 		tend_now(sock);
 }
 
+void sock_close_if_unused(struct sock *sock)
+{
+	if (!sock->handles && !sock->tcp.calls)
+		close_sock(sock);
+}
+
 void sock_put(struct sock *sock)
 {
 	if (!sock)
 		return;
 	sock_lock(sock);
-	if (!--sock->handles)
-		close_sock(sock);
+	sock->handles--;
+	sock_close_if_unused(sock);
 	sock_unlock(sock);
 }

@@ -279,13 +279,7 @@ static int wait_fd(const struct sock *sock)
 
 static bool arm(struct sock *sock)
 {
-	struct stream *stream = &sock->conn->stream;
-
-	/* Its queue is no longer emptied, and some devices would signal that at once. */
-	if (stream->phase == STREAM_DEAD)
-		return true;
-	/* Completions that came before arming raise no event, so none may be left unfetched. */
-	return stream->link->ops->arm(stream->link) && !stream->unfetched;
+	return stream_arm(&sock->conn->stream);
 }
 
 static bool wake(struct sock *sock)

@@ -1,8 +1,10 @@
-/* Creates, duplicates and closes our fds. Each is a real kernel socket that never connects. */
+/* Creates, duplicates and closes our fds. An rsocket's is a kernel socket that never connects. */
 #include "core/guard.h"
 #include "core/os.h"
 #include "socket/calls.h"
+#include "socket/set.h"
 #include "socket/table.h"
+#include "socket/tcp.h"
 
 #include <fcntl.h>
 #include <linux/sockios.h>
@@ -26,11 +28,27 @@ int call_check_socket(int family, int type, int protocol)
 	return 0;
 }
 
+struct sock *sock_detach(int fd)
+{
+	struct sock *sock = table_acquire_any(fd);
+
+	if (!sock)
+		return NULL;
+	table_swap(fd, NULL);
+	if (sock->kind == &kind_tcp)
+		tcp_lose_fd(sock, fd);
+	else if (sock->kind == &kind_set)
+		set_lose_fd(sock, fd);
+	sock_unlock(sock);
+	return sock;
+}
+
 void sock_install(int fd, struct sock *sock)
 {
 	sock->handles++;
 	sock_unlock(sock);
 	/* The slot is taken if its last fd was closed behind our back. */
+	sock_put(sock_detach(fd));
 	sock_put(table_swap(fd, sock));
 }
 
@@ -73,7 +91,7 @@ int call_close(int fd)
 
 	if (!guard_enter())
 		return -EDEADLK;
-	sock = table_swap(fd, NULL);
+	sock = sock_detach(fd);
 	rc = sock ? os_close(fd) : table_miss(fd, -ENOTSOCK);
 	sock_put(sock);
 	guard_leave();
@@ -86,7 +104,7 @@ static int follow_dup(int from, int to)
 	int rc;
 
 	if (!sock) {
-		sock_put(table_swap(to, NULL));
+		sock_put(sock_detach(to));
 		return to;
 	}
 	rc = table_reserve(to);
@@ -149,8 +167,10 @@ int call_ioctl(int fd, unsigned long request, void *argument)
 
 	if (rc)
 		return rc;
+	if (sock->kind == &kind_tcp)
+		return (int)sock_leave(sock, tcp_ioctl(sock, fd, request, argument));
 	/* The kernel checks the pointer for us. */
-	rc = os_result(syscall(SYS_ioctl, fd, request, argument));
+	rc = os_call(ioctl, fd, request, argument);
 	if (!rc && request == FIONBIO)
 		sock->nonblock = *(int *)argument;
 	if (!rc && (request == SIOCINQ || request == SIOCOUTQ || request == SIOCOUTQNSD)) {
@@ -168,7 +188,7 @@ static int bind_in_kernel(int fd, const struct sock *sock)
 	socklen_t size = sizeof(name);
 
 	addr_export(&sock->name, sock->family, &name.sa, &size);
-	return os_result(syscall(SYS_bind, fd, &name, size));
+	return os_call(bind, fd, &name, size);
 }
 
 int call_disown(int fd)

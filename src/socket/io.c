@@ -1,6 +1,7 @@
 /* The send and receive calls: checks their arguments, and retries a socket until it is done. */
 #include "socket/calls.h"
 #include "socket/table.h"
+#include "socket/tcp.h"
 #include "socket/wait.h"
 
 static int64_t timeout_of(const struct sock *sock, int flags, int64_t configured)
@@ -60,13 +61,6 @@ static ssize_t send_with_connect(struct sock *sock, struct io *io)
 	return (rc == -EINPROGRESS || rc == -EINTR) && io->done ? (ssize_t)io->done : rc;
 }
 
-/* Each of these calls is a cancellation point even when it need not wait. */
-static int io_enter(int fd, struct sock **sock)
-{
-	pthread_testcancel();
-	return sock_enter(fd, sock);
-}
-
 /* This and receive_message end the call that io_enter began. */
 APART static ssize_t send_message(struct sock *sock, const struct msghdr *message, int flags)
 {
@@ -78,7 +72,9 @@ APART static ssize_t send_message(struct sock *sock, const struct msghdr *messag
 		return sock_leave(sock, rc);
 	io.to = message->msg_namelen ? message->msg_name : NULL;
 	io.to_size = message->msg_namelen;
-	if ((flags & MSG_FASTOPEN) && sock->kind != &kind_datagram)
+	if (sock->kind == &kind_tcp)
+		rc = tcp_transfer(sock, &io, POLLOUT);
+	else if ((flags & MSG_FASTOPEN) && sock->kind != &kind_datagram)
 		rc = send_with_connect(sock, &io);
 	else
 		rc = io_run(sock, &io, POLLOUT, send_step);
@@ -96,7 +92,9 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 	/* Checked first, so that a bad address costs no data. */
 	if (!rc && message->msg_name && (!name_size || (int)*name_size < 0))
 		rc = name_size ? -EINVAL : -EFAULT;
-	if (!rc)
+	if (!rc && sock->kind == &kind_tcp)
+		rc = tcp_transfer(sock, &io, POLLIN);
+	else if (!rc)
 		rc = flags & MSG_ERRQUEUE ? -EAGAIN : io_run(sock, &io, POLLIN, receive_step);
 	if (sock_leave(sock, rc) < 0)
 		return rc;
@@ -239,6 +237,6 @@ void call_put_back_error(int fd, int error)
 
 	if (error != -ECONNRESET || sock_enter(fd, &sock))
 		return;
-	sock->error = ECONNRESET;
+	*(sock->kind == &kind_tcp ? &sock->tcp.flow.error : &sock->error) = ECONNRESET;
 	sock_leave(sock, 0);
 }

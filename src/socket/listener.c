@@ -188,10 +188,8 @@ int call_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags)
 {
 	struct sock *sock;
 	struct sock *child;
-	int rc;
+	int rc = io_enter(fd, &sock);
 
-	pthread_testcancel();
-	rc = sock_enter(fd, &sock);
 	if (rc)
 		return rc;
 	rc = flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC) ? -EINVAL : await_connection(sock);

@@ -2,6 +2,7 @@
 #include "core/os.h"
 #include "socket/calls.h"
 #include "socket/table.h"
+#include "socket/tcp.h"
 
 #include <netinet/tcp.h>
 #include <sys/time.h>
@@ -9,9 +10,9 @@
 const struct options options_default = {
 	.conn = { .tx_ring = KIB(256),
 		  .rx_ring = KIB(256),
-		  .depth = 63,	  /* these two just fill the queues of a device */
-		  .credits = 479, /* that rounds them up to a power of two */
-		  .inline_size = 128,
+		  .depth = CONN_DEPTH,
+		  .credits = CONN_CREDITS,
+		  .inline_size = CONN_INLINE,
 		  .iomaps = 64,
 		  /* Long enough for the CM to repeat a lost request once. */
 		  .timeout = 8 * SECOND },
@@ -20,15 +21,11 @@ const struct options options_default = {
 	.send_timeout = NEVER,
 };
 
-#define OPTION(level, name) ((int64_t)(level) << 32 | (uint32_t)(name))
-
 static int kernel_int(int placeholder, int level, int name)
 {
-	int value = 0;
-	socklen_t size = sizeof(value);
+	int value = os_get_int(placeholder, level, name);
 
-	os_getsockopt(placeholder, level, name, &value, &size);
-	return value;
+	return MAX(value, 0);
 }
 
 static int64_t kernel_timeout(int placeholder, int name)
@@ -152,7 +149,9 @@ int call_setsockopt(int fd, int level, int name, const void *value, socklen_t si
 
 	if (rc)
 		return rc;
-	if (level != SOL_RDMA)
+	if (sock->kind == &kind_tcp)
+		rc = tcp_set_option(sock, fd, level, name, value, size);
+	else if (level != SOL_RDMA)
 		rc = set_kernel_option(sock, fd, level, name, value, size);
 	else if ((int)size <= 0)
 		rc = -EINVAL;
@@ -219,7 +218,9 @@ int call_getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 
 	if (rc)
 		return rc;
-	if (level != SOL_RDMA) {
+	if (sock->kind == &kind_tcp) {
+		rc = tcp_get_option(sock, fd, level, name, value, size);
+	} else if (level != SOL_RDMA) {
 		rc = os_getsockopt(fd, level, name, value, size);
 		if (!rc)
 			correct(sock, OPTION(level, name), value, size);

@@ -5,6 +5,7 @@
 #include "stream/conn.h"
 
 #define OPTIONS_SAVED 24
+#define OPTION(level, name) ((int64_t)(level) << 32 | (uint32_t)(name))
 
 /* A kernel option as the program set it, to set again on each accepted socket. */
 struct saved_option {

@@ -99,10 +99,8 @@ ssize_t call_iowrite(int fd, const void *buffer, size_t size, off_t offset, int 
 	struct placement placement = { .io.flags = flags, .offset = (uint64_t)offset };
 	struct iovec part = { (void *)buffer, size };
 	struct sock *sock;
-	ssize_t rc;
+	ssize_t rc = io_enter(fd, &sock);
 
-	pthread_testcancel();
-	rc = sock_enter(fd, &sock);
 	if (rc)
 		return rc;
 	rc = cursor_init(&placement.io.data, &part, 1);

@@ -4,6 +4,7 @@
 #include "core/unwind.h"
 #include "socket/calls.h"
 #include "socket/table.h"
+#include "socket/tcp.h"
 #include "socket/wait.h"
 
 #include <stdlib.h>
@@ -20,19 +21,42 @@ struct poller {
 	bool *ordinary;
 	bool any_ordinary;
 	bool any_wait_fd;
+	bool any_ours;
+	uint32_t engagements; /* as of the last scan */
 };
 
-/* Looks at one of our sockets. With a waiter, one that is not ready is left armed and watched. */
-static void look(struct poller *poller, nfds_t i, struct sock *sock, struct waiter *waiter)
+/*
+ * Looks at one of our sockets, or returns false if the kernel must. With a waiter, one that is not
+ * ready is left armed and watched.
+ */
+static bool look(struct poller *poller, nfds_t i, struct sock *sock, struct waiter *waiter)
 {
 	struct pollfd *entry = &poller->fds[i];
 	uint32_t mask = (uint16_t)entry->events;
 
-	entry->revents = (short)sock_ready(sock, mask, waiter);
+	if (sock->kind == &kind_tcp)
+		tcp_use(sock);
+	if (!sock_is_plain(sock))
+		entry->revents = (short)sock_ready(sock, mask, waiter);
+	/* Looking may itself have ended a lane. */
+	if (sock_is_plain(sock)) {
+		if (waiter)
+			waiter_watch_deafly(waiter, i, sock, sock_edges_for(mask));
+		return false;
+	}
+	poller->any_ours = true;
 	poller->kernel[i] = (struct pollfd){ .fd = -1 };
 	poller->any_wait_fd |= sock_wait_fd(sock) >= 0;
 	if (waiter && !entry->revents)
 		waiter_watch(waiter, i, sock, sock_edges_for(mask), &poller->kernel[i]);
+	return true;
+}
+
+static bool is_live_set(int fd)
+{
+	const struct sock *sock = table_get(fd);
+
+	return sock && sock->is_set && atomic_load(&sock->members);
 }
 
 /* Returns how many of ours are ready. */
@@ -40,26 +64,46 @@ static int scan(struct poller *poller, struct waiter *waiter)
 {
 	int ready = 0;
 
-	poller->any_ordinary = false;
+	poller->any_ordinary = poller->any_ours = false;
+	poller->engagements = atomic_load(&tcp_engagements);
 	for (nfds_t i = 0; i < poller->count; i++) {
 		struct pollfd *entry = &poller->fds[i];
-		struct sock *sock = table_acquire_any(entry->fd);
+		bool ours = table_carries(entry->fd) || is_live_set(entry->fd);
+		struct sock *sock = ours ? table_acquire_any(entry->fd) : NULL;
 
-		poller->ordinary[i] = !sock || sock->kind == &kind_set;
+		poller->ordinary[i] =
+			!sock || sock->is_set || !look(poller, i, sock, ready ? NULL : waiter);
 		if (poller->ordinary[i]) {
 			entry->revents = 0;
 			poller->kernel[i] = *entry;
 			poller->any_ordinary |= entry->fd >= 0;
-			if (sock)
-				set_settle(sock);
-		} else {
-			look(poller, i, sock, ready ? NULL : waiter);
-			ready += entry->revents != 0;
 		}
+		ready += entry->revents != 0;
+		if (sock && sock->is_set)
+			set_settle(sock);
 		if (sock)
 			sock_unlock(sock);
 	}
 	return ready;
+}
+
+/* The kernel may have seen one of our records, or a set's news that turns out to be nothing. */
+static short confirm(const struct poller *poller, const struct pollfd *found)
+{
+	struct sock *sock;
+	uint32_t events;
+
+	if (is_live_set(found->fd) && (sock = table_acquire(found->fd, true))) {
+		set_settle(sock);
+		sock_unlock(sock);
+		return (short)os_events(found->fd, (uint16_t)found->events);
+	}
+	if (poller->engagements == atomic_load(&tcp_engagements) ||
+	    !(sock = table_acquire(found->fd, false)))
+		return found->revents;
+	events = sock_ready(sock, (uint16_t)found->events, false);
+	sock_unlock(sock);
+	return (short)events;
 }
 
 /* Adds the ordinary fds that the kernel's poll found ready. Its error counts only if none is. */
@@ -67,8 +111,8 @@ static int merge(struct poller *poller, int ready, int kernel_result)
 {
 	for (nfds_t i = 0; kernel_result > 0 && i < poller->count; i++) {
 		if (poller->ordinary[i] && poller->kernel[i].revents) {
-			poller->fds[i].revents = poller->kernel[i].revents;
-			ready++;
+			poller->fds[i].revents = confirm(poller, &poller->kernel[i]);
+			ready += poller->fds[i].revents != 0;
 		}
 	}
 	return ready ? ready : MIN(kernel_result, 0);
@@ -102,17 +146,20 @@ static int sleep_once(struct poller *poller, int64_t deadline, const sigset_t *m
 
 static int run(struct poller *poller, int64_t timeout, const sigset_t *mask)
 {
-	int ready = glance(poller, scan(poller, NULL));
+	int ready = scan(poller, NULL);
 	int64_t deadline;
 	int64_t spin_until;
 
+	/* With only the kernel's fds to wait for, the sleep is the first look. */
+	if (poller->any_ours || !timeout)
+		ready = glance(poller, ready);
 	/* Even a poll that does not wait lets in the signals that its mask unblocks. */
 	if (ready || (!timeout && !mask))
 		return ready;
 	spin_until = clock_now();
 	deadline = clock_after(spin_until, timeout);
 	spin_until = MIN(spin_until + wait_spin_span(), deadline);
-	while (!ready && poller->any_wait_fd && clock_now() < spin_until)
+	while (!ready && poller->any_ours && poller->any_wait_fd && clock_now() < spin_until)
 		ready = glance(poller, scan(poller, NULL));
 	while (!ready) {
 		ready = sleep_once(poller, deadline, mask);
@@ -151,7 +198,7 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 	struct interest interests[ON_STACK];
 	struct pollfd kernel[ON_STACK + 1];
 	bool ordinary[ON_STACK];
-	struct poller poller = { fds, count, kernel, interests, ordinary, false, false };
+	struct poller poller = { fds, count, kernel, interests, ordinary, false, false, false, 0 };
 	int rc;
 
 	pthread_testcancel();

@@ -2,18 +2,35 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "socket/calls.h"
+#include "socket/tcp.h"
 #include "socket/wait.h"
 
 #include <stdlib.h>
 
 static atomic_int owner;
 static atomic_bool finishing;
+static atomic_bool restricted;
+
+int process_id(void)
+{
+	return atomic_load_explicit(&owner, memory_order_relaxed);
+}
+
+void process_restrict(void)
+{
+	atomic_store(&restricted, true);
+}
+
+bool process_is_restricted(void)
+{
+	return atomic_load(&restricted);
+}
 
 bool process_is_owner(void)
 {
 	int pid = atomic_load(&owner);
 
-	return !pid || pid == getpid();
+	return !pid || process_is_restricted() || pid == getpid();
 }
 
 bool process_is_finishing(void)
@@ -21,16 +38,37 @@ bool process_is_finishing(void)
 	return atomic_load(&finishing);
 }
 
+/* The guard spans the fork, so that no handler of the program's finds it half done. */
+static THREAD_LOCAL bool guarded_fork;
+
+void process_before_fork(void)
+{
+	guarded_fork = guard_enter();
+	if (guarded_fork)
+		share_before_fork();
+	cm_before_fork();
+}
+
+static void end_fork(void)
+{
+	int saved_errno = errno;
+
+	if (guarded_fork)
+		guard_leave();
+	errno = saved_errno;
+}
+
 static void after_fork_in_parent(void)
 {
 	cm_after_fork(false);
+	end_fork();
 }
 
 static void after_fork_in_child(void)
 {
 	int saved_errno = errno;
 
-	atomic_store(&owner, getpid());
+	atomic_store(&owner, process_is_restricted() ? 0 : getpid());
 	atomic_store(&finishing, false);
 	os_after_fork();
 	service_after_fork();
@@ -40,13 +78,22 @@ static void after_fork_in_child(void)
 	cm_after_fork(true);
 	wait_after_fork();
 	sock_after_fork();
+	cause_after_fork();
+	handover_after_fork();
 	errno = saved_errno;
+	end_fork();
+}
+
+void process_after_fork(bool child)
+{
+	(child ? after_fork_in_child : after_fork_in_parent)();
 }
 
 /* A connection that was never accepted just goes with the process, as TCP's does. */
 static bool has_something_to_deliver(const struct sock *sock)
 {
-	return sock->kind && sock->kind->finished && (sock->handles || sock->closed_by);
+	return sock->kind && sock->kind->finished &&
+	       (sock->handles || sock->closed_by || sock->tcp.calls);
 }
 
 /* A close by another thread ends the wait, but not the need for it. */
@@ -54,7 +101,7 @@ static void finish_sock(struct sock *sock, int64_t deadline)
 {
 	sock_lock(sock);
 	while (has_something_to_deliver(sock)) {
-		if (sock->handles)
+		if (!sock->closed_by)
 			sock->kind->close(sock);
 		if (sock_await_finished(sock, clock_left(deadline)))
 			break;
@@ -67,7 +114,7 @@ void process_finish(void)
 {
 	int64_t deadline;
 
-	if (!sock_first_made() || !process_is_owner() || !guard_enter())
+	if (!sock_first_made() || process_is_restricted() || !process_is_owner() || !guard_enter())
 		return;
 	atomic_store(&finishing, true);
 	/* First without waiting, so that all deliver at once. */
@@ -76,6 +123,7 @@ void process_finish(void)
 	deadline = clock_now() + SOCK_LINGER;
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
 		finish_sock(sock, deadline);
+	cause_log_totals();
 	guard_leave();
 }
 
@@ -90,6 +138,7 @@ static void finish_at_exit(int status, void *unused)
 __attribute__((constructor)) static void process_start(void)
 {
 	atomic_store(&owner, getpid());
-	pthread_atfork(cm_before_fork, after_fork_in_parent, after_fork_in_child);
+	pthread_atfork(process_before_fork, after_fork_in_parent, after_fork_in_child);
 	on_exit(finish_at_exit, NULL);
+	at_quick_exit(process_finish);
 }

@@ -5,7 +5,7 @@
  *
  * Looking up the handlers takes a system call per signal, so the result is kept, and renewed when
  * a signal comes or a sleep grows long. A restarting handler installed since may thus interrupt
- * one short sleep.
+ * one short sleep. Under the shim none of this is needed, since it sees each handler run.
  */
 #include "core/guard.h"
 #include "core/os.h"
@@ -139,9 +139,23 @@ static int sleep_once(struct waiter *waiter, struct pollfd *fds, nfds_t count, b
 	return rc;
 }
 
+/* If no handler that the shim relays has run, it was glibc's or one installed by a raw call. */
+bool restart_is_due(void)
+{
+	if (guard.handled)
+		return !(guard.handled & HANDLED_INTERRUPTING);
+	return !handlers_here(true).interrupting;
+}
+
 int waiter_sleep_restartably(struct waiter *waiter, struct pollfd *fds, nfds_t count)
 {
-	int rc = sleep_once(waiter, fds, count, false);
+	int rc;
 
+	if (guard_sees_handlers) {
+		guard.handled = 0;
+		rc = waiter_sleep(waiter, fds, count, NEVER, NULL);
+		return rc == -EINTR && restart_is_due() ? 1 : rc;
+	}
+	rc = sleep_once(waiter, fds, count, false);
 	return rc || waiter->bell < 0 ? rc : sleep_once(waiter, fds, count, true);
 }

@@ -38,12 +38,12 @@ static int clamp_to_table(int count)
 	static const char key[] = "FDSize:";
 	char status[1024] = { 0 };
 	int saved_errno = errno;
-	int fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
+	int fd = os_call(openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
 	const char *line;
 	long size;
 
 	if (fd >= 0) {
-		syscall(SYS_read, fd, status, sizeof(status) - 1);
+		os_call(read, fd, status, sizeof(status) - 1);
 		os_close(fd);
 	}
 	line = strstr(status, key);

@@ -5,6 +5,7 @@
 #include "core/os.h"
 #include "socket/calls.h"
 #include "socket/table.h"
+#include "socket/tcp.h"
 
 #include <stdlib.h>
 
@@ -25,25 +26,41 @@ void item_heat(struct item *item)
 	pthread_mutex_unlock(&set->hot_lock);
 }
 
-static void drop_wait_fd(struct item *item)
+static void bury(struct item *item)
 {
-	if (item->wait_fd >= 0)
-		os_epoll_ctl(item->set->inner, EPOLL_CTL_DEL, item->wait_fd, NULL);
-	item->wait_fd = -1;
+	struct set *set = item->set;
+
+	pthread_mutex_lock(&set->hot_lock);
+	/* One that is still hot will be found there. */
+	if (!item->hot) {
+		item->next_dead = set->dead;
+		set->dead = item;
+	}
+	pthread_mutex_unlock(&set->hot_lock);
 }
 
-/* An item whose socket has closed is freed by the next wait, which holds the set's lock. */
+/* An item whose socket has closed is freed by a later call, which holds the set's lock. */
 static void notify(struct watcher *watcher, uint32_t events)
 {
 	struct item *item = container_of(watcher, struct item, watcher);
 
+	if (item->place != ITEM_OURS) {
+		if (events & WATCH_CLOSED)
+			bury(item);
+		return;
+	}
 	if (events & WATCH_FD_GONE)
-		drop_wait_fd(item);
+		item_drop_wait_fd(item);
 	if (events & WATCH_DISOWNED)
-		os_epoll_ctl(atomic_load(&item->set->outer), EPOLL_CTL_ADD, item->fd, &item->event);
+		item_control(item, EPOLL_CTL_ADD, item->fd);
 	if (events & (watcher->mask | POLLERR | POLLHUP))
 		item->triggered = true;
 	item_heat(item);
+}
+
+struct item *item_of(struct watcher *watcher)
+{
+	return watcher->notify == notify ? container_of(watcher, struct item, watcher) : NULL;
 }
 
 /* The item's socket must be locked, if it is still linked. */
@@ -53,10 +70,11 @@ static void unlink_item(struct item *item)
 
 	if (item->watcher.linked) {
 		sock_unwatch(&item->watcher);
-		drop_wait_fd(item);
+		item_drop_wait_fd(item);
 		/* An item for a dup of this socket may have relied on that registration. */
 		sock_notify(item->watcher.sock, WATCH_RECHECK);
 	}
+	item_place(item, ITEM_PARKED);
 	pthread_mutex_lock(&set->hot_lock);
 	if (item->hot)
 		TAILQ_REMOVE(&set->hot, item, in_hot);
@@ -74,10 +92,28 @@ void item_free(struct item *item)
 	sock_unlock(member);
 }
 
+static void free_dead(struct set *set)
+{
+	struct item *dead;
+
+	pthread_mutex_lock(&set->hot_lock);
+	dead = set->dead;
+	set->dead = NULL;
+	pthread_mutex_unlock(&set->hot_lock);
+	for (struct item *next; dead; dead = next) {
+		next = dead->next_dead;
+		item_free(dead);
+	}
+}
+
 static void free_set(struct set *set)
 {
 	struct item *next;
 
+	for (struct nested *nested = LIST_FIRST(&set->nested), *later; nested; nested = later) {
+		later = LIST_NEXT(nested, link);
+		free(nested);
+	}
 	for (struct item *item = LIST_FIRST(&set->items); item; item = next) {
 		next = LIST_NEXT(item, in_set);
 		item_free(item);
@@ -89,26 +125,44 @@ static void free_set(struct set *set)
 
 static int open_set(struct sock *sock, int outer)
 {
-	struct set *set = calloc(1, sizeof(*set));
-	int rc;
+	struct set *set = sock->set ? sock->set : calloc(1, sizeof(*set));
 
-	if (!set)
-		return -ENOMEM;
+	if (!set || sock->set)
+		return set ? 0 : -ENOMEM;
 	pthread_mutex_init(&set->hot_lock, NULL);
 	TAILQ_INIT(&set->hot);
-	set->inner = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
-	set->bell = os_bell_open();
-	rc = MIN(set->inner, set->bell);
-	if (rc >= 0)
-		rc = os_epoll_add(set->inner, set->bell, EPOLLIN, NULL);
-	if (rc >= 0)
-		rc = os_epoll_add(outer, set->inner, EPOLLIN, sock);
-	if (rc < 0) {
-		free_set(set);
-		return rc;
-	}
+	set->sock = sock;
+	set->outer = outer;
+	set->inner = -1;
+	set->bell = -1;
 	sock->set = set;
 	return 0;
+}
+
+void set_lose_fd(struct sock *sock, int fd)
+{
+	struct set *set = sock->set;
+
+	if (!set)
+		return;
+	pthread_mutex_lock(&set->hot_lock);
+	if (set->outer == fd)
+		set->outer = sock->handles > 1 ? table_find(sock) : -1;
+	pthread_mutex_unlock(&set->hot_lock);
+}
+
+void set_vacate(struct sock *sock, int fd)
+{
+	struct set *set = sock->set;
+
+	if (!set)
+		return;
+	pthread_mutex_lock(&set->hot_lock);
+	if (set->inner == fd)
+		set->inner = os_private_renumber(fd);
+	if (set->bell == fd)
+		set->bell = os_private_renumber(fd);
+	pthread_mutex_unlock(&set->hot_lock);
 }
 
 static uint32_t poll_set(struct sock *sock)
@@ -149,9 +203,9 @@ static struct item *find(const struct set *set, struct sock *member, int fd)
 	struct watcher *watcher;
 
 	LIST_FOREACH(watcher, &member->watchers, link) {
-		struct item *item = container_of(watcher, struct item, watcher);
+		struct item *item = item_of(watcher);
 
-		if (watcher->notify == notify && item->set == set && item->fd == fd)
+		if (item && item->set == set && item->fd == fd)
 			return item;
 	}
 	return NULL;
@@ -163,36 +217,110 @@ static struct item *add(struct set *set, struct sock *member, int fd)
 
 	if (!item)
 		return NULL;
-	*item = (struct item){ .watcher.notify = notify, .wait_fd = -1, .set = set, .fd = fd };
+	*item = (struct item){
+		.watcher.notify = notify, .place = ITEM_PARKED, .fd = fd, .wait_fd = -1, .set = set
+	};
 	LIST_INSERT_HEAD(&set->items, item, in_set);
 	sock_watch(member, &item->watcher);
 	return item;
+}
+
+/* A plain socket is the kernel's to watch, and we only note how. */
+static enum item_place place_for(struct sock *member, const struct epoll_event *event)
+{
+	if (member->kind == &kind_tcp && (event->events & EPOLLONESHOT))
+		tcp_want_one_shot(member);
+	return sock_is_plain(member) ? ITEM_KERNEL : ITEM_OURS;
+}
+
+static int move_item(struct item *item, enum item_place place)
+{
+	int rc = place == ITEM_OURS ? set_open_inner(item->set) : 0;
+
+	if (rc)
+		return rc;
+	if (place == ITEM_KERNEL)
+		return item_control(
+			item, item->place == ITEM_KERNEL ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, item->fd);
+	return item->place == ITEM_KERNEL ? item_control(item, EPOLL_CTL_DEL, item->fd) : 0;
+}
+
+static int configure(struct item *item, enum item_place place, const struct epoll_event *event)
+{
+	struct epoll_event before = item->event;
+	int rc;
+
+	item->event = *event;
+	rc = move_item(item, place);
+	if (rc) {
+		item->event = before;
+		return rc;
+	}
+	item->spent = false;
+	item->idle_waits = 0;
+	item_place(item, place);
+	return 0;
 }
 
 static int change(struct set *set, int op, struct sock *member, int fd,
 		  const struct epoll_event *event)
 {
 	struct item *item = find(set, member, fd);
+	enum item_place place;
+	int rc;
 
+	/* The kernel knows best: it may hold a registration from before a fork. */
+	if (!item && sock_is_plain(member) && (op != EPOLL_CTL_ADD || member->tcp.flow.for_good))
+		return os_epoll_ctl(set->outer, op, fd, event);
 	if (op == EPOLL_CTL_ADD ? item != NULL : item == NULL)
 		return item ? -EEXIST : -ENOENT;
 	if (op == EPOLL_CTL_DEL) {
+		rc = item->place == ITEM_KERNEL ? item_control(item, op, fd) : 0;
 		unlink_item(item);
-		return 0;
+		return rc;
 	}
 	if (item && (item->event.events & EPOLLEXCLUSIVE))
 		return -EINVAL;
+	place = place_for(member, event);
 	if (!item)
 		item = add(set, member, fd);
-	if (!item)
-		return -ENOMEM;
-	item->event = *event;
-	item->watcher.mask = sock_edges_for(event->events);
-	item->triggered = true;
-	item->spent = false;
-	item->idle_waits = 0;
-	item_heat(item);
-	return 0;
+	rc = item ? configure(item, place, event) : -ENOMEM;
+	if (rc && item && op == EPOLL_CTL_ADD)
+		unlink_item(item);
+	return rc;
+}
+
+/* Follows a change that the kernel has made to one of our sets inside this one. */
+static void note_nested(struct sock *sock, int op, int fd, const struct epoll_event *event)
+{
+	struct nested *nested;
+
+	LIST_FOREACH(nested, &sock->set->nested, link)
+		if (nested->fd == fd)
+			break;
+	if (!nested && op != EPOLL_CTL_DEL && (nested = malloc(sizeof(*nested))))
+		LIST_INSERT_HEAD(&sock->set->nested, nested, link);
+	if (!nested)
+		return;
+	if (op == EPOLL_CTL_DEL) {
+		LIST_REMOVE(nested, link);
+		free(nested);
+		return;
+	}
+	nested->fd = fd;
+	nested->event = *event;
+	atomic_store(&sock->special, true);
+}
+
+static int change_other(struct sock *sock, int set_fd, int op, int fd,
+			const struct epoll_event *event)
+{
+	const struct sock *other = table_get(fd);
+	int rc = os_epoll_ctl(set_fd, op, fd, event);
+
+	if (!rc && other && other->is_set && !open_set(sock, set_fd))
+		note_nested(sock, op, fd, event);
+	return rc;
 }
 
 static int check(int op, const struct epoll_event *event)
@@ -217,16 +345,20 @@ int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *event)
 
 	if (rc)
 		return rc;
+	if (sock->set)
+		free_dead(sock->set);
 	member = table_acquire(fd, false);
 	if (!member)
-		return (int)sock_leave(sock, os_epoll_ctl(set_fd, op, fd, event));
+		return (int)sock_leave(sock, change_other(sock, set_fd, op, fd, event));
 	rc = check(op, event);
-	if (!rc && !sock->set)
+	if (!rc)
 		rc = open_set(sock, set_fd);
-	if (!rc) {
-		atomic_store(&sock->set->outer, set_fd);
+	if (!rc && member->kind == &kind_tcp && op != EPOLL_CTL_DEL)
+		tcp_use(member);
+	if (!rc)
 		rc = change(sock->set, op, member, fd, event);
-	}
+	if (member->kind == &kind_tcp)
+		tcp_update(member);
 	sock_unlock(member);
 	return (int)sock_leave(sock, rc);
 }

@@ -10,36 +10,54 @@
 
 #include <sys/epoll.h>
 
-/* One socket in one set. It is hot, or else its socket is armed with its wait fd in inner. */
+enum item_place {
+	ITEM_OURS,   /* it is hot, or else its socket is armed with its wait fd in inner */
+	ITEM_KERNEL, /* a plain socket, registered in the outer set as the program asked */
+	ITEM_PARKED, /* a plain socket's spent one-shot, for which the kernel has no registration */
+};
+
+/* One socket in one set. */
 struct item {
 	/* Guarded by the socket's lock. */
 	struct watcher watcher;
 	struct epoll_event event;
+	enum item_place place;
+	int fd;		/* -1 once the program has closed it, but not the socket */
 	int wait_fd;	/* as registered in inner, or -1 */
 	bool triggered; /* there has been an edge since it was last reported */
 	bool spent;	/* a one-shot that has fired */
 	/* Guarded by the set's hot_lock. */
 	TAILQ_ENTRY(item) in_hot;
 	bool hot;
+	struct item *next_dead;
 	/* Guarded by the lock of the set's sock. */
 	LIST_ENTRY(item) in_set;
 	unsigned int idle_waits;
 	/* Fixed. */
 	struct set *set;
-	int fd;
 };
 
 TAILQ_HEAD(item_list, item);
 
+/* One of our sets inside another. */
+struct nested {
+	LIST_ENTRY(nested) link;
+	int fd;
+	struct epoll_event event;
+};
+
 /* Made when the first socket is added. The lock of its sock guards what hot_lock does not. */
 struct set {
-	atomic_int outer; /* the fd by which the program last named it */
-	int inner;
-	int bell;
+	struct sock *sock; /* fixed */
+	LIST_HEAD(, nested) nested;
 	LIST_HEAD(, item) items;
 	bool ours_first; /* ordinary fds filled the last wait, so the next starts with sockets */
 	pthread_mutex_t hot_lock;
+	int outer;	  /* one of the program's fds for it */
+	atomic_int inner; /* -1, as is bell, until an item is ours */
+	int bell;
 	struct item_list hot;
+	struct item *dead; /* not ours, and closed */
 	bool rung;
 };
 
@@ -47,5 +65,25 @@ struct set {
 void item_heat(struct item *item);
 /* The item's socket must not be locked. */
 void item_free(struct item *item);
+/* With the set locked. */
+void set_lose_fd(struct sock *sock, int fd);
+/* Lets go of fd if it is the set's own. */
+void set_vacate(struct sock *sock, int fd);
+
+/* set_place.c: these are called with the member locked, and no set. */
+
+struct item *item_of(struct watcher *watcher);
+int set_open_inner(struct set *set);
+void item_drop_wait_fd(struct item *item);
+void item_place(struct item *item, enum item_place place);
+/* epoll_ctl on the program's own set. */
+int item_control(struct item *item, int op, int fd);
+/*
+ * Swaps the kernel's registrations for ours. A one-shot stays, and so stays deaf: only the
+ * program's next change tells whether it has fired.
+ */
+int set_take_over(struct sock *member);
+void set_give_back(struct sock *member);
+void set_forget_member_fd(struct sock *member, int fd);
 
 #endif

@@ -4,6 +4,7 @@
 #include "socket/calls.h"
 #include "socket/set.h"
 #include "socket/table.h"
+#include "socket/tcp.h"
 #include "socket/wait.h"
 
 #define WAKE_BATCH 64
@@ -66,7 +67,7 @@ static uint32_t due_events(struct item *item, bool cool)
 		events = sock_ready(member, item->event.events, false);
 		if ((item->event.events & EPOLLET) && !item->triggered)
 			events = 0;
-	} while (cool && !events && !sock_arm(member));
+	} while (cool && !events && item->place == ITEM_OURS && !sock_arm(member));
 	return events;
 }
 
@@ -77,9 +78,12 @@ static bool examine(struct item *item, enum pass pass, struct harvest *harvest)
 		pass == PASS_LAST || (pass == PASS_FIRST && ++item->idle_waits > IDLE_WAITS_MAX);
 	uint32_t events;
 
-	if (item->spent)
+	if (item->spent || item->place != ITEM_OURS)
 		return false;
 	events = due_events(item, cool);
+	/* Looking may itself have ended a lane, and given the item back to the kernel. */
+	if (item->place != ITEM_OURS)
+		return false;
 	if (events && !harvest->events)
 		return true;
 	item->triggered = false;
@@ -138,18 +142,72 @@ static void collect_ours(struct set *set, enum pass pass, struct harvest *harves
 	hot_end(set, false);
 }
 
+/* Returns how many are left. */
+static int drop_marker(const struct sock *sock, struct epoll_event *events, int count)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++)
+		if (events[i].data.ptr != sock)
+			events[kept++] = events[i];
+	return kept;
+}
+
+/*
+ * A set's fd is readable while it has news, which may turn out to be nothing. The kernel allows no
+ * cycles, so only a stale fd could make two sets lock each other: hence the trylock.
+ */
+static bool is_idle_set(int fd)
+{
+	struct sock *inner = table_get(fd);
+
+	if (!inner || !inner->is_set || !atomic_load(&inner->members) ||
+	    pthread_mutex_trylock(&inner->lock))
+		return false;
+	if (table_get(fd) == inner)
+		set_settle(inner);
+	sock_unlock(inner);
+	return !os_events(fd, POLLIN);
+}
+
+static bool is_false_alarm(const struct set *set, int fd, const struct epoll_event *event)
+{
+	const struct nested *nested;
+	bool found = false;
+
+	LIST_FOREACH(nested, &set->nested, link) {
+		if (nested->event.data.u64 != event->data.u64)
+			continue;
+		if (!is_idle_set(nested->fd))
+			return false;
+		if (nested->event.events & EPOLLONESHOT)
+			os_epoll_ctl(fd, EPOLL_CTL_MOD, nested->fd, &nested->event);
+		found = true;
+	}
+	return found;
+}
+
+static int drop_idle_sets(const struct sock *sock, int fd, struct epoll_event *events, int count)
+{
+	int kept = 0;
+
+	if (!sock->set || LIST_EMPTY(&sock->set->nested))
+		return count;
+	for (int i = 0; i < count; i++)
+		if (!is_false_alarm(sock->set, fd, &events[i]))
+			events[kept++] = events[i];
+	return kept;
+}
+
 /* Returns whether the inner set had news, or a negative errno. */
 static int collect_ordinary(struct sock *sock, int fd, struct harvest *harvest)
 {
 	struct epoll_event *events = harvest->events + harvest->count;
 	int room = harvest->max - harvest->count;
 	int got = room ? os_epoll_wait(fd, events, room, 0) : 0;
-	int kept = 0;
+	int kept = drop_marker(sock, events, got);
 
-	for (int i = 0; i < got; i++)
-		if (events[i].data.ptr != sock)
-			events[kept++] = events[i];
-	harvest->count += kept;
+	harvest->count += drop_idle_sets(sock, fd, events, kept);
 	return got < 0 ? got : kept < got;
 }
 
@@ -158,6 +216,8 @@ static int collect(struct sock *sock, int fd, enum pass pass, struct harvest *ha
 	struct set *set = sock->set;
 	int news;
 
+	if (set && set->inner < 0)
+		set = NULL;
 	if (set && set->ours_first) {
 		set->ours_first = false;
 		wake_members(set);
@@ -172,6 +232,8 @@ static int collect(struct sock *sock, int fd, enum pass pass, struct harvest *ha
 			collect_ours(set, pass, harvest);
 		}
 	}
+	/* With no inner set of our own, the entry is a parent process's. */
+	sock->shared_set |= news > 0 && (!sock->set || sock->set->inner < 0);
 	/* Our entry may have taken the only place, from an ordinary fd that is ready. */
 	if (news > 0 && !harvest->count && harvest->max == 1)
 		news = collect_ordinary(sock, fd, harvest);
@@ -182,7 +244,7 @@ void set_settle(struct sock *sock)
 {
 	struct harvest nothing = { .max = 1 };
 
-	if (!sock->set)
+	if (!sock->set || sock->set->inner < 0)
 		return;
 	wake_members(sock->set);
 	collect_ours(sock->set, PASS_LAST, &nothing);
@@ -239,5 +301,24 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 	rc = table_enter(set_fd, true, &sock);
 	if (rc)
 		return rc;
+	if (sock->inherited_set) {
+		sock->inherited_set = false;
+		share_claim_watched();
+	}
+	atomic_store(&sock->special, sock->set && !LIST_EMPTY(&sock->set->nested));
 	return (int)sock_leave(sock, events ? run(sock, set_fd, &harvest, timeout, mask) : -EFAULT);
+}
+
+bool call_epoll_is_ours(int set_fd)
+{
+	const struct sock *sock = table_get(set_fd);
+
+	return sock && (atomic_load(&sock->members) || atomic_load(&sock->special));
+}
+
+int call_epoll_sift(int set_fd, struct epoll_event *events, int count)
+{
+	const struct sock *sock = table_get(set_fd);
+
+	return sock ? drop_marker(sock, events, count) : count;
 }

@@ -1,13 +1,19 @@
 /* Makes and recycles socks, and keeps their watchers informed. */
 #include "socket/sock.h"
 
+#include "core/os.h"
+#include "socket/tcp.h"
+
 #include <stdlib.h>
 
 #define REUSED_FROM offsetof(struct sock, kind)
+#define SLAB_SOCKS 64
 
 static struct sock *_Atomic made;
 static pthread_mutex_t free_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sock *free_lists[2]; /* by is_set */
+static struct sock *slab;	   /* guarded by free_lock too */
+static unsigned int slab_left;
 
 /* Adaptive, because a sender and a receiver on one socket each hold it only briefly. */
 static void init_lock(struct sock *sock)
@@ -15,19 +21,26 @@ static void init_lock(struct sock *sock)
 	sock->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }
 
+/* Not from malloc, since a signal handler may call socket or accept. */
 static struct sock *make(bool is_set)
 {
-	struct sock *sock = calloc(1, sizeof(*sock));
+	struct sock *sock;
 
-	if (!sock)
+	if (!slab_left) {
+		slab = os_map(SLAB_SOCKS * sizeof(*slab));
+		slab_left = slab ? SLAB_SOCKS : 0;
+	}
+	if (!slab_left)
 		return NULL;
+	sock = slab++;
+	slab_left--;
 	init_lock(sock);
 	sock->is_set = is_set;
 	sock->task.run = tend_task;
+	sock->tcp_task.run = tcp_on_news;
 	sock->owner.deliver = tend_event;
 	sock->next_made = atomic_load(&made);
-	while (!atomic_compare_exchange_weak(&made, &sock->next_made, sock))
-		cpu_relax();
+	atomic_store(&made, sock);
 	return sock;
 }
 
@@ -45,9 +58,9 @@ struct sock *sock_new(const struct sock_kind *kind, int family)
 	sock = free_lists[is_set];
 	if (sock)
 		free_lists[is_set] = sock->next_free;
-	pthread_mutex_unlock(&free_lock);
-	if (!sock)
+	else
 		sock = make(is_set);
+	pthread_mutex_unlock(&free_lock);
 	if (!sock)
 		return NULL;
 	sock_lock(sock);
@@ -147,7 +160,11 @@ static void inherit(struct sock *sock)
 	bool unused = (sock->kind == &kind_unconnected || sock->kind == &kind_datagram) &&
 		      !sock->cm.id && !sock->conn;
 
-	sock->shared_set |= sock->is_set && sock->set;
+	if (sock->kind == &kind_tcp)
+		tcp_inherit(sock);
+	sock->shared_set |= sock->is_set && sock->members;
+	sock->special = sock->inherited_set = sock->is_set;
+	sock->members = 0;
 	LIST_INIT(&sock->watchers);
 	sock->tended = false;
 	sock->tended_fd = -1;
@@ -155,13 +172,14 @@ static void inherit(struct sock *sock)
 	sock->conn = NULL;
 	sock->options.conn.route = NULL;
 	/* A set goes on serving its ordinary fds. */
-	if (!unused && sock->kind != &kind_set)
+	if (!unused && sock->kind != &kind_set && sock->kind != &kind_tcp)
 		sock->kind = &kind_inherited;
 }
 
 void sock_after_fork(void)
 {
 	pthread_mutex_init(&free_lock, NULL);
+	slab_left = 0;
 	memset(free_lists, 0, sizeof(free_lists));
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
 		init_lock(sock);

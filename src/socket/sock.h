@@ -12,6 +12,7 @@
 
 #include "core/clock.h"
 #include "core/service.h"
+#include "lane/flow.h"
 #include "socket/options.h"
 
 #include <poll.h>
@@ -33,6 +34,7 @@ struct watcher {
 	LIST_ENTRY(watcher) link;
 	struct sock *sock;
 	bool linked;
+	bool deaf; /* it watches the kernel's socket, and nothing that we do reaches it */
 	uint32_t mask;
 	void (*notify)(struct watcher *watcher, uint32_t events);
 };
@@ -46,6 +48,28 @@ struct io {
 	socklen_t to_size;
 	union addr *from; /* for a receive; left alone by a stream */
 	int result_flags;
+};
+
+/* What a kernel TCP socket has that the other kinds lack. */
+struct tcp {
+	struct flow flow;
+	struct lane *lane;   /* NULL between attempts */
+	struct share *share; /* NULL unless a fork may have given it to another process */
+	struct share_area *share_area;
+	int64_t due;	    /* when the service thread will next look at it */
+	int64_t leave_by;   /* at exit, when to stop waiting for the peer */
+	unsigned int calls; /* blocked in it, each of which keeps it open as the kernel's would */
+	int watched_fd;	    /* which the service thread watches while it is engaged */
+	bool connected;
+	bool engaged; /* the kernel's socket alone would mislead, so all waits are ours */
+	bool has_wait_fd;
+	bool needs_tcp;	      /* for an option, which accepted sockets inherit */
+	bool own_fd;	      /* flow.fd is a private copy */
+	bool options_known;   /* the time-outs, which only a call that blocks needs */
+	bool wants_one_shots; /* it stays engaged for the sake of a one-shot that it has taken over
+			       */
+	bool released;	      /* this process no longer counts among its holders */
+	bool was_watched;     /* at the fork that made this process */
 };
 
 /* What a socket is now. All are called with its lock held, and any but poll may be NULL. */
@@ -73,14 +97,16 @@ struct sock_kind {
 /*
  * A stream socket is unconnected, and becomes a listener or a connection. It is unconnected again
  * after a listener's shutdown or a failed connect. fork makes anything in use inherited.
+ * A tcp sock stands for a real TCP socket, and stays what it is.
  */
 extern const struct sock_kind kind_unconnected, kind_listener, kind_connection, kind_datagram,
-	kind_set, kind_inherited;
+	kind_set, kind_inherited, kind_tcp;
 
 struct sock {
 	/* These outlive each use. */
 	pthread_mutex_t lock; /* guards all but the atomics and the fixed fields */
 	struct task task;
+	struct task tcp_task; /* for news of the kernel's socket */
 	struct cm_owner owner;
 	struct sock *next_made; /* fixed */
 	struct sock *next_free; /* guarded by the free list's lock */
@@ -89,6 +115,9 @@ struct sock {
 
 	/* From here on, zeroed for each use. */
 	const struct sock_kind *kind; /* NULL when free */
+	atomic_bool in_kernel;	      /* a tcp sock whose calls go straight to libc */
+	atomic_int members;	      /* a set's sockets whose events are ours to report */
+	atomic_bool special;	      /* a set that was inherited, or holds other sets */
 	int family;
 	int handles; /* fds that name it */
 	bool nonblock;
@@ -108,6 +137,7 @@ struct sock {
 	bool just_received;
 	bool connect_unreported; /* the next connect call reports how the last one ended */
 	bool end_reported;	 /* error has been set for this connection's end */
+	bool inherited_set;	 /* through fork, and not yet waited on */
 	bool shared_set;	 /* its kernel set also holds the entry of a parent process */
 	union {
 		struct conn *conn;
@@ -117,6 +147,7 @@ struct sock {
 	};
 	TAILQ_ENTRY(sock) in_backlog; /* guarded by the listener's lock */
 	struct options options;
+	struct tcp tcp;
 };
 
 static inline void sock_lock(struct sock *sock)
@@ -132,6 +163,12 @@ static inline void sock_unlock(struct sock *sock)
 static inline int sock_wait_fd(const struct sock *sock)
 {
 	return sock->kind->wait_fd ? sock->kind->wait_fd(sock) : -1;
+}
+
+/* A TCP socket on which the kernel has the last word for now. */
+static inline bool sock_is_plain(const struct sock *sock)
+{
+	return sock->kind == &kind_tcp && !sock->tcp.engaged;
 }
 
 /* True if nothing had to be armed; if not, poll once more before sleeping. */
@@ -207,6 +244,8 @@ void sock_publish(struct sock *sock, uint32_t *edges, bool backlog);
 
 /* A locked sock for a new kernel fd. On failure, closes *fd and puts the error there. */
 struct sock *sock_new_for(int *fd, const struct sock_kind *kind, int family);
+/* Empties the slot of fd, before the kernel closes it, and returns its handle or NULL. */
+struct sock *sock_detach(int fd);
 /* Unlocks sock and puts it in the reserved slot of fd. No other lock may be held. */
 void sock_install(int fd, struct sock *sock);
 
@@ -214,6 +253,8 @@ void sock_install(int fd, struct sock *sock);
 
 /* One handle fewer. sock may be NULL, and must not be locked. */
 void sock_put(struct sock *sock);
+/* Closes a locked sock if nothing keeps it open. It may be freed. */
+void sock_close_if_unused(struct sock *sock);
 /* Waits until a locked sock is finished. False if it was closed or freed meanwhile. */
 bool sock_await_finished(struct sock *sock, int64_t timeout);
 
@@ -269,7 +310,7 @@ int stream_connect(struct sock *sock, const struct sockaddr *to, socklen_t size,
 int datagram_open(struct sock *sock);
 int datagram_connect(struct sock *sock, const struct sockaddr *to, socklen_t size);
 
-/* set.c */
+/* set_wait.c */
 
 /* Makes a set's fd readable only if a wait on it would return something. */
 void set_settle(struct sock *sock);

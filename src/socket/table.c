@@ -5,7 +5,7 @@
 #include "core/os.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
+#include <sys/mman.h>
 
 table_slot *_Atomic table_pages[TABLE_PAGES];
 atomic_int table_end;
@@ -24,13 +24,13 @@ int table_reserve(int fd)
 	if (index >= TABLE_PAGES)
 		return -EMFILE;
 	if (!atomic_load(&table_pages[index])) {
-		table_slot *page = calloc(TABLE_PAGE, sizeof(*page));
+		table_slot *page = os_map(TABLE_PAGE * sizeof(*page));
 		table_slot *none = NULL;
 
 		if (!page)
 			return -ENOMEM;
 		if (!atomic_compare_exchange_strong(&table_pages[index], &none, page))
-			free(page);
+			munmap(page, TABLE_PAGE * sizeof(*page));
 	}
 	while (end <= fd && !atomic_compare_exchange_weak(&table_end, &end, fd + 1))
 		cpu_relax();
@@ -40,6 +40,14 @@ int table_reserve(int fd)
 struct sock *table_swap(int fd, struct sock *sock)
 {
 	return sock || table_get(fd) ? atomic_exchange(slot_of(fd), sock) : NULL;
+}
+
+int table_find(const struct sock *sock)
+{
+	for (int fd = 0; fd < atomic_load(&table_end); fd++)
+		if (table_get(fd) == sock)
+			return fd;
+	return -1;
 }
 
 void table_forget(struct sock *sock)

@@ -31,10 +31,21 @@ static inline bool table_has_socket(int fd)
 	return sock && !sock->is_set;
 }
 
+/* A socket whose sends, receives and waits need us. */
+static inline bool table_carries(int fd)
+{
+	struct sock *sock = table_get(fd);
+
+	return sock && !sock->is_set &&
+	       !atomic_load_explicit(&sock->in_kernel, memory_order_acquire);
+}
+
 /* Makes sure that table_swap has a slot for fd. */
 int table_reserve(int fd);
 /* Each slot holds one of its sock's handles, which passes in with sock and out with the result. */
 struct sock *table_swap(int fd, struct sock *sock);
+/* Any fd that names sock, or -1. */
+int table_find(const struct sock *sock);
 /* Empties every slot that holds sock. */
 void table_forget(struct sock *sock);
 /* The set or the socket that fd names, locked, or NULL. */
@@ -47,6 +58,13 @@ int table_enter(int fd, bool set, struct sock **sock);
 static inline int sock_enter(int fd, struct sock **sock)
 {
 	return table_enter(fd, false, sock);
+}
+
+/* The same for a call that is a cancellation point even when it need not wait. */
+static inline int io_enter(int fd, struct sock **sock)
+{
+	pthread_testcancel();
+	return sock_enter(fd, sock);
 }
 
 /* Ends that call, and returns result. */

@@ -4,6 +4,7 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/unwind.h"
+#include "socket/tcp.h"
 
 #define SPARE_BELLS 64
 #define SPIN_WHEN_BUSY (50 * MICROSECOND)
@@ -12,6 +13,7 @@
 
 /* Each holds a bell's fd plus one, or 0. */
 static atomic_int spare_bells[SPARE_BELLS];
+static atomic_bool withholding;
 static THREAD_LOCAL bool slept_long;
 
 static int take_bell(void)
@@ -22,12 +24,12 @@ static int take_bell(void)
 		if (held)
 			return held - 1;
 	}
-	return os_bell_open();
+	return atomic_load(&withholding) ? -1 : os_bell_open();
 }
 
 static void return_bell(int bell)
 {
-	for (size_t i = 0; i < SPARE_BELLS; i++) {
+	for (size_t i = 0; i < SPARE_BELLS && !atomic_load(&withholding); i++) {
 		int empty = 0;
 
 		if (atomic_compare_exchange_strong(&spare_bells[i], &empty, bell + 1))
@@ -36,15 +38,24 @@ static void return_bell(int bell)
 	os_private_close(bell);
 }
 
+void wait_withhold_bells(bool on)
+{
+	atomic_store(&withholding, on);
+	for (size_t i = 0; on && i < SPARE_BELLS; i++)
+		os_private_close(atomic_exchange(&spare_bells[i], 0) - 1);
+}
+
 void wait_after_fork(void)
 {
+	atomic_store(&withholding, false);
 	for (size_t i = 0; i < SPARE_BELLS; i++)
 		atomic_store(&spare_bells[i], 0);
 }
 
 void waiter_open(struct waiter *waiter, struct interest *interests, size_t count)
 {
-	waiter->bell = take_bell();
+	waiter->hears = false;
+	waiter->bell = -1;
 	atomic_init(&waiter->rung, false);
 	waiter->interests = interests;
 	waiter->count = count;
@@ -57,7 +68,7 @@ static void ring(struct watcher *watcher, uint32_t events)
 	struct waiter *waiter = container_of(watcher, struct interest, watcher)->waiter;
 
 	(void)events;
-	if (!atomic_exchange(&waiter->rung, true) && waiter->bell >= 0)
+	if (!watcher->deaf && !atomic_exchange(&waiter->rung, true) && waiter->bell >= 0)
 		os_bell_ring(waiter->bell);
 }
 
@@ -66,10 +77,22 @@ void waiter_watch(struct waiter *waiter, size_t index, struct sock *sock, uint32
 {
 	struct interest *interest = &waiter->interests[index];
 
+	if (!waiter->hears)
+		waiter->bell = take_bell();
+	waiter->hears = true;
 	*slot = (struct pollfd){ .fd = sock_wait_fd(sock), .events = POLLIN };
 	*interest = (struct interest){ .watcher = { .mask = mask, .notify = ring },
 				       .waiter = waiter,
 				       .wait_fd = slot };
+	sock_watch(sock, &interest->watcher);
+}
+
+void waiter_watch_deafly(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask)
+{
+	struct interest *interest = &waiter->interests[index];
+
+	*interest = (struct interest){ .watcher = { .deaf = true, .mask = mask, .notify = ring },
+				       .waiter = waiter };
 	sock_watch(sock, &interest->watcher);
 }
 
@@ -84,7 +107,10 @@ void waiter_close(struct waiter *waiter)
 		sock_lock(sock);
 		if (interest->watcher.linked) {
 			sock_unwatch(&interest->watcher);
-			if (interest->wait_fd->revents)
+			/* A move may have been waiting for this sleeper to leave the kernel. */
+			if (interest->watcher.deaf)
+				tcp_update(sock);
+			else if (interest->wait_fd->revents)
 				sock_wake(sock);
 		}
 		sock_unlock(sock);
@@ -114,6 +140,17 @@ static void abandon(void *waiter)
 	guard_leave();
 }
 
+int waiter_peek(struct waiter *waiter, int fd)
+{
+	struct unwind unwind;
+	int rc;
+
+	unwind_push(&unwind, abandon, waiter);
+	rc = guard_peek(fd);
+	unwind_pop(&unwind);
+	return rc;
+}
+
 int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_t deadline,
 		 const sigset_t *mask)
 {
@@ -122,9 +159,12 @@ int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_
 
 	fds[count] = (struct pollfd){ .fd = waiter->bell, .events = POLLIN };
 	unwind_push(&unwind, abandon, waiter);
-	rc = waiter->bell < 0 ? -EINVAL : wait_in_kernel(fds, count + 1, deadline, mask);
+	if (!waiter->hears)
+		rc = guard_sleep_once(fds, count, deadline, mask);
+	else
+		rc = waiter->bell < 0 ? -EINVAL : wait_in_kernel(fds, count + 1, deadline, mask);
 	/* There is no bell, or it makes one more entry than the fd limit allows. */
-	if (rc == -EINVAL)
+	if (rc == -EINVAL && waiter->hears)
 		rc = wait_in_kernel(fds, count, MIN(deadline, clock_now() + WAIT_SLICE), mask);
 	unwind_pop(&unwind);
 	return rc;

@@ -22,7 +22,8 @@ struct interest {
  * process. So nothing from a peer passes through another thread.
  */
 struct waiter {
-	int bell; /* negative if there was no fd for one: it then sleeps in short slices */
+	bool hears; /* false if it has only deaf interests, and so needs no bell */
+	int bell;   /* negative if there was no fd for one: it then sleeps in short slices */
 	atomic_bool rung;
 	struct interest *interests;
 	size_t count;
@@ -32,6 +33,10 @@ void waiter_open(struct waiter *waiter, struct interest *interests, size_t count
 /* With sock locked and armed: fills slot, and records the interest. */
 void waiter_watch(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask,
 		  struct pollfd *slot);
+/* With a plain sock locked: records that we sleep on the kernel's socket. */
+void waiter_watch_deafly(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask);
+/* guard_peek for a waiter that does not hear. */
+int waiter_peek(struct waiter *waiter, int fd);
 /* ppoll, outside the guard. fds has room for one more. No socket may be locked. */
 int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_t deadline,
 		 const sigset_t *mask);
@@ -41,12 +46,16 @@ void waiter_close(struct waiter *waiter);
 int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
 /* How long this thread should spin before it sleeps. */
 int64_t wait_spin_span(void);
+/* While on, no sleeper gets a bell, and those that come back are closed. */
+void wait_withhold_bells(bool on);
 void wait_after_fork(void);
 /*
  * restart.c: waiter_sleep without a deadline, for a call that SA_RESTART restarts. It returns
  * -EINTR only when that call must. fds has room for two more.
  */
 int waiter_sleep_restartably(struct waiter *waiter, struct pollfd *fds, nfds_t count);
+/* After -EINTR from a sleep before which guard.handled was cleared: whether to go on. */
+bool restart_is_due(void);
 
 /* The waiting of one blocking call on one socket. */
 struct block {

@@ -35,6 +35,14 @@ static void end(struct conn *conn, enum reason reason)
 	conn_progress(conn);
 }
 
+void conn_stop(struct conn *conn)
+{
+	if (conn->state == CONN_ENDED)
+		return;
+	rc_halt(&conn->rc);
+	end(conn, REASON_NONE);
+}
+
 void conn_on_event(struct conn *conn, const struct cm_event *event)
 {
 	struct failure failure = cm_failure(event);

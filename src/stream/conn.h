@@ -11,6 +11,10 @@
 #define CONN_EARLY_MAX RING_MIN
 /* How long the ready-to-use message has to catch up with the peer's data. */
 #define CONN_CONFIRM_AFTER (20 * MILLISECOND)
+/* The defaults. The first two just fill the queues of a device that rounds them up. */
+#define CONN_DEPTH 63U
+#define CONN_CREDITS 479U
+#define CONN_INLINE 128U
 #define CONN_QUEUE_MIN 16U
 #define CONN_QUEUE_MAX 8192U
 
@@ -27,6 +31,7 @@ struct conn_config {
 	struct sidelane_ece required_ece;
 	void *route;
 	size_t route_size;
+	in_port_t lane_port; /* for a lane, the local TCP port; else 0 */
 };
 
 /*
@@ -52,6 +57,7 @@ struct conn {
 	struct rc rc;
 	struct stream stream;
 	struct sidelane_params params;
+	uint32_t peer_qp;
 	bool unconfirmed; /* we accepted, and the CM has yet to learn that the peer is ready */
 	struct failure failure; /* in CONN_FAILED */
 	int64_t deadline;	/* of the handshake */
@@ -79,6 +85,8 @@ void conn_fail(struct conn *conn, struct failure failure);
 void conn_on_event(struct conn *conn, const struct cm_event *event);
 /* False if nothing happened. */
 bool conn_progress(struct conn *conn);
+/* Ends the stream at once, after taking in all that the peer can know to have arrived. */
+void conn_stop(struct conn *conn);
 /* Enforces the handshake's deadline and probes a silent peer. Returns when to call again. */
 int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval);
 /* Tells the CM that the peer is ready, if its data has shown so and nothing else has. */

@@ -52,6 +52,7 @@ static void record_params(struct conn *conn, const struct rdma_conn_param *param
 	const struct rc_shape *shape = &conn->rc.shape;
 	const struct hello *peer = &conn->stream.peer;
 
+	conn->peer_qp = param->qp_num;
 	conn->params = (struct sidelane_params){
 		.send_ring = shape->tx_ring,
 		.recv_ring = shape->rx_ring,
@@ -78,13 +79,13 @@ static void start_clock(struct conn *conn)
 
 /* Fills in what a request and a reply have in common. */
 static void introduce(const struct conn *conn, struct rdma_conn_param *param,
-		      uint8_t data[WIRE_HELLO_SIZE])
+		      uint8_t data[WIRE_LANE_HELLO_SIZE])
 {
 	struct hello hello = stream_hello(&conn->stream);
 
-	wire_encode_hello(&hello, data);
+	hello.lane_port = conn->config->lane_port;
 	param->private_data = data;
-	param->private_data_len = WIRE_HELLO_SIZE;
+	param->private_data_len = wire_encode_hello(&hello, data);
 	param->flow_control = 1;
 	param->rnr_retry_count = RC_RNR_FOREVER;
 	param->srq = 0;
@@ -95,10 +96,11 @@ enum reason conn_accept(struct conn *conn, const struct cm_event *request)
 {
 	struct rdma_cm_id *id = conn->cm->id;
 	struct rdma_conn_param param = request->conn;
-	uint8_t data[WIRE_HELLO_SIZE];
+	uint8_t data[WIRE_LANE_HELLO_SIZE];
 	struct sidelane_ece ece;
 	struct hello peer;
-	enum reason reason = wire_decode_hello(&peer, request->data, request->data_size);
+	enum reason reason = wire_decode_hello(&peer, request->data, request->data_size,
+					       conn->config->lane_port);
 
 	if (!reason)
 		reason = open_stream(conn, shape_for_client(conn->config, &peer));
@@ -170,7 +172,7 @@ static enum reason on_address(struct conn *conn)
 static enum reason on_route(struct conn *conn)
 {
 	struct rdma_conn_param param = { .retry_count = RC_RETRY_MAX };
-	uint8_t data[WIRE_HELLO_SIZE];
+	uint8_t data[WIRE_LANE_HELLO_SIZE];
 
 	if (!ece_satisfies(ece_announce(conn->cm->id, conn->rc.qp), conn->config->required_ece))
 		return REASON_ECE;
@@ -185,7 +187,8 @@ static enum reason on_reply(struct conn *conn, const struct cm_event *reply)
 	struct rdma_conn_param param = reply->conn;
 	struct sidelane_ece ece = ece_apply(id, conn->rc.qp);
 	struct hello peer;
-	enum reason reason = wire_decode_hello(&peer, reply->data, reply->data_size);
+	enum reason reason =
+		wire_decode_hello(&peer, reply->data, reply->data_size, conn->config->lane_port);
 
 	/* A reply has no retry count: the request's governs both ends. */
 	param.retry_count = RC_RETRY_MAX;

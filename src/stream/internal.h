@@ -52,7 +52,9 @@ static inline void *batch_add_entry(const struct stream *stream, struct batch *b
 
 static inline uint32_t tx_ring_room(const struct stream *stream)
 {
-	return stream->link->tx.size - (stream->tx.queued - stream->link->delivered);
+	uint32_t used = stream->tx.queued - stream->link->delivered;
+
+	return stream->link->tx.size - (stream->lane ? MAX(used, stream_unacked(stream)) : used);
 }
 
 void stream_post(struct stream *stream, struct batch *batch);
@@ -60,6 +62,7 @@ void stream_post(struct stream *stream, struct batch *batch);
 /* Each *_on_* function returns false if the peer broke the protocol. */
 
 bool tx_on_credit(struct stream *stream, struct link_message message);
+bool tx_on_ack(struct stream *stream, uint32_t word);
 bool tx_has_credit(const struct stream *stream);
 /* Appends a write of the ring's next size bytes to the start of target. */
 void tx_add_bytes(struct stream *stream, struct batch *batch, struct link_region target,
@@ -69,6 +72,9 @@ void tx_note_edge(struct stream *stream);
 
 bool rx_count_message(struct stream *stream);
 bool rx_on_data(struct stream *stream, struct link_message message);
+/* The argument that acknowledges what has been consumed, which the caller must post. */
+uint32_t rx_take_ack(struct stream *stream);
+void rx_plan_ack(struct stream *stream);
 bool rx_update_due(const struct stream *stream);
 void rx_add_due(struct stream *stream, struct batch *batch);
 

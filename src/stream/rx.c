@@ -14,10 +14,12 @@ bool rx_count_message(struct stream *stream)
 bool rx_on_data(struct stream *stream, struct link_message message)
 {
 	struct stream_rx *rx = &stream->rx;
-	uint32_t size = message.word & WIRE_ARGUMENT_MASK;
+	uint32_t size = message.size;
 
-	if (size != message.size || size > rx->granted - rx->arrived ||
-	    stream->peer_end != END_OPEN)
+	if (stream->lane ? !tx_on_ack(stream, message.word)
+			 : size != (message.word & WIRE_ARGUMENT_MASK))
+		return false;
+	if (size > rx->granted - rx->arrived || stream->peer_end != END_OPEN)
 		return false;
 	rx->arrived += size;
 	while (rx->grants_filled != rx->grants_made &&
@@ -48,7 +50,24 @@ static bool credits_due(const struct stream_rx *rx)
 	return (uint16_t)(rx->limit - rx->messages) <= rx->credits / 2;
 }
 
-bool rx_update_due(const struct stream *stream)
+/* A peer that has ended its stream waits to hear that the last byte was consumed. */
+void rx_plan_ack(struct stream *stream)
+{
+	struct stream_rx *rx = &stream->rx;
+
+	rx->ack_from = rx->acked + MAX(MIN(stream->link->rx.size, stream->peer.tx_ring) / 4, 1);
+	if (stream->peer_end != END_OPEN && rx->arrived > rx->acked)
+		rx->ack_from = MIN(rx->ack_from, rx->arrived);
+}
+
+uint32_t rx_take_ack(struct stream *stream)
+{
+	stream->rx.acked = stream->rx.consumed;
+	rx_plan_ack(stream);
+	return (uint32_t)stream->rx.acked & WIRE_ARGUMENT_MASK;
+}
+
+static bool credit_message_due(const struct stream *stream)
 {
 	const struct stream_rx *rx = &stream->rx;
 
@@ -56,6 +75,11 @@ bool rx_update_due(const struct stream *stream)
 		return false;
 	return stream->peer_end == END_OPEN && stream->end_sent < END_CLOSE &&
 	       (credits_due(rx) || grant_size(stream));
+}
+
+bool rx_update_due(const struct stream *stream)
+{
+	return stream->rx.consumed >= stream->rx.ack_from || credit_message_due(stream);
 }
 
 static void add_grant(struct stream *stream, struct batch *batch, uint32_t word, uint32_t size)
@@ -78,7 +102,7 @@ void rx_add_due(struct stream *stream, struct batch *batch)
 {
 	struct stream_rx *rx = &stream->rx;
 
-	while (rx_update_due(stream) && batch_has_room(stream, batch)) {
+	while (credit_message_due(stream) && batch_has_room(stream, batch)) {
 		uint32_t size = grant_size(stream);
 
 		rx->limit = (uint16_t)(rx->messages + rx->credits);
@@ -87,6 +111,10 @@ void rx_add_due(struct stream *stream, struct batch *batch)
 		else
 			batch_add(stream, batch, LINK_WORD, wire_word(WIRE_CREDIT, rx->limit));
 	}
+	/* Going along with a grant saves a post later. */
+	if (stream->lane && (rx->consumed >= rx->ack_from || batch->count) &&
+	    rx->consumed != rx->acked && batch_has_room(stream, batch))
+		batch_add(stream, batch, LINK_WORD, wire_word(WIRE_ACK, rx_take_ack(stream)));
 }
 
 void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, size_t size)
@@ -97,7 +125,7 @@ void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, si
 void stream_consume(struct stream *stream, size_t size)
 {
 	stream->rx.consumed += size;
-	if (stream->rx.consumed >= stream->rx.grant_from)
+	if (stream->rx.consumed >= MIN(stream->rx.grant_from, stream->rx.ack_from))
 		stream_flush(stream);
 }
 

@@ -19,6 +19,7 @@ void stream_init(struct stream *stream, struct link *link, uint16_t credits, uin
 		.link = link,
 		.rx = { .granted = link->rx.size,
 			.grant_from = link->rx.size / 4,
+			.ack_from = UINT64_MAX,
 			.grant_ends = { link->rx.size },
 			.grants_made = 1,
 			.peer_slot = 1,
@@ -45,6 +46,9 @@ struct hello stream_hello(const struct stream *stream)
 void stream_meet(struct stream *stream, const struct hello *peer)
 {
 	stream->peer = *peer;
+	stream->lane = peer->lane_port;
+	if (stream->lane)
+		rx_plan_ack(stream);
 	stream->tx.targets[0] = peer->buffer;
 	stream->tx.targets_taken = 1;
 	stream->tx.window = peer->buffer.size;
@@ -80,14 +84,16 @@ void stream_post(struct stream *stream, struct batch *batch)
 }
 
 /*
- * A reset has no word: the peer sees the connection go, once this write shows all delivered.
- * rsocket gets one all the same, since it knows no reset and may not be watching the CM.
+ * Except on a lane, a reset has no word: the peer sees the connection go, once this write shows all
+ * delivered. rsocket gets one all the same, since it knows no reset and may not be watching the CM.
  */
 static void add_end(struct stream *stream, struct batch *batch)
 {
 	enum wire_control control = stream->end == END_SHUTDOWN ? WIRE_SHUTDOWN : WIRE_DISCONNECT;
-	bool silent = stream->end == END_RESET && stream->peer.sidelane;
+	bool silent = stream->end == END_RESET && stream->peer.sidelane && !stream->lane;
 
+	if (stream->end == END_RESET && stream->lane)
+		control = WIRE_RESET;
 	if (stream->end == stream->end_sent || stream_unposted(stream) ||
 	    !batch_has_room(stream, batch))
 		return;
@@ -117,6 +123,19 @@ APART void stream_flush(struct stream *stream)
 	stream->stalled = has_work(stream);
 }
 
+/* The link stays usable, since a peer that has closed still wants our acknowledgements. */
+static void on_lane_control(struct stream *stream, uint32_t argument)
+{
+	if (argument == WIRE_DISCONNECT || argument == WIRE_SHUTDOWN)
+		stream->peer_end = END_SHUTDOWN;
+	if (argument == WIRE_DISCONNECT || argument == WIRE_RESET)
+		stream->peer_left = argument == WIRE_RESET ? END_RESET : END_CLOSE;
+	stream->peer_up |= argument == WIRE_UP;
+	rx_plan_ack(stream);
+	if (stream->peer_end != END_OPEN || stream->peer_left != END_OPEN)
+		stream->edges |= EDGES_ALL;
+}
+
 /* Other arguments are left for later versions to use. */
 static void on_control(struct stream *stream, uint32_t argument)
 {
@@ -132,12 +151,15 @@ static bool on_message(struct stream *stream, struct link_message message)
 	switch (message.word >> WIRE_OP_SHIFT) {
 	case WIRE_DATA:
 		return rx_count_message(stream) && rx_on_data(stream, message);
+	case WIRE_ACK:
+		return stream->lane && tx_on_ack(stream, message.word);
 	case WIRE_CREDIT:
 		return tx_on_credit(stream, message);
 	case WIRE_IOMAP:
 		return rx_count_message(stream) && iomap_on_entry(stream, message);
 	case WIRE_CONTROL:
-		on_control(stream, message.word & WIRE_ARGUMENT_MASK);
+		(stream->lane ? on_lane_control : on_control)(stream,
+							      message.word & WIRE_ARGUMENT_MASK);
 		return true;
 	default:
 		return false;
@@ -189,24 +211,50 @@ bool stream_progress(struct stream *stream)
 	return true;
 }
 
+bool stream_arm(struct stream *stream)
+{
+	/* Its queue is no longer emptied, and some devices would signal that at once. */
+	if (stream->phase == STREAM_DEAD)
+		return true;
+	/* Completions that came before arming raise no event, so none may be left unfetched. */
+	return stream->link->ops->arm(stream->link) && !stream->unfetched;
+}
+
 void stream_end(struct stream *stream, enum stream_end end)
 {
 	if (end <= stream->end || stream->end_sent >= END_CLOSE)
 		return;
 	stream->end = end;
+	if (stream->lane && stream->rx.consumed != stream->rx.acked)
+		stream->rx.ack_from = stream->rx.consumed;
 	stream->edges |= EDGES_ALL;
 	stream_flush(stream);
 }
 
-void stream_probe(struct stream *stream)
+static void post_nothing(struct stream *stream, unsigned int flags, uint32_t word)
 {
 	struct batch batch;
 
 	batch.count = 0;
 	if (!stream_can_post(stream) || !batch_has_room(stream, &batch))
 		return;
-	batch_add(stream, &batch, 0, 0);
+	batch_add(stream, &batch, flags, word);
 	stream_post(stream, &batch);
+}
+
+void stream_probe(struct stream *stream)
+{
+	post_nothing(stream, 0, 0);
+}
+
+void stream_confirm(struct stream *stream)
+{
+	post_nothing(stream, LINK_CONFIRM, 0);
+}
+
+void stream_say_up(struct stream *stream)
+{
+	post_nothing(stream, LINK_WORD, wire_word(WIRE_CONTROL, WIRE_UP));
 }
 
 bool stream_has_backlog(const struct stream *stream)

@@ -28,6 +28,7 @@ enum stream_end {
 struct stream_tx {
 	uint32_t queued;
 	uint32_t posted;
+	uint32_t acked;				    /* by the peer's program, on a lane */
 	uint32_t confirm_asked;			    /* posted, at the last LINK_CONFIRM */
 	struct link_region targets[STREAM_TARGETS]; /* the peer's buffers, checked and copied */
 	uint32_t targets_taken;
@@ -44,6 +45,8 @@ struct stream_rx {
 	uint64_t arrived;
 	uint64_t granted;
 	uint64_t grant_from; /* a quarter of the ring is free once consumed reaches this */
+	uint64_t acked;	     /* on a lane, consumed as the peer knows it */
+	uint64_t ack_from;   /* it must be told once consumed reaches this */
 	uint64_t grant_ends[STREAM_TARGETS];
 	uint32_t grants_made;
 	uint32_t grants_filled;
@@ -77,11 +80,14 @@ struct stream {
 	enum stream_end end;	  /* as the program asked */
 	enum stream_end end_sent; /* as posted */
 	enum stream_end peer_end;
-	enum reason fault; /* why it is dead */
-	bool heard;	   /* a message came; the owner clears it */
-	bool unfetched;	   /* the link had more than one stream_progress takes */
-	bool stalled;	   /* the last flush left something that it could not post */
-	uint32_t edges;	   /* poll events that have newly happened; the owner clears them */
+	enum stream_end peer_left; /* on a lane, in place of a peer_end beyond END_SHUTDOWN */
+	bool lane;		   /* bytes stay in the send ring until they are consumed */
+	bool peer_up;		   /* it has called stream_say_up */
+	enum reason fault;	   /* why it is dead */
+	bool heard;		   /* a message came; the owner clears it */
+	bool unfetched;		   /* the link had more than one stream_progress takes */
+	bool stalled;		   /* the last flush left something that it could not post */
+	uint32_t edges;		   /* poll events that have newly happened; the owner clears them */
 	struct stream_tx tx;
 	struct stream_rx rx;
 	struct stream_iomaps iomaps;
@@ -100,11 +106,17 @@ void stream_meet(struct stream *stream, const struct hello *peer);
 void stream_release(struct stream *stream);
 /* Takes in what has arrived, and posts what can now be posted. False if nothing happened. */
 bool stream_progress(struct stream *stream);
+/* As arm of struct link_ops. */
+bool stream_arm(struct stream *stream);
 void stream_flush(struct stream *stream);
 void stream_end(struct stream *stream, enum stream_end end);
 void stream_kill(struct stream *stream, enum reason fault);
 /* Makes the link notice a dead peer, with a write that a live one never sees. */
 void stream_probe(struct stream *stream);
+/* The same, and link.in_flight falls to 0 once everything so far has arrived. */
+void stream_confirm(struct stream *stream);
+/* Tells the peer of a lane that this end has begun to use it. */
+void stream_say_up(struct stream *stream);
 /* Whether something waits to be posted, which a later stream_progress must do. */
 bool stream_has_backlog(const struct stream *stream);
 /* After END_CLOSE or END_RESET: whether nothing more can or need be delivered. */
@@ -117,6 +129,14 @@ static inline uint32_t stream_unposted(const struct stream *stream)
 	return stream->tx.queued - stream->tx.posted;
 }
 
+/* On a lane: the bytes that the peer's program may not have consumed. */
+static inline uint32_t stream_unacked(const struct stream *stream)
+{
+	return stream->tx.queued - stream->tx.acked;
+}
+
+/* Copies the last size bytes that were accepted, of those that are unacknowledged. */
+void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size);
 /* Accepts as many bytes as the peer has room for. */
 size_t stream_send(struct stream *stream, struct cursor *from);
 /* Posts all of the bytes as one write, or takes none. size must not be 0. */

@@ -37,6 +37,17 @@ bool tx_on_credit(struct stream *stream, struct link_message message)
 	return message.size == sizeof(struct link_region) && take_target(stream);
 }
 
+bool tx_on_ack(struct stream *stream, uint32_t word)
+{
+	struct stream_tx *tx = &stream->tx;
+	uint32_t more = (word - tx->acked) & WIRE_ARGUMENT_MASK;
+
+	if (more > tx->posted - tx->acked)
+		return false;
+	tx->acked += more;
+	return true;
+}
+
 /*
  * rsocket posts only as many receives as it gives credits, and our uncounted words need some of
  * them. The last bytes before a close may use the reserve, so as not to wait for the peer.
@@ -61,7 +72,8 @@ void tx_add_bytes(struct stream *stream, struct batch *batch, struct link_region
 		tx->confirm_asked = tx->posted;
 		flags |= LINK_CONFIRM;
 	}
-	write = batch_add(stream, batch, flags, wire_word(WIRE_DATA, size));
+	write = batch_add(stream, batch, flags,
+			  wire_word(WIRE_DATA, stream->lane ? rx_take_ack(stream) : size));
 	write->from = from;
 	write->addr = target.addr;
 	write->key = target.key;
@@ -130,6 +142,11 @@ void stream_queue(struct stream *stream, struct cursor *from, uint32_t size)
 {
 	ring_write(&stream->link->tx, stream->tx.queued, from, size);
 	stream->tx.queued += size;
+}
+
+void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size)
+{
+	ring_read(&stream->link->tx, stream->tx.queued - size, to, size);
 }
 
 size_t stream_send(struct stream *stream, struct cursor *from)

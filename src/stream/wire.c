@@ -5,6 +5,8 @@
 #include <endian.h>
 
 #define VERSION 1
+/* One that rsocket refuses. */
+#define LANE_VERSION 0x4c
 #define FLAG_BIG_ENDIAN 0x01
 #define FLAG_IOMAP 0x02
 #define FLAG_SIDELANE 0x04
@@ -22,7 +24,8 @@ struct layout {
 	uint8_t iomaps;
 	struct link_region table;
 	struct link_region buffer;
-	uint32_t tx_ring; /* with FLAG_SIDELANE */
+	uint32_t tx_ring;   /* with FLAG_SIDELANE */
+	uint16_t lane_port; /* with LANE_VERSION */
 };
 
 #define STOCK_SIZE offsetof(struct layout, tx_ring)
@@ -53,10 +56,10 @@ uint32_t wire_round_iomaps(uint32_t wanted)
 	return roundup(MIN(wanted, WIRE_IOMAPS_MAX), IOMAPS_SCALE);
 }
 
-void wire_encode_hello(const struct hello *hello, uint8_t data[WIRE_HELLO_SIZE])
+uint8_t wire_encode_hello(const struct hello *hello, uint8_t data[WIRE_LANE_HELLO_SIZE])
 {
 	struct layout layout = {
-		.version = VERSION,
+		.version = hello->lane_port ? LANE_VERSION : VERSION,
 		.flags = FLAG_OUR_ORDER | FLAG_IOMAP | FLAG_SIDELANE,
 		.credits = htobe16(hello->credits),
 		.iomaps = (uint8_t)(hello->iomaps <= IOMAPS_LITERAL_MAX
@@ -65,9 +68,11 @@ void wire_encode_hello(const struct hello *hello, uint8_t data[WIRE_HELLO_SIZE])
 		.table = network_region(hello->table),
 		.buffer = network_region(hello->buffer),
 		.tx_ring = htobe32(hello->tx_ring),
+		.lane_port = hello->lane_port,
 	};
 
-	memcpy(data, &layout, WIRE_HELLO_SIZE);
+	memcpy(data, &layout, WIRE_LANE_HELLO_SIZE);
+	return hello->lane_port ? WIRE_LANE_HELLO_SIZE : WIRE_HELLO_SIZE;
 }
 
 static uint32_t decode_iomaps(const struct layout *layout)
@@ -80,15 +85,15 @@ static uint32_t decode_iomaps(const struct layout *layout)
 }
 
 /* RoCE pads private data with zeros, so data cut short shows as a field of zero. */
-enum reason wire_decode_hello(struct hello *hello, const uint8_t *data, size_t size)
+enum reason wire_decode_hello(struct hello *hello, const uint8_t *data, size_t size, bool lane)
 {
 	struct layout layout = { 0 };
 	uint64_t table_bytes;
 
 	if (size < STOCK_SIZE)
 		return REASON_MALFORMED;
-	memcpy(&layout, data, MIN(size, WIRE_HELLO_SIZE));
-	if (layout.version != VERSION)
+	memcpy(&layout, data, MIN(size, WIRE_LANE_HELLO_SIZE));
+	if (layout.version != (lane ? LANE_VERSION : VERSION))
 		return layout.version ? REASON_VERSION : REASON_MALFORMED;
 	*hello = (struct hello){
 		.foreign_order = (layout.flags & FLAG_BIG_ENDIAN) != FLAG_OUR_ORDER,
@@ -98,12 +103,14 @@ enum reason wire_decode_hello(struct hello *hello, const uint8_t *data, size_t s
 		.table = network_region(layout.table),
 		.buffer = network_region(layout.buffer),
 		.tx_ring = be32toh(layout.tx_ring),
+		.lane_port = lane ? layout.lane_port : 0,
 	};
 	table_bytes = hello->table.size * sizeof(struct link_region) +
 		      hello->iomaps * sizeof(struct wire_iomap);
 	if (!hello->credits || hello->table.size < TARGETS_MIN ||
 	    hello->table.addr > UINT64_MAX - table_bytes || !wire_region_sound(hello->buffer) ||
-	    (hello->sidelane && !hello->tx_ring))
+	    (hello->sidelane && !hello->tx_ring) ||
+	    (lane && (!hello->sidelane || !hello->lane_port)))
 		return REASON_MALFORMED;
 	return REASON_NONE;
 }

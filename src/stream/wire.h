@@ -7,6 +7,7 @@
 
 enum wire_op {
 	WIRE_DATA = 0,
+	WIRE_ACK = 1, /* lanes only */
 	WIRE_CREDIT = 4,
 	WIRE_IOMAP = 6,
 	WIRE_CONTROL = 7,
@@ -15,6 +16,8 @@ enum wire_op {
 enum wire_control {
 	WIRE_DISCONNECT = 0,
 	WIRE_SHUTDOWN = 2,
+	WIRE_RESET = 4, /* lanes only, as is the next */
+	WIRE_UP = 6,
 };
 
 #define WIRE_OP_SHIFT 29
@@ -37,6 +40,7 @@ _Static_assert(sizeof(struct wire_iomap) <= LINK_COPY_MAX, "an entry goes in one
 _Static_assert(RING_MAX <= WIRE_ARGUMENT_MASK, "a whole ring goes in one message");
 
 #define WIRE_HELLO_SIZE 44
+#define WIRE_LANE_HELLO_SIZE 46
 #define WIRE_IOMAPS_MAX (0x7fU << 8)
 
 /* What each end tells the other in the connection's private data. */
@@ -47,13 +51,15 @@ struct hello {
 	uint32_t iomaps;
 	struct link_region table; /* its size counts target entries */
 	struct link_region buffer;
-	uint32_t tx_ring; /* from Sidelane only */
+	uint32_t tx_ring;   /* from Sidelane only */
+	uint16_t lane_port; /* for a lane, its TCP port in network order; else 0 */
 };
 
 /* The least count of iomap entries, from wanted up, that a hello can state. */
 uint32_t wire_round_iomaps(uint32_t wanted);
-void wire_encode_hello(const struct hello *hello, uint8_t data[WIRE_HELLO_SIZE]);
-enum reason wire_decode_hello(struct hello *hello, const uint8_t *data, size_t size);
+/* Returns its size. */
+uint8_t wire_encode_hello(const struct hello *hello, uint8_t data[WIRE_LANE_HELLO_SIZE]);
+enum reason wire_decode_hello(struct hello *hello, const uint8_t *data, size_t size, bool lane);
 /* A region that can be used without its addresses wrapping. */
 bool wire_region_sound(struct link_region region);
 /* An entry as a peer of the other byte order must find it. */

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#define TESTS_MAX 256
+#define TESTS_MAX 512
 #define TIME_LIMIT_SECONDS 60
 
 static struct {

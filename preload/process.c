@@ -1,0 +1,191 @@
+/* Readies the lanes for the calls that replace, copy, confine or end a process. */
+#include "core/os.h"
+#include "shim.h"
+
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+
+bool before_losing_sight(int fd, enum cause cause)
+{
+	if (shim_has_tcp())
+		call_hand_over(fd, cause);
+	return false;
+}
+
+/* The sockets that exec closes must lose nothing either, and stay usable if it fails. */
+bool before_exec(void)
+{
+	bool owner;
+
+	if (!shim_has_tcp())
+		return false;
+	owner = process_is_owner();
+	call_hand_over_all(owner ? CAUSE_EXEC : CAUSE_FORK, true);
+	if (owner)
+		call_flush(CAUSE_EXEC);
+	return owner;
+}
+
+bool before_spawn(void)
+{
+	if (shim_has_tcp())
+		call_hand_over_all(CAUSE_SPAWN, true);
+	return false;
+}
+
+/* The parent ends inside libc, past our _exit. */
+bool before_daemon(void)
+{
+	if (!shim_has_tcp() || !process_is_owner())
+		return false;
+	call_flush(CAUSE_DAEMON);
+	return true;
+}
+
+/* No fork handler runs, so the child could not tell us that it uses a socket. */
+bool before_clone(unsigned long flags)
+{
+	if (shim_has_tcp() && !(flags & (CLONE_THREAD | CLONE_VFORK)))
+		call_hand_over_all(CAUSE_FORK, false);
+	return false;
+}
+
+/*
+ * RDMA's fds stop working under other credentials, and the service thread must not keep the old
+ * ones or the old namespace.
+ */
+bool before_leaving_context(enum cause cause)
+{
+	if (!shim_has_tcp() || !process_is_owner())
+		return false;
+	call_pause(cause, -1);
+	return true;
+}
+
+/* It is never undone: from here on we make no system call of our own. */
+bool before_seccomp(void)
+{
+	if (shim_mode() != MODE_LANES || guard.inside || process_is_restricted() ||
+	    !process_is_owner())
+		return false;
+	call_flush_for_good(CAUSE_SECCOMP);
+	return false;
+}
+
+bool before_prctl(long option, long argument)
+{
+	switch (option) {
+	case PR_SET_SECCOMP:
+		/* Programs probe for support with a mode that is invalid. */
+		return (argument == SECCOMP_MODE_STRICT || argument == SECCOMP_MODE_FILTER) &&
+		       before_seccomp();
+	case PR_SET_KEEPCAPS:
+	case PR_SET_SECUREBITS:
+	case PR_CAPBSET_DROP:
+		return before_leaving_context(CAUSE_CREDENTIALS);
+	case PR_CAP_AMBIENT:
+		return argument != PR_CAP_AMBIENT_IS_SET &&
+		       before_leaving_context(CAUSE_CREDENTIALS);
+	default:
+		return false;
+	}
+}
+
+int wrap_prctl(int option, ...)
+{
+	long words[4];
+	va_list arguments;
+	bool paused;
+	int rc;
+
+	va_start(arguments, option);
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = va_arg(arguments, long);
+	va_end(arguments);
+	/* Or with a filter that is missing. */
+	paused = !(option == PR_SET_SECCOMP && words[0] == SECCOMP_MODE_FILTER && !words[1]) &&
+		 before_prctl(option, words[0]);
+	rc = REAL(prctl)(option, words[0], words[1], words[2], words[3]);
+	if (paused)
+		call_resume();
+	return rc;
+}
+
+int wrap_clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
+{
+	void *more[3];
+	va_list arguments;
+
+	va_start(arguments, argument);
+	for (size_t i = 0; i < ARRAY_SIZE(more); i++)
+		more[i] = va_arg(arguments, void *);
+	va_end(arguments);
+	before_clone((unsigned int)flags);
+	return REAL(clone)(run, stack, flags, argument, more[0], more[1], more[2]);
+}
+
+pid_t wrap__Fork(void)
+{
+	pid_t child;
+
+	if (guard.inside || !process_is_owner())
+		return REAL(_Fork)();
+	process_before_fork();
+	child = REAL(_Fork)();
+	process_after_fork(child == 0);
+	return child;
+}
+
+enum exec_form {
+	EXEC_PATH,
+	EXEC_SEARCH,
+	EXEC_ENVIRONMENT,
+};
+
+/* The list goes on the stack, as a vfork child or a signal handler may be the caller. */
+static int exec_list(enum exec_form form, const char *path, const char *first, va_list arguments)
+{
+	size_t count = 1;
+	const char **argv;
+	va_list copy;
+
+	va_copy(copy, arguments);
+	for (const char *word = first; word; word = va_arg(copy, const char *))
+		count++;
+	va_end(copy);
+	argv = __builtin_alloca(count * sizeof(*argv));
+	argv[0] = first;
+	for (size_t i = 1; i < count; i++)
+		argv[i] = va_arg(arguments, const char *);
+	if (form == EXEC_ENVIRONMENT)
+		return wrap_execve(path, (WORDS)argv, va_arg(arguments, WORDS));
+	return form == EXEC_SEARCH ? wrap_execvp(path, (WORDS)argv) : wrap_execv(path, (WORDS)argv);
+}
+
+#define EXEC_LIST(name, form)                                     \
+	int wrap_##name(const char *path, const char *first, ...) \
+	{                                                         \
+		va_list arguments;                                \
+		int rc;                                           \
+                                                                  \
+		va_start(arguments, first);                       \
+		rc = exec_list(form, path, first, arguments);     \
+		va_end(arguments);                                \
+		return rc;                                        \
+	}
+EXEC_LIST(execl, EXEC_PATH)
+EXEC_LIST(execlp, EXEC_SEARCH)
+EXEC_LIST(execle, EXEC_ENVIRONMENT)
+
+/* TCP delivers what was written even when no exit handler runs. */
+void wrap__exit(int status)
+{
+	process_finish();
+	REAL(_exit)(status);
+}
+
+void wrap__Exit(int status)
+{
+	wrap__exit(status);
+}

@@ -1,0 +1,136 @@
+/* libc's syscall function, through which runtimes make the calls that their libc once lacked. */
+#include "core/os.h"
+#include "shim.h"
+
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+
+#define WORDS_MAX 6
+
+#if OS_CALLS_DIRECTLY
+
+/* On this machine any of the wrappers can be called with six words, whatever it takes. */
+typedef long any_call(long, long, long, long, long, long);
+
+enum when {
+	ALWAYS,
+	IF_OURS, /* the first word is one of our fds */
+};
+
+/* The calls whose arguments libc's function hands to the kernel unchanged. */
+#define ROUTED(X)                                                                                 \
+	X(read, IF_OURS)                                                                          \
+	X(readv, IF_OURS) X(recvfrom, IF_OURS) X(recvmsg, IF_OURS) X(recvmmsg, IF_OURS) X(        \
+		write, IF_OURS) X(writev, IF_OURS) X(sendto, IF_OURS) X(sendmsg, ALWAYS)          \
+		X(sendmmsg, ALWAYS) X(sendfile, ALWAYS) X(splice, ALWAYS) X(socket, ALWAYS) X(    \
+			connect, IF_OURS) X(accept, ALWAYS) X(accept4, ALWAYS)                    \
+			X(shutdown, IF_OURS) X(getpeername, IF_OURS) X(setsockopt, IF_OURS) X(    \
+				getsockopt, IF_OURS) X(fcntl, IF_OURS) X(ioctl, IF_OURS)          \
+				X(poll, ALWAYS) X(select, ALWAYS) X(epoll_create, ALWAYS) X(      \
+					epoll_create1, ALWAYS) X(epoll_ctl, ALWAYS) X(epoll_wait, \
+										      IF_OURS)    \
+					X(epoll_pwait, IF_OURS) X(epoll_pwait2, IF_OURS) X(       \
+						close, ALWAYS) X(close_range, ALWAYS)             \
+						X(dup, ALWAYS) X(dup2, ALWAYS) X(dup3, ALWAYS)    \
+							X(execve, ALWAYS) X(execveat, ALWAYS) X(  \
+								prctl, ALWAYS) X(unshare, ALWAYS) \
+								X(setns, ALWAYS) X(capset, ALWAYS)
+
+/* All that we route give an int, or a count that fits one. */
+static bool route(long number, const long *word, long *result)
+{
+	any_call *call;
+
+	switch (number) {
+#define X(name, when)                                            \
+	case SYS_##name:                                         \
+		if ((when) == IF_OURS && !is_ours((int)word[0])) \
+			return false;                            \
+		call = (any_call *)(void (*)(void))wrap_##name;  \
+		break;
+		ROUTED(X)
+#undef X
+	case SYS_ppoll:
+		if (!shim_polls_ours((struct pollfd *)word[0], (nfds_t)word[1]))
+			return false;
+		call = (any_call *)(void (*)(void))wrap_ppoll;
+		break;
+	default:
+		return false;
+	}
+	*result = (int)call(word[0], word[1], word[2], word[3], word[4], word[5]);
+	return true;
+}
+
+/* These act on one thread where libc's act on all, or libc has none. */
+static bool prepare(long number, const long *word)
+{
+	switch (number) {
+	case SYS_setuid:
+	case SYS_setgid:
+	case SYS_setreuid:
+	case SYS_setregid:
+	case SYS_setresuid:
+	case SYS_setresgid:
+	case SYS_setfsuid:
+	case SYS_setfsgid:
+	case SYS_setgroups:
+	case SYS_landlock_restrict_self:
+		return before_leaving_context(CAUSE_CREDENTIALS);
+	case SYS_seccomp:
+		return (word[0] == SECCOMP_SET_MODE_FILTER
+				? word[2] != 0
+				: word[0] == SECCOMP_SET_MODE_STRICT && !(int)word[1]) &&
+		       before_seccomp();
+	case SYS_fork:
+		return before_clone(0);
+	case SYS_clone:
+		return before_clone((unsigned long)word[0]);
+	case SYS_clone3:
+		return word[0] && before_clone(((const struct clone_args *)word[0])->flags);
+	case SYS_exit_group:
+		process_finish();
+		return false;
+	default:
+		return false;
+	}
+}
+
+static long intercept(long number, const long *word)
+{
+	bool paused;
+	long result;
+
+	if (route(number, word, &result))
+		return result;
+	paused = prepare(number, word);
+	result = REAL(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);
+	if (paused)
+		call_resume();
+	return result;
+}
+
+#endif
+
+long wrap_syscall(long number, ...)
+{
+	long word[WORDS_MAX];
+	va_list arguments;
+
+	va_start(arguments, number);
+	for (size_t i = 0; i < WORDS_MAX; i++)
+		word[i] = va_arg(arguments, long);
+	va_end(arguments);
+#if OS_CALLS_DIRECTLY
+	/* An allocator may call this from inside dlsym, so looking libc up now would never end. */
+	if (!libc.syscall) {
+		long result =
+			os_call6(number, word[0], word[1], word[2], word[3], word[4], word[5]);
+
+		return result < 0 && result >= CALL_PASS ? guard_result(result) : result;
+	}
+	if (current_mode == MODE_LANES && !guard.inside && !process_is_restricted())
+		return intercept(number, word);
+#endif
+	return REAL(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);
+}

@@ -1,0 +1,129 @@
+/* Reads the shim's settings from the environment, once. */
+#include "core/log.h"
+#include "core/os.h"
+#include "shim.h"
+
+#include <stdlib.h>
+
+#define VALUE_SHOWN 60
+
+struct settings {
+	enum mode mode;
+	enum lane_mode lanes;
+	bool rdma;
+};
+
+_Atomic enum mode current_mode;
+
+/* The position in names of the word that is the first size bytes of text, or -1. */
+static int find_word(const char *const *names, const char *text, size_t size)
+{
+	for (int i = 0; names[i]; i++)
+		if (strlen(names[i]) == size && !strncasecmp(names[i], text, size))
+			return i;
+	return -1;
+}
+
+static bool parse_mode(struct settings *settings, const char *text)
+{
+	static const char *const names[] = { "direct", "auto", "eager", NULL };
+	static const enum lane_mode modes[] = { LANES_NONE, LANES_AUTO, LANES_EAGER };
+	int found = find_word(names, text, strlen(text));
+
+	if (found < 0)
+		return false;
+	settings->lanes = modes[found];
+	settings->mode = settings->lanes == LANES_NONE ? MODE_DIRECT : MODE_LANES;
+	return true;
+}
+
+static bool parse_lanes(struct settings *settings, const char *text)
+{
+	static const char *const names[] = { "rdma", "shm", NULL };
+
+	settings->rdma = false;
+	if (!strcasecmp(text, "none"))
+		return true;
+	do {
+		size_t size = strcspn(text, ",");
+		int found = find_word(names, text, size);
+
+		if (found < 0)
+			return false;
+		settings->rdma |= found == 0;
+		text += size;
+	} while (*text++);
+	return true;
+}
+
+/* The path is made absolute, since the program may change its directory. */
+static bool set_log_path(const char *path)
+{
+	size_t used = 0;
+
+	if (path[0] != '/') {
+		if (!getcwd(log_path, sizeof(log_path)))
+			return false;
+		used = strlen(log_path);
+	}
+	return path[0] && (size_t)snprintf(log_path + used, sizeof(log_path) - used, "%s%s",
+					   used ? "/" : "", path) < sizeof(log_path) - used;
+}
+
+static bool parse_log(struct settings *settings, const char *text)
+{
+	static const char *const names[] = { "off", "error", "info", "debug", NULL };
+	size_t size = strcspn(text, ":");
+	int found = find_word(names, text, size);
+
+	(void)settings;
+	if (found < 0 || (text[size] && !set_log_path(text + size + 1)))
+		return false;
+	log_level = (enum log_level)found;
+	return true;
+}
+
+static const struct {
+	const char *name;
+	const char *takes;
+	bool (*parse)(struct settings *settings, const char *text);
+} variables[] = {
+	{ "SIDELANE_MODE", "auto, eager or direct", parse_mode },
+	{ "SIDELANE_LANES", "none, or any of shm and rdma with commas between", parse_lanes },
+	{ "SIDELANE_LOG", "off, error, info or debug, and then perhaps :FILE", parse_log },
+};
+
+static struct settings parse_all(void)
+{
+	struct settings settings = { MODE_LANES, LANES_AUTO, true };
+
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+		const char *text = secure_getenv(variables[i].name);
+
+		if (!text || !*text || variables[i].parse(&settings, text))
+			continue;
+		log_complaint("%s is \"%.*s\", but takes %s; staying on TCP", variables[i].name,
+			      VALUE_SHOWN, text, variables[i].takes);
+		return (struct settings){ .mode = MODE_KERNEL };
+	}
+	return settings;
+}
+
+/* Early, because some programs clear their environment. */
+__attribute__((constructor)) void settings_read(void)
+{
+	static atomic_flag begun = ATOMIC_FLAG_INIT;
+	int saved_errno = errno;
+	struct settings settings;
+
+	if (atomic_flag_test_and_set(&begun))
+		return;
+	settings = parse_all();
+	lane_mode = settings.rdma ? settings.lanes : LANES_NONE;
+	/* The core's sleeps must not come back through our own wrappers. */
+	os_ppoll = &REAL(ppoll);
+	os_recv = &REAL(recv);
+	guard_sees_handlers = settings.mode != MODE_KERNEL;
+	current_mode = settings.mode;
+	errno = saved_errno;
+}

@@ -1,0 +1,264 @@
+/* Uses the kernel's socket, and counts every byte that passes. */
+#include "lane/flow.h"
+
+#include "core/os.h"
+
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <sys/ioctl.h>
+
+#ifndef SO_BUF_LOCK
+#define SO_BUF_LOCK 72
+#endif
+
+#define COUNT_TRIES 8
+#define KEEPIDLE_SECONDS 60
+#define SEND_BUFFER_WANTED ((int)MIB(1))
+
+/* A cursor cannot be given to the kernel from the middle of a part, so that part goes alone. */
+static struct msghdr next_message(const struct cursor *cursor, struct iovec *rest, size_t *size)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)cursor->part };
+
+	if (cursor->offset && cursor->left) {
+		struct cursor copy = *cursor;
+
+		*size = cursor->left;
+		rest->iov_base = cursor_next(&copy, size);
+		rest->iov_len = *size;
+		return (struct msghdr){ .msg_iov = rest, .msg_iovlen = 1 };
+	}
+	for (*size = 0; *size < cursor->left;)
+		*size += cursor->part[message.msg_iovlen++].iov_len;
+	return message;
+}
+
+static void tally_add(struct tally *tally, struct cursor *cursor, size_t size, bool visible)
+{
+	size_t head = visible && tally->bytes < FLOW_HEAD ? MIN(size, FLOW_HEAD - tally->bytes) : 0;
+
+	if (head)
+		cursor_take(cursor, tally->head + tally->bytes, head);
+	cursor_skip(cursor, size - head);
+	tally->bytes += size;
+}
+
+static ssize_t transfer(struct flow *flow, struct cursor *cursor, int flags, bool sending)
+{
+	bool peeking = !sending && (flags & MSG_PEEK);
+	ssize_t done = 0;
+	size_t size;
+	int rc;
+
+	do {
+		struct iovec rest;
+		struct msghdr message = next_message(cursor, &rest, &size);
+
+		rc = sending ? os_call(sendmsg, flow->fd, &message,
+				       flags | MSG_DONTWAIT | MSG_NOSIGNAL)
+			     : os_call(recvmsg, flow->fd, &message, flags | MSG_DONTWAIT);
+		if (rc <= 0 || peeking)
+			break;
+		tally_add(sending ? &flow->sent : &flow->received, cursor, (size_t)rc,
+			  sending || !(flags & MSG_TRUNC));
+		done += rc;
+	} while ((size_t)rc == size && cursor->left);
+	if (done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT)
+		flow->error = -rc;
+	return done ? done : rc;
+}
+
+ssize_t flow_send(struct flow *flow, struct cursor *from, int flags)
+{
+	return transfer(flow, from, flags, true);
+}
+
+ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags)
+{
+	return transfer(flow, to, flags, false);
+}
+
+ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size)
+{
+	int rc = os_call(sendfile, flow->fd, file, offset, size);
+
+	flow->sent.bytes += (uint64_t)MAX(rc, 0);
+	return rc;
+}
+
+ssize_t flow_put(struct flow *flow, const void *bytes, size_t size)
+{
+	struct iovec part = { (void *)bytes, size };
+	struct cursor from = { .part = &part, .left = size };
+
+	return flow_send(flow, &from, 0);
+}
+
+bool flow_peek(const struct flow *flow, void *bytes, size_t size)
+{
+	return os_call(recvfrom, flow->fd, bytes, size, MSG_PEEK | MSG_DONTWAIT) == (int)size;
+}
+
+size_t flow_drop(struct flow *flow, size_t size)
+{
+	uint8_t head[FLOW_HEAD];
+	struct iovec parts[] = { { head, MIN(size, FLOW_HEAD) },
+				 { head, size - MIN(size, FLOW_HEAD) } };
+	struct cursor to = { .part = parts, .left = parts[0].iov_len };
+	ssize_t done = 0;
+	ssize_t rest;
+
+	/* The stream's first bytes must be seen, even when they are ours. */
+	if (flow->received.bytes < FLOW_HEAD)
+		done = flow_receive(flow, &to, 0);
+	if (done < 0)
+		return 0;
+	to.left = size - (size_t)done;
+	rest = to.left ? flow_receive(flow, &to, MSG_TRUNC) : 0;
+	return (size_t)(done + MAX(rest, 0));
+}
+
+static size_t queue_length(const struct flow *flow, unsigned long request)
+{
+	int size = 0;
+
+	os_call(ioctl, flow->fd, request, &size);
+	return (size_t)size;
+}
+
+size_t flow_queued(const struct flow *flow)
+{
+	return queue_length(flow, SIOCINQ);
+}
+
+uint32_t flow_events(const struct flow *flow)
+{
+	return flow->fd < 0 ? POLLERR | POLLHUP
+			    : os_events(flow->fd, POLLIN | POLLOUT | POLLPRI | POLLRDHUP);
+}
+
+static struct tcp_info info_of(const struct flow *flow)
+{
+	struct tcp_info info = { 0 };
+	socklen_t size = sizeof(info);
+
+	os_getsockopt(flow->fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	return info;
+}
+
+int flow_state(const struct flow *flow)
+{
+	return info_of(flow).tcpi_state;
+}
+
+uint64_t flow_identity(int fd)
+{
+	uint64_t cookie = 0;
+	socklen_t size = sizeof(cookie);
+
+	os_getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+	return cookie;
+}
+
+/*
+ * The totals and the queue lengths come from separate calls, so the totals are read on both sides.
+ * tcpi_bytes_sent would spare that, but counts a segment twice if its first transmission failed.
+ * A FIN counts as a byte, so the connection must be open both ways.
+ */
+enum flow_match flow_match_counts(const struct flow *flow)
+{
+	struct tcp_info after = info_of(flow);
+
+	for (int tries = 0; tries < COUNT_TRIES; tries++) {
+		struct tcp_info before = after;
+		uint64_t written = before.tcpi_bytes_acked + queue_length(flow, SIOCOUTQ);
+		uint64_t read = before.tcpi_bytes_received - flow_queued(flow);
+
+		after = info_of(flow);
+		if (after.tcpi_bytes_acked != before.tcpi_bytes_acked ||
+		    after.tcpi_bytes_received != before.tcpi_bytes_received)
+			continue;
+		/* The SYN counts for the end that sent it first. */
+		if (written - !flow->accepted == flow->sent.bytes && read == flow->received.bytes)
+			return FLOW_MATCHES;
+		return flow_events(flow) & FLOW_ENDED ? FLOW_UNSURE : FLOW_DIFFERS;
+	}
+	return FLOW_UNSURE;
+}
+
+void flow_push(const struct flow *flow)
+{
+	int nodelay = os_get_int(flow->fd, IPPROTO_TCP, TCP_NODELAY);
+
+	os_set_int(flow->fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	if (!nodelay)
+		os_set_int(flow->fd, IPPROTO_TCP, TCP_NODELAY, 0);
+}
+
+/* Setting the buffer's size ends its automatic tuning, which only SO_BUF_LOCK can undo. */
+ssize_t flow_put_forcibly(struct flow *flow, const void *bytes, size_t size)
+{
+	int locks = os_get_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK);
+	int buffer = os_get_int(flow->fd, SOL_SOCKET, SO_SNDBUF);
+	int unsent = os_get_int(flow->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT);
+	bool grow = locks >= 0 && buffer > 0 && buffer < SEND_BUFFER_WANTED;
+	ssize_t rc;
+
+	if (grow)
+		os_set_int(flow->fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_WANTED);
+	os_set_int(flow->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, -1);
+	rc = flow_put(flow, bytes, size);
+	os_set_int(flow->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, unsent);
+	if (grow) {
+		os_set_int(flow->fd, SOL_SOCKET, SO_SNDBUF, buffer / 2);
+		os_set_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK, locks);
+	}
+	return rc;
+}
+
+void flow_reset(int fd)
+{
+	struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+	os_call(connect, fd, &nowhere, sizeof(nowhere));
+}
+
+/* Setting this option, even to its present value, tells every waiter that there is room. */
+void flow_nudge(int fd)
+{
+	os_set_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+		   os_get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT));
+}
+
+void flow_borrow_options(const struct flow *flow, struct flow_options *options)
+{
+	static const struct linger none = { .l_onoff = 1 };
+	socklen_t size = sizeof(options->linger);
+
+	if (options->borrowed)
+		return;
+	options->borrowed = true;
+	os_getsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &options->linger, &size);
+	options->keepalive = os_get_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE);
+	options->keepidle = os_get_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE);
+	os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
+	if (options->keepalive)
+		return;
+	os_set_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPIDLE_SECONDS);
+	os_set_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void flow_restore_options(const struct flow *flow, struct flow_options *options)
+{
+	/* Turning lingering off leaves its time as it was. */
+	struct linger time = { .l_onoff = 1, .l_linger = options->linger.l_linger };
+
+	if (!options->borrowed)
+		return;
+	options->borrowed = false;
+	if (time.l_linger)
+		os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &time, sizeof(time));
+	os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &options->linger, sizeof(options->linger));
+	os_set_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE, options->keepalive);
+	os_set_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE, options->keepidle);
+}

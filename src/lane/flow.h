@@ -1,0 +1,118 @@
+/* A kernel TCP connection as far as we have seen it, and the history of its lanes. */
+#ifndef SIDELANE_LANE_FLOW_H
+#define SIDELANE_LANE_FLOW_H
+
+#include "core/addr.h"
+#include "core/cursor.h"
+#include "lane/cause.h"
+
+#include <poll.h>
+
+/* The proof covers this much of each direction: enough to be hard to guess, yet no password. */
+#define FLOW_HEAD 16U
+#define FLOW_ENDED (POLLRDHUP | POLLHUP | POLLERR)
+
+enum lane_mode {
+	LANES_NONE,
+	LANES_AUTO,
+	LANES_EAGER,
+};
+
+/* Set once, before the first socket. */
+extern enum lane_mode lane_mode;
+
+/* One direction's bytes on TCP, our records included. */
+struct tally {
+	uint64_t bytes;
+	uint8_t head[FLOW_HEAD];
+};
+
+/* The owner's lock guards it. */
+struct flow {
+	int fd;		   /* any fd of the socket, or -1; the owner keeps it current */
+	bool accepted;	   /* so this end dials */
+	bool for_good;	   /* it will never move again */
+	enum cause cause;  /* why it is on TCP */
+	int error;	   /* taken from the kernel, and not yet given to the program */
+	union addr local;  /* from the first attempt */
+	union addr remote; /* from connect, or else the first attempt */
+	struct tally sent;
+	struct tally received;
+	/* Traffic since the last attempt. */
+	uint32_t calls;
+	uint64_t bytes_before;
+	int64_t busy_since;
+	int64_t rest_until;
+	uint32_t setbacks; /* in a row */
+	uint32_t attempts;
+	uint32_t moves;
+	uint32_t returns;
+	uint32_t refused;
+	uint64_t lane_sent;
+	uint64_t lane_received;
+};
+
+/* The program's values of the options that we change while bytes may be outside the kernel. */
+struct flow_options {
+	bool borrowed;
+	struct linger linger;
+	int keepalive;
+	int keepidle;
+};
+
+enum flow_match {
+	FLOW_MATCHES,
+	FLOW_DIFFERS,
+	FLOW_UNSURE, /* bytes were moving too fast to tell */
+};
+
+/* flow.c: the kernel's socket. Nothing here waits or raises SIGPIPE. */
+
+ssize_t flow_send(struct flow *flow, struct cursor *from, int flags);
+ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags);
+/* Needs the head to have been sent, and a socket that does not block. It may raise SIGPIPE. */
+ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size);
+/* These three are for bytes of our own. The last two must find them queued. */
+ssize_t flow_put(struct flow *flow, const void *bytes, size_t size);
+bool flow_peek(const struct flow *flow, void *bytes, size_t size);
+size_t flow_drop(struct flow *flow, size_t size);
+size_t flow_queued(const struct flow *flow);
+uint32_t flow_events(const struct flow *flow);
+/* One of the kernel's TCP_ESTABLISHED and so on, or 0. */
+int flow_state(const struct flow *flow);
+/* What tells this socket from another that gets its fd's number. */
+uint64_t flow_identity(int fd);
+/* Whether the kernel has counted the bytes that we have, and no others. */
+enum flow_match flow_match_counts(const struct flow *flow);
+/* Sends what a cork or Nagle's rule is keeping back. */
+void flow_push(const struct flow *flow);
+/* flow_put into a send buffer made as large as we may. */
+ssize_t flow_put_forcibly(struct flow *flow, const void *bytes, size_t size);
+/* Works even if others hold the socket. */
+void flow_reset(int fd);
+/* Wakes the service thread of any process that watches the socket, and changes nothing. */
+void flow_nudge(int fd);
+/* A killed process then resets the connection, and firewalls remember a silent one. */
+void flow_borrow_options(const struct flow *flow, struct flow_options *options);
+void flow_restore_options(const struct flow *flow, struct flow_options *options);
+
+/* policy.c: when to try. */
+
+/* Call after each send or receive on TCP that moved bytes. */
+bool flow_has_become_busy(struct flow *flow);
+/* Begins an attempt, or says what stands in its way. */
+enum cause flow_begin_attempt(struct flow *flow, bool asked);
+/* Records and logs why it is on TCP, and decides when it may try again. */
+void flow_set_back(struct flow *flow, enum cause cause);
+void flow_give_up(struct flow *flow, enum cause cause);
+void flow_note_move(struct flow *flow);
+void flow_note_return(struct flow *flow, int64_t lasted);
+void flow_note_refusal(struct flow *flow);
+/* Accounts for a connection that ends without ever having tried. */
+void flow_note_end(struct flow *flow);
+/* Whether holding this flow's first bytes for a lane is likely to be in vain. */
+bool flow_peer_seems_plain(const struct flow *flow);
+void flow_note_plain_peer(const struct flow *flow);
+void flow_note_answer(const struct flow *flow);
+
+#endif

@@ -1,0 +1,216 @@
+/* What the program's calls do in each state of a lane. */
+#include "core/os.h"
+#include "lane/internal.h"
+
+#include <netinet/tcp.h>
+
+/* How long the first bytes wait for a link in eager mode. */
+#define HOLD_SPAN SECOND
+
+bool lane_wants_to_hold(const struct lane *lane)
+{
+	return lane_mode == LANES_EAGER && lane->phase <= PHASE_MEETING && lane->tx == TX_TCP &&
+	       !lane->flow->sent.bytes && !lane->deaf_others &&
+	       !flow_peer_seems_plain(lane->flow) && flow_state(lane->flow) == TCP_ESTABLISHED;
+}
+
+void lane_hold(struct lane *lane)
+{
+	if (lane->tx != TX_TCP)
+		return;
+	flow_borrow_options(lane->flow, &lane->options);
+	lane->tx = TX_HELD;
+	if (lane->phase == PHASE_SEEKING)
+		lane->hold_until = clock_now() + HOLD_SPAN;
+}
+
+static size_t hold_room(const struct lane *lane)
+{
+	return LANE_HOLD_MAX - stash_size(&lane->owed);
+}
+
+static ssize_t send_on_link(struct lane *lane, struct cursor *from)
+{
+	size_t size = stash_size(&lane->owed) ? 0 : stream_send(lane->stream, from);
+
+	lane->sent += size;
+	lane->flow->lane_sent += size;
+	return size ? (ssize_t)size : -EAGAIN;
+}
+
+static ssize_t hold(struct lane *lane, struct cursor *from)
+{
+	size_t size = MIN(from->left, hold_room(lane));
+
+	cursor_take(from, lane->owed.end, size);
+	lane->owed.end += size;
+	return size ? (ssize_t)size : -EAGAIN;
+}
+
+ssize_t lane_send(struct lane *lane, struct cursor *from, int flags)
+{
+	if (lane->end != END_OPEN || lane->rx == RX_CUT)
+		return -EPIPE;
+	/* TCP takes one more write, and learns from the reset that answers it. */
+	if (lane->phase == PHASE_UP && lane->peer_end == END_CLOSE && from->left) {
+		lane_urge(lane, URGE_RETURN, CAUSE_PEER);
+		lane_step(lane);
+	}
+	if (lane->tx == TX_TCP)
+		return flow_send(lane->flow, from, flags);
+	if (!from->left)
+		return 0;
+	if (lane->tx == TX_LANE)
+		return send_on_link(lane, from);
+	return lane->tx == TX_RESEND ? -EAGAIN : hold(lane, from);
+}
+
+size_t lane_unread(const struct lane *lane)
+{
+	if (lane->rx == RX_TCP)
+		return flow_queued(lane->flow);
+	return lane->phase == PHASE_UP ? stream_unread(lane->stream) : stash_size(&lane->kept);
+}
+
+size_t lane_unsent(const struct lane *lane)
+{
+	return stash_size(&lane->owed) +
+	       (lane->phase == PHASE_UP ? stream_unposted(lane->stream) : 0);
+}
+
+static bool reads_ended(const struct lane *lane)
+{
+	return lane->read_shut || lane->peer_ended || lane->rx == RX_CUT;
+}
+
+static void take(struct lane *lane, struct cursor *to, size_t size, int flags)
+{
+	bool up = lane->phase == PHASE_UP;
+
+	if (flags & MSG_TRUNC)
+		cursor_skip(to, size);
+	else if (up)
+		stream_peek(lane->stream, to, 0, size);
+	else
+		cursor_put(to, lane->kept.start, size);
+	if (flags & MSG_PEEK)
+		return;
+	lane->consumed += size;
+	lane->flow->lane_received += size;
+	if (up)
+		stream_consume(lane->stream, size);
+	else
+		lane->kept.start += size;
+}
+
+ssize_t lane_receive(struct lane *lane, struct cursor *to, int flags)
+{
+	size_t unread;
+
+	if (lane->rx == RX_TCP)
+		return flow_receive(lane->flow, to, flags);
+	unread = lane_unread(lane);
+	if (unread) {
+		size_t size = MIN(unread, to->left);
+
+		take(lane, to, size, flags);
+		return (ssize_t)size;
+	}
+	if (lane->latched && !lane->flow->error)
+		return -ECONNRESET;
+	return reads_ended(lane) ? 0 : -EAGAIN;
+}
+
+static uint32_t receiving_events(const struct lane *lane)
+{
+	uint32_t urgent = lane->rx == RX_OVERLAP ? lane->tcp_events & (POLLPRI | POLLRDHUP) : 0;
+
+	if (lane->rx == RX_TCP)
+		return lane->tcp_events & (POLLIN | POLLPRI | POLLRDHUP);
+	if (reads_ended(lane))
+		return POLLIN | POLLRDHUP | urgent;
+	return (lane_unread(lane) ? POLLIN : 0) | urgent;
+}
+
+static bool is_writable(const struct lane *lane)
+{
+	if (lane->end != END_OPEN || lane->rx == RX_CUT)
+		return true;
+	switch (lane->tx) {
+	case TX_TCP:
+		return lane->tcp_events & POLLOUT;
+	case TX_LANE:
+		return lane->peer_end == END_CLOSE ||
+		       (!stash_size(&lane->owed) && stream_writable(lane->stream));
+	case TX_RESEND:
+		return false;
+	default:
+		return hold_room(lane) > LANE_HOLD_MAX / 2;
+	}
+}
+
+uint32_t lane_events(const struct lane *lane)
+{
+	uint32_t events = receiving_events(lane) | (is_writable(lane) ? POLLOUT : 0);
+
+	if (lane->rx == RX_CUT || ((events & POLLRDHUP) && lane->end != END_OPEN))
+		events |= POLLHUP;
+	if (lane->rx == RX_TCP || lane->rx == RX_OVERLAP)
+		events |= lane->tcp_events & (POLLERR | POLLHUP);
+	return events;
+}
+
+bool lane_is_connected(const struct lane *lane)
+{
+	if (lane->rx == RX_CUT || (lane->peer_ended && lane->end != END_OPEN))
+		return false;
+	return lane->phase == PHASE_UP || flow_state(lane->flow) != TCP_CLOSE;
+}
+
+static void end_sending(struct lane *lane, enum stream_end end)
+{
+	if (lane->end == END_OPEN) {
+		lane->fin_due = true;
+		/* Any time will do here: the wait starts when the lane returns. */
+		if (lane->peer_ended)
+			lane->fin_by = clock_now();
+	}
+	lane->end = MAX(lane->end, end);
+}
+
+int lane_shutdown(struct lane *lane, int how)
+{
+	if (!lane_is_connected(lane))
+		return -ENOTCONN;
+	if (how != SHUT_RD)
+		end_sending(lane, END_SHUTDOWN);
+	if (how != SHUT_WR && !lane->read_shut)
+		lane->read_shut = lane->shut_rd_due = true;
+	if (lane->phase == PHASE_UP)
+		lane->deaf_from = MIN(lane->deaf_from, lane->read_shut && lane->end != END_OPEN
+							       ? lane->stream->rx.arrived
+							       : UINT64_MAX);
+	/* An end whose kernel socket is shut down cannot write or find a record. */
+	else if (lane->read_shut || lane->tx == TX_TCP || lane->tx == TX_RESEND)
+		lane_urge(lane, URGE_RETURN, CAUSE_HALF_CLOSED);
+	lane->edges |= LANE_EDGES_ALL;
+	return 0;
+}
+
+void lane_close(struct lane *lane)
+{
+	const struct linger *linger = &lane->options.linger;
+	bool reset;
+
+	if (lane_closed(lane))
+		return;
+	flow_borrow_options(lane->flow, &lane->options);
+	reset = lane_unread(lane) || (linger->l_onoff && !linger->l_linger);
+	if (reset)
+		lane->options.linger = (struct linger){ .l_onoff = 1 };
+	end_sending(lane, reset ? END_RESET : END_CLOSE);
+	lane->fin_due &= !reset;
+	lane->shut_rd_due = false;
+	if (lane->phase != PHASE_UP)
+		lane_urge(lane, URGE_RETURN, CAUSE_CLOSED);
+}

@@ -1,0 +1,153 @@
+/*
+ * One attempt at a lane for a TCP connection, from the search for the peer until both directions
+ * are back on TCP. docs/lanes.md gives the rules. Nothing here waits.
+ */
+#ifndef SIDELANE_LANE_LANE_H
+#define SIDELANE_LANE_LANE_H
+
+#include "lane/route.h"
+
+/* How long a hand-over waits for the peer. */
+#define LANE_PATIENCE (5 * SECOND)
+
+/* SEEKING -> MEETING -> UP -> DOWN; MEETING -> QUITTING -> DOWN; and from the first two to DOWN. */
+enum lane_phase {
+	PHASE_SEEKING,
+	PHASE_MEETING,
+	PHASE_UP,
+	PHASE_QUITTING,
+	PHASE_DOWN,
+};
+
+/* TCP -> HELD -> SWITCHED -> LANE; from each of the last three to RESEND; RESEND -> TCP. */
+enum lane_tx {
+	TX_TCP,
+	TX_HELD,
+	TX_SWITCHED,
+	TX_LANE,
+	TX_RESEND,
+};
+
+/* TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; and from any to CUT. */
+enum lane_rx {
+	RX_TCP,
+	RX_EXPECT,
+	RX_LANE,
+	RX_OVERLAP,
+	RX_CUT,
+};
+
+/* How much the program wants the lane gone. It only ever moves down this list. */
+enum lane_urge {
+	URGE_NONE,
+	URGE_RETURN,
+	URGE_UNLINK,	/* and drop the link without a last word */
+	URGE_HAND_OVER, /* and leave all in the TCP socket, or reset it */
+};
+
+/* Bytes outside both the kernel and the link, from start to end. */
+struct stash {
+	uint8_t *start;
+	uint8_t *end;
+};
+
+struct meeting {
+	struct transcript transcript;
+	unsigned int said; /* frames; FRAMES after a Quit */
+	unsigned int heard;
+	bool heard_quit;
+	bool trusted; /* the peer's claim holds */
+	uint8_t head_sizes[2];
+	uint8_t head_seen; /* of the peer's, before it knew of this lane */
+	uint8_t claim[TOKEN_SIZE];
+	uint64_t peer_sent;
+};
+
+/* The owner's lock guards it. */
+struct lane {
+	/* The owner sets these before a step. */
+	bool engaged;	   /* every wait on the socket goes through lane_events */
+	bool deaf_readers; /* some sleep in the kernel, and only a byte on TCP wakes them */
+	bool deaf_others;  /* some watch the kernel's socket, and not even that wakes them */
+	bool tcp_news;
+	/* The owner clears this. */
+	uint32_t edges;
+
+	enum lane_phase phase;
+	enum lane_tx tx;
+	enum lane_rx rx;
+	enum lane_urge urge;
+	enum cause urge_cause;
+	int64_t deadline;   /* of MEETING and QUITTING */
+	int64_t hold_until; /* of the first bytes in eager mode */
+	int64_t reset_at;   /* of a hand-over */
+	int64_t stall_at;
+	int64_t fin_by;		/* the peer's FIN should come first, until then */
+	int64_t fragment_until; /* what may be the start of a record is waited on until then */
+	int64_t up_since;
+	uint32_t stall_mark; /* acked, when stall_at was set */
+	uint32_t tcp_events; /* as last seen */
+
+	enum stream_end end;	  /* what the program has done */
+	enum stream_end peer_end; /* what the peer has said on the link */
+	bool peer_ended;	  /* its stream is complete, even if it then reset */
+	bool read_shut;
+	bool leaving; /* the process is about to end */
+	bool fin_due; /* the kernel's shutdown for writing is still to come */
+	bool shut_rd_due;
+	bool latched; /* bytes may be lost, so reads never end in anything but an error */
+
+	uint64_t sent;	    /* payload put on the link */
+	uint64_t consumed;  /* payload read from it */
+	uint64_t deaf_from; /* what had arrived when it was shut down both ways */
+	uint64_t tcp_at;    /* in OVERLAP: the offset of TCP's next byte */
+	struct stash owed;  /* accepted, and yet to enter the link or the kernel */
+	struct stash kept;  /* unread when the link stopped */
+	uint64_t identity;
+	struct flow_options options;
+	struct flow *flow;
+	struct stream *stream; /* NULL without a link */
+	struct meeting meeting;
+	struct route route;
+};
+
+/* machine.c */
+
+/* The service thread must be running. NULL if memory is short. */
+struct lane *lane_open(struct flow *flow, struct cm *listener, struct cm_owner *owner);
+void lane_free(struct lane *lane);
+/* Makes all the transitions that are due. */
+void lane_step(struct lane *lane);
+/* When lane_step, and on the service thread route_tend, must run again. */
+int64_t lane_due(const struct lane *lane);
+/* Whether the kernel's socket alone would mislead the program. */
+bool lane_needs_engaging(const struct lane *lane);
+/* Whether the service thread must follow the link, since the program may not. */
+bool lane_has_backlog(const struct lane *lane);
+/* Takes effect at the next step, and touches no fd. */
+void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause);
+/* Whether its fd is still the connection's, and has not been closed behind our back. */
+bool lane_check_fd(struct lane *lane);
+
+static inline bool lane_is_over(const struct lane *lane)
+{
+	return lane->phase == PHASE_DOWN && !lane_needs_engaging(lane);
+}
+
+/* io.c: the program's calls on an engaged lane, each to be followed by a step. */
+
+/* Whether bytes should wait for the lane although it has no link yet. */
+bool lane_wants_to_hold(const struct lane *lane);
+void lane_hold(struct lane *lane);
+ssize_t lane_send(struct lane *lane, struct cursor *from, int flags);
+ssize_t lane_receive(struct lane *lane, struct cursor *to, int flags);
+uint32_t lane_events(const struct lane *lane);
+size_t lane_unread(const struct lane *lane);
+size_t lane_unsent(const struct lane *lane);
+/* Whether TCP would call it connected: neither reset, nor closed in both directions. */
+bool lane_is_connected(const struct lane *lane);
+int lane_shutdown(struct lane *lane, int how);
+/* The socket must have no other holder. */
+void lane_close(struct lane *lane);
+
+#endif

@@ -1,0 +1,469 @@
+/* The transitions of a lane. */
+#include "core/log.h"
+#include "core/os.h"
+#include "lane/internal.h"
+
+#include <sys/mman.h>
+
+/* A peer that consumes nothing for this long gets the rest on TCP. */
+#define STALL_SPAN SECOND
+#define STALL_SPAN_WHEN_LEAVING (200 * MILLISECOND)
+
+struct lane *lane_open(struct flow *flow, struct cm *listener, struct cm_owner *owner)
+{
+	struct lane_memory *memory = os_map(sizeof(*memory));
+	struct lane *lane;
+
+	if (!memory)
+		return NULL;
+	madvise(memory, sizeof(*memory), MADV_DONTFORK);
+	lane = &memory->lane;
+	lane->deadline = lane->hold_until = lane->reset_at = NEVER;
+	lane->stall_at = lane->fin_by = lane->fragment_until = NEVER;
+	lane->deaf_from = UINT64_MAX;
+	lane->owed = (struct stash){ memory->held, memory->held };
+	lane->kept = (struct stash){ memory->kept, memory->kept };
+	lane->identity = flow_identity(flow->fd);
+	lane->flow = flow;
+	lane->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
+	route_init(&lane->route, flow, listener, owner);
+	return lane;
+}
+
+void lane_free(struct lane *lane)
+{
+	route_free(&lane->route);
+	munmap(lane_memory(lane), sizeof(struct lane_memory));
+}
+
+bool lane_check_fd(struct lane *lane)
+{
+	if (lane->flow->fd >= 0 && flow_identity(lane->flow->fd) != lane->identity) {
+		flow_give_up(lane->flow, CAUSE_UNSEEN);
+		lane->flow->fd = -1;
+	}
+	return lane->flow->fd >= 0;
+}
+
+static void note_peer_end(struct lane *lane)
+{
+	const struct stream *stream = lane->stream;
+
+	lane->peer_ended = stream->peer_end != END_OPEN;
+	lane->peer_end = MAX(stream->peer_end, stream->peer_left);
+}
+
+/* Stops the link, and keeps what the program has yet to read. */
+static void stop_link(struct lane *lane)
+{
+	struct stream *stream = lane->stream;
+
+	route_stop(&lane->route);
+	if (lane->phase == PHASE_UP) {
+		struct iovec part;
+		uint64_t last = MIN(stream->rx.arrived, lane->deaf_from);
+		struct cursor to =
+			cursor_over(&part, lane->kept.start, last - MIN(last, stream->rx.consumed));
+
+		lane->kept.end += to.left;
+		stream_peek(stream, &to, 0, to.left);
+		flow_note_return(lane->flow, clock_now() - lane->up_since);
+	}
+	if (lane->tx == TX_SWITCHED || lane->tx == TX_LANE)
+		note_peer_end(lane);
+	/* End of file must wait for bytes that we will only get again on TCP. */
+	lane->peer_ended &= lane->phase == PHASE_UP;
+}
+
+static void go_down(struct lane *lane)
+{
+	lane->phase = PHASE_DOWN;
+	lane->stream = NULL;
+	lane->deadline = lane->stall_at = lane->hold_until = NEVER;
+}
+
+/* The connection is lost, or is to be. What arrived stays readable. */
+static void cut(struct lane *lane, enum cause cause)
+{
+	struct flow *flow = lane->flow;
+
+	if (lane->phase != PHASE_DOWN)
+		stop_link(lane);
+	go_down(lane);
+	flow_give_up(flow, cause);
+	lane->tx = TX_TCP;
+	lane->rx = RX_CUT;
+	lane->owed.start = lane->owed.end;
+	lane->fin_due = lane->shut_rd_due = false;
+	lane->reset_at = lane->fin_by = lane->fragment_until = NEVER;
+	lane->latched = !lane->peer_ended && lane->peer_end != END_RESET && cause != CAUSE_CLOSED;
+	if (!lane->peer_ended)
+		flow->error = flow->error ? flow->error : ECONNRESET;
+	else
+		flow->error = lane->peer_end != END_CLOSE && lane->end == END_OPEN ? EPIPE : 0;
+	if (!lane_closed(lane) && !(flow_events(flow) & POLLHUP))
+		flow_reset(flow->fd);
+}
+
+/* An end that hears this while it is up writes no record. One that gave up may have done so. */
+static bool our_close_was_heard(const struct lane *lane)
+{
+	const struct stream *stream = lane->stream;
+
+	return stream->end_sent >= END_CLOSE && !stream->link->in_flight && stream->peer_up;
+}
+
+static void come_back(struct lane *lane, enum cause cause)
+{
+	stop_link(lane);
+	if (lane->peer_end >= END_CLOSE)
+		flow_give_up(lane->flow, lane->peer_end == END_RESET ? CAUSE_PEER_GONE
+					 : lane_closed(lane)	     ? CAUSE_CLOSED
+								     : CAUSE_PEER);
+	flow_set_back(lane->flow, cause);
+	if (lane->peer_end == END_RESET) {
+		go_down(lane);
+		cut(lane, CAUSE_PEER_GONE);
+		return;
+	}
+	if (lane->end != END_RESET)
+		resend_begin(lane, lane->peer_end < END_CLOSE);
+	if (lane->rx == RX_LANE && our_close_was_heard(lane))
+		lane->rx = RX_TCP;
+	/* Bytes that came after the close get TCP's answer, behind what we still send. */
+	if (lane_closed(lane) && stash_size(&lane->kept))
+		lane->options.linger = (struct linger){ .l_onoff = 1 };
+	if (lane->fin_by != NEVER)
+		lane->fin_by = clock_now() + STALL_SPAN_WHEN_LEAVING;
+	go_down(lane);
+}
+
+/* Ends the attempt or the lane, whatever it has come to. */
+static void quit(struct lane *lane, enum cause cause)
+{
+	if (lane->phase == PHASE_UP) {
+		come_back(lane, cause);
+		return;
+	}
+	if (lane->phase >= PHASE_QUITTING)
+		return;
+	lane->flow->refused += cause == CAUSE_PROOF;
+	flow_set_back(lane->flow, cause);
+	if (lane->phase == PHASE_MEETING && lane->meeting.said > FRAME_PAUSE) {
+		meet_say_quit(lane);
+		lane->phase = PHASE_QUITTING;
+		lane->deadline = clock_now() + LANE_PATIENCE;
+		resend_begin(lane, lane->stream->peer_left < END_CLOSE);
+		return;
+	}
+	resend_begin(lane, false);
+	stop_link(lane);
+	go_down(lane);
+}
+
+static void follow_records(struct lane *lane, int64_t now)
+{
+	enum tcp_head head = record_take(lane, now);
+
+	if (head == HEAD_MOVE) {
+		lane->rx = RX_LANE;
+	} else if (head == HEAD_RETURN) {
+		lane->rx = RX_OVERLAP;
+		quit(lane, CAUSE_PEER);
+	} else if (head == HEAD_NOTHING) {
+		return;
+	} else if (lane->rx == RX_EXPECT || (head == HEAD_PAYLOAD && lane_closed(lane))) {
+		lane->rx = RX_TCP;
+		quit(lane, lane_closed(lane) ? CAUSE_CLOSED : CAUSE_PEER);
+	} else {
+		cut(lane, head == HEAD_END ? CAUSE_PEER_GONE : CAUSE_UNSEEN);
+	}
+}
+
+static void follow_tcp(struct lane *lane, int64_t now)
+{
+	lane->tcp_news = false;
+	lane_check_fd(lane);
+	lane->tcp_events = flow_events(lane->flow);
+	if (lane->rx == RX_EXPECT || lane->rx == RX_LANE)
+		follow_records(lane, now);
+	else if (lane->rx == RX_OVERLAP && overlap_drop(lane))
+		lane->rx = RX_TCP;
+	else if (lane->rx == RX_TCP && (lane->tcp_events & FLOW_ENDED))
+		quit(lane, CAUSE_HALF_CLOSED);
+	if (lane->tx == TX_RESEND)
+		resend_feed(lane);
+	resend_shut_down(lane, now);
+}
+
+/* A peer in eager mode listens, and holds its own bytes, before it sends any. */
+static bool holding_is_in_vain(const struct lane *lane, int64_t now)
+{
+	bool peer_spoke = lane->flow->received.bytes || (lane->tcp_events & POLLIN);
+
+	return now >= lane->hold_until || (peer_spoke && lane->route.refused);
+}
+
+static void seek(struct lane *lane, int64_t now)
+{
+	if (lane->route.failure) {
+		quit(lane, lane->route.failure);
+	} else if (lane->route.state == ROUTE_LINKED) {
+		lane->phase = PHASE_MEETING;
+		lane->stream = &lane->route.conn.stream;
+		lane->hold_until = NEVER;
+		meet_begin(lane);
+	} else if (lane->tx == TX_HELD && holding_is_in_vain(lane, now)) {
+		if (now >= lane->hold_until)
+			flow_note_plain_peer(lane->flow);
+		resend_begin(lane, false);
+		if (lane->end != END_OPEN)
+			quit(lane, CAUSE_HALF_CLOSED);
+	}
+}
+
+static enum cause cause_of_death(const struct lane *lane)
+{
+	if (lane->stream->fault == REASON_PROTOCOL && !lane->meeting.trusted)
+		return CAUSE_PROOF;
+	return lane->stream->fault == REASON_PEER_GONE ? CAUSE_PEER : CAUSE_LINK;
+}
+
+static void meet(struct lane *lane, int64_t now)
+{
+	enum cause cause = meet_listen(lane);
+
+	if (!cause && lane->stream->phase == STREAM_DEAD)
+		cause = cause_of_death(lane);
+	if (!cause && lane->tx == TX_SWITCHED && lane->meeting.heard == FRAMES &&
+	    lane->rx == RX_LANE) {
+		lane->phase = PHASE_UP;
+		lane->tx = TX_LANE;
+		lane->deadline = NEVER;
+		lane->up_since = now;
+		stream_say_up(lane->stream);
+		flow_note_move(lane->flow);
+		return;
+	}
+	if (!cause)
+		cause = now >= lane->deadline ? CAUSE_UNREAD : meet_speak(lane);
+	if (cause)
+		quit(lane, cause);
+}
+
+/* What was held goes first, and the end of the stream after it. */
+static void feed_link(struct lane *lane)
+{
+	struct iovec part;
+	struct cursor from = cursor_over(&part, lane->owed.start, stash_size(&lane->owed));
+	size_t sent = from.left && lane->end != END_RESET ? stream_send(lane->stream, &from) : 0;
+
+	lane->owed.start += sent;
+	lane->sent += sent;
+	lane->flow->lane_sent += sent;
+	if (sent && !from.left)
+		lane->edges |= POLLOUT;
+	if (!from.left || lane->end == END_RESET)
+		stream_end(lane->stream, lane->end);
+}
+
+static bool close_is_complete(const struct lane *lane)
+{
+	if (lane->end == END_RESET)
+		return our_close_was_heard(lane);
+	return our_close_was_heard(lane) &&
+	       (!stream_unacked(lane->stream) || lane->peer_end >= END_CLOSE);
+}
+
+static bool has_stalled(struct lane *lane)
+{
+	const struct stream *stream = lane->stream;
+	int64_t now;
+
+	if (!lane_closed(lane) && !stash_size(&lane->owed) &&
+	    (lane->end != END_OPEN || stream_writable(stream))) {
+		lane->stall_at = NEVER;
+		return false;
+	}
+	now = clock_now();
+	if (lane->stall_at == NEVER || lane->stall_mark != stream->tx.acked)
+		lane->stall_at = now + STALL_SPAN;
+	if (lane->leaving)
+		lane->stall_at = MIN(lane->stall_at, now + STALL_SPAN_WHEN_LEAVING);
+	lane->stall_mark = stream->tx.acked;
+	return now >= lane->stall_at;
+}
+
+/* TCP answers a byte with a reset once its socket is shut down both ways. */
+static bool is_deaf(const struct lane *lane)
+{
+	return lane->read_shut && lane->end != END_OPEN;
+}
+
+static void carry(struct lane *lane)
+{
+	const struct stream *stream = lane->stream;
+
+	note_peer_end(lane);
+	if (lane->end != END_OPEN || stash_size(&lane->owed))
+		feed_link(lane);
+	if (lane->peer_end == END_RESET)
+		come_back(lane, CAUSE_PEER_GONE);
+	else if (stream->phase == STREAM_DEAD)
+		come_back(lane, lane_closed(lane) ? CAUSE_CLOSED : cause_of_death(lane));
+	else if (lane_closed(lane) &&
+		 (close_is_complete(lane) || (lane->end == END_CLOSE && stream_unread(stream))))
+		come_back(lane, CAUSE_CLOSED);
+	else if (has_stalled(lane))
+		come_back(lane, lane_closed(lane) ? CAUSE_CLOSED : CAUSE_STALLED);
+	else if (is_deaf(lane) && !lane_closed(lane) && stream->rx.arrived > lane->deaf_from)
+		cut(lane, CAUSE_CLOSED);
+}
+
+/* The link stays until each end knows whether the other has written its move record. */
+static void linger(struct lane *lane, int64_t now)
+{
+	bool broken = meet_listen(lane) == CAUSE_PROOF;
+
+	if (broken || now >= lane->deadline || lane->urge == URGE_UNLINK ||
+	    lane->stream->phase == STREAM_DEAD ||
+	    (lane->meeting.heard == FRAMES && !lane->stream->link->in_flight)) {
+		stop_link(lane);
+		go_down(lane);
+	}
+}
+
+/* For a reset at close, or when all that is left is a hand-over of a connection that was cut. */
+static void abandon(struct lane *lane)
+{
+	if (lane->rx == RX_CUT && !lane_closed(lane)) {
+		if (lane->peer_ended && !stash_size(&lane->kept) &&
+		    (flow_events(lane->flow) & POLLRDHUP))
+			os_get_int(lane->flow->fd, SOL_SOCKET, SO_ERROR);
+		else if (!(flow_events(lane->flow) & POLLERR))
+			flow_reset(lane->flow->fd);
+		lane->flow->error = 0;
+	}
+	lane->tx = TX_TCP;
+	lane->rx = RX_TCP;
+	lane->fin_due = lane->shut_rd_due = false;
+}
+
+static void finish(struct lane *lane, int64_t now)
+{
+	if (lane->rx == RX_EXPECT && lane->meeting.heard_quit)
+		lane->rx = RX_TCP;
+	if (lane->end == END_RESET ||
+	    (lane->rx == RX_CUT && (lane_closed(lane) || lane->urge == URGE_HAND_OVER)))
+		abandon(lane);
+	if (!lane_needs_engaging(lane))
+		lane->reset_at = NEVER;
+	if (now >= lane->reset_at) {
+		log_line(LOG_LEVEL_ERROR,
+			 "reset a connection whose peer did not return to TCP in time");
+		lane->peer_ended = false;
+		cut(lane, lane->urge_cause);
+	}
+	/* The peer needs nothing more from this process. */
+	if (lane->tx == TX_TCP && lane->options.borrowed) {
+		if (lane_closed(lane) && lane->options.linger.l_linger)
+			lane->options.linger.l_onoff =
+				0; /* the last close may be the service thread's */
+		flow_restore_options(lane->flow, &lane->options);
+	}
+}
+
+/* Everything that a transition can change, so that lane_step knows when to stop. */
+static uint32_t state_of(const struct lane *lane)
+{
+	return lane->phase | lane->tx << 4 | lane->rx << 8 | lane->meeting.said << 12 |
+	       (uint32_t)lane->fin_due << 16 | (uint32_t)lane->shut_rd_due << 17;
+}
+
+static void step_once(struct lane *lane)
+{
+	int64_t now = clock_now();
+
+	if (lane->engaged)
+		follow_tcp(lane, now);
+	if (lane->urge != URGE_NONE)
+		quit(lane, lane->urge_cause);
+	if (lane->phase == PHASE_SEEKING)
+		seek(lane, now);
+	else if (lane->phase == PHASE_MEETING)
+		meet(lane, now);
+	else if (lane->phase == PHASE_UP)
+		carry(lane);
+	else if (lane->phase == PHASE_QUITTING)
+		linger(lane, now);
+	if (lane->phase >= PHASE_QUITTING)
+		finish(lane, now);
+	else if (lane->tx == TX_TCP)
+		flow_restore_options(lane->flow, &lane->options);
+}
+
+static void step_until_still(struct lane *lane)
+{
+	uint32_t events = lane->tcp_events;
+	uint32_t first = state_of(lane);
+	bool news = lane->tcp_news;
+	uint32_t before;
+
+	do {
+		before = state_of(lane);
+		step_once(lane);
+	} while (state_of(lane) != before);
+	if (before != first || (lane->phase != PHASE_UP && (news || events != lane->tcp_events)))
+		lane->edges |= LANE_EDGES_ALL;
+}
+
+void lane_step(struct lane *lane)
+{
+	if (lane->stream)
+		route_progress(&lane->route);
+	if (lane->phase == PHASE_UP && !lane->tcp_news && lane->urge == URGE_NONE) {
+		carry(lane);
+		if (lane->phase != PHASE_UP)
+			lane->tcp_news = true;
+	}
+	if (lane->phase != PHASE_UP || lane->tcp_news || lane->urge != URGE_NONE)
+		step_until_still(lane);
+	if (lane->stream) {
+		lane->edges |= lane->phase == PHASE_UP ? lane->stream->edges : 0;
+		lane->stream->edges = 0;
+	}
+}
+
+int64_t lane_due(const struct lane *lane)
+{
+	int64_t due =
+		MIN(MIN(lane->deadline, lane->hold_until), MIN(lane->reset_at, lane->stall_at));
+
+	if (lane->fin_due && lane->tx == TX_TCP)
+		due = MIN(due, lane->fin_by);
+	if (lane->rx == RX_EXPECT || lane->rx == RX_LANE)
+		due = MIN(due, lane->fragment_until);
+	return MIN(due, lane->route.due);
+}
+
+bool lane_needs_engaging(const struct lane *lane)
+{
+	return lane->tx != TX_TCP || lane->rx != RX_TCP || lane->fin_due || lane->shut_rd_due ||
+	       (lane->phase == PHASE_MEETING && lane->meeting.trusted);
+}
+
+bool lane_has_backlog(const struct lane *lane)
+{
+	return lane->stream && (lane->phase != PHASE_UP || lane_closed(lane) || is_deaf(lane) ||
+				stash_size(&lane->owed) || stream_has_backlog(lane->stream));
+}
+
+void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause)
+{
+	if (urge <= lane->urge)
+		return;
+	lane->urge = urge;
+	lane->urge_cause = cause;
+	if (urge == URGE_HAND_OVER)
+		lane->reset_at = clock_now() + LANE_PATIENCE;
+}

@@ -1,0 +1,193 @@
+/* The five frames by which two ends prove each other and switch. */
+#include "core/os.h"
+#include "lane/internal.h"
+
+#include <endian.h>
+#include <netinet/tcp.h>
+#include <sys/random.h>
+
+#define MEET_SPAN (2 * SECOND)
+/* How long bytes may wait for the peer's program to read those before them. */
+#define PAUSE_SPAN (300 * MILLISECOND)
+#define PAUSE_DOUBLINGS_MAX 2U
+
+static void say(struct lane *lane, enum frame_type type, uint64_t number, const uint8_t *token)
+{
+	struct note frame = { .type = (uint8_t)type, .number = htobe64(number) };
+	struct iovec part;
+	struct cursor from = cursor_over(&part, &frame, sizeof(frame));
+
+	if (token)
+		memcpy(frame.token, token, TOKEN_SIZE);
+	stream_send(lane->stream, &from);
+	if (from.left)
+		stream_kill(lane->stream, REASON_PROTOCOL);
+	lane->meeting.said = type == FRAME_QUIT ? FRAMES : lane->meeting.said + 1;
+}
+
+void meet_begin(struct lane *lane)
+{
+	struct meeting *meeting = &lane->meeting;
+	bool me = lane->flow->accepted;
+	uint8_t *nonce = meeting->transcript.parties[me].nonce;
+
+	lane->deadline = clock_now() + MEET_SPAN;
+	route_name_ends(&lane->route, &meeting->transcript);
+	if (os_call(getrandom, nonce, TOKEN_SIZE, GRND_NONBLOCK) != TOKEN_SIZE)
+		stream_kill(lane->stream, REASON_RESOURCES);
+	meeting->head_sizes[me] = (uint8_t)MIN(lane->flow->sent.bytes, FLOW_HEAD);
+	say(lane, FRAME_INTRO, meeting->head_sizes[me], nonce);
+}
+
+void meet_say_quit(struct lane *lane)
+{
+	if (lane->meeting.said < FRAMES)
+		say(lane, FRAME_QUIT, 0, NULL);
+	stream_confirm(lane->stream);
+}
+
+/* False if the frame is out of turn or makes no sense. */
+static bool hear(struct lane *lane, const struct note *frame)
+{
+	struct meeting *meeting = &lane->meeting;
+	uint64_t number = be64toh(frame->number);
+	bool peer = !lane->flow->accepted;
+
+	if (frame->type != meeting->heard)
+		return false;
+	if (frame->type == FRAME_INTRO) {
+		if (number < meeting->head_seen || number > FLOW_HEAD)
+			return false;
+		meeting->head_sizes[peer] = (uint8_t)number;
+		memcpy(meeting->transcript.parties[peer].nonce, frame->token, TOKEN_SIZE);
+	} else if (frame->type == FRAME_CLAIM) {
+		memcpy(meeting->claim, frame->token, TOKEN_SIZE);
+	} else if (frame->type == FRAME_PAUSE) {
+		meeting->peer_sent = number;
+	}
+	/* Each answers our frame before it. */
+	return meeting->heard++ <= meeting->said;
+}
+
+enum cause meet_listen(struct lane *lane)
+{
+	struct meeting *meeting = &lane->meeting;
+
+	while (meeting->heard < FRAMES && stream_unread(lane->stream) >= sizeof(struct note)) {
+		struct note frame;
+		struct iovec part;
+		struct cursor to = cursor_over(&part, &frame, sizeof(frame));
+
+		stream_peek(lane->stream, &to, 0, sizeof(frame));
+		stream_consume(lane->stream, sizeof(frame));
+		if (frame.type == FRAME_QUIT) {
+			meeting->heard = FRAMES;
+			meeting->heard_quit = true;
+		} else if (!hear(lane, &frame)) {
+			return CAUSE_PROOF;
+		}
+	}
+	return meeting->heard_quit ? CAUSE_PEER : CAUSE_NONE;
+}
+
+static void make_claim(const struct lane *lane, bool by_dialler, uint8_t token[TOKEN_SIZE])
+{
+	const struct flow *flow = lane->flow;
+	const uint8_t *heads[2];
+
+	heads[flow->accepted] = flow->sent.head;
+	heads[!flow->accepted] = flow->received.head;
+	wire_make_claim(token, &lane->meeting.transcript, by_dialler, heads,
+			lane->meeting.head_sizes);
+}
+
+static enum cause say_claim(struct lane *lane)
+{
+	const struct flow *flow = lane->flow;
+	uint8_t token[TOKEN_SIZE];
+
+	if (flow->received.bytes < lane->meeting.head_sizes[!flow->accepted])
+		return CAUSE_NONE;
+	make_claim(lane, flow->accepted, token);
+	say(lane, FRAME_CLAIM, 0, token);
+	return CAUSE_NONE;
+}
+
+static enum cause say_pause(struct lane *lane)
+{
+	unsigned int doublings = MIN(lane->flow->setbacks, PAUSE_DOUBLINGS_MAX);
+	uint8_t token[TOKEN_SIZE];
+
+	if (!lane->meeting.trusted) {
+		make_claim(lane, !lane->flow->accepted, token);
+		if (memcmp(token, lane->meeting.claim, TOKEN_SIZE) != 0)
+			return CAUSE_PROOF;
+		lane->meeting.trusted = true;
+	}
+	if (!lane->engaged || lane->tx == TX_RESEND)
+		return CAUSE_NONE;
+	if (lane_mode != LANES_EAGER)
+		lane->deadline = clock_now() + (PAUSE_SPAN << doublings);
+	lane_hold(lane);
+	flow_push(lane->flow);
+	say(lane, FRAME_PAUSE, lane->flow->sent.bytes, NULL);
+	return CAUSE_NONE;
+}
+
+static enum cause say_ready(struct lane *lane)
+{
+	uint64_t received = lane->flow->received.bytes;
+
+	if (received > lane->meeting.peer_sent)
+		return CAUSE_UNSEEN;
+	if (received < lane->meeting.peer_sent || lane->deaf_others)
+		return CAUSE_NONE;
+	/* A byte queued now is one that the peer's shim never saw. */
+	if (flow_queued(lane->flow) || flow_match_counts(lane->flow) == FLOW_DIFFERS)
+		return CAUSE_UNSEEN;
+	lane->rx = RX_EXPECT;
+	say(lane, FRAME_READY, 0, NULL);
+	return CAUSE_NONE;
+}
+
+static enum cause say_go(struct lane *lane)
+{
+	struct flow *flow = lane->flow;
+	struct note record =
+		wire_make_record(&lane->meeting.transcript, flow->accepted, RECORD_MOVE, 0);
+	ssize_t written;
+
+	if (flow_state(flow) != TCP_ESTABLISHED)
+		return CAUSE_HALF_CLOSED;
+	if (flow_match_counts(flow) == FLOW_DIFFERS)
+		return CAUSE_UNSEEN;
+	written = flow_put_forcibly(flow, &record, sizeof(record));
+	if (written != sizeof(record)) {
+		if (written > 0)
+			flow_reset(flow->fd);
+		else if (written != -EAGAIN && written != -EPIPE)
+			flow->error = (int)-written;
+		return written == -EAGAIN ? CAUSE_RESOURCES : CAUSE_PEER_GONE;
+	}
+	flow_push(flow);
+	lane->tx = TX_SWITCHED;
+	/* Nothing depends on a program any more. */
+	lane->deadline = clock_now() + MEET_SPAN;
+	say(lane, FRAME_GO, 0, NULL);
+	return CAUSE_NONE;
+}
+
+enum cause meet_speak(struct lane *lane)
+{
+	static enum cause (*const speeches[FRAMES])(struct lane *) = {
+		[FRAME_CLAIM] = say_claim,
+		[FRAME_PAUSE] = say_pause,
+		[FRAME_READY] = say_ready,
+		[FRAME_GO] = say_go,
+	};
+	const struct meeting *meeting = &lane->meeting;
+
+	if (meeting->said == FRAMES || meeting->heard < meeting->said)
+		return CAUSE_NONE;
+	return speeches[meeting->said](lane);
+}

@@ -1,0 +1,261 @@
+/* Decides when a connection tries for a lane, and keeps the record of why it is where it is. */
+#include "core/clock.h"
+#include "core/log.h"
+#include "core/os.h"
+#include "lane/flow.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sys/resource.h>
+
+/* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
+#define BUSY_CALLS 100U
+#define BUSY_BYTES MIB(1)
+#define STEADY_CALLS 6U
+#define STEADY_SPAN (500 * MILLISECOND)
+
+#define REST_FIRST (125 * MILLISECOND)
+#define REST_DOUBLINGS_MAX 8U
+#define MISSES_MAX 3U
+/* A lane that lasted this long clears the record of setbacks. */
+#define WORTHWHILE (10 * SECOND)
+/* Less fits no lane, and makes libibverbs print a warning. */
+#define LOCKED_MEMORY_MIN KIB(64)
+
+#define HOSTS 256U
+#define REMEMBER_SECONDS 30U
+
+enum lane_mode lane_mode;
+
+/* Hints, so hosts may share an entry. Each is the second until which it holds. */
+static atomic_uint answers_until[HOSTS];
+static atomic_uint silent_until[HOSTS];
+static atomic_uint plain_until[HOSTS];
+
+static unsigned int seconds_now(void)
+{
+	return (unsigned int)(clock_coarse() / SECOND);
+}
+
+static unsigned int host_of(const struct flow *flow, in_port_t port)
+{
+	union addr host = addr_with_port(&flow->remote, port);
+
+	return addr_hash(&host) % HOSTS;
+}
+
+/* Other programs on the same host may well differ. */
+static unsigned int service_of(const struct flow *flow)
+{
+	return host_of(flow, addr_port(flow->accepted ? &flow->local : &flow->remote));
+}
+
+bool flow_peer_seems_plain(const struct flow *flow)
+{
+	return plain_until[service_of(flow)] > seconds_now();
+}
+
+void flow_note_plain_peer(const struct flow *flow)
+{
+	plain_until[service_of(flow)] = seconds_now() + REMEMBER_SECONDS;
+}
+
+void flow_note_answer(const struct flow *flow)
+{
+	answers_until[host_of(flow, 0)] = seconds_now() + REMEMBER_SECONDS;
+}
+
+static bool host_is_silent(const struct flow *flow)
+{
+	unsigned int host = host_of(flow, 0);
+
+	return silent_until[host] > seconds_now() && answers_until[host] <= seconds_now();
+}
+
+static union addr ask_address(const struct flow *flow, bool remote)
+{
+	union addr addr = { .in6 = { 0 } };
+	socklen_t size = sizeof(addr);
+
+	if (remote)
+		os_call(getpeername, flow->fd, &addr, &size);
+	else
+		os_call(getsockname, flow->fd, &addr, &size);
+	return addr_from(&addr.sa);
+}
+
+static void learn_addresses(struct flow *flow)
+{
+	if (!flow->local.sa.sa_family)
+		flow->local = ask_address(flow, false);
+	if (!flow->remote.sa.sa_family)
+		flow->remote = ask_address(flow, true);
+}
+
+static void report(struct flow *flow, enum cause cause)
+{
+	enum log_level level =
+		cause == CAUSE_PROOF || cause == CAUSE_LINK ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO;
+	char local[ADDR_TEXT_MAX];
+	char remote[ADDR_TEXT_MAX];
+
+	cause_count(cause);
+	if (!log_wants(level))
+		return;
+	learn_addresses(flow);
+	addr_text(&flow->local, local);
+	addr_text(&flow->remote, remote);
+	if (cause == CAUSE_NONE)
+		log_line(level, "%s -> %s: on a lane (rdma)", local, remote);
+	else
+		log_line(level, "%s -> %s: on TCP (%s): %s", local, remote, cause_name(cause),
+			 cause_text(cause));
+}
+
+static void start_counting(struct flow *flow)
+{
+	flow->calls = 0;
+	flow->bytes_before = flow->sent.bytes + flow->received.bytes;
+}
+
+bool flow_has_become_busy(struct flow *flow)
+{
+	uint64_t bytes = flow->sent.bytes + flow->received.bytes - flow->bytes_before;
+	int64_t now = clock_coarse();
+
+	if (!flow->calls)
+		flow->busy_since = now;
+	flow->calls = MIN(flow->calls + 1, BUSY_CALLS);
+	return now >= flow->rest_until &&
+	       (flow->calls == BUSY_CALLS || bytes >= BUSY_BYTES ||
+		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
+}
+
+/* Finds what it can without the RDMA libraries, which cost a thread and may print. */
+static enum cause check_host(void)
+{
+	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
+
+	if (faccessat(AT_FDCWD, "/dev/infiniband/rdma_cm", R_OK | W_OK, AT_EACCESS))
+		return CAUSE_NO_DEVICE;
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	if (limit.rlim_cur < LOCKED_MEMORY_MIN && geteuid())
+		return CAUSE_LOCK_LIMIT;
+	/* Most of the fd limit stays the program's. */
+	return os_private_count() > getdtablesize() / 4 ? CAUSE_RESOURCES : CAUSE_NONE;
+}
+
+static enum cause check_connection(const struct flow *flow)
+{
+	int state = flow_state(flow);
+
+	if (state == TCP_SYN_SENT)
+		return CAUSE_NONE;
+	if (state != TCP_ESTABLISHED)
+		return state == TCP_CLOSE ? CAUSE_PEER_GONE : CAUSE_HALF_CLOSED;
+	return flow_match_counts(flow) == FLOW_DIFFERS ? CAUSE_UNSEEN : CAUSE_NONE;
+}
+
+enum cause flow_begin_attempt(struct flow *flow, bool asked)
+{
+	enum cause cause;
+
+	flow->attempts++;
+	if (lane_mode == LANES_NONE)
+		return CAUSE_DISABLED;
+	learn_addresses(flow);
+	if (addr_is_loopback(&flow->local) || addr_is_loopback(&flow->remote))
+		return CAUSE_LOOPBACK;
+	cause = check_host();
+	if (!cause && flow->accepted && !asked && host_is_silent(flow))
+		cause = CAUSE_NO_ANSWER;
+	return cause ? cause : check_connection(flow);
+}
+
+void flow_give_up(struct flow *flow, enum cause cause)
+{
+	if (flow->for_good)
+		return;
+	flow->for_good = true;
+	flow->cause = cause;
+	/* Sockets that never connect are of no interest. */
+	if (flow->accepted || flow->remote.sa.sa_family)
+		report(flow, cause);
+}
+
+/* What has never worked for a connection is not tried for ever. */
+static bool is_final(const struct flow *flow, enum cause cause)
+{
+	switch (cause) {
+	case CAUSE_DISABLED:
+	case CAUSE_LOOPBACK:
+	case CAUSE_UNSEEN:
+	case CAUSE_HALF_CLOSED:
+	case CAUSE_PEER_GONE:
+	case CAUSE_CLOSED:
+		return true;
+	case CAUSE_NO_DEVICE:
+		return !flow->moves;
+	case CAUSE_NO_PEER:
+	case CAUSE_NO_ANSWER:
+	case CAUSE_PORT_TAKEN:
+		return !flow->moves && flow->setbacks >= MISSES_MAX;
+	default:
+		return false;
+	}
+}
+
+void flow_set_back(struct flow *flow, enum cause cause)
+{
+	/* The dialling end sets the pace. The other must be listening whenever it dials. */
+	bool rests = flow->accepted || cause == CAUSE_LOCK_LIMIT || cause == CAUSE_RESOURCES ||
+		     cause == CAUSE_NO_DEVICE || cause == CAUSE_PORT_TAKEN;
+
+	flow->setbacks++;
+	if (is_final(flow, cause))
+		flow_give_up(flow, cause);
+	if (flow->for_good)
+		return;
+	if (cause == CAUSE_NO_ANSWER && !host_is_silent(flow))
+		silent_until[host_of(flow, 0)] = seconds_now() + REMEMBER_SECONDS;
+	flow->cause = cause;
+	report(flow, cause);
+	start_counting(flow);
+	if (rests)
+		flow->rest_until =
+			clock_coarse() + (REST_FIRST << MIN(flow->setbacks, REST_DOUBLINGS_MAX));
+}
+
+void flow_note_move(struct flow *flow)
+{
+	flow->moves++;
+	flow->cause = CAUSE_NONE;
+	plain_until[service_of(flow)] = 0;
+	report(flow, CAUSE_NONE);
+}
+
+void flow_note_return(struct flow *flow, int64_t lasted)
+{
+	flow->returns++;
+	if (lasted >= WORTHWHILE)
+		flow->setbacks = 0;
+}
+
+void flow_note_refusal(struct flow *flow)
+{
+	char local[ADDR_TEXT_MAX];
+
+	flow->refused++;
+	cause_count(CAUSE_PROOF);
+	addr_text(&flow->local, local);
+	log_line(LOG_LEVEL_ERROR, "%s: refused a dial that named no connection of ours", local);
+}
+
+void flow_note_end(struct flow *flow)
+{
+	if (flow->attempts || flow->for_good)
+		return;
+	if (log_wants(LOG_LEVEL_INFO))
+		learn_addresses(flow);
+	flow_give_up(flow, addr_is_loopback(&flow->remote) ? CAUSE_LOOPBACK : CAUSE_SHORT);
+}

@@ -1,0 +1,58 @@
+/* Frames, records and the tags that bind them to one link, as docs/protocol.md describes them. */
+#ifndef SIDELANE_LANE_WIRE_H
+#define SIDELANE_LANE_WIRE_H
+
+#include "lane/flow.h"
+
+#define TOKEN_SIZE 16U
+#define LINK_NAME_SIZE 20U
+
+enum frame_type {
+	FRAME_INTRO,
+	FRAME_CLAIM,
+	FRAME_PAUSE,
+	FRAME_READY,
+	FRAME_GO,
+	FRAMES, /* in a whole handshake */
+	FRAME_QUIT = 0xff,
+};
+
+enum record_type {
+	RECORD_MOVE = 1,
+	RECORD_RETURN,
+	RECORD_RETURN_FOR_GOOD,
+};
+
+/* Frames and records have one layout. A frame's magic is zero. */
+struct note {
+	uint8_t magic[7];
+	uint8_t type;
+	uint64_t number; /* big-endian */
+	uint8_t token[TOKEN_SIZE];
+};
+
+_Static_assert(sizeof(struct note) == 32, "a frame or a record is 32 bytes");
+
+/* What only one end of one link of one connection has. */
+struct party {
+	uint8_t nonce[TOKEN_SIZE];
+	uint8_t link_name[LINK_NAME_SIZE];
+	uint8_t ip[16];
+	uint8_t port[2];
+};
+
+/* The listening end's party, then the dialling end's: index it with flow.accepted. */
+struct transcript {
+	struct party parties[2];
+};
+
+/* heads and sizes are in the order of the parties that sent them. */
+void wire_make_claim(uint8_t token[TOKEN_SIZE], const struct transcript *transcript,
+		     bool by_dialler, const uint8_t *const heads[2], const uint8_t sizes[2]);
+struct note wire_make_record(const struct transcript *transcript, bool by_dialler,
+			     enum record_type type, uint64_t offset);
+/* Whether these bytes are, or may be the start of, a record of that end's. */
+bool wire_is_record(const struct transcript *transcript, bool by_dialler, const struct note *bytes,
+		    size_t size);
+
+#endif

@@ -1,0 +1,439 @@
+/* The kind of sock that is a real TCP socket: starts its lanes, and follows them. */
+#include "socket/tcp.h"
+
+#include "core/guard.h"
+#include "core/os.h"
+#include "socket/calls.h"
+#include "socket/set.h"
+#include "socket/table.h"
+
+#include <fcntl.h>
+
+/* A nudge from another process does not work on a full socket. */
+#define SHARED_CHECK (100 * MILLISECOND)
+/* How long exit waits for a peer's record, once all of ours is in the kernel. */
+#define LAST_WAIT SECOND
+
+atomic_uint tcp_engagements;
+
+static void unwatch_socket(struct tcp *tcp)
+{
+	if (tcp->watched_fd >= 0)
+		service_unwatch(tcp->watched_fd);
+	tcp->watched_fd = -1;
+}
+
+static bool watch_socket(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	unwatch_socket(tcp);
+	if (!service_watch_edges(&sock->tcp_task, tcp->flow.fd))
+		tcp->watched_fd = tcp->flow.fd;
+	return tcp->watched_fd >= 0;
+}
+
+/* Only a lane that has yet to touch the stream is ever refused, so giving up is enough. */
+static void engage(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!share_engage(sock)) {
+		flow_give_up(&tcp->flow, CAUSE_FORK);
+		lane_urge(tcp->lane, URGE_UNLINK, CAUSE_FORK);
+		return;
+	}
+	tcp->engaged = true;
+	tcp->lane->engaged = true;
+	tcp->lane->tcp_news = true;
+	atomic_fetch_add(&tcp_engagements, 1);
+	if (!watch_socket(sock) || set_take_over(sock))
+		lane_urge(tcp->lane, URGE_UNLINK, CAUSE_RESOURCES);
+}
+
+static void disengage(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	tcp->engaged = false;
+	tcp->lane->engaged = false;
+	tcp->wants_one_shots = false;
+	unwatch_socket(tcp);
+	set_give_back(sock);
+	share_disengage(sock);
+	sock_notify(sock, WATCH_RECHECK);
+}
+
+static void drop_own_fd(struct tcp *tcp)
+{
+	if (!tcp->own_fd)
+		return;
+	os_private_close(tcp->flow.fd);
+	tcp->flow.fd = -1;
+	tcp->own_fd = false;
+}
+
+static void note_sleepers(const struct sock *sock, struct lane *lane)
+{
+	const struct watcher *watcher;
+
+	lane->deaf_readers = lane->deaf_others = false;
+	LIST_FOREACH(watcher, &sock->watchers, link) {
+		lane->deaf_readers |= watcher->deaf && (watcher->mask & POLLIN);
+		lane->deaf_others |= watcher->deaf && !(watcher->mask & POLLIN);
+	}
+}
+
+/* Returns whether the lane must take another step. */
+static bool follow_engagement(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+	bool wanted = lane_needs_engaging(tcp->lane) ||
+		      (tcp->wants_one_shots && tcp->lane->phase <= PHASE_MEETING);
+
+	if (wanted == tcp->engaged)
+		return false;
+	(wanted ? engage : disengage)(sock);
+	return wanted;
+}
+
+static void follow_wait_fd(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (tcp->has_wait_fd == !!tcp->lane->stream)
+		return;
+	if (tcp->has_wait_fd)
+		sock_forget_wait_fd(sock);
+	tcp->has_wait_fd = tcp->lane->stream;
+	sock_notify(sock, WATCH_RECHECK);
+}
+
+static int64_t next_due(const struct sock *sock)
+{
+	const struct tcp *tcp = &sock->tcp;
+	int64_t due = tcp->lane ? lane_due(tcp->lane) : NEVER;
+
+	if (tcp->share && tcp->engaged && tcp->lane->phase != PHASE_UP && tcp->lane->rx != RX_CUT)
+		due = MIN(due, clock_now() + SHARED_CHECK);
+	return due;
+}
+
+static void follow_lane(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+	struct lane *lane = tcp->lane;
+	int64_t due;
+
+	if (share_is_withdrawn(sock) && lane->urge != URGE_HAND_OVER) {
+		flow_give_up(&tcp->flow, CAUSE_FORK);
+		lane_urge(lane, URGE_HAND_OVER, CAUSE_FORK);
+	}
+	do {
+		if (lane->phase != PHASE_UP)
+			note_sleepers(sock, lane);
+		lane_step(lane);
+	} while (follow_engagement(sock));
+	follow_wait_fd(sock);
+	sock_publish(sock, &lane->edges, lane_has_backlog(lane));
+	due = next_due(sock);
+	if (due < tcp->due) {
+		tcp->due = due;
+		service_schedule(&sock->task, due);
+	}
+}
+
+void tcp_update(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (tcp->lane)
+		follow_lane(sock);
+	if (tcp->engaged)
+		return;
+	if (!tcp->calls)
+		drop_own_fd(tcp);
+	/* We stay to report an error that we took, and at exit to spare other threads a SIGPIPE. */
+	if (tcp->flow.for_good && !tcp->flow.error && !process_is_finishing() &&
+	    !share_is_engaged_elsewhere(sock))
+		atomic_store_explicit(&sock->in_kernel, true, memory_order_release);
+}
+
+void tcp_on_news(struct task *task, bool readable)
+{
+	struct sock *sock = container_of(task, struct sock, tcp_task);
+
+	sock_lock(sock);
+	if (sock->kind == &kind_tcp && sock->tcp.engaged)
+		sock->tcp.lane->tcp_news = true;
+	sock_unlock(sock);
+	(void)readable;
+	tend_task(&sock->task, false);
+}
+
+void tcp_attempt(struct sock *sock, bool asked)
+{
+	struct tcp *tcp = &sock->tcp;
+	enum cause cause;
+
+	if (tcp->lane || !tcp->connected || !handover_allows_attempts() ||
+	    (!service_is_running() && guard_in_handler()))
+		return;
+	if (!tcp->flow.for_good)
+		tcp_learn_options(sock);
+	if (tcp->flow.for_good)
+		return;
+	cause = flow_begin_attempt(&tcp->flow, asked);
+	if (!cause && !service_start())
+		tcp->lane = lane_open(&tcp->flow, &sock->cm, &sock->owner);
+	if (!tcp->lane)
+		flow_set_back(&tcp->flow, cause ? cause : CAUSE_RESOURCES);
+	tcp_update(sock);
+}
+
+void tcp_use(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (tcp->share)
+		share_claim(sock);
+	if (lane_mode == LANES_EAGER && !tcp->flow.attempts)
+		tcp_attempt(sock, false);
+}
+
+void tcp_prepare_to_send(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->lane || !lane_wants_to_hold(tcp->lane))
+		return;
+	if (!tcp->engaged)
+		engage(sock);
+	note_sleepers(sock, tcp->lane);
+	if (tcp->engaged && tcp->lane->urge == URGE_NONE && !tcp->lane->deaf_others)
+		lane_hold(tcp->lane);
+	tcp_update(sock);
+}
+
+void tcp_want_one_shot(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->lane || tcp->lane->phase > PHASE_MEETING || tcp->flow.for_good)
+		return;
+	tcp->wants_one_shots = true;
+	tcp_update(sock);
+}
+
+/* The last holder speaks for the connection. */
+static void note_end(struct sock *sock)
+{
+	if (sock->tcp.connected && !share_has_other_holders(sock))
+		flow_note_end(&sock->tcp.flow);
+}
+
+static void keep_socket_open(struct sock *sock, int fd)
+{
+	struct tcp *tcp = &sock->tcp;
+	int copy = os_fcntl(fd, F_DUPFD_CLOEXEC, atomic_load(&os_private_floor));
+
+	if (copy < 0)
+		copy = os_fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	if (copy >= 0) {
+		tcp->flow.fd = os_private_add(copy);
+		tcp->own_fd = true;
+		return;
+	}
+	/* With no fd to spare, all must be settled while the program's is still open. */
+	handover_begin(sock, fd, CAUSE_CLOSED);
+	while (tcp->engaged) {
+		os_nap(MILLISECOND);
+		tcp->lane->tcp_news = true;
+		tcp_update(sock);
+	}
+	tcp->flow.fd = -1;
+}
+
+void tcp_lose_fd(struct sock *sock, int fd)
+{
+	struct tcp *tcp = &sock->tcp;
+	int other;
+
+	set_forget_member_fd(sock, fd);
+	if (tcp->flow.fd != fd)
+		return;
+	other = sock->handles > 1 ? table_find(sock) : -1;
+	if (other < 0)
+		note_end(sock);
+	unwatch_socket(tcp);
+	if (other < 0 && (tcp->engaged ? lane_check_fd(tcp->lane) : tcp->calls))
+		keep_socket_open(sock, fd);
+	else
+		tcp->flow.fd = other;
+	if (tcp->engaged && !watch_socket(sock))
+		lane_urge(tcp->lane, URGE_HAND_OVER, CAUSE_RESOURCES);
+}
+
+void tcp_vacate(struct sock *sock, int fd)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->own_fd || tcp->flow.fd != fd)
+		return;
+	unwatch_socket(tcp);
+	tcp->flow.fd = os_private_renumber(fd);
+	if (tcp->engaged)
+		watch_socket(sock);
+}
+
+int64_t tcp_patience(const struct sock *sock)
+{
+	const struct lane *lane = sock->tcp.lane;
+
+	if (!sock->tcp.engaged || !lane->options.borrowed || !lane->options.linger.l_onoff)
+		return 0;
+	return clock_span((uint32_t)lane->options.linger.l_linger, 0);
+}
+
+void tcp_inherit(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	tcp->lane = NULL;
+	tcp->engaged = tcp->has_wait_fd = tcp->wants_one_shots = false;
+	tcp->was_watched |= !LIST_EMPTY(&sock->watchers);
+	tcp->due = NEVER;
+	tcp->calls = 0;
+	tcp->watched_fd = -1;
+	/* It was made while the fork was under way, and the parent does not know that we have it.
+	 */
+	if (!tcp->share) {
+		tcp->flow.for_good = true;
+		tcp->flow.cause = tcp->flow.cause > CAUSE_SHORT ? tcp->flow.cause : CAUSE_FORK;
+	}
+	sock->in_kernel = !tcp->share || !tcp->connected;
+}
+
+static uint32_t poll_tcp(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	tcp_update(sock);
+	return (tcp->engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow)) |
+	       (tcp->flow.error ? POLLERR : 0);
+}
+
+static int wait_fd(const struct sock *sock)
+{
+	return sock->tcp.has_wait_fd ? sock->tcp.lane->route.conn.stream.link->fd : -1;
+}
+
+static bool arm(struct sock *sock)
+{
+	return stream_arm(&sock->tcp.lane->route.conn.stream);
+}
+
+static bool wake(struct sock *sock)
+{
+	struct link *link = sock->tcp.lane->route.conn.stream.link;
+
+	return link->ops->wake(link);
+}
+
+static void on_event(struct sock *sock, const struct cm_event *event)
+{
+	if (sock->tcp.lane)
+		route_on_event(&sock->tcp.lane->route, event);
+	tcp_update(sock);
+}
+
+static void free_lane(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (tcp->engaged)
+		disengage(sock);
+	tcp->has_wait_fd = false;
+	lane_free(tcp->lane);
+	tcp->lane = NULL;
+}
+
+static int64_t tick(struct sock *sock, int64_t now)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	/* The caller schedules what we return. */
+	tcp->due = 0;
+	if (tcp->lane) {
+		tcp_update(sock);
+		route_tend(&tcp->lane->route, clock_now());
+		tcp_update(sock);
+		if (lane_is_over(tcp->lane) && tcp->lane->route.state == ROUTE_FREED)
+			free_lane(sock);
+	}
+	tcp->due = next_due(sock);
+	if (tcp->lane && tcp->lane->leaving) {
+		sock_notify(sock, WATCH_RECHECK);
+		tcp->due = MIN(tcp->due, now + SHARED_CHECK);
+	}
+	return tcp->due;
+}
+
+static bool has_backlog(const struct sock *sock)
+{
+	return sock->tcp.lane && lane_has_backlog(sock->tcp.lane);
+}
+
+static void close_tcp(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+	struct lane *lane = tcp->lane;
+
+	note_end(sock);
+	if (lane && process_is_finishing() && !lane->leaving) {
+		lane->leaving = true;
+		tcp->leave_by = clock_now() + LAST_WAIT;
+		service_schedule(&sock->task, clock_now());
+	}
+	if (lane && !tcp->engaged)
+		lane_urge(lane, URGE_UNLINK, CAUSE_CLOSED);
+	else if (lane && (share_has_other_holders(sock) || lane->urge == URGE_HAND_OVER))
+		handover_begin(sock, tcp->flow.fd, CAUSE_CLOSED);
+	else if (lane)
+		lane_close(lane);
+	tcp_update(sock);
+	share_release(sock);
+}
+
+/* At exit the kernel frees the link, and a peer that is stopped must not hold the process up. */
+static bool finished(const struct sock *sock)
+{
+	const struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->lane || !process_is_finishing())
+		return !tcp->lane;
+	return !tcp->engaged || (tcp->lane->leaving && tcp->lane->tx == TX_TCP &&
+				 !tcp->lane->fin_due && clock_now() >= tcp->leave_by);
+}
+
+static void destroy(struct sock *sock)
+{
+	if (sock->tcp.lane)
+		free_lane(sock);
+	drop_own_fd(&sock->tcp);
+	share_forget(sock);
+}
+
+const struct sock_kind kind_tcp = {
+	.poll = poll_tcp,
+	.shutdown = tcp_shutdown,
+	.wait_fd = wait_fd,
+	.arm = arm,
+	.wake = wake,
+	.on_event = on_event,
+	.tick = tick,
+	.has_backlog = has_backlog,
+	.close = close_tcp,
+	.finished = finished,
+	.destroy = destroy,
+};

@@ -1,0 +1,205 @@
+/* Sends, receives and shutdowns on a real TCP socket, wherever its bytes go at the moment. */
+#include "core/guard.h"
+#include "core/os.h"
+#include "core/unwind.h"
+#include "socket/calls.h"
+#include "socket/table.h"
+#include "socket/tcp.h"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+static int take_error(struct flow *flow)
+{
+	int error = flow->error;
+
+	flow->error = 0;
+	return -error;
+}
+
+static void note_traffic(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->lane && !tcp->flow.for_good && flow_has_become_busy(&tcp->flow))
+		tcp_attempt(sock, false);
+}
+
+/* The kernel keeps an error for the next call if this one has bytes to report, and so do we. */
+static int conclude(struct sock *sock, struct io *io, ssize_t rc)
+{
+	struct flow *flow = &sock->tcp.flow;
+
+	if (rc > 0) {
+		io->done += (size_t)rc;
+		note_traffic(sock);
+	} else if (rc == -ENOTSOCK) {
+		/* The fd was closed behind our back, and now names something else. */
+		flow_give_up(flow, CAUSE_UNSEEN);
+		rc = CALL_PASS;
+	} else if (io->done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT) {
+		flow->error = (int)-rc;
+	}
+	tcp_update(sock);
+	return (int)MIN(rc, 0);
+}
+
+/* A step that ends a wait may have changed what there is to do, and tells no caller of it. */
+static bool has_changed(struct sock *sock, uint32_t direction, bool was_engaged)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->engaged)
+		return was_engaged;
+	return lane_events(tcp->lane) & direction;
+}
+
+static int send_step(struct sock *sock, struct io *io)
+{
+	struct tcp *tcp = &sock->tcp;
+	int rc;
+
+	tcp_update(sock);
+	if (tcp->flow.error)
+		return io->done ? 0 : take_error(&tcp->flow);
+	tcp_prepare_to_send(sock);
+	for (;;) {
+		bool engaged = tcp->engaged;
+
+		rc = conclude(sock, io,
+			      engaged ? lane_send(tcp->lane, &io->data, io->flags)
+				      : flow_send(&tcp->flow, &io->data, io->flags));
+		if (rc ? rc != -EAGAIN : !io->data.left)
+			return rc;
+		if (!has_changed(sock, POLLOUT, engaged))
+			return -EAGAIN;
+	}
+}
+
+static int receive_step(struct sock *sock, struct io *io)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	tcp_update(sock);
+	for (;;) {
+		bool engaged = tcp->engaged;
+		ssize_t got = engaged ? lane_receive(tcp->lane, &io->data, io->flags)
+				      : flow_receive(&tcp->flow, &io->data, io->flags);
+		int rc;
+
+		if (!got && io->data.left && !io->done && tcp->flow.error != EPIPE)
+			got = take_error(&tcp->flow);
+		rc = conclude(sock, io, got);
+		if (got > 0 && (io->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
+		    io->data.left)
+			rc = -EAGAIN;
+		if (rc != -EAGAIN)
+			return rc;
+		if (!has_changed(sock, POLLIN, engaged))
+			return -EAGAIN;
+	}
+}
+
+static void end_call(struct sock *sock)
+{
+	sock->tcp.calls--;
+	sock_close_if_unused(sock);
+}
+
+static void abandon_call(void *sock)
+{
+	if (!guard_enter())
+		return;
+	sock_lock(sock);
+	end_call(sock);
+	sock_leave(sock, 0);
+}
+
+ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction)
+{
+	io_step *step = direction == POLLIN ? receive_step : send_step;
+	bool may_block;
+	struct unwind unwind;
+	ssize_t rc;
+
+	tcp_use(sock);
+	may_block = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
+	if (may_block)
+		tcp_learn_options(sock);
+	if (atomic_load(&sock->in_kernel))
+		return CALL_PASS;
+	if (!may_block)
+		return io_run(sock, io, direction, step);
+	sock->tcp.calls++;
+	unwind_push(&unwind, abandon_call, sock);
+	rc = io_run(sock, io, direction, step);
+	unwind_pop(&unwind);
+	end_call(sock);
+	return rc;
+}
+
+ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size)
+{
+	struct sock *sock;
+	struct tcp *tcp;
+	ssize_t rc = sock_enter(fd, &sock);
+
+	if (rc)
+		return rc;
+	tcp = &sock->tcp;
+	tcp_use(sock);
+	if (tcp->engaged || !sock->nonblock || tcp->flow.error || tcp->flow.sent.bytes < FLOW_HEAD)
+		return sock_leave(sock, CALL_PASS);
+	rc = flow_send_file(&tcp->flow, file, offset, size);
+	if (rc > 0)
+		note_traffic(sock);
+	return sock_leave(sock, rc);
+}
+
+int tcp_shutdown(struct sock *sock, int how)
+{
+	struct tcp *tcp = &sock->tcp;
+	int rc;
+
+	/* In eager mode, a program that only downloads often begins with this. */
+	if (how == SHUT_WR && !tcp->flow.received.bytes)
+		tcp_use(sock);
+	else if (tcp->share)
+		share_claim(sock);
+	tcp_update(sock);
+	if (how == SHUT_WR)
+		tcp_prepare_to_send(sock);
+	if (tcp->engaged) {
+		rc = lane_shutdown(tcp->lane, how);
+	} else {
+		rc = os_call(shutdown, tcp->flow.fd, how);
+		if (!rc && !tcp->flow.attempts)
+			flow_note_end(&tcp->flow);
+		if (!rc)
+			handover_begin(sock, tcp->flow.fd, CAUSE_HALF_CLOSED);
+	}
+	tcp_update(sock);
+	return rc;
+}
+
+int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument)
+{
+	struct tcp *tcp = &sock->tcp;
+	bool counts = request == SIOCINQ || request == SIOCOUTQ || request == SIOCOUTQNSD;
+	int rc;
+
+	if (counts && tcp->share)
+		share_claim(sock);
+	tcp_update(sock);
+	/* The kernel checks the pointer for us. */
+	rc = os_call(ioctl, fd, request, argument);
+	if (!rc && request == FIONBIO)
+		sock->nonblock = *(int *)argument;
+	if (rc || !counts || !tcp->engaged)
+		return rc;
+	if (request == SIOCINQ)
+		*(int *)argument = (int)lane_unread(tcp->lane);
+	else
+		*(int *)argument += (int)lane_unsent(tcp->lane);
+	return 0;
+}

@@ -1,0 +1,131 @@
+/* Takes note of the TCP sockets and epoll sets that the kernel gives the program. */
+#include "core/guard.h"
+#include "core/os.h"
+#include "socket/calls.h"
+#include "socket/table.h"
+#include "socket/tcp.h"
+
+#define TYPE_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+/* Returns it locked, or NULL, which leaves the fd to the kernel. */
+static struct sock *track(int fd, const struct sock_kind *kind)
+{
+	struct sock *sock = table_reserve(fd) ? NULL : sock_new(kind, AF_UNSPEC);
+
+	if (!sock || kind != &kind_tcp)
+		return sock;
+	sock->tcp = (struct tcp){ .flow = { .fd = fd, .cause = CAUSE_SHORT },
+				  .due = NEVER,
+				  .watched_fd = -1 };
+	sock->in_kernel = true;
+	return sock;
+}
+
+static void install(int fd, struct sock *sock)
+{
+	if (!sock) {
+		sock_put(sock_detach(fd));
+		return;
+	}
+	if (fd <= STDERR_FILENO && !sock->is_set)
+		handover_begin(sock, fd, CAUSE_STDIO);
+	sock_install(fd, sock);
+}
+
+static bool is_tcp(int family, int type, int protocol)
+{
+	return (family == AF_INET || family == AF_INET6) && (type & ~TYPE_FLAGS) == SOCK_STREAM &&
+	       (!protocol || protocol == IPPROTO_TCP);
+}
+
+void call_tcp_created(int fd, int family, int type, int protocol)
+{
+	struct sock *sock;
+
+	if (!guard_enter())
+		return;
+	sock = is_tcp(family, type, protocol) ? track(fd, &kind_tcp) : NULL;
+	if (sock) {
+		sock->nonblock = type & SOCK_NONBLOCK;
+		sock->tcp.options_known = true;
+	}
+	install(fd, sock);
+	guard_leave();
+}
+
+void call_tcp_set_created(int fd)
+{
+	if (!guard_enter())
+		return;
+	install(fd, track(fd, &kind_set));
+	guard_leave();
+}
+
+static void begin_connection(struct sock *sock)
+{
+	sock->tcp.connected = true;
+	atomic_store(&sock->in_kernel, sock->tcp.flow.for_good);
+}
+
+/* A listener may have come through exec or a Unix socket, and so be unknown. */
+void call_tcp_accepted(int listener, int fd, int flags)
+{
+	struct sock *sock;
+	bool inherits_option = false;
+	bool tcp = true;
+
+	if (!guard_enter())
+		return;
+	sock = table_acquire(listener, false);
+	if (sock) {
+		inherits_option = sock->tcp.needs_tcp;
+		sock_unlock(sock);
+	} else {
+		tcp = os_get_int(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP;
+	}
+	sock = tcp ? track(fd, &kind_tcp) : NULL;
+	if (sock) {
+		sock->nonblock = flags & SOCK_NONBLOCK;
+		sock->tcp.flow.accepted = true;
+		if (inherits_option)
+			flow_give_up(&sock->tcp.flow, CAUSE_OPTION);
+		begin_connection(sock);
+	}
+	install(fd, sock);
+	guard_leave();
+}
+
+void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size)
+{
+	union addr remote;
+	struct sock *sock;
+	struct flow *flow;
+
+	if (addr_import(&remote, to->sa_family == AF_INET ? AF_INET : AF_INET6, to, size) ||
+	    sock_enter(fd, &sock))
+		return;
+	flow = &sock->tcp.flow;
+	/* Unless it is driving a connect to its end, the program is trying again after a failure.
+	 */
+	if (!sock->tcp.lane && !flow->accepted && !flow->sent.bytes && !flow->received.bytes) {
+		flow->local.sa.sa_family = AF_UNSPEC;
+		flow->remote = remote;
+		if (addr_is_loopback(&remote) || addr_is_any(&remote))
+			flow_give_up(flow, CAUSE_LOOPBACK);
+		begin_connection(sock);
+		/* In a set, it is being waited on already. */
+		if (!LIST_EMPTY(&sock->watchers))
+			tcp_use(sock);
+	}
+	sock_leave(sock, 0);
+}
+
+bool call_tcp_has_ended(int fd)
+{
+	struct sock *sock;
+
+	if (sock_enter(fd, &sock))
+		return false;
+	tcp_update(sock);
+	return sock_leave(sock, sock->tcp.engaged && !lane_is_connected(sock->tcp.lane));
+}

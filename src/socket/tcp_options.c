@@ -1,0 +1,201 @@
+/* The options of a real TCP socket: the kernel's, but for those that a lane borrows or lacks. */
+#include "core/os.h"
+#include "socket/tcp.h"
+
+#include <netinet/tcp.h>
+#include <stdio.h>
+
+/* Each of these makes the kernel do something to the bytes, or tell something about them. */
+static bool needs_tcp(int64_t option, const void *value, socklen_t size)
+{
+	int number = 0;
+
+	if (value && size >= sizeof(number))
+		memcpy(&number, value, sizeof(number));
+	switch (option) {
+	case OPTION(SOL_SOCKET, SO_RCVLOWAT):
+		return number != 0 && number != 1;
+	case OPTION(SOL_SOCKET, SO_PEEK_OFF):
+		return number >= 0;
+	case OPTION(SOL_SOCKET, SO_TIMESTAMP_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_NEW):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_NEW):
+	case OPTION(IPPROTO_TCP, TCP_INQ):
+	case OPTION(IPPROTO_TCP, TCP_REPAIR):
+	case OPTION(IPPROTO_TCP, TCP_FASTOPEN_CONNECT):
+		return number != 0;
+	case OPTION(SOL_SOCKET, SO_ATTACH_FILTER):
+	case OPTION(SOL_SOCKET, SO_ATTACH_BPF):
+	case OPTION(IPPROTO_TCP, TCP_ULP):
+	case OPTION(IPPROTO_TCP, TCP_MD5SIG):
+	case OPTION(IPPROTO_TCP, TCP_MD5SIG_EXT):
+	case OPTION(IPPROTO_IP, IP_XFRM_POLICY):
+	case OPTION(IPPROTO_IPV6, IPV6_XFRM_POLICY):
+		return true;
+	default:
+		return false;
+	}
+}
+
+static bool is_borrowable(int64_t option)
+{
+	return option == OPTION(SOL_SOCKET, SO_LINGER) ||
+	       option == OPTION(SOL_SOCKET, SO_KEEPALIVE) ||
+	       option == OPTION(IPPROTO_TCP, TCP_KEEPIDLE);
+}
+
+static struct flow_options *borrowed_options(struct sock *sock)
+{
+	struct lane *lane = sock->tcp.lane;
+
+	return lane && lane->options.borrowed ? &lane->options : NULL;
+}
+
+void tcp_learn_options(struct sock *sock)
+{
+	int fd = sock->tcp.flow.fd;
+
+	if (sock->tcp.options_known)
+		return;
+	sock->tcp.options_known = true;
+	options_follow(&sock->options, fd, SOL_SOCKET, SO_RCVTIMEO);
+	options_follow(&sock->options, fd, SOL_SOCKET, SO_SNDTIMEO);
+	if (os_get_int(fd, SOL_SOCKET, SO_RCVLOWAT) > 1)
+		handover_begin(sock, fd, CAUSE_OPTION);
+}
+
+static int ask_for_carrier(struct sock *sock, const void *value, socklen_t size)
+{
+	int carrier;
+
+	if (size < sizeof(carrier) || (int)size < 0)
+		return -EINVAL;
+	if (!value)
+		return -EFAULT;
+	memcpy(&carrier, value, sizeof(carrier));
+	if (carrier != SIDELANE_TCP && carrier != SIDELANE_RDMA)
+		return -EINVAL;
+	if (!sock->tcp.connected)
+		return -ENOTCONN;
+	if (sock->tcp.share)
+		share_claim(sock);
+	if (carrier == SIDELANE_RDMA)
+		tcp_attempt(sock, true);
+	else if (sock->tcp.lane)
+		lane_urge(sock->tcp.lane, URGE_RETURN, CAUSE_ASKED);
+	tcp_update(sock);
+	return 0;
+}
+
+int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *value,
+		   socklen_t size)
+{
+	int64_t option = OPTION(level, name);
+	struct flow_options *borrowed;
+	int rc;
+
+	if (option == OPTION(SOL_RDMA, SIDELANE_CARRIER))
+		return ask_for_carrier(sock, value, size);
+	if (needs_tcp(option, value, size)) {
+		sock->tcp.needs_tcp = true;
+		handover_begin(sock, fd, CAUSE_OPTION);
+		if (!handover_await(sock))
+			return -EBADF;
+	}
+	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
+		share_claim(sock);
+	borrowed = is_borrowable(option) ? borrowed_options(sock) : NULL;
+	if (borrowed)
+		flow_restore_options(&sock->tcp.flow, borrowed);
+	rc = os_setsockopt(fd, level, name, value, size);
+	if (borrowed)
+		flow_borrow_options(&sock->tcp.flow, borrowed);
+	if (level == SOL_SOCKET && (name == SO_RCVTIMEO_OLD || name == SO_RCVTIMEO_NEW ||
+				    name == SO_SNDTIMEO_OLD || name == SO_SNDTIMEO_NEW))
+		sock->tcp.options_known = false;
+	return rc;
+}
+
+static int report_lane(struct sock *sock, void *value, socklen_t *size)
+{
+	const struct flow *flow = &sock->tcp.flow;
+	const struct lane *lane = sock->tcp.lane;
+	bool up = lane && lane->phase == PHASE_UP;
+	struct sidelane_lane report = {
+		.carrier = up ? SIDELANE_RDMA : SIDELANE_TCP,
+		.changing = lane && !up && lane->rx != RX_CUT,
+		.for_good = flow->for_good,
+		.attempts = flow->attempts,
+		.moves = flow->moves,
+		.returns = flow->returns,
+		.refused = flow->refused,
+		.lane_sent = flow->lane_sent,
+		.lane_received = flow->lane_received,
+		.tcp_sent = flow->sent.bytes,
+		.tcp_received = flow->received.bytes,
+	};
+
+	if (!size || !value)
+		return -EFAULT;
+	if ((int)*size < 0)
+		return -EINVAL;
+	snprintf(report.reason, sizeof(report.reason), "%s", up ? "" : cause_name(flow->cause));
+	return options_export(&report, sizeof(report), value, size);
+}
+
+/* The kernel's socket stays open both ways for as long as a lane carries it. */
+static uint8_t state_on_lane(const struct lane *lane, uint8_t kernels)
+{
+	if (!lane_is_connected(lane))
+		return TCP_CLOSE;
+	if (kernels != TCP_ESTABLISHED)
+		return kernels;
+	if (lane->peer_ended)
+		return TCP_CLOSE_WAIT;
+	return lane->end == END_OPEN ? TCP_ESTABLISHED : TCP_FIN_WAIT2;
+}
+
+/* Replaces what the kernel cannot know. It has checked the arguments. */
+static void correct(struct sock *sock, int64_t option, void *value, socklen_t *size)
+{
+	const struct flow_options *borrowed = borrowed_options(sock);
+	struct tcp *tcp = &sock->tcp;
+
+	if (option == OPTION(SOL_SOCKET, SO_ERROR) &&
+	    (tcp->flow.error || (tcp->engaged && tcp->lane->rx == RX_CUT))) {
+		options_export(&tcp->flow.error, sizeof(int), value, size);
+		tcp->flow.error = 0;
+	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp->engaged && *size) {
+		*(uint8_t *)value = state_on_lane(tcp->lane, *(uint8_t *)value);
+	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {
+		options_export(&borrowed->linger, sizeof(borrowed->linger), value, size);
+	} else if (borrowed && is_borrowable(option)) {
+		options_export(option == OPTION(SOL_SOCKET, SO_KEEPALIVE) ? &borrowed->keepalive
+									  : &borrowed->keepidle,
+			       sizeof(int), value, size);
+	}
+}
+
+int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size)
+{
+	int64_t option = OPTION(level, name);
+	int rc;
+
+	if (option == OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE)) {
+		handover_begin(sock, fd, CAUSE_OPTION);
+		if (!handover_await(sock))
+			return -EBADF;
+	}
+	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
+		share_claim(sock);
+	tcp_update(sock);
+	if (option == OPTION(SOL_RDMA, SIDELANE_LANE))
+		return report_lane(sock, value, size);
+	rc = os_getsockopt(fd, level, name, value, size);
+	if (!rc)
+		correct(sock, option, value, size);
+	return rc;
+}
