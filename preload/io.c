@@ -2,8 +2,6 @@
 #include "core/os.h"
 #include "shim.h"
 
-#include <sys/ioctl.h>
-
 #define SENDFILE_CHUNK KIB(16)
 
 static int hand_over(int fd, enum cause cause)
@@ -13,38 +11,25 @@ static int hand_over(int fd, enum cause cause)
 }
 
 /* Returns 0 if the receive is for us to make. */
-static int screen_receive(int fd, int flags, size_t size)
+static int screen_receive(int fd, int flags)
 {
-	int queued = 0;
-
-	if (current_mode == MODE_DIRECT || !(flags & (MSG_OOB | MSG_ERRQUEUE | MSG_PEEK)))
+	if (!(flags & (MSG_OOB | MSG_ERRQUEUE)) || current_mode == MODE_DIRECT)
 		return 0;
-	if (flags & MSG_ERRQUEUE)
-		return CALL_PASS;
-	if (flags & MSG_OOB)
-		return hand_over(fd, CAUSE_URGENT);
-	/* No poll can wait for more bytes behind those that a peek leaves. */
-	if ((flags & MSG_WAITALL) && !call_ioctl(fd, FIONREAD, &queued) && (size_t)queued < size)
-		return hand_over(fd, CAUSE_OPTION);
-	return 0;
+	return flags & MSG_ERRQUEUE ? CALL_PASS : hand_over(fd, CAUSE_URGENT);
 }
 
 ssize_t shim_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
 		      socklen_t *from_size)
 {
-	int rc = screen_receive(fd, flags, size);
+	int rc = screen_receive(fd, flags);
 
 	return rc ? rc : call_recvfrom(fd, buffer, size, flags, from, from_size);
 }
 
 ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags)
 {
-	struct cursor whole = { 0 };
-	int rc;
+	int rc = screen_receive(fd, flags);
 
-	if (message && (flags & MSG_PEEK))
-		cursor_init(&whole, message->msg_iov, message->msg_iovlen);
-	rc = screen_receive(fd, flags, whole.left);
 	return rc ? rc : call_recvmsg(fd, message, flags);
 }
 

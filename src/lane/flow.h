@@ -4,6 +4,7 @@
 
 #include "core/addr.h"
 #include "core/cursor.h"
+#include "core/log.h"
 #include "lane/cause.h"
 
 #include <poll.h>
@@ -32,8 +33,10 @@ struct flow {
 	int fd;		   /* any fd of the socket, or -1; the owner keeps it current */
 	bool accepted;	   /* so this end dials */
 	bool for_good;	   /* it will never move again */
+	bool jammed;	   /* a pause has come to nothing */
 	enum cause cause;  /* why it is on TCP */
 	int error;	   /* taken from the kernel, and not yet given to the program */
+	int low_water;	   /* the program's SO_RCVLOWAT */
 	union addr local;  /* from the first attempt */
 	union addr remote; /* from connect, or else the first attempt */
 	struct tally sent;
@@ -102,6 +105,9 @@ void flow_restore_options(const struct flow *flow, struct flow_options *options)
 bool flow_has_become_busy(struct flow *flow);
 /* Begins an attempt, or says what stands in its way. */
 enum cause flow_begin_attempt(struct flow *flow, bool asked);
+/* Logs a line about it. */
+void flow_log(struct flow *flow, enum log_level level, const char *format, ...)
+	__attribute__((format(printf, 3, 4)));
 /* Records and logs why it is on TCP, and decides when it may try again. */
 void flow_set_back(struct flow *flow, enum cause cause);
 void flow_give_up(struct flow *flow, enum cause cause);

@@ -10,8 +10,8 @@
 bool lane_wants_to_hold(const struct lane *lane)
 {
 	return lane_mode == LANES_EAGER && lane->phase <= PHASE_MEETING && lane->tx == TX_TCP &&
-	       !lane->flow->sent.bytes && !lane->deaf_others &&
-	       !flow_peer_seems_plain(lane->flow) && flow_state(lane->flow) == TCP_ESTABLISHED;
+	       !lane->flow->sent.bytes && !flow_peer_seems_plain(lane->flow) &&
+	       flow_state(lane->flow) == TCP_ESTABLISHED && !flow_queued(lane->flow);
 }
 
 void lane_hold(struct lane *lane)
@@ -129,7 +129,7 @@ static uint32_t receiving_events(const struct lane *lane)
 		return lane->tcp_events & (POLLIN | POLLPRI | POLLRDHUP);
 	if (reads_ended(lane))
 		return POLLIN | POLLRDHUP | urgent;
-	return (lane_unread(lane) ? POLLIN : 0) | urgent;
+	return (lane_unread(lane) >= (size_t)lane->flow->low_water ? POLLIN : 0) | urgent;
 }
 
 static bool is_writable(const struct lane *lane)

@@ -60,7 +60,10 @@ struct meeting {
 	uint8_t head_sizes[2];
 	uint8_t head_seen; /* of the peer's, before it knew of this lane */
 	uint8_t claim[TOKEN_SIZE];
+	uint64_t rank; /* the end with the higher one pauses first */
+	uint64_t peer_rank;
 	uint64_t peer_sent;
+	uint64_t received; /* as of the last look, to see progress */
 };
 
 /* The owner's lock guards it. */
@@ -95,7 +98,8 @@ struct lane {
 	bool leaving; /* the process is about to end */
 	bool fin_due; /* the kernel's shutdown for writing is still to come */
 	bool shut_rd_due;
-	bool latched; /* bytes may be lost, so reads never end in anything but an error */
+	bool mark_lowered; /* the kernel's low-water mark is 1, as it would hide a record */
+	bool latched;	   /* bytes may be lost, so reads never end in anything but an error */
 
 	uint64_t sent;	    /* payload put on the link */
 	uint64_t consumed;  /* payload read from it */

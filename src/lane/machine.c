@@ -150,6 +150,7 @@ static void quit(struct lane *lane, enum cause cause)
 	lane->flow->refused += cause == CAUSE_PROOF;
 	flow_set_back(lane->flow, cause);
 	if (lane->phase == PHASE_MEETING && lane->meeting.said > FRAME_PAUSE) {
+		lane->flow->jammed = true;
 		meet_say_quit(lane);
 		lane->phase = PHASE_QUITTING;
 		lane->deadline = clock_now() + LANE_PATIENCE;
@@ -246,7 +247,9 @@ static void meet(struct lane *lane, int64_t now)
 		return;
 	}
 	if (!cause)
-		cause = now >= lane->deadline ? CAUSE_UNREAD : meet_speak(lane);
+		cause = meet_speak(lane);
+	if (!cause && now >= lane->deadline)
+		cause = CAUSE_UNREAD;
 	if (cause)
 		quit(lane, cause);
 }
@@ -359,8 +362,8 @@ static void finish(struct lane *lane, int64_t now)
 	if (!lane_needs_engaging(lane))
 		lane->reset_at = NEVER;
 	if (now >= lane->reset_at) {
-		log_line(LOG_LEVEL_ERROR,
-			 "reset a connection whose peer did not return to TCP in time");
+		flow_log(lane->flow, LOG_LEVEL_ERROR,
+			 "reset, as the peer did not return to TCP in time");
 		lane->peer_ended = false;
 		cut(lane, lane->urge_cause);
 	}
@@ -400,6 +403,23 @@ static void step_once(struct lane *lane)
 		finish(lane, now);
 	else if (lane->tx == TX_TCP)
 		flow_restore_options(lane->flow, &lane->options);
+	if (lane->mark_lowered && lane->rx == RX_TCP) {
+		lane->mark_lowered = false;
+		if (lane->flow->low_water > 1)
+			os_set_int(lane->flow->fd, SOL_SOCKET, SO_RCVLOWAT, lane->flow->low_water);
+	}
+}
+
+static void trace(const struct lane *lane)
+{
+	static const char *const phases[] = { "seeking", "meeting", "up", "quitting", "down" };
+	static const char *const txs[] = { "tcp", "held", "switched", "lane", "resend" };
+	static const char *const rxs[] = { "tcp", "expect", "lane", "overlap", "cut" };
+
+	flow_log(lane->flow, LOG_LEVEL_DEBUG,
+		 "at %lld ms %s, sending %s, receiving %s, %u frames said",
+		 (long long)(clock_now() / MILLISECOND), phases[lane->phase], txs[lane->tx],
+		 rxs[lane->rx], lane->meeting.said);
 }
 
 static void step_until_still(struct lane *lane)
@@ -412,6 +432,8 @@ static void step_until_still(struct lane *lane)
 	do {
 		before = state_of(lane);
 		step_once(lane);
+		if (log_wants(LOG_LEVEL_DEBUG) && state_of(lane) != before)
+			trace(lane);
 	} while (state_of(lane) != before);
 	if (before != first || (lane->phase != PHASE_UP && (news || events != lane->tcp_events)))
 		lane->edges |= LANE_EDGES_ALL;

@@ -7,9 +7,12 @@
 #include <sys/random.h>
 
 #define MEET_SPAN (2 * SECOND)
-/* How long bytes may wait for the peer's program to read those before them. */
-#define PAUSE_SPAN (300 * MILLISECOND)
+/* Bytes that wait behind others that the peer has yet to read lose nothing, but for TCP's buffers.
+ */
+#define PAUSE_SPAN SECOND
 #define PAUSE_DOUBLINGS_MAX 2U
+/* Once the peer has read all, it waits on our program, which must keep reading. */
+#define DRAIN_SPAN (100 * MILLISECOND)
 
 static void say(struct lane *lane, enum frame_type type, uint64_t number, const uint8_t *token)
 {
@@ -62,6 +65,7 @@ static bool hear(struct lane *lane, const struct note *frame)
 		memcpy(meeting->transcript.parties[peer].nonce, frame->token, TOKEN_SIZE);
 	} else if (frame->type == FRAME_CLAIM) {
 		memcpy(meeting->claim, frame->token, TOKEN_SIZE);
+		meeting->peer_rank = number;
 	} else if (frame->type == FRAME_PAUSE) {
 		meeting->peer_sent = number;
 	}
@@ -109,13 +113,34 @@ static enum cause say_claim(struct lane *lane)
 	if (flow->received.bytes < lane->meeting.head_sizes[!flow->accepted])
 		return CAUSE_NONE;
 	make_claim(lane, flow->accepted, token);
-	say(lane, FRAME_CLAIM, 0, token);
+	/*
+	 * An echo or a proxy stops reading when it cannot write, so its source must pause first.
+	 * That is as a rule the end that has sent more. Where that has failed, chance decides.
+	 */
+	lane->meeting.rank = flow->sent.bytes;
+	if (flow->jammed)
+		memcpy(&lane->meeting.rank, token, sizeof(lane->meeting.rank));
+	say(lane, FRAME_CLAIM, lane->meeting.rank, token);
 	return CAUSE_NONE;
+}
+
+static int64_t patience(const struct lane *lane, int64_t span)
+{
+	return clock_now() + (span << MIN(lane->flow->setbacks, PAUSE_DOUBLINGS_MAX));
+}
+
+static bool may_pause(const struct lane *lane)
+{
+	const struct meeting *meeting = &lane->meeting;
+
+	if (!lane->engaged || lane->tx == TX_RESEND)
+		return false;
+	return lane->tx == TX_HELD || meeting->rank >= meeting->peer_rank ||
+	       (meeting->heard > FRAME_PAUSE && lane->flow->received.bytes >= meeting->peer_sent);
 }
 
 static enum cause say_pause(struct lane *lane)
 {
-	unsigned int doublings = MIN(lane->flow->setbacks, PAUSE_DOUBLINGS_MAX);
 	uint8_t token[TOKEN_SIZE];
 
 	if (!lane->meeting.trusted) {
@@ -123,11 +148,12 @@ static enum cause say_pause(struct lane *lane)
 		if (memcmp(token, lane->meeting.claim, TOKEN_SIZE) != 0)
 			return CAUSE_PROOF;
 		lane->meeting.trusted = true;
+		lane->deadline = clock_now() + MEET_SPAN + (PAUSE_SPAN << PAUSE_DOUBLINGS_MAX);
 	}
-	if (!lane->engaged || lane->tx == TX_RESEND)
+	if (!may_pause(lane))
 		return CAUSE_NONE;
-	if (lane_mode != LANES_EAGER)
-		lane->deadline = clock_now() + (PAUSE_SPAN << doublings);
+	lane->deadline = patience(lane, PAUSE_SPAN);
+	lane->meeting.received = UINT64_MAX;
 	lane_hold(lane);
 	flow_push(lane->flow);
 	say(lane, FRAME_PAUSE, lane->flow->sent.bytes, NULL);
@@ -140,12 +166,21 @@ static enum cause say_ready(struct lane *lane)
 
 	if (received > lane->meeting.peer_sent)
 		return CAUSE_UNSEEN;
-	if (received < lane->meeting.peer_sent || lane->deaf_others)
+	if (received < lane->meeting.peer_sent || lane->deaf_others) {
+		if (lane->meeting.heard > FRAME_READY && received != lane->meeting.received) {
+			lane->meeting.received = received;
+			lane->deadline = patience(lane, DRAIN_SPAN);
+		}
 		return CAUSE_NONE;
+	}
+	lane->deadline = MAX(lane->deadline, clock_now() + PAUSE_SPAN);
 	/* A byte queued now is one that the peer's shim never saw. */
 	if (flow_queued(lane->flow) || flow_match_counts(lane->flow) == FLOW_DIFFERS)
 		return CAUSE_UNSEEN;
 	lane->rx = RX_EXPECT;
+	lane->mark_lowered = true;
+	if (lane->flow->low_water > 1)
+		os_set_int(lane->flow->fd, SOL_SOCKET, SO_RCVLOWAT, 1);
 	say(lane, FRAME_READY, 0, NULL);
 	return CAUSE_NONE;
 }

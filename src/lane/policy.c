@@ -6,6 +6,8 @@
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <sys/resource.h>
 
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
@@ -21,6 +23,8 @@
 #define WORTHWHILE (10 * SECOND)
 /* Less fits no lane, and makes libibverbs print a warning. */
 #define LOCKED_MEMORY_MIN KIB(64)
+
+#define LOG_TEXT_MAX 160
 
 #define HOSTS 256U
 #define REMEMBER_SECONDS 30U
@@ -92,24 +96,34 @@ static void learn_addresses(struct flow *flow)
 		flow->remote = ask_address(flow, true);
 }
 
-static void report(struct flow *flow, enum cause cause)
+void flow_log(struct flow *flow, enum log_level level, const char *format, ...)
 {
-	enum log_level level =
-		cause == CAUSE_PROOF || cause == CAUSE_LINK ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO;
 	char local[ADDR_TEXT_MAX];
 	char remote[ADDR_TEXT_MAX];
+	char text[LOG_TEXT_MAX];
+	va_list arguments;
 
-	cause_count(cause);
 	if (!log_wants(level))
 		return;
 	learn_addresses(flow);
 	addr_text(&flow->local, local);
 	addr_text(&flow->remote, remote);
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	log_line(level, "%s -> %s: %s", local, remote, text);
+}
+
+static void report(struct flow *flow, enum cause cause)
+{
+	bool is_fault = cause == CAUSE_PROOF || cause == CAUSE_LINK;
+
+	cause_count(cause);
 	if (cause == CAUSE_NONE)
-		log_line(level, "%s -> %s: on a lane (rdma)", local, remote);
+		flow_log(flow, LOG_LEVEL_INFO, "on a lane (rdma)");
 	else
-		log_line(level, "%s -> %s: on TCP (%s): %s", local, remote, cause_name(cause),
-			 cause_text(cause));
+		flow_log(flow, is_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "on TCP (%s): %s",
+			 cause_name(cause), cause_text(cause));
 }
 
 static void start_counting(struct flow *flow)
@@ -164,6 +178,8 @@ enum cause flow_begin_attempt(struct flow *flow, bool asked)
 	if (lane_mode == LANES_NONE)
 		return CAUSE_DISABLED;
 	learn_addresses(flow);
+	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
+		 (long long)(clock_now() / MILLISECOND));
 	if (addr_is_loopback(&flow->local) || addr_is_loopback(&flow->remote))
 		return CAUSE_LOOPBACK;
 	cause = check_host();
@@ -243,12 +259,9 @@ void flow_note_return(struct flow *flow, int64_t lasted)
 
 void flow_note_refusal(struct flow *flow)
 {
-	char local[ADDR_TEXT_MAX];
-
 	flow->refused++;
 	cause_count(CAUSE_PROOF);
-	addr_text(&flow->local, local);
-	log_line(LOG_LEVEL_ERROR, "%s: refused a dial that named no connection of ours", local);
+	flow_log(flow, LOG_LEVEL_ERROR, "refused a dial that named another connection");
 }
 
 void flow_note_end(struct flow *flow)

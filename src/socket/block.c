@@ -38,19 +38,26 @@ static int sleep_plainly(const struct block *block)
 	struct pollfd fds[2] = { { .fd = sock->tcp.flow.fd, .events = (short)block->events } };
 	struct interest interest;
 	struct waiter waiter;
+	/* The kernel's poll knows the low-water mark, but nothing waits for more behind a peek. */
+	bool picky = block->events == POLLIN && sock->tcp.short_of_bytes;
+	bool blind = picky && flow_events(&sock->tcp.flow) & POLLIN;
 	int error = 0;
 	int rc = -EBUSY;
 
 	waiter_open(&waiter, &interest, 1);
 	waiter_watch_deafly(&waiter, 0, sock, block->events);
 	sock_unlock(sock);
-	if (block->restartable && block->events == POLLIN)
+	if (blind)
+		fds[0].events = POLLRDHUP;
+	if (block->restartable && block->events == POLLIN && !picky)
 		rc = waiter_peek(&waiter, fds[0].fd);
 	if (rc == -EBUSY) {
 		guard_hold_signals();
 		guard.handled = 0;
-		rc = waiter_sleep(&waiter, fds, 1, MIN(block->deadline, clock_now() + PLAIN_SLICE),
-				  NULL);
+		rc = waiter_sleep(
+			&waiter, fds, 1,
+			MIN(block->deadline, clock_now() + (blind ? WAIT_SLICE : PLAIN_SLICE)),
+			NULL);
 		if (rc == -EINTR && block->restartable && restart_is_due())
 			rc = 0;
 	} else if (rc < 0 && rc != -EINTR && rc != -EAGAIN) {

@@ -85,7 +85,9 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 				     socklen_t *name_size)
 {
 	union addr source = { .sa.sa_family = AF_UNSPEC };
-	struct io io = { .flags = flags, .from = &source };
+	struct io io = { .flags = flags,
+			 .from = &source,
+			 .takes_control = message->msg_controllen };
 	ssize_t rc = cursor_init(&io.data, message->msg_iov, message->msg_iovlen);
 	int family = sock->family;
 

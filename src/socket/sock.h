@@ -48,6 +48,8 @@ struct io {
 	socklen_t to_size;
 	union addr *from; /* for a receive; left alone by a stream */
 	int result_flags;
+	bool takes_control;
+	size_t wanted; /* a receive on a tcp sock takes nothing until this much has come */
 };
 
 /* What a kernel TCP socket has that the other kinds lack. */
@@ -61,9 +63,11 @@ struct tcp {
 	unsigned int calls; /* blocked in it, each of which keeps it open as the kernel's would */
 	int watched_fd;	    /* which the service thread watches while it is engaged */
 	bool connected;
-	bool engaged; /* the kernel's socket alone would mislead, so all waits are ours */
+	bool short_of_bytes; /* for the sleep that follows: some have come, but too few */
+	bool engaged;	     /* the kernel's socket alone would mislead, so all waits are ours */
 	bool has_wait_fd;
-	bool needs_tcp;	      /* for an option, which accepted sockets inherit */
+	bool needs_tcp;	      /* for an option; accepted sockets inherit this and the next */
+	bool adds_control;    /* an option gives ancillary data with each receive */
 	bool own_fd;	      /* flow.fd is a private copy */
 	bool options_known;   /* the time-outs, which only a call that blocks needs */
 	bool wants_one_shots; /* it stays engaged for the sake of a one-shot that it has taken over

@@ -76,10 +76,23 @@ static int send_step(struct sock *sock, struct io *io)
 	}
 }
 
+static bool has_too_few(struct sock *sock, const struct io *io)
+{
+	struct tcp *tcp = &sock->tcp;
+	uint32_t events = sock->kind->poll(sock);
+	size_t unread = tcp->engaged ? lane_unread(tcp->lane) : flow_queued(&tcp->flow);
+
+	tcp->short_of_bytes = unread < io->wanted && !(events & (FLOW_ENDED | POLLPRI));
+	return tcp->short_of_bytes;
+}
+
 static int receive_step(struct sock *sock, struct io *io)
 {
 	struct tcp *tcp = &sock->tcp;
 
+	if (io->wanted > 1 && has_too_few(sock, io))
+		return -EAGAIN;
+	tcp->short_of_bytes = false;
 	tcp_update(sock);
 	for (;;) {
 		bool engaged = tcp->engaged;
@@ -115,6 +128,25 @@ static void abandon_call(void *sock)
 	sock_leave(sock, 0);
 }
 
+/* A receive that gives up waiting for its low-water mark, or for a whole peek, takes what there is.
+ */
+static ssize_t receive_enough(struct sock *sock, struct io *io)
+{
+	size_t mark = (size_t)sock->tcp.flow.low_water;
+	ssize_t rc;
+
+	if (io->flags & MSG_WAITALL)
+		io->wanted = io->flags & MSG_PEEK ? io->data.left : 0;
+	else
+		io->wanted = MIN(io->data.left, mark);
+	rc = io_run(sock, io, POLLIN, receive_step);
+	if (io->wanted <= 1 || (rc != -EAGAIN && rc != -EINTR))
+		return rc;
+	io->wanted = 0;
+	receive_step(sock, io);
+	return io->done ? (ssize_t)io->done : rc;
+}
+
 ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction)
 {
 	io_step *step = direction == POLLIN ? receive_step : send_step;
@@ -122,6 +154,11 @@ ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction)
 	struct unwind unwind;
 	ssize_t rc;
 
+	if (io->takes_control && sock->tcp.adds_control) {
+		handover_begin(sock, sock->tcp.flow.fd, CAUSE_OPTION);
+		if (!handover_await(sock))
+			return -EBADF;
+	}
 	tcp_use(sock);
 	may_block = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
 	if (may_block)
@@ -132,7 +169,7 @@ ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction)
 		return io_run(sock, io, direction, step);
 	sock->tcp.calls++;
 	unwind_push(&unwind, abandon_call, sock);
-	rc = io_run(sock, io, direction, step);
+	rc = direction == POLLIN ? receive_enough(sock, io) : io_run(sock, io, direction, step);
 	unwind_pop(&unwind);
 	end_call(sock);
 	return rc;

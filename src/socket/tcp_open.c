@@ -14,7 +14,7 @@ static struct sock *track(int fd, const struct sock_kind *kind)
 
 	if (!sock || kind != &kind_tcp)
 		return sock;
-	sock->tcp = (struct tcp){ .flow = { .fd = fd, .cause = CAUSE_SHORT },
+	sock->tcp = (struct tcp){ .flow = { .fd = fd, .cause = CAUSE_SHORT, .low_water = 1 },
 				  .due = NEVER,
 				  .watched_fd = -1 };
 	sock->in_kernel = true;
@@ -71,14 +71,16 @@ static void begin_connection(struct sock *sock)
 void call_tcp_accepted(int listener, int fd, int flags)
 {
 	struct sock *sock;
-	bool inherits_option = false;
+	bool needs_tcp = false;
+	bool adds_control = false;
 	bool tcp = true;
 
 	if (!guard_enter())
 		return;
 	sock = table_acquire(listener, false);
 	if (sock) {
-		inherits_option = sock->tcp.needs_tcp;
+		needs_tcp = sock->tcp.needs_tcp;
+		adds_control = sock->tcp.adds_control;
 		sock_unlock(sock);
 	} else {
 		tcp = os_get_int(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP;
@@ -87,7 +89,8 @@ void call_tcp_accepted(int listener, int fd, int flags)
 	if (sock) {
 		sock->nonblock = flags & SOCK_NONBLOCK;
 		sock->tcp.flow.accepted = true;
-		if (inherits_option)
+		sock->tcp.adds_control = adds_control;
+		if (needs_tcp)
 			flow_give_up(&sock->tcp.flow, CAUSE_OPTION);
 		begin_connection(sock);
 	}

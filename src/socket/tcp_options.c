@@ -13,17 +13,10 @@ static bool needs_tcp(int64_t option, const void *value, socklen_t size)
 	if (value && size >= sizeof(number))
 		memcpy(&number, value, sizeof(number));
 	switch (option) {
-	case OPTION(SOL_SOCKET, SO_RCVLOWAT):
-		return number != 0 && number != 1;
 	case OPTION(SOL_SOCKET, SO_PEEK_OFF):
 		return number >= 0;
-	case OPTION(SOL_SOCKET, SO_TIMESTAMP_OLD):
-	case OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW):
-	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_OLD):
-	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_NEW):
 	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_OLD):
 	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_NEW):
-	case OPTION(IPPROTO_TCP, TCP_INQ):
 	case OPTION(IPPROTO_TCP, TCP_REPAIR):
 	case OPTION(IPPROTO_TCP, TCP_FASTOPEN_CONNECT):
 		return number != 0;
@@ -40,6 +33,16 @@ static bool needs_tcp(int64_t option, const void *value, socklen_t size)
 	}
 }
 
+/* These matter only to a recvmsg that has room for what they add. */
+static bool adds_control(int64_t option)
+{
+	return option == OPTION(SOL_SOCKET, SO_TIMESTAMP_OLD) ||
+	       option == OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW) ||
+	       option == OPTION(SOL_SOCKET, SO_TIMESTAMPNS_OLD) ||
+	       option == OPTION(SOL_SOCKET, SO_TIMESTAMPNS_NEW) ||
+	       option == OPTION(IPPROTO_TCP, TCP_INQ);
+}
+
 static bool is_borrowable(int64_t option)
 {
 	return option == OPTION(SOL_SOCKET, SO_LINGER) ||
@@ -54,6 +57,26 @@ static struct flow_options *borrowed_options(struct sock *sock)
 	return lane && lane->options.borrowed ? &lane->options : NULL;
 }
 
+static bool mark_is_lowered(const struct sock *sock)
+{
+	return sock->tcp.lane && sock->tcp.lane->mark_lowered;
+}
+
+static void learn_low_water(struct sock *sock, int fd)
+{
+	int mark = os_get_int(fd, SOL_SOCKET, SO_RCVLOWAT);
+
+	sock->tcp.flow.low_water = MAX(mark, 1);
+}
+
+static void follow_low_water(struct sock *sock, int fd)
+{
+	learn_low_water(sock, fd);
+	if (mark_is_lowered(sock))
+		os_set_int(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+	sock_notify(sock, POLLIN);
+}
+
 void tcp_learn_options(struct sock *sock)
 {
 	int fd = sock->tcp.flow.fd;
@@ -63,8 +86,8 @@ void tcp_learn_options(struct sock *sock)
 	sock->tcp.options_known = true;
 	options_follow(&sock->options, fd, SOL_SOCKET, SO_RCVTIMEO);
 	options_follow(&sock->options, fd, SOL_SOCKET, SO_SNDTIMEO);
-	if (os_get_int(fd, SOL_SOCKET, SO_RCVLOWAT) > 1)
-		handover_begin(sock, fd, CAUSE_OPTION);
+	if (!mark_is_lowered(sock))
+		learn_low_water(sock, fd);
 }
 
 static int ask_for_carrier(struct sock *sock, const void *value, socklen_t size)
@@ -113,6 +136,9 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	rc = os_setsockopt(fd, level, name, value, size);
 	if (borrowed)
 		flow_borrow_options(&sock->tcp.flow, borrowed);
+	sock->tcp.adds_control |= !rc && adds_control(option);
+	if (!rc && option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
+		follow_low_water(sock, fd);
 	if (level == SOL_SOCKET && (name == SO_RCVTIMEO_OLD || name == SO_RCVTIMEO_NEW ||
 				    name == SO_SNDTIMEO_OLD || name == SO_SNDTIMEO_NEW))
 		sock->tcp.options_known = false;
@@ -170,6 +196,8 @@ static void correct(struct sock *sock, int64_t option, void *value, socklen_t *s
 		tcp->flow.error = 0;
 	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp->engaged && *size) {
 		*(uint8_t *)value = state_on_lane(tcp->lane, *(uint8_t *)value);
+	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && mark_is_lowered(sock)) {
+		options_export(&tcp->flow.low_water, sizeof(int), value, size);
 	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {
 		options_export(&borrowed->linger, sizeof(borrowed->linger), value, size);
 	} else if (borrowed && is_borrowable(option)) {

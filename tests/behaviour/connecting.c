@@ -237,10 +237,14 @@ TEST(connecting_to_af_unspec_resets_the_connection)
 {
 	struct pair pair = new_pair();
 	struct sockaddr none = { .sa_family = AF_UNSPEC };
+	int listener = new_listener();
+	union address address = name_of(listener);
 
 	assert_ok(api.connect(pair.client, &none, sizeof(none)));
 	assert_fails(receive_byte(pair.server), ECONNRESET);
-	send_text(pair_up(pair.client, new_listener()).server, "anew");
+	/* A socket that has been disconnected stays on TCP. */
+	assert_ok(api.connect(pair.client, ADDRESS(address)));
+	send_text(accept_from(listener), "anew");
 	expect_text(pair.client, "anew");
 }
 

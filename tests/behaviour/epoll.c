@@ -104,13 +104,19 @@ TEST(a_socket_added_before_it_connects_reports_the_connection)
 	int client = new_socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK);
 	int set = set_of(client, EPOLLIN | EPOLLOUT | EPOLLET);
 	int accepts = set_of(listener, EPOLLIN | EPOLLET);
+	int server;
 
 	expect_event(set, client, EPOLLOUT | EPOLLHUP);
 	expect_nothing(accepts);
 	assert_fails(api.connect(client, ADDRESS(address)), EINPROGRESS);
 	expect_event(set, client, EPOLLOUT);
 	expect_event(accepts, listener, EPOLLIN);
-	send_text(accept_from(listener), "x");
+	server = accept_from(listener);
+	move_pair((struct pair){ client, server });
+	/* A move gives one more edge. */
+	if (api.lanes)
+		expect_event(set, client, EPOLLOUT);
+	send_text(server, "x");
 	expect_event(set, client, EPOLLIN | EPOLLOUT);
 }
 

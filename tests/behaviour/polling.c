@@ -114,6 +114,9 @@ TEST(a_child_waits_on_an_inherited_set_asleep)
 	assert_ok(api.epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
 	ck_assert_int_eq(api.epoll_wait(set, &event, 1, -1), 1);
 	child = fork();
+	/* The wait makes a lane return, which gives one more edge. */
+	if (!child && api.lanes && api.epoll_wait(set, &event, 1, PATIENCE_MS) != 1)
+		_exit(2);
 	if (!child)
 		_exit(api.epoll_wait(set, &event, 1, 800) || cpu_ms() > 400);
 	ck_assert_int_eq(reap(child), 0);

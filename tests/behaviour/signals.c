@@ -84,11 +84,11 @@ TEST(no_signal_is_lost_or_mistaken_whenever_it_comes)
 	}
 	for (long us = 9000; us < 13000; us += 25) {
 		interruptions = 0;
+		sleeps_before_call = sleeps();
 		timer_settime(timers[0], 0, &(struct itimerspec){ { 0, 0 }, { 0, us * 500 } },
 			      NULL);
 		timer_settime(timers[1], 0, &(struct itimerspec){ { 1, 0 }, { 0, us * 1000 } },
 			      NULL);
-		sleeps_before_call = sleeps();
 		assert_fails(receive_byte(pair.server), EINTR);
 		ck_assert_int_eq(interruptions, 1);
 	}

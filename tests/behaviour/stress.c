@@ -16,6 +16,7 @@ enum way {
 
 static union address server_name;
 static unsigned int first_seed;
+static _Atomic unsigned long lane_bytes;
 
 static unsigned int setting(const char *name, unsigned int otherwise)
 {
@@ -100,6 +101,8 @@ static void converse(int fd, int set, unsigned int *seed)
 			assert_ok(api.shutdown(fd, SHUT_WR));
 		if (moved > 0 && rand_r(seed) % 4)
 			continue;
+		if (api.lanes && rand_r(seed) % 16 == 0)
+			ask_for(fd, rand_r(seed) % 4 ? SIDELANE_RDMA : SIDELANE_TCP);
 		await(way, set, fd, sent < total);
 		moved = api.recv(fd, chunk, sizeof(chunk),
 				 way == BY_BLOCKING && received < sent ? 0 : MSG_DONTWAIT);
@@ -120,7 +123,7 @@ static long run_client(int number)
 		int fd = new_socket(AF_INET, SOCK_STREAM);
 
 		set_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-		if (api.rdma && rand_r(&seed) % 2) {
+		if (api.rdma && !api.lanes && rand_r(&seed) % 2) {
 			set_int(fd, SOL_SOCKET, SO_SNDBUF, (int)pick(&seed, 200000));
 			set_int(fd, SOL_SOCKET, SO_RCVBUF, (int)pick(&seed, 200000));
 			set_int(fd, SOL_RDMA, RDMA_SQSIZE, (int)pick(&seed, 500));
@@ -129,6 +132,7 @@ static long run_client(int number)
 		assert_ok(api.connect(fd, ADDRESS(server_name)));
 		assert_ok(api.epoll_ctl(set, EPOLL_CTL_ADD, fd, &none));
 		converse(fd, set, &seed);
+		lane_bytes += api.lanes ? lane_of(fd).lane_received : 0;
 		assert_ok(api.close(fd));
 	}
 	return 0;
@@ -150,4 +154,5 @@ TEST(every_byte_comes_back_however_it_is_sent_and_awaited)
 		job_join(&clients[i]);
 	pthread_cancel(server.thread);
 	job_join(&server);
+	ck_assert(!api.lanes || lane_bytes > BYTES_MAX);
 }

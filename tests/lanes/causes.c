@@ -130,10 +130,10 @@ TEST(a_low_water_mark_counts_a_lanes_unread_bytes)
 	struct pair pair = loaded_pair();
 
 	set_int(pair.server, SOL_SOCKET, SO_RCVLOWAT, LOADED - TAKEN + 1);
-	await_tcp(pair.server, "option");
 	ck_assert_int_eq(events_now(pair.server), POLLOUT);
 	send_pattern(pair.client, LOADED, 1);
 	await_events(pair.server, POLLIN);
+	assert_on_lane(pair.server, TAKEN);
 	finish_direction(pair.client, LOADED + 1, pair.server, TAKEN);
 	finish_direction(pair.server, LOADED, pair.client, TAKEN);
 }
