@@ -42,7 +42,7 @@ int shim_close(int fd)
 
 static void close_between(unsigned int first, unsigned int last)
 {
-	if (os_call(close_range, first, last, 0) == -ENOSYS)
+	if (os_call(close_range, first, last, 0))
 		for (unsigned int fd = first; fd <= MIN(last, (unsigned int)getdtablesize()); fd++)
 			os_close((int)fd);
 }

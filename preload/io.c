@@ -122,6 +122,9 @@ int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 		ssize_t size = shim_recvmsg(fd, list ? &list[done].msg_hdr : NULL,
 					    flags & ~MSG_WAITFORONE);
 
+		if (size == CALL_PASS && done && list)
+			size = os_result(
+				REAL(recvmsg)(fd, &list[done].msg_hdr, flags & ~MSG_WAITFORONE));
 		if (size < 0 || !list) {
 			if (done)
 				call_put_back_error(fd, (int)size);
@@ -152,6 +155,9 @@ int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags)
 		ssize_t size = shim_sendmsg(fd, message, flags);
 		struct cursor whole;
 
+		if (size == CALL_PASS && done)
+			size = os_result(REAL(sendmsg)(fd, message, flags));
+
 		if (size < 0 || !list)
 			return done ? (int)done : (int)size;
 		list[done++].msg_len = (unsigned int)size;
@@ -161,6 +167,16 @@ int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags)
 			break;
 	}
 	return (int)done;
+}
+
+/* The socket has become the kernel's in the middle of a call. */
+static ssize_t send_rest(int fd, int file, off_t position, size_t size)
+{
+	ssize_t sent = REAL(sendfile)(fd, file, &position, size);
+
+	if (sent < 0)
+		call_put_back_error(fd, last_error());
+	return MAX(sent, 0);
 }
 
 /* Sends from position, and returns how much, or the error if nothing went. */
@@ -175,6 +191,9 @@ static ssize_t copy_file(int fd, int file, off_t position, size_t size)
 		ssize_t sent =
 			got > 0 ? SEND(fd, chunk, (size_t)got, done ? MSG_NOSIGNAL : 0) : got;
 
+		if (sent == CALL_PASS && done)
+			return (ssize_t)done +
+			       send_rest(fd, file, position + (off_t)done, size - done);
 		/* The kernel can send some files that pread refuses. */
 		if (got < 0 && got != -EBADF && !done && current_mode == MODE_LANES)
 			return hand_over(fd, CAUSE_SPLICE);

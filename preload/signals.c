@@ -50,11 +50,12 @@ static bool put_off(int number, siginfo_t *info, ucontext_t *context)
 	}
 	if ((unsigned int)handler_flags[number] & SA_RESETHAND)
 		reinstall(number);
-	/* The kernel's frame holds only the start of a sigset_t. */
-	if (!guard.holds_signals) {
-		sigemptyset(&guard.mask);
-		memcpy(&guard.mask, &context->uc_sigmask, (NSIG - 1) / CHAR_BIT);
-	}
+	/*
+	 * Signals that come together stack their frames, and the last to get here has the program's
+	 * mask. A frame holds only the start of a sigset_t.
+	 */
+	sigemptyset(&guard.mask);
+	memcpy(&guard.mask, &context->uc_sigmask, (NSIG - 1) / CHAR_BIT);
 	memcpy(&context->uc_sigmask, &all, (NSIG - 1) / CHAR_BIT);
 	guard.holds_signals = true;
 	return true;

@@ -125,8 +125,7 @@ check "iperf3 in direct mode" runs_iperf3
 check "iperf3 in direct mode, reversed on three streams with sendfile" runs_iperf3 -R -P 3 -Z
 check "iperf2 in direct mode" runs_iperf2
 check "socat in direct mode" echoes_over_rdma
-check "with no mode the shim leaves everything to the kernel" stays_with_the_kernel -u SIDELANE_MODE
-check "with another mode too" stays_with_the_kernel SIDELANE_MODE=eager
+check "with no lanes allowed, RDMA is not touched" stays_with_the_kernel SIDELANE_LANES=none
 check "the early-reply example" with_echo_server example early-reply hello hello
 check "the echo-server example under load" with_echo_server socat_client "${direct[@]}"
 check "the early-reply example explains a refusal" explains_a_refusal

@@ -7,8 +7,11 @@
 
 #include <limits.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 
 #define EVENT_BATCH 32
+#define COMPANY_CHECK (200 * MILLISECOND)
 #define GONE_NAP (100 * MICROSECOND)
 #define GONE_NAPS 10000
 
@@ -26,6 +29,12 @@ static struct {
 	      .timers = TAILQ_HEAD_INITIALIZER(service.timers),
 	      .set = -1,
 	      .bell = -1 };
+
+static void check_company(struct task *task, bool readable);
+
+static struct task company = { .run = check_company };
+static pthread_key_t main_key;
+static bool has_main_key;
 
 static void unschedule(struct task *task)
 {
@@ -141,6 +150,38 @@ static int await_events(struct epoll_event *events, int64_t until)
 		left_ms = 0;
 	}
 	return os_epoll_wait(service.set, events, EVENT_BATCH, (int)MIN(left_ms, INT_MAX));
+}
+
+static void *exit_as_last_thread(void *unused)
+{
+	(void)unused;
+	exit(EXIT_SUCCESS);
+}
+
+/* The task directory has a link for each thread, the ended main one included, and two more. */
+static void check_company(struct task *task, bool readable)
+{
+	struct stat tasks;
+
+	(void)readable;
+	if (stat("/proc/self/task", &tasks) || tasks.st_nlink > 4 ||
+	    service_spawn(exit_as_last_thread, NULL))
+		service_schedule(task, clock_now() + COMPANY_CHECK);
+}
+
+/* A process ends with its last thread. Once the main one has gone, ours must not count. */
+static void on_main_thread_end(void *unused)
+{
+	(void)unused;
+	if (gettid() == getpid())
+		service_schedule(&company, clock_now() + COMPANY_CHECK);
+}
+
+__attribute__((constructor)) static void watch_main_thread(void)
+{
+	has_main_key = !pthread_key_create(&main_key, on_main_thread_end);
+	if (has_main_key)
+		pthread_setspecific(main_key, &main_key);
 }
 
 static void *serve(void *unused)
@@ -276,6 +317,9 @@ void service_after_fork(void)
 {
 	pthread_mutex_init(&service.lock, NULL);
 	TAILQ_INIT(&service.timers);
+	company.due = 0;
+	if (has_main_key)
+		pthread_setspecific(main_key, &main_key);
 	service.wakes_at = 0;
 	service.set = -1;
 	service.bell = -1;

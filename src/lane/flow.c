@@ -102,20 +102,19 @@ bool flow_peek(const struct flow *flow, void *bytes, size_t size)
 size_t flow_drop(struct flow *flow, size_t size)
 {
 	uint8_t head[FLOW_HEAD];
-	struct iovec parts[] = { { head, MIN(size, FLOW_HEAD) },
-				 { head, size - MIN(size, FLOW_HEAD) } };
-	struct cursor to = { .part = parts, .left = parts[0].iov_len };
-	ssize_t done = 0;
-	ssize_t rest;
-
+	struct iovec part = { head, MIN(size, FLOW_HEAD) };
+	struct cursor to = { .part = &part, .left = part.iov_len };
 	/* The stream's first bytes must be seen, even when they are ours. */
-	if (flow->received.bytes < FLOW_HEAD)
-		done = flow_receive(flow, &to, 0);
-	if (done < 0)
+	ssize_t seen = flow->received.bytes < FLOW_HEAD ? flow_receive(flow, &to, 0) : 0;
+	int rest = 0;
+
+	if (seen < 0)
 		return 0;
-	to.left = size - (size_t)done;
-	rest = to.left ? flow_receive(flow, &to, MSG_TRUNC) : 0;
-	return (size_t)(done + MAX(rest, 0));
+	if ((size_t)seen < size)
+		rest = os_call(recvfrom, flow->fd, NULL, size - (size_t)seen,
+			       MSG_TRUNC | MSG_DONTWAIT);
+	flow->received.bytes += (uint64_t)MAX(rest, 0);
+	return (size_t)(seen + MAX(rest, 0));
 }
 
 static size_t queue_length(const struct flow *flow, unsigned long request)
@@ -129,6 +128,11 @@ static size_t queue_length(const struct flow *flow, unsigned long request)
 size_t flow_queued(const struct flow *flow)
 {
 	return queue_length(flow, SIOCINQ);
+}
+
+size_t flow_unacked(const struct flow *flow)
+{
+	return queue_length(flow, SIOCOUTQ);
 }
 
 uint32_t flow_events(const struct flow *flow)
@@ -171,7 +175,7 @@ enum flow_match flow_match_counts(const struct flow *flow)
 
 	for (int tries = 0; tries < COUNT_TRIES; tries++) {
 		struct tcp_info before = after;
-		uint64_t written = before.tcpi_bytes_acked + queue_length(flow, SIOCOUTQ);
+		uint64_t written = before.tcpi_bytes_acked + flow_unacked(flow);
 		uint64_t read = before.tcpi_bytes_received - flow_queued(flow);
 
 		after = info_of(flow);

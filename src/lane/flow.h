@@ -80,6 +80,7 @@ ssize_t flow_put(struct flow *flow, const void *bytes, size_t size);
 bool flow_peek(const struct flow *flow, void *bytes, size_t size);
 size_t flow_drop(struct flow *flow, size_t size);
 size_t flow_queued(const struct flow *flow);
+size_t flow_unacked(const struct flow *flow);
 uint32_t flow_events(const struct flow *flow);
 /* One of the kernel's TCP_ESTABLISHED and so on, or 0. */
 int flow_state(const struct flow *flow);
@@ -103,6 +104,8 @@ void flow_restore_options(const struct flow *flow, struct flow_options *options)
 
 /* Call after each send or receive on TCP that moved bytes. */
 bool flow_has_become_busy(struct flow *flow);
+/* Whether the settings or the host rule every lane out. It is cheap, and may be a second late. */
+bool flow_is_hopeless(void);
 /* Begins an attempt, or says what stands in its way. */
 enum cause flow_begin_attempt(struct flow *flow, bool asked);
 /* Logs a line about it. */

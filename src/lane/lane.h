@@ -128,6 +128,8 @@ int64_t lane_due(const struct lane *lane);
 bool lane_needs_engaging(const struct lane *lane);
 /* Whether the service thread must follow the link, since the program may not. */
 bool lane_has_backlog(const struct lane *lane);
+/* Whether closing the socket now could lose some: a late record would reset it. */
+bool lane_has_bytes_at_stake(const struct lane *lane);
 /* Takes effect at the next step, and touches no fd. */
 void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause);
 /* Whether its fd is still the connection's, and has not been closed behind our back. */

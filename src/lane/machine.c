@@ -8,6 +8,7 @@
 /* A peer that consumes nothing for this long gets the rest on TCP. */
 #define STALL_SPAN SECOND
 #define STALL_SPAN_WHEN_LEAVING (200 * MILLISECOND)
+#define LAST_WORD_SPAN (500 * MILLISECOND)
 
 struct lane *lane_open(struct flow *flow, struct cm *listener, struct cm_owner *owner)
 {
@@ -173,7 +174,9 @@ static void follow_records(struct lane *lane, int64_t now)
 		quit(lane, CAUSE_PEER);
 	} else if (head == HEAD_NOTHING) {
 		return;
-	} else if (lane->rx == RX_EXPECT || (head == HEAD_PAYLOAD && lane_closed(lane))) {
+	} else if (lane->rx == RX_EXPECT ||
+		   (lane_closed(lane) && (head == HEAD_PAYLOAD || !(lane->tcp_events & POLLERR)))) {
+		/* A peer that has heard our close goes on without a record. */
 		lane->rx = RX_TCP;
 		quit(lane, lane_closed(lane) ? CAUSE_CLOSED : CAUSE_PEER);
 	} else {
@@ -328,8 +331,12 @@ static void linger(struct lane *lane, int64_t now)
 {
 	bool broken = meet_listen(lane) == CAUSE_PROOF;
 
-	if (broken || now >= lane->deadline || lane->urge == URGE_UNLINK ||
-	    lane->stream->phase == STREAM_DEAD ||
+	/* Without the peer's last word, a hand-over could only end in a reset. */
+	if (lane->urge == URGE_UNLINK)
+		lane->deadline = MIN(lane->deadline, now + LAST_WORD_SPAN);
+	else if (lane->rx == RX_EXPECT)
+		lane->deadline = now + LANE_PATIENCE;
+	if (broken || now >= lane->deadline || lane->stream->phase == STREAM_DEAD ||
 	    (lane->meeting.heard == FRAMES && !lane->stream->link->in_flight)) {
 		stop_link(lane);
 		go_down(lane);
@@ -443,6 +450,8 @@ void lane_step(struct lane *lane)
 {
 	if (lane->stream)
 		route_progress(&lane->route);
+	if (lane->fragment_until != NEVER)
+		lane->tcp_news = true;
 	if (lane->phase == PHASE_UP && !lane->tcp_news && lane->urge == URGE_NONE) {
 		carry(lane);
 		if (lane->phase != PHASE_UP)
@@ -478,6 +487,13 @@ bool lane_has_backlog(const struct lane *lane)
 {
 	return lane->stream && (lane->phase != PHASE_UP || lane_closed(lane) || is_deaf(lane) ||
 				stash_size(&lane->owed) || stream_has_backlog(lane->stream));
+}
+
+bool lane_has_bytes_at_stake(const struct lane *lane)
+{
+	bool record_due = lane->rx != RX_TCP && lane->rx != RX_CUT;
+
+	return lane->tx != TX_TCP || (record_due && flow_unacked(lane->flow));
 }
 
 void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause)

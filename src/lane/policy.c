@@ -145,12 +145,30 @@ bool flow_has_become_busy(struct flow *flow)
 		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
 }
 
+static bool has_device(void)
+{
+	return !faccessat(AT_FDCWD, "/dev/infiniband/rdma_cm", R_OK | W_OK, AT_EACCESS);
+}
+
+bool flow_is_hopeless(void)
+{
+	static atomic_uint checked_at;
+	static atomic_bool hopeless;
+	unsigned int now = seconds_now() + 1;
+
+	if (checked_at != now) {
+		hopeless = lane_mode == LANES_NONE || !has_device();
+		checked_at = now;
+	}
+	return hopeless;
+}
+
 /* Finds what it can without the RDMA libraries, which cost a thread and may print. */
 static enum cause check_host(void)
 {
 	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
 
-	if (faccessat(AT_FDCWD, "/dev/infiniband/rdma_cm", R_OK | W_OK, AT_EACCESS))
+	if (!has_device())
 		return CAUSE_NO_DEVICE;
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_cur < LOCKED_MEMORY_MIN && geteuid())

@@ -53,7 +53,6 @@ static int sleep_plainly(const struct block *block)
 		rc = waiter_peek(&waiter, fds[0].fd);
 	if (rc == -EBUSY) {
 		guard_hold_signals();
-		guard.handled = 0;
 		rc = waiter_sleep(
 			&waiter, fds, 1,
 			MIN(block->deadline, clock_now() + (blind ? WAIT_SLICE : PLAIN_SLICE)),
@@ -100,6 +99,7 @@ int block_wait(struct block *block)
 		block->spin_until = MIN(now + wait_spin_span(), block->deadline);
 		block->spun = sock_wait_fd(sock) < 0;
 	}
+	guard.handled = 0;
 	if (!block->spun && !plain)
 		spin_once(block);
 	else if (block->deadline != NEVER && clock_now() >= block->deadline)
@@ -108,5 +108,9 @@ int block_wait(struct block *block)
 		rc = sleep_plainly(block);
 	else if (sock_arm(sock))
 		rc = sleep_once(block);
-	return sock->generation == block->generation ? rc : -EBADF;
+	/* A call outlives a close, but one that is restarted after a handler finds its fd gone. */
+	if (sock->generation != block->generation ||
+	    (!rc && guard.handled && sock->tcp.calls && !sock->handles))
+		return -EBADF;
+	return rc;
 }

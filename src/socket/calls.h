@@ -94,6 +94,12 @@ bool process_is_restricted(void);
 /* Ends every connection, and waits a bounded time for what was written to be delivered. */
 void process_finish(void);
 bool process_is_finishing(void);
+/*
+ * An exit has ended some lanes. Other threads would have died before they saw what follows, so
+ * process_await_end holds them, with no lock held, before a call gives its result.
+ */
+void process_hold_threads(void);
+void process_await_end(void);
 /* False in a child that shares or copied our memory without running the fork handlers. */
 bool process_is_owner(void);
 

@@ -128,6 +128,14 @@ int call_follow_dup(int from, int to)
 	return rc;
 }
 
+void sock_set_nonblock(struct sock *sock, bool nonblock)
+{
+	/* The flag is common to all holders, and the owner would not learn of the change. */
+	if (nonblock != sock->nonblock && share_is_owned_elsewhere(sock))
+		share_claim(sock);
+	sock->nonblock = nonblock;
+}
+
 int call_fcntl(int fd, int command, long argument)
 {
 	struct sock *sock;
@@ -138,7 +146,7 @@ int call_fcntl(int fd, int command, long argument)
 	sock = table_acquire_any(fd);
 	rc = sock ? os_fcntl(fd, command, argument) : table_miss(fd, -ENOTSOCK);
 	if (sock && !rc && command == F_SETFL)
-		sock->nonblock = argument & O_NONBLOCK;
+		sock_set_nonblock(sock, argument & O_NONBLOCK);
 	if (sock)
 		sock_unlock(sock);
 	if (rc >= 0 && (command == F_DUPFD || command == F_DUPFD_CLOEXEC))

@@ -86,7 +86,7 @@ static bool has_no_link(const struct sock *sock)
 
 static bool owes_nothing(const struct sock *sock)
 {
-	return !sock->tcp.lane || sock->tcp.lane->tx == TX_TCP;
+	return !sock->tcp.engaged || !lane_has_bytes_at_stake(sock->tcp.lane);
 }
 
 bool handover_await(struct sock *sock)
@@ -165,7 +165,7 @@ static struct sock *next_with_lane(struct sock *sock)
 	return NULL;
 }
 
-#define FOR_EACH_LANE(each) \
+#define FOR_EACH_LANE(each)                                               \
 	for (struct sock *each = next_with_lane(sock_first_made()); each; \
 	     sock_unlock(each), each = next_with_lane(each->next_made))
 
@@ -173,8 +173,8 @@ static struct sock *next_with_lane(struct sock *sock)
 static void await_all(condition *is_met, int64_t deadline)
 {
 	FOR_EACH_LANE(sock)
-	while (!await(sock, is_met, deadline) && sock->kind == &kind_tcp)
-		continue;
+		while (!await(sock, is_met, deadline) && sock->kind == &kind_tcp)
+			continue;
 }
 
 void call_flush(enum cause cause)
@@ -182,8 +182,7 @@ void call_flush(enum cause cause)
 	atomic_fetch_add(&pauses, 1);
 	if (!guard_enter())
 		return;
-	FOR_EACH_LANE(sock)
-	{
+	FOR_EACH_LANE(sock) {
 		sock->tcp.lane->leaving = true;
 		if (!sock->closed_by)
 			lane_urge(sock->tcp.lane, URGE_RETURN, cause);
@@ -230,8 +229,7 @@ void call_pause(enum cause cause, int fd)
 	if (!guard_enter())
 		return;
 	pthread_mutex_lock(&pause_lock);
-	FOR_EACH_LANE(sock)
-	{
+	FOR_EACH_LANE(sock) {
 		lane_urge(sock->tcp.lane, URGE_UNLINK, cause);
 		tcp_update(sock);
 	}
@@ -280,7 +278,7 @@ void call_resume(void)
 	if (atomic_load(&pauses) && atomic_fetch_sub(&pauses, 1) == 1) {
 		wait_withhold_bells(false);
 		FOR_EACH_LANE(held)
-		held->tcp.lane->leaving = false;
+			held->tcp.lane->leaving = false;
 		sock = next_with_lane(sock_first_made());
 		if (sock) {
 			service_start();

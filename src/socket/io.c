@@ -32,6 +32,8 @@ ssize_t io_run(struct sock *sock, struct io *io, uint32_t direction, io_step *st
 ssize_t io_leave_send(struct sock *sock, const struct io *io, ssize_t result)
 {
 	sock_leave(sock, 0);
+	if (result < 0)
+		process_await_end();
 	if (result == -EPIPE && !(io->flags & MSG_NOSIGNAL) && !process_is_finishing())
 		raise(SIGPIPE);
 	return result;
@@ -98,7 +100,9 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 		rc = tcp_transfer(sock, &io, POLLIN);
 	else if (!rc)
 		rc = flags & MSG_ERRQUEUE ? -EAGAIN : io_run(sock, &io, POLLIN, receive_step);
-	if (sock_leave(sock, rc) < 0)
+	if (sock_leave(sock, rc) <= 0)
+		process_await_end();
+	if (rc < 0)
 		return rc;
 	if (message->msg_name && source.sa.sa_family)
 		addr_export(&source, family, message->msg_name, name_size);

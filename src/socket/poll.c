@@ -35,7 +35,7 @@ static bool look(struct poller *poller, nfds_t i, struct sock *sock, struct wait
 	uint32_t mask = (uint16_t)entry->events;
 
 	if (sock->kind == &kind_tcp)
-		tcp_use(sock);
+		tcp_begin_wait(sock);
 	if (!sock_is_plain(sock))
 		entry->revents = (short)sock_ready(sock, mask, waiter);
 	/* Looking may itself have ended a lane. */
@@ -208,5 +208,6 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 		return -EDEADLK;
 	rc = count <= ON_STACK ? run(&poller, timeout, mask) : run_on_heap(&poller, timeout, mask);
 	guard_leave();
+	process_await_end();
 	return rc;
 }

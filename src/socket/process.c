@@ -7,9 +7,14 @@
 
 #include <stdlib.h>
 
+/* An exit handler that runs after ours may need those threads. */
+#define HOLD_AFTER_FINISH SECOND
+
 static atomic_int owner;
 static atomic_bool finishing;
 static atomic_bool restricted;
+static _Atomic int64_t hold_until; /* 0 when threads run freely */
+static THREAD_LOCAL bool is_finisher;
 
 int process_id(void)
 {
@@ -36,6 +41,19 @@ bool process_is_owner(void)
 bool process_is_finishing(void)
 {
 	return atomic_load(&finishing);
+}
+
+void process_hold_threads(void)
+{
+	if (is_finisher)
+		atomic_store(&hold_until, NEVER);
+}
+
+void process_await_end(void)
+{
+	while (atomic_load_explicit(&hold_until, memory_order_relaxed) && !is_finisher &&
+	       clock_now() < hold_until)
+		os_nap(10 * MILLISECOND);
 }
 
 /* The guard spans the fork, so that no handler of the program's finds it half done. */
@@ -70,6 +88,7 @@ static void after_fork_in_child(void)
 
 	atomic_store(&owner, process_is_restricted() ? 0 : getpid());
 	atomic_store(&finishing, false);
+	atomic_store(&hold_until, 0);
 	os_after_fork();
 	service_after_fork();
 	device_after_fork();
@@ -117,12 +136,15 @@ void process_finish(void)
 	if (!sock_first_made() || process_is_restricted() || !process_is_owner() || !guard_enter())
 		return;
 	atomic_store(&finishing, true);
+	is_finisher = true;
 	/* First without waiting, so that all deliver at once. */
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
 		finish_sock(sock, 0);
 	deadline = clock_now() + SOCK_LINGER;
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
 		finish_sock(sock, deadline);
+	if (hold_until)
+		hold_until = clock_now() + HOLD_AFTER_FINISH;
 	cause_log_totals();
 	guard_leave();
 }

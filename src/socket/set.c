@@ -354,7 +354,7 @@ int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *event)
 	if (!rc)
 		rc = open_set(sock, set_fd);
 	if (!rc && member->kind == &kind_tcp && op != EPOLL_CTL_DEL)
-		tcp_use(member);
+		tcp_begin_wait(member);
 	if (!rc)
 		rc = change(sock->set, op, member, fd, event);
 	if (member->kind == &kind_tcp)

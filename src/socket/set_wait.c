@@ -306,7 +306,9 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 		share_claim_watched();
 	}
 	atomic_store(&sock->special, sock->set && !LIST_EMPTY(&sock->set->nested));
-	return (int)sock_leave(sock, events ? run(sock, set_fd, &harvest, timeout, mask) : -EFAULT);
+	rc = (int)sock_leave(sock, events ? run(sock, set_fd, &harvest, timeout, mask) : -EFAULT);
+	process_await_end();
+	return rc;
 }
 
 bool call_epoll_is_ours(int set_fd)
@@ -320,5 +322,6 @@ int call_epoll_sift(int set_fd, struct epoll_event *events, int count)
 {
 	const struct sock *sock = table_get(set_fd);
 
+	process_await_end();
 	return sock ? drop_marker(sock, events, count) : count;
 }

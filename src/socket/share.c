@@ -110,6 +110,14 @@ static bool is_engaged_elsewhere(unsigned int word)
 	return (word & ENGAGED) && word >> OWNER_SHIFT != (unsigned int)process_id();
 }
 
+bool share_is_owned_elsewhere(const struct sock *sock)
+{
+	unsigned int owner =
+		sock->tcp.share ? atomic_load(&sock->tcp.share->word) >> OWNER_SHIFT : 0;
+
+	return owner && owner != (unsigned int)process_id();
+}
+
 bool share_is_engaged_elsewhere(const struct sock *sock)
 {
 	return sock->tcp.share && is_engaged_elsewhere(atomic_load(&sock->tcp.share->word));

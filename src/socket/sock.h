@@ -62,6 +62,10 @@ struct tcp {
 	int64_t leave_by;   /* at exit, when to stop waiting for the peer */
 	unsigned int calls; /* blocked in it, each of which keeps it open as the kernel's would */
 	int watched_fd;	    /* which the service thread watches while it is engaged */
+	unsigned int empty_reads; /* in a row */
+	int64_t check_at;	  /* when to see whether its program has been left waiting, or 0 */
+	uint64_t left_unread;	  /* at the last such check, one more than its bytes read; else 0 */
+	bool waits_seen;	  /* the program has waited for it through us */
 	bool connected;
 	bool short_of_bytes; /* for the sleep that follows: some have come, but too few */
 	bool engaged;	     /* the kernel's socket alone would mislead, so all waits are ours */
@@ -248,6 +252,7 @@ void sock_publish(struct sock *sock, uint32_t *edges, bool backlog);
 
 /* A locked sock for a new kernel fd. On failure, closes *fd and puts the error there. */
 struct sock *sock_new_for(int *fd, const struct sock_kind *kind, int family);
+void sock_set_nonblock(struct sock *sock, bool nonblock);
 /* Empties the slot of fd, before the kernel closes it, and returns its handle or NULL. */
 struct sock *sock_detach(int fd);
 /* Unlocks sock and puts it in the reserved slot of fd. No other lock may be held. */

@@ -14,7 +14,10 @@
 /* How long exit waits for a peer's record, once all of ours is in the kernel. */
 #define LAST_WAIT SECOND
 
+#define UNSEEN_CHECK (500 * MILLISECOND)
+
 atomic_uint tcp_engagements;
+static atomic_bool waits_unseen; /* it has happened in this process */
 
 static void unwatch_socket(struct tcp *tcp)
 {
@@ -109,14 +112,45 @@ static void follow_wait_fd(struct sock *sock)
 	sock_notify(sock, WATCH_RECHECK);
 }
 
+bool tcp_may_wait_unseen(const struct sock *sock)
+{
+	return !sock->tcp.waits_seen && (sock->nonblock || sock->tcp.empty_reads);
+}
+
+static bool needs_checking(const struct sock *sock)
+{
+	return sock->tcp.engaged && sock->handles && sock->tcp.lane->rx != RX_TCP &&
+	       sock->tcp.lane->rx != RX_CUT && tcp_may_wait_unseen(sock);
+}
+
+/* Such a program would sleep for ever on the silent kernel socket, so give it back. */
+static void check_for_unseen_waits(struct sock *sock, int64_t now)
+{
+	struct tcp *tcp = &sock->tcp;
+	uint64_t before = tcp->left_unread;
+
+	if (!needs_checking(sock) || now < tcp->check_at)
+		return;
+	tcp->check_at = now + UNSEEN_CHECK;
+	tcp->left_unread = lane_events(tcp->lane) & POLLIN ? tcp->flow.lane_received + 1 : 0;
+	if (!before || before != tcp->left_unread)
+		return;
+	atomic_store(&waits_unseen, true);
+	flow_give_up(&tcp->flow, CAUSE_UNSEEN);
+	lane_urge(tcp->lane, URGE_RETURN, CAUSE_UNSEEN);
+}
+
 static int64_t next_due(const struct sock *sock)
 {
 	const struct tcp *tcp = &sock->tcp;
 	int64_t due = tcp->lane ? lane_due(tcp->lane) : NEVER;
 
+	if (tcp->lane && lane_is_over(tcp->lane))
+		return 1; /* at once, to free it */
+
 	if (tcp->share && tcp->engaged && tcp->lane->phase != PHASE_UP && tcp->lane->rx != RX_CUT)
 		due = MIN(due, clock_now() + SHARED_CHECK);
-	return due;
+	return needs_checking(sock) ? MIN(due, MAX(tcp->check_at, 1)) : due;
 }
 
 static void follow_lane(struct sock *sock)
@@ -197,8 +231,18 @@ void tcp_use(struct sock *sock)
 
 	if (tcp->share)
 		share_claim(sock);
-	if (lane_mode == LANES_EAGER && !tcp->flow.attempts)
+	if (tcp->flow.attempts)
+		return;
+	/* Where no lane is to be had, the kernel gets the socket at once. */
+	if (lane_mode == LANES_EAGER ? !waits_unseen || !tcp_may_wait_unseen(sock)
+				     : flow_is_hopeless())
 		tcp_attempt(sock, false);
+}
+
+void tcp_begin_wait(struct sock *sock)
+{
+	sock->tcp.waits_seen = true;
+	tcp_use(sock);
 }
 
 void tcp_prepare_to_send(struct sock *sock)
@@ -366,11 +410,15 @@ static int64_t tick(struct sock *sock, int64_t now)
 	tcp->due = 0;
 	if (tcp->lane) {
 		tcp_update(sock);
+		check_for_unseen_waits(sock, now);
 		route_tend(&tcp->lane->route, clock_now());
 		tcp_update(sock);
 		if (lane_is_over(tcp->lane) && tcp->lane->route.state == ROUTE_FREED)
 			free_lane(sock);
 	}
+	/* A closed socket lingers for as long as its going could cost a byte. */
+	if (sock->closed_by && tcp->engaged && lane_has_bytes_at_stake(tcp->lane))
+		sock->closed_by = MAX(sock->closed_by, now + SOCK_LINGER);
 	tcp->due = next_due(sock);
 	if (tcp->lane && tcp->lane->leaving) {
 		sock_notify(sock, WATCH_RECHECK);
@@ -391,6 +439,7 @@ static void close_tcp(struct sock *sock)
 
 	note_end(sock);
 	if (lane && process_is_finishing() && !lane->leaving) {
+		process_hold_threads();
 		lane->leaving = true;
 		tcp->leave_by = clock_now() + LAST_WAIT;
 		service_schedule(&sock->task, clock_now());
@@ -412,8 +461,9 @@ static bool finished(const struct sock *sock)
 
 	if (!tcp->lane || !process_is_finishing())
 		return !tcp->lane;
-	return !tcp->engaged || (tcp->lane->leaving && tcp->lane->tx == TX_TCP &&
-				 !tcp->lane->fin_due && clock_now() >= tcp->leave_by);
+	return !tcp->engaged ||
+	       (tcp->lane->leaving && !tcp->lane->fin_due && clock_now() >= tcp->leave_by &&
+		!lane_has_bytes_at_stake(tcp->lane));
 }
 
 static void destroy(struct sock *sock)

@@ -21,8 +21,11 @@ extern atomic_uint tcp_engagements;
 void tcp_update(struct sock *sock);
 void tcp_on_news(struct task *task, bool readable);
 void tcp_attempt(struct sock *sock, bool asked);
-/* Begins every send, receive and wait. */
+/* These begin every send or receive, and every wait. */
 void tcp_use(struct sock *sock);
+void tcp_begin_wait(struct sock *sock);
+/* Whether its program may be waiting for it by raw system calls or io_uring. */
+bool tcp_may_wait_unseen(const struct sock *sock);
 /* Starts to hold the first bytes, if that is worth it. */
 void tcp_prepare_to_send(struct sock *sock);
 void tcp_want_one_shot(struct sock *sock);
@@ -73,6 +76,7 @@ bool share_is_withdrawn(const struct sock *sock);
 bool share_engage(struct sock *sock);
 void share_disengage(struct sock *sock);
 bool share_has_other_holders(const struct sock *sock);
+bool share_is_owned_elsewhere(const struct sock *sock);
 bool share_is_engaged_elsewhere(const struct sock *sock);
 /* For a close, and for freeing the sock. */
 void share_release(struct sock *sock);

@@ -9,6 +9,9 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+/* A program that finds nothing this many times in a row spins, rather than waits. */
+#define SPINNING_READS 64
+
 static int take_error(struct flow *flow)
 {
 	int error = flow->error;
@@ -21,7 +24,8 @@ static void note_traffic(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 
-	if (!tcp->lane && !tcp->flow.for_good && flow_has_become_busy(&tcp->flow))
+	if (!tcp->lane && !tcp->flow.for_good && flow_has_become_busy(&tcp->flow) &&
+	    !tcp_may_wait_unseen(sock))
 		tcp_attempt(sock, false);
 }
 
@@ -102,6 +106,8 @@ static int receive_step(struct sock *sock, struct io *io)
 
 		if (!got && io->data.left && !io->done && tcp->flow.error != EPIPE)
 			got = take_error(&tcp->flow);
+		tcp->empty_reads = got == -EAGAIN ? tcp->empty_reads + 1 : 0;
+		tcp->waits_seen |= tcp->empty_reads >= SPINNING_READS;
 		rc = conclude(sock, io, got);
 		if (got > 0 && (io->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
 		    io->data.left)
@@ -161,6 +167,7 @@ ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction)
 	}
 	tcp_use(sock);
 	may_block = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
+	sock->tcp.waits_seen |= may_block && direction == POLLIN;
 	if (may_block)
 		tcp_learn_options(sock);
 	if (atomic_load(&sock->in_kernel))
@@ -231,7 +238,7 @@ int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument)
 	/* The kernel checks the pointer for us. */
 	rc = os_call(ioctl, fd, request, argument);
 	if (!rc && request == FIONBIO)
-		sock->nonblock = *(int *)argument;
+		sock_set_nonblock(sock, *(int *)argument);
 	if (rc || !counts || !tcp->engaged)
 		return rc;
 	if (request == SIOCINQ)

@@ -1,0 +1,33 @@
+/* The hash behind a lane's proof. */
+#include "core/blake2s.h"
+#include "support/test.h"
+
+#include <stdio.h>
+
+static void assert_digest(const void *message, size_t size, const char *expected)
+{
+	uint8_t digest[32];
+	char text[2 * sizeof(digest) + 1];
+
+	blake2s(digest, strlen(expected) / 2, message, size);
+	for (size_t i = 0; i < strlen(expected) / 2; i++)
+		snprintf(text + 2 * i, 3, "%02x", digest[i]);
+	ck_assert_str_eq(text, expected);
+}
+
+TEST(blake2s_gives_the_digest_of_rfc_7693)
+{
+	assert_digest("abc", 3, "508c5e8c327c14e2e1a72ba34eeb452f37458b209ed63a294d999b4c86675982");
+}
+
+/* These are what Python's hashlib gives. */
+TEST(blake2s_handles_short_digests_and_the_ends_of_blocks)
+{
+	uint8_t counting[200];
+
+	for (size_t i = 0; i < sizeof(counting); i++)
+		counting[i] = i;
+	assert_digest(counting, 0, "64550d6ffe2c0a01a14aba1eade0200c");
+	assert_digest(counting, 64, "dc66ca8f03865801b0ffe06ed8a1a90e");
+	assert_digest(counting, 200, "60e1aeb835cbdc82f24af34585a9df13");
+}

@@ -1,0 +1,232 @@
+/* With no settings: which connections move by themselves, and which are left alone. */
+#include "support/test.h"
+
+#include <sys/stat.h>
+
+#define MESSAGE 64
+#define CHUNK 16384
+
+static struct pair pair_at(union address address)
+{
+	int listener = listen_at(address);
+	union address name = name_of(listener);
+	struct pair pair = { .client = new_socket(address.sa.sa_family, SOCK_STREAM) };
+
+	assert_ok(connect(pair.client, ADDRESS(name)));
+	pair.server = accept(listener, NULL, NULL);
+	assert_ok(close(listener));
+	return pair;
+}
+
+static struct pair fresh_pair(void)
+{
+	return pair_at(host_address(AF_INET, 0));
+}
+
+static bool has_moved(struct pair pair)
+{
+	return lane_of(pair.client).carrier == SIDELANE_RDMA &&
+	       lane_of(pair.server).carrier == SIDELANE_RDMA;
+}
+
+static long echo(int fd)
+{
+	char chunk[CHUNK];
+	ssize_t got;
+
+	while ((got = read(fd, chunk, sizeof(chunk))) > 0)
+		if (write(fd, chunk, got) != got)
+			return -1;
+	return got ? got : shutdown(fd, SHUT_WR);
+}
+
+static void round_trip(int fd, size_t *offset)
+{
+	send_pattern(fd, *offset, MESSAGE);
+	expect_pattern(fd, *offset, MESSAGE);
+	*offset += MESSAGE;
+}
+
+static void converse_until_moved(struct pair pair, size_t *offset)
+{
+	long until = now_ms() + PATIENCE_MS;
+
+	while (!has_moved(pair)) {
+		if (now_ms() > until)
+			ck_abort_msg("no lane: %s", lane_of(pair.client).reason);
+		round_trip(pair.client, offset);
+	}
+	round_trip(pair.client, offset);
+	assert_on_lane(pair.client, 2UL * MESSAGE);
+}
+
+static int count_threads(void)
+{
+	struct stat tasks;
+
+	assert_ok(stat("/proc/self/task", &tasks));
+	return (int)tasks.st_nlink - 2;
+}
+
+TEST(a_short_connection_costs_no_attempt_thread_or_fd)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	struct pair pair = fresh_pair();
+	int set = epoll_create1(0);
+	int fds = count_fds("");
+
+	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
+	send_pattern(pair.client, 0, 300);
+	ck_assert_int_eq(epoll_wait(set, &event, 1, -1), 1);
+	expect_pattern(pair.server, 0, 300);
+	/* A slow answer does not make it a busy connection. */
+	set_timeout(pair.client, SO_RCVTIMEO, 600);
+	assert_fails(receive_byte(pair.client), EAGAIN);
+	send_pattern(pair.server, 0, 30000);
+	await_events(pair.client, POLLIN);
+	expect_pattern(pair.client, 0, 30000);
+	ck_assert_int_eq(lane_of(pair.client).attempts + lane_of(pair.server).attempts, 0);
+	ck_assert_str_eq(lane_of(pair.client).reason, "short");
+	ck_assert_int_eq(count_threads(), 1);
+	ck_assert_int_eq(count_fds(""), fds);
+}
+
+TEST_LOOP(a_conversation_tries_within_a_few_hundred_messages, 2)
+{
+	struct pair pair = pair_at(host_address(_i ? AF_INET6 : AF_INET, 0));
+	size_t offset = 0;
+	static struct job job;
+
+	job_start(&job, echo, pair.server);
+	for (int i = 0; i < 100; i++)
+		round_trip(pair.client, &offset);
+	ck_assert(lane_of(pair.client).attempts && lane_of(pair.server).attempts);
+	converse_until_moved(pair, &offset);
+}
+
+TEST(a_slow_conversation_tries_within_a_second)
+{
+	struct pair pair = fresh_pair();
+	size_t offset = 0;
+	static struct job job;
+
+	job_start(&job, echo, pair.server);
+	for (int i = 0; i < 5; i++) {
+		round_trip(pair.client, &offset);
+		usleep(200000);
+	}
+	ck_assert(lane_of(pair.client).attempts && lane_of(pair.server).attempts);
+	/* The rest needs no traffic, although the server sleeps in the kernel's recv. */
+	assert_eventually(has_moved(pair));
+	converse_until_moved(pair, &offset);
+}
+
+static long check_to_end(int fd)
+{
+	char chunk[CHUNK];
+	long total = 0;
+	ssize_t got;
+
+	for (; (got = read(fd, chunk, sizeof(chunk))) > 0; total += got)
+		check_pattern(chunk, total, got);
+	return got ? got : total;
+}
+
+static size_t stream_until_moved(struct pair pair)
+{
+	long until = now_ms() + PATIENCE_MS;
+	size_t sent = 0;
+
+	for (; lane_of(pair.client).lane_sent < 1 << 20; sent += CHUNK) {
+		if (now_ms() > until)
+			ck_abort_msg("no lane: %s", lane_of(pair.client).reason);
+		send_pattern(pair.client, sent, CHUNK);
+	}
+	assert_ok(shutdown(pair.client, SHUT_WR));
+	return sent;
+}
+
+TEST(a_stream_moves_while_a_thread_sleeps_on_its_silent_direction)
+{
+	struct pair pair = fresh_pair();
+	struct job sleeper, sink;
+	size_t sent;
+
+	job_start(&sleeper, receive_byte, pair.client);
+	job_await_sleep(&sleeper);
+	job_start(&sink, check_to_end, pair.server);
+	sent = stream_until_moved(pair);
+	ck_assert_int_eq(job_join(&sink), sent);
+	send_text(pair.server, "x");
+	ck_assert_int_eq(job_join(&sleeper), 1);
+}
+
+/* The echo stops reading whenever it cannot write, so the two ends must not pause at once. */
+TEST(an_echo_with_full_buffers_moves)
+{
+	struct pair pair = fresh_pair();
+	struct job server, sink;
+	size_t sent;
+
+	job_start(&server, echo, pair.server);
+	job_start(&sink, check_to_end, pair.client);
+	sent = stream_until_moved(pair);
+	ck_assert_int_eq(job_join(&sink), sent);
+	ck_assert_int_eq(job_join(&server), 0);
+}
+
+static long echo_by_one_shots(int fd)
+{
+	struct epoll_event wanted = { .events = EPOLLIN | EPOLLONESHOT }, event;
+	int set = epoll_create1(0);
+	char chunk[MESSAGE];
+
+	set_nonblocking(fd);
+	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, fd, &wanted));
+	while (epoll_wait(set, &event, 1, -1) == 1) {
+		ssize_t got = read(fd, chunk, sizeof(chunk));
+
+		if (got <= 0 || write(fd, chunk, got) != got || epoll_wait(set, &event, 1, 0) ||
+		    epoll_ctl(set, EPOLL_CTL_MOD, fd, &wanted))
+			ck_abort_msg("read gave %zd: %s", got, strerror(errno));
+	}
+	return -1;
+}
+
+TEST(a_server_driven_by_one_shots_moves_with_no_false_event)
+{
+	struct pair pair = fresh_pair();
+	size_t offset = 0;
+	static struct job job;
+
+	job_start(&job, echo_by_one_shots, pair.server);
+	converse_until_moved(pair, &offset);
+}
+
+TEST(a_connection_that_has_returned_moves_again_when_busy)
+{
+	struct pair pair = fresh_pair();
+	size_t offset = 0;
+	static struct job job;
+
+	job_start(&job, echo, pair.server);
+	converse_until_moved(pair, &offset);
+	ask_for(pair.client, SIDELANE_TCP);
+	await_tcp(pair.client, "asked");
+	converse_until_moved(pair, &offset);
+	ck_assert_int_eq(lane_of(pair.client).moves, 2);
+}
+
+TEST_LOOP(loopback_addresses_never_use_rdma, 2)
+{
+	struct pair pair = pair_at(parse_address(_i ? "::1" : "127.0.0.1", 0));
+	size_t offset = 0;
+	static struct job job;
+
+	job_start(&job, echo, pair.server);
+	for (int i = 0; i < 100; i++)
+		round_trip(pair.client, &offset);
+	await_tcp(pair.client, "loopback");
+	await_tcp(pair.server, "loopback");
+	ck_assert_int_eq(count_fds("infiniband"), 0);
+}

@@ -1,0 +1,31 @@
+/* Programs that go past the shim once a socket is on a lane. */
+#include "scenarios/peers.h"
+
+/* The first of these bytes is also the first of a record. */
+TEST_LOOP(a_raw_write_on_a_lane_resets_the_connection, 2)
+{
+	struct pair pair = new_pair();
+
+	send_text(pair.client, "before");
+	ck_assert_int_eq(plain_call(SYS_write, pair.client, (long)(_i ? "\xf5" : "x"), 1), 1);
+	expect_text(pair.server, "before");
+	assert_fails(receive_byte(pair.server), ECONNRESET);
+	/* The end of a stream that may have lost bytes never looks clean. */
+	assert_fails(receive_byte(pair.server), ECONNRESET);
+	assert_on_lane(new_pair().client, 0);
+}
+
+/* As libuv does through io_uring, and some Rust runtimes by system calls of their own. */
+TEST(a_program_that_waits_past_the_shim_gets_its_socket_back)
+{
+	struct pair pair = new_pair();
+	struct pollfd entry = { .fd = pair.server, .events = POLLIN };
+
+	set_nonblocking(pair.server);
+	assert_fails(receive_byte(pair.server), EAGAIN);
+	send_text(pair.client, "x");
+	do
+		ck_assert_int_eq(plain_call(SYS_poll, (long)&entry, 1, PATIENCE_MS), 1);
+	while (receive_byte(pair.server) != 1);
+	await_tcp(pair.server, "unseen");
+}

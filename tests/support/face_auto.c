@@ -1,0 +1,4 @@
+/* libc's calls, under the shim in its default mode. */
+#include "support/libc_calls.h"
+
+const struct api api = { .name = "auto", .rdma = true, .mode = "", .lanes = true, LIBC_CALLS };
