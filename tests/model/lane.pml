@@ -23,7 +23,7 @@
 #define NO_LINGER		3	/* A kill sends FIN although bytes are held. */
 #define NO_CLAIM_CHECK		4	/* Any claim holds. */
 #define RECORD_AFTER_CLOSED	5	/* An end that has heard "closed" writes its record. */
-#define RESEND_AFTER_CLOSED	6	/* It writes no record, but resends. */
+#define NO_LAST_ACK		6	/* A closer does not say how much it has consumed. */
 #define TRUST_ANY_PEER		7	/* A closer trusts its word to a peer that never was UP. */
 #define CLOSE_IN_EXPECT		8	/* The socket closes while a move record may come. */
 #define CLOSE_IN_OVERLAP	9	/* The socket closes before the overlap is gone. */
@@ -189,8 +189,7 @@ inline take_reset() {
 inline write_return() {
 	if
 	:: !I.heard_closed || BROKEN == RECORD_AFTER_CLOSED -> put(Return, I.sent)
-	/* A resend would reset the closed socket just as the record would. */
-	:: else -> I.sent = (BROKEN == RESEND_AFTER_CLOSED -> I.sent : I.written)
+	:: else
 	fi
 }
 
@@ -202,12 +201,15 @@ inline start_resend() {
 inline leave() {
 	if
 	:: I.phase == UP ->
-		/* Acknowledgements lag: any offset that the peer's program has passed may be the last. */
+		/*
+		 * Acknowledgements lag, so any offset that the peer's program has passed may be the
+		 * last. But an exact one comes before "closed".
+		 */
 		if
 		:: BROKEN != NO_RESEND ->
 			I.sent = Peer.consumed;
 			do
-			:: I.sent > I.paused -> I.sent--
+			:: I.sent > I.paused && (!I.heard_closed || BROKEN == NO_LAST_ACK) -> I.sent--
 			:: break
 			od
 		:: else
