@@ -18,23 +18,20 @@ enum when {
 };
 
 /* The calls whose arguments libc's function hands to the kernel unchanged. */
-#define ROUTED(X)                                                                                 \
-	X(read, IF_OURS)                                                                          \
-	X(readv, IF_OURS) X(recvfrom, IF_OURS) X(recvmsg, IF_OURS) X(recvmmsg, IF_OURS) X(        \
-		write, IF_OURS) X(writev, IF_OURS) X(sendto, IF_OURS) X(sendmsg, ALWAYS)          \
-		X(sendmmsg, ALWAYS) X(sendfile, ALWAYS) X(splice, ALWAYS) X(socket, ALWAYS) X(    \
-			connect, IF_OURS) X(accept, ALWAYS) X(accept4, ALWAYS)                    \
-			X(shutdown, IF_OURS) X(getpeername, IF_OURS) X(setsockopt, IF_OURS) X(    \
-				getsockopt, IF_OURS) X(fcntl, IF_OURS) X(ioctl, IF_OURS)          \
-				X(poll, ALWAYS) X(select, ALWAYS) X(epoll_create, ALWAYS) X(      \
-					epoll_create1, ALWAYS) X(epoll_ctl, ALWAYS) X(epoll_wait, \
-										      IF_OURS)    \
-					X(epoll_pwait, IF_OURS) X(epoll_pwait2, IF_OURS) X(       \
-						close, ALWAYS) X(close_range, ALWAYS)             \
-						X(dup, ALWAYS) X(dup2, ALWAYS) X(dup3, ALWAYS)    \
-							X(execve, ALWAYS) X(execveat, ALWAYS) X(  \
-								prctl, ALWAYS) X(unshare, ALWAYS) \
-								X(setns, ALWAYS) X(capset, ALWAYS)
+/* clang-format off */
+#define ROUTED(X) \
+	X(read, IF_OURS) X(readv, IF_OURS) X(recvfrom, IF_OURS) X(recvmsg, IF_OURS) \
+	X(recvmmsg, IF_OURS) X(write, IF_OURS) X(writev, IF_OURS) X(sendto, IF_OURS) \
+	X(sendmsg, ALWAYS) X(sendmmsg, ALWAYS) X(sendfile, ALWAYS) X(splice, ALWAYS) \
+	X(socket, ALWAYS) X(connect, IF_OURS) X(accept, ALWAYS) X(accept4, ALWAYS) \
+	X(shutdown, IF_OURS) X(getpeername, IF_OURS) X(setsockopt, IF_OURS) X(getsockopt, IF_OURS) \
+	X(fcntl, IF_OURS) X(ioctl, IF_OURS) X(poll, ALWAYS) X(select, ALWAYS) \
+	X(epoll_create, ALWAYS) X(epoll_create1, ALWAYS) X(epoll_ctl, ALWAYS) \
+	X(epoll_wait, IF_OURS) X(epoll_pwait, IF_OURS) X(epoll_pwait2, IF_OURS) \
+	X(close, ALWAYS) X(close_range, ALWAYS) X(dup, ALWAYS) X(dup2, ALWAYS) X(dup3, ALWAYS) \
+	X(execve, ALWAYS) X(execveat, ALWAYS) X(prctl, ALWAYS) X(unshare, ALWAYS) \
+	X(setns, ALWAYS) X(capset, ALWAYS)
+/* clang-format on */
 
 /* All that we route give an int, or a count that fits one. */
 static bool route(long number, const long *word, long *result)

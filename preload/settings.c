@@ -11,6 +11,7 @@ struct settings {
 	enum mode mode;
 	enum lane_mode lanes;
 	bool rdma;
+	bool shm;
 };
 
 _Atomic enum mode current_mode;
@@ -41,7 +42,7 @@ static bool parse_lanes(struct settings *settings, const char *text)
 {
 	static const char *const names[] = { "rdma", "shm", NULL };
 
-	settings->rdma = false;
+	settings->rdma = settings->shm = false;
 	if (!strcasecmp(text, "none"))
 		return true;
 	do {
@@ -50,7 +51,7 @@ static bool parse_lanes(struct settings *settings, const char *text)
 
 		if (found < 0)
 			return false;
-		settings->rdma |= found == 0;
+		*(found ? &settings->shm : &settings->rdma) = true;
 		text += size;
 	} while (*text++);
 	return true;
@@ -95,7 +96,7 @@ static const struct {
 
 static struct settings parse_all(void)
 {
-	struct settings settings = { MODE_LANES, LANES_AUTO, true };
+	struct settings settings = { MODE_LANES, LANES_AUTO, true, true };
 
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
 		const char *text = secure_getenv(variables[i].name);
@@ -119,7 +120,9 @@ __attribute__((constructor)) void settings_read(void)
 	if (atomic_flag_test_and_set(&begun))
 		return;
 	settings = parse_all();
-	lane_mode = settings.rdma ? settings.lanes : LANES_NONE;
+	lane_mode = settings.lanes;
+	lane_allows_rdma = settings.rdma;
+	lane_allows_shm = settings.shm;
 	/* The core's sleeps must not come back through our own wrappers. */
 	os_ppoll = &REAL(ppoll);
 	os_recv = &REAL(recv);

@@ -16,7 +16,7 @@ bool shim_follows_tcp(void)
 static void choose_floor(void)
 {
 	if (!os_private_floor)
-		os_private_floor = MIN(getdtablesize() / 2, OS_FLOOR_MAX);
+		os_choose_floor();
 }
 
 int shim_socket(int family, int type, int protocol)

@@ -64,9 +64,8 @@ int shim_pselect(int count, fd_set *in, fd_set *out, fd_set *urgent, const struc
 int shim_epoll_ctl(int set, int op, int fd, struct epoll_event *event)
 {
 	if (current_mode == MODE_DIRECT || (is_ours(set) && !table_has_socket(set)))
-		return process_is_owner() && (is_socket(fd) || is_ours(set))
-			       ? call_epoll_ctl(set, op, fd, event)
-			       : CALL_PASS;
+		return is_socket(fd) || is_ours(set) ? call_epoll_ctl(set, op, fd, event)
+						     : CALL_PASS;
 	if (op == EPOLL_CTL_ADD && shim_has_tcp() && os_fcntl(set, F_GETFD, 0) >= 0)
 		call_hand_over(fd, CAUSE_UNSEEN);
 	return CALL_PASS;

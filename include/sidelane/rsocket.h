@@ -72,6 +72,7 @@ struct sidelane_stats {
 enum sidelane_carrier {
 	SIDELANE_TCP,
 	SIDELANE_RDMA,
+	SIDELANE_SHM,
 };
 
 /* What carries a TCP connection, and why. It grows as struct sidelane_params does. */

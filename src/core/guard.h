@@ -23,8 +23,9 @@ struct guard {
 	int cancel_state; /* the program's */
 	int saved_errno;  /* the program's */
 	volatile bool holds_signals;
-	sigset_t mask; /* the program's, while holds_signals */
-	/* With guard_sees_handlers: */
+	sigset_t mask;	 /* the program's, while holds_signals */
+	bool shares_cpu; /* with the peer that it last sent to, which spinning would only hold up */
+			 /* With guard_sees_handlers: */
 	volatile int handled;  /* the kinds of handler that have run; a sleeper clears it */
 	volatile int handling; /* the signal whose handler runs, or left by a longjmp */
 };

@@ -48,6 +48,14 @@ static int record(int fd)
 	return fd;
 }
 
+int os_choose_floor(void)
+{
+	int limit = getdtablesize();
+
+	atomic_store(&os_private_floor, MIN(limit / 2, OS_FLOOR_MAX));
+	return limit;
+}
+
 int os_private_add(int fd)
 {
 	int floor = atomic_load(&os_private_floor);

@@ -26,7 +26,12 @@ static inline int os_result(long result)
 #ifdef __x86_64__
 /* Whether os_call passes libc by, so that the shim may intercept libc's syscall function. */
 #define OS_CALLS_DIRECTLY 1
+#else
+#define OS_CALLS_DIRECTLY 0
+#endif
 
+/* The static analyser cannot see that assembly fills buffers. */
+#if OS_CALLS_DIRECTLY && !defined(__clang_analyzer__)
 static inline long os_call6(long number, long a, long b, long c, long d, long e, long f)
 {
 	register long r10 __asm__("r10") = d;
@@ -40,8 +45,6 @@ static inline long os_call6(long number, long a, long b, long c, long d, long e,
 	return number;
 }
 #else
-#define OS_CALLS_DIRECTLY 0
-
 static inline long os_call6(long number, long a, long b, long c, long d, long e, long f)
 {
 	int saved_errno = errno;
@@ -161,6 +164,9 @@ extern ssize_t (*os_recv)(int, void *, size_t, int);
  * start from there.
  */
 extern atomic_int os_private_floor;
+
+/* Sets the floor from the present limit on fds, and returns that limit. */
+int os_choose_floor(void);
 
 /* Records a new fd as ours, and returns its number, which may change. A negative errno passes. */
 int os_private_add(int fd);

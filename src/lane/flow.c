@@ -18,18 +18,18 @@
 /* A cursor cannot be given to the kernel from the middle of a part, so that part goes alone. */
 static struct msghdr next_message(const struct cursor *cursor, struct iovec *rest, size_t *size)
 {
-	struct msghdr message = { .msg_iov = (struct iovec *)cursor->part };
+	bool ended = cursor->offset && cursor->offset == cursor->part->iov_len;
+	struct msghdr message = { .msg_iov = (struct iovec *)cursor->part + ended };
 
-	if (cursor->offset && cursor->left) {
-		struct cursor copy = *cursor;
+	if (cursor->offset && !ended) {
+		const struct iovec *part = cursor->part;
 
-		*size = cursor->left;
-		rest->iov_base = cursor_next(&copy, size);
-		rest->iov_len = *size;
+		*size = part->iov_len - cursor->offset;
+		*rest = (struct iovec){ (char *)part->iov_base + cursor->offset, *size };
 		return (struct msghdr){ .msg_iov = rest, .msg_iovlen = 1 };
 	}
 	for (*size = 0; *size < cursor->left;)
-		*size += cursor->part[message.msg_iovlen++].iov_len;
+		*size += message.msg_iov[message.msg_iovlen++].iov_len;
 	return message;
 }
 

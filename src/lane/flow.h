@@ -8,6 +8,7 @@
 #include "lane/cause.h"
 
 #include <poll.h>
+#include <sidelane/rsocket.h>
 
 /* The proof covers this much of each direction: enough to be hard to guess, yet no password. */
 #define FLOW_HEAD 16U
@@ -21,6 +22,8 @@ enum lane_mode {
 
 /* Set once, before the first socket. */
 extern enum lane_mode lane_mode;
+extern bool lane_allows_shm;
+extern bool lane_allows_rdma;
 
 /* One direction's bytes on TCP, our records included. */
 struct tally {
@@ -30,15 +33,16 @@ struct tally {
 
 /* The owner's lock guards it. */
 struct flow {
-	int fd;		   /* any fd of the socket, or -1; the owner keeps it current */
-	bool accepted;	   /* so this end dials */
-	bool for_good;	   /* it will never move again */
-	bool jammed;	   /* a pause has come to nothing */
-	enum cause cause;  /* why it is on TCP */
-	int error;	   /* taken from the kernel, and not yet given to the program */
-	int low_water;	   /* the program's SO_RCVLOWAT */
-	union addr local;  /* from the first attempt */
-	union addr remote; /* from connect, or else the first attempt */
+	int fd;			       /* any fd of the socket, or -1; the owner keeps it current */
+	bool accepted;		       /* so this end dials */
+	bool for_good;		       /* it will never move again */
+	bool jammed;		       /* a pause has come to nothing */
+	enum cause cause;	       /* why it is on TCP */
+	int error;		       /* taken from the kernel, and not yet given to the program */
+	enum sidelane_carrier carrier; /* of the last attempt */
+	int low_water;		       /* the program's SO_RCVLOWAT */
+	union addr local;	       /* from the first attempt */
+	union addr remote;	       /* from connect, or else the first attempt */
 	struct tally sent;
 	struct tally received;
 	/* Traffic since the last attempt. */

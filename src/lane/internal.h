@@ -11,19 +11,14 @@
 struct lane_memory {
 	struct lane lane;
 	/* Room to put a record and a resend in front of held bytes. */
-	uint8_t front[sizeof(struct note) + ROUTE_RING];
+	uint8_t front[sizeof(struct note) + ROUTE_RING_MAX];
 	uint8_t held[LANE_HOLD_MAX];
-	uint8_t kept[ROUTE_RING];
+	uint8_t kept[ROUTE_RING_MAX];
 };
 
 static inline struct lane_memory *lane_memory(struct lane *lane)
 {
 	return container_of(lane, struct lane_memory, lane);
-}
-
-static inline size_t stash_size(const struct stash *stash)
-{
-	return (size_t)(stash->end - stash->start);
 }
 
 static inline struct cursor cursor_over(struct iovec *part, void *bytes, size_t size)

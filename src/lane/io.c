@@ -121,6 +121,27 @@ ssize_t lane_receive(struct lane *lane, struct cursor *to, int flags)
 	return reads_ended(lane) ? 0 : -EAGAIN;
 }
 
+size_t lane_send_quickly(struct lane *lane, const void *bytes, size_t size)
+{
+	uint32_t burst = lane->stream->link->burst;
+
+	if ((burst && size > burst) || !stream_send_whole(lane->stream, bytes, size))
+		return 0;
+	lane->sent += size;
+	lane->flow->lane_sent += size;
+	return size;
+}
+
+size_t lane_receive_quickly(struct lane *lane, void *buffer, size_t size)
+{
+	size = MIN(size, stream_unread(lane->stream));
+	if (!size || !stream_take_whole(lane->stream, buffer, size))
+		return 0;
+	lane->consumed += size;
+	lane->flow->lane_received += size;
+	return size;
+}
+
 static uint32_t receiving_events(const struct lane *lane)
 {
 	uint32_t urgent = lane->rx == RX_OVERLAP ? lane->tcp_events & (POLLPRI | POLLRDHUP) : 0;

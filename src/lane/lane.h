@@ -51,6 +51,11 @@ struct stash {
 	uint8_t *end;
 };
 
+static inline size_t stash_size(const struct stash *stash)
+{
+	return (size_t)(stash->end - stash->start);
+}
+
 struct meeting {
 	struct transcript transcript;
 	unsigned int said; /* frames; FRAMES after a Quit */
@@ -118,7 +123,7 @@ struct lane {
 /* machine.c */
 
 /* The service thread must be running. NULL if memory is short. */
-struct lane *lane_open(struct flow *flow, struct cm *listener, struct cm_owner *owner);
+struct lane *lane_open(struct flow *flow, struct route_hooks hooks);
 void lane_free(struct lane *lane);
 /* Makes all the transitions that are due. */
 void lane_step(struct lane *lane);
@@ -140,6 +145,19 @@ static inline bool lane_is_over(const struct lane *lane)
 	return lane->phase == PHASE_DOWN && !lane_needs_engaging(lane);
 }
 
+/* Whether it is up with nothing but bytes to think of, so that a step would change nothing. */
+static inline bool lane_is_steady(const struct lane *lane)
+{
+	const struct stream *stream = lane->stream;
+
+	return lane->phase == PHASE_UP && !lane->tcp_news && lane->urge == URGE_NONE &&
+	       lane->end == END_OPEN && !lane->read_shut && !stash_size(&lane->owed) &&
+	       lane->stall_at == NEVER && lane->fragment_until == NEVER &&
+	       stream->phase == STREAM_LIVE && stream->peer_end == END_OPEN &&
+	       stream->peer_left == END_OPEN && !stream->stalled && !stream->unfetched &&
+	       stream->tx.writable;
+}
+
 /* io.c: the program's calls on an engaged lane, each to be followed by a step. */
 
 /* Whether bytes should wait for the lane although it has no link yet. */
@@ -147,6 +165,9 @@ bool lane_wants_to_hold(const struct lane *lane);
 void lane_hold(struct lane *lane);
 ssize_t lane_send(struct lane *lane, struct cursor *from, int flags);
 ssize_t lane_receive(struct lane *lane, struct cursor *to, int flags);
+/* Short cuts for a steady lane and a plain buffer that is not empty. 0 if nothing was done. */
+size_t lane_send_quickly(struct lane *lane, const void *bytes, size_t size);
+size_t lane_receive_quickly(struct lane *lane, void *buffer, size_t size);
 uint32_t lane_events(const struct lane *lane);
 size_t lane_unread(const struct lane *lane);
 size_t lane_unsent(const struct lane *lane);

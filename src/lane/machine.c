@@ -10,7 +10,7 @@
 #define STALL_SPAN_WHEN_LEAVING (200 * MILLISECOND)
 #define LAST_WORD_SPAN (500 * MILLISECOND)
 
-struct lane *lane_open(struct flow *flow, struct cm *listener, struct cm_owner *owner)
+struct lane *lane_open(struct flow *flow, struct route_hooks hooks)
 {
 	struct lane_memory *memory = os_map(sizeof(*memory));
 	struct lane *lane;
@@ -27,7 +27,7 @@ struct lane *lane_open(struct flow *flow, struct cm *listener, struct cm_owner *
 	lane->identity = flow_identity(flow->fd);
 	lane->flow = flow;
 	lane->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
-	route_init(&lane->route, flow, listener, owner);
+	route_init(&lane->route, flow, hooks);
 	return lane;
 }
 
@@ -70,7 +70,7 @@ static void stop_link(struct lane *lane)
 		stream_peek(stream, &to, 0, to.left);
 		flow_note_return(lane->flow, clock_now() - lane->up_since);
 	}
-	if (lane->tx == TX_SWITCHED || lane->tx == TX_LANE)
+	if (stream && (lane->tx == TX_SWITCHED || lane->tx == TX_LANE))
 		note_peer_end(lane);
 	/* End of file must wait for bytes that we will only get again on TCP. */
 	lane->peer_ended &= lane->phase == PHASE_UP;
@@ -214,7 +214,7 @@ static void seek(struct lane *lane, int64_t now)
 		quit(lane, lane->route.failure);
 	} else if (lane->route.state == ROUTE_LINKED) {
 		lane->phase = PHASE_MEETING;
-		lane->stream = &lane->route.conn.stream;
+		lane->stream = lane->route.stream;
 		lane->hold_until = NEVER;
 		meet_begin(lane);
 	} else if (lane->tx == TX_HELD && holding_is_in_vain(lane, now)) {
@@ -230,6 +230,9 @@ static enum cause cause_of_death(const struct lane *lane)
 {
 	if (lane->stream->fault == REASON_PROTOCOL && !lane->meeting.trusted)
 		return CAUSE_PROOF;
+	/* Shared memory does not fail by itself. */
+	if (lane->stream->fault == REASON_LINK && lane->flow->carrier == SIDELANE_SHM)
+		return CAUSE_PEER;
 	return lane->stream->fault == REASON_PEER_GONE ? CAUSE_PEER : CAUSE_LINK;
 }
 
@@ -449,7 +452,7 @@ static void step_until_still(struct lane *lane)
 void lane_step(struct lane *lane)
 {
 	if (lane->stream)
-		route_progress(&lane->route);
+		stream_progress(lane->stream);
 	if (lane->fragment_until != NEVER)
 		lane->tcp_news = true;
 	if (lane->phase == PHASE_UP && !lane->tcp_news && lane->urge == URGE_NONE) {

@@ -30,6 +30,8 @@
 #define REMEMBER_SECONDS 30U
 
 enum lane_mode lane_mode;
+bool lane_allows_shm;
+bool lane_allows_rdma;
 
 /* Hints, so hosts may share an entry. Each is the second until which it holds. */
 static atomic_uint answers_until[HOSTS];
@@ -120,7 +122,8 @@ static void report(struct flow *flow, enum cause cause)
 
 	cause_count(cause);
 	if (cause == CAUSE_NONE)
-		flow_log(flow, LOG_LEVEL_INFO, "on a lane (rdma)");
+		flow_log(flow, LOG_LEVEL_INFO, "on a lane (%s)",
+			 flow->carrier == SIDELANE_SHM ? "shm" : "rdma");
 	else
 		flow_log(flow, is_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "on TCP (%s): %s",
 			 cause_name(cause), cause_text(cause));
@@ -154,27 +157,45 @@ bool flow_is_hopeless(void)
 {
 	static atomic_uint checked_at;
 	static atomic_bool hopeless;
-	unsigned int now = seconds_now() + 1;
+	unsigned int now;
 
+	if (lane_allows_shm)
+		return false;
+	now = seconds_now() + 1;
 	if (checked_at != now) {
-		hopeless = lane_mode == LANES_NONE || !has_device();
+		hopeless = !lane_allows_rdma || !has_device();
 		checked_at = now;
 	}
 	return hopeless;
 }
 
 /* Finds what it can without the RDMA libraries, which cost a thread and may print. */
-static enum cause check_host(void)
+static enum cause check_rdma(const struct flow *flow, bool asked)
 {
 	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
 
+	if (!lane_allows_rdma)
+		return CAUSE_DISABLED;
+	if (addr_is_loopback(&flow->local) || addr_is_loopback(&flow->remote))
+		return CAUSE_LOOPBACK;
 	if (!has_device())
 		return CAUSE_NO_DEVICE;
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_cur < LOCKED_MEMORY_MIN && geteuid())
 		return CAUSE_LOCK_LIMIT;
-	/* Most of the fd limit stays the program's. */
-	return os_private_count() > getdtablesize() / 4 ? CAUSE_RESOURCES : CAUSE_NONE;
+	return flow->accepted && !asked && host_is_silent(flow) ? CAUSE_NO_ANSWER : CAUSE_NONE;
+}
+
+/* The kernel's source address for one of its own addresses is that address. */
+static bool peer_is_on_this_host(const struct flow *flow)
+{
+	union addr local = addr_with_port(&flow->local, 0);
+	union addr remote = addr_with_port(&flow->remote, 0);
+	union addr source;
+
+	if (addr_is_loopback(&local) || addr_is_loopback(&remote) || addr_equal(&local, &remote))
+		return true;
+	return !addr_source_for(&remote, &source) && addr_equal(&source, &remote);
 }
 
 static enum cause check_connection(const struct flow *flow)
@@ -190,19 +211,19 @@ static enum cause check_connection(const struct flow *flow)
 
 enum cause flow_begin_attempt(struct flow *flow, bool asked)
 {
-	enum cause cause;
+	enum cause cause = CAUSE_NONE;
 
 	flow->attempts++;
-	if (lane_mode == LANES_NONE)
-		return CAUSE_DISABLED;
 	learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
 		 (long long)(clock_now() / MILLISECOND));
-	if (addr_is_loopback(&flow->local) || addr_is_loopback(&flow->remote))
-		return CAUSE_LOOPBACK;
-	cause = check_host();
-	if (!cause && flow->accepted && !asked && host_is_silent(flow))
-		cause = CAUSE_NO_ANSWER;
+	flow->carrier =
+		lane_allows_shm && peer_is_on_this_host(flow) ? SIDELANE_SHM : SIDELANE_RDMA;
+	if (flow->carrier == SIDELANE_RDMA)
+		cause = check_rdma(flow, asked);
+	/* Most of the fd limit stays the program's. */
+	if (!cause && os_private_count() > os_choose_floor() / 4)
+		cause = CAUSE_RESOURCES;
 	return cause ? cause : check_connection(flow);
 }
 
@@ -288,5 +309,6 @@ void flow_note_end(struct flow *flow)
 		return;
 	if (log_wants(LOG_LEVEL_INFO))
 		learn_addresses(flow);
-	flow_give_up(flow, addr_is_loopback(&flow->remote) ? CAUSE_LOOPBACK : CAUSE_SHORT);
+	flow_give_up(flow, !lane_allows_shm && addr_is_loopback(&flow->remote) ? CAUSE_LOOPBACK
+									       : CAUSE_SHORT);
 }

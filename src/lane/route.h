@@ -1,12 +1,15 @@
-/* Finds the peer of a TCP connection over RDMA, and holds the link to it. */
+/* Finds the peer of a TCP connection, through shared memory or over RDMA, and holds the link to it.
+ */
 #ifndef SIDELANE_LANE_ROUTE_H
 #define SIDELANE_LANE_ROUTE_H
 
+#include "core/service.h"
 #include "lane/wire.h"
+#include "shm/shm.h"
 #include "stream/conn.h"
 
-/* The size of a lane's rings, unless locked memory is short. */
-#define ROUTE_RING KIB(256)
+/* The largest ring of any lane. */
+#define ROUTE_RING_MAX SHM_RING
 
 /*
  * NEW -> WAITING <-> CONNECTING -> LINKED -> STOPPED -> FREED, and from any of the first three to
@@ -21,11 +24,32 @@ enum route_state {
 	ROUTE_FREED,
 };
 
+/* What the route borrows from its owner, since they must never be freed. */
+struct route_hooks {
+	struct cm *listener;
+	struct cm_owner *owner;
+	struct task *task; /* which calls route_tend */
+};
+
+struct route_by_rdma {
+	struct cm cm;
+	struct conn conn;
+	struct conn_config config;
+};
+
+struct route_by_shm {
+	int listener; /* or -1, as is caller */
+	int caller;   /* accepted, and yet to send its memory */
+	struct shm shm;
+	struct stream stream;
+};
+
 /*
  * The owner's lock guards it. Only the service thread builds and frees a link, since that takes
  * time and calls malloc, and the program may be in a signal handler.
  */
 struct route {
+	const struct route_kind *kind;
 	enum route_state state;
 	enum cause failure; /* why the search has ended in vain */
 	bool refused;	    /* the peer's host has answered, though not as hoped */
@@ -33,26 +57,45 @@ struct route {
 	int64_t deadline;
 	int64_t due; /* when to call route_tend */
 	struct flow *flow;
-	struct cm_owner *owner;
-	struct cm *listener; /* the owner's */
-	struct cm cm;
-	struct conn conn;
-	struct conn_config config;
+	struct route_hooks hooks;
+	struct stream *stream;
 	struct sidelane_stats stats;
+	union {
+		struct route_by_rdma by_rdma;
+		struct route_by_shm by_shm;
+	};
 };
 
-void route_init(struct route *route, struct flow *flow, struct cm *listener,
-		struct cm_owner *owner);
+/* Those that search set the route's state, or its failure. */
+struct route_kind {
+	void (*init)(struct route *route);
+	void (*listen)(struct route *route);
+	void (*dial)(struct route *route);
+	/* Either may be NULL. take_calls is for news of the fds that listen gave to the task. */
+	void (*take_calls)(struct route *route);
+	void (*on_event)(struct route *route, const struct cm_event *event);
+	/* Once linked. tick returns when to call it again, and may be NULL. */
+	int64_t (*tick)(struct route *route, int64_t now);
+	void (*name_links)(const struct route *route, struct party *ours, struct party *theirs);
+	/* Ends the stream, after taking in all that the peer can know to have arrived. */
+	void (*stop)(struct route *route);
+	void (*free)(struct route *route);
+};
+
+extern const struct route_kind route_rdma, route_shm;
+
+void route_init(struct route *route, struct flow *flow, struct route_hooks hooks);
 /* These two are for the service thread. */
 void route_tend(struct route *route, int64_t now);
 void route_on_event(struct route *route, const struct cm_event *event);
-/* Once linked. */
-void route_progress(struct route *route);
 void route_name_ends(const struct route *route, struct transcript *transcript);
 /* Ends the link or the search. The stream's rings last until the next route_tend. */
 void route_stop(struct route *route);
 void route_free(struct route *route);
 /* Closes all that RDMA needs. No route may be left, and the service thread must be stopped. */
 void route_release_all(void);
+
+/* For the kinds. */
+void route_wait_for_peer(struct route *route);
 
 #endif

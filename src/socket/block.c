@@ -75,10 +75,13 @@ static void spin_once(struct block *block)
 {
 	sock_unlock(block->sock);
 	while (clock_now() < block->spin_until) {
-		cpu_relax();
+		spin_relax();
+		block->spinning = true;
 		if (!pthread_mutex_trylock(&block->sock->lock))
 			return;
 	}
+	spin_note_result(false);
+	block->spinning = false;
 	sock_lock(block->sock);
 	block->spun = true;
 }
@@ -96,8 +99,9 @@ int block_wait(struct block *block)
 
 		if (!block->deadline)
 			block->deadline = clock_after(now, block->timeout);
-		block->spin_until = MIN(now + wait_spin_span(), block->deadline);
-		block->spun = sock_wait_fd(sock) < 0;
+		block->spin_until = MIN(now + (plain || sock_wait_fd(sock) < 0 ? 0 : spin_span()),
+					block->deadline);
+		block->spun = block->spin_until <= now;
 	}
 	guard.handled = 0;
 	if (!block->spun && !plain)

@@ -26,6 +26,7 @@ ssize_t io_run(struct sock *sock, struct io *io, uint32_t direction, io_step *st
 		if (rc)
 			break;
 	}
+	block_end(&block);
 	return io->done ? (ssize_t)io->done : rc;
 }
 
@@ -151,8 +152,8 @@ static struct msghdr vector(const struct iovec *parts, int count)
 
 static bool is_plain(const struct sock *sock, const void *buffer, size_t size, int flags)
 {
-	return sock->kind == &kind_connection && buffer && (ssize_t)size > 0 &&
-	       !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL));
+	return (sock->kind == &kind_connection || sock->kind == &kind_tcp) && buffer &&
+	       (ssize_t)size > 0 && !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL));
 }
 
 HOT ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags,
@@ -166,7 +167,8 @@ HOT ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags,
 	if (rc)
 		return rc;
 	if (is_plain(sock, buffer, size, flags & ~(MSG_WAITALL | MSG_MORE)) &&
-	    connection_send_quickly(sock, buffer, size))
+	    (sock->kind == &kind_tcp ? tcp_send_quickly(sock, buffer, size)
+				     : connection_send_quickly(sock, buffer, size)))
 		return sock_leave(sock, (long)size);
 	part = flat(buffer, size);
 	message = vector(&part, 1);
@@ -194,7 +196,8 @@ HOT ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct s
 	if (rc)
 		return rc;
 	if (!from && is_plain(sock, buffer, size, flags))
-		rc = connection_receive_quickly(sock, buffer, size);
+		rc = sock->kind == &kind_tcp ? tcp_receive_quickly(sock, buffer, size, flags)
+					     : connection_receive_quickly(sock, buffer, size);
 	if (rc > 0 || (rc && !timeout_of(sock, flags, NEVER)))
 		return sock_leave(sock, rc);
 	part = flat(buffer, size);

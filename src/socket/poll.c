@@ -13,6 +13,8 @@
 /* A poll of no more fds than this allocates nothing. */
 #define ON_STACK 32
 
+static THREAD_LOCAL struct pace pace;
+
 struct poller {
 	struct pollfd *fds;
 	nfds_t count;
@@ -144,24 +146,55 @@ static int sleep_once(struct poller *poller, int64_t deadline, const sigset_t *m
 	return ready;
 }
 
+/* While lanes keep a thread busy, its other fds are looked at only now and then. */
+static int glance_if_due(struct poller *poller, int ready)
+{
+	int all;
+
+	if (!poller->any_ordinary || (pace_is_busy(&pace) && !pace_is_look_due(&pace, clock_now())))
+		return ready;
+	all = glance(poller, ready);
+	if (all != ready)
+		pace.streak = 0;
+	return all;
+}
+
+static int spin(struct poller *poller, int64_t until)
+{
+	int ready = 0;
+
+	while (!ready && clock_now() < until) {
+		spin_relax();
+		ready = glance_if_due(poller, scan(poller, NULL));
+	}
+	spin_note_result(ready);
+	return ready;
+}
+
 static int run(struct poller *poller, int64_t timeout, const sigset_t *mask)
 {
 	int ready = scan(poller, NULL);
 	int64_t deadline;
-	int64_t spin_until;
+	int64_t span;
+	int64_t now;
 
 	/* With only the kernel's fds to wait for, the sleep is the first look. */
-	if (poller->any_ours || !timeout)
-		ready = glance(poller, ready);
+	if (!ready && !timeout)
+		ready = glance(poller, 0);
+	else if (poller->any_ours)
+		ready = glance_if_due(poller, ready);
+	if (poller->any_ours && lane_mode != LANES_NONE && (ready || timeout))
+		pace_extend(&pace);
 	/* Even a poll that does not wait lets in the signals that its mask unblocks. */
 	if (ready || (!timeout && !mask))
 		return ready;
-	spin_until = clock_now();
-	deadline = clock_after(spin_until, timeout);
-	spin_until = MIN(spin_until + wait_spin_span(), deadline);
-	while (!ready && poller->any_ours && poller->any_wait_fd && clock_now() < spin_until)
-		ready = glance(poller, scan(poller, NULL));
+	now = clock_now();
+	deadline = clock_after(now, timeout);
+	span = poller->any_ours && poller->any_wait_fd ? MIN(spin_span(), timeout) : 0;
+	if (span)
+		ready = spin(poller, now + span);
 	while (!ready) {
+		pace.streak = 0;
 		ready = sleep_once(poller, deadline, mask);
 		if (!ready)
 			ready = glance(poller, scan(poller, NULL));

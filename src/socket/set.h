@@ -7,6 +7,7 @@
 #define SIDELANE_SOCKET_SET_H
 
 #include "socket/sock.h"
+#include "socket/spin.h"
 
 #include <sys/epoll.h>
 
@@ -33,6 +34,7 @@ struct item {
 	/* Guarded by the lock of the set's sock. */
 	LIST_ENTRY(item) in_set;
 	unsigned int idle_waits;
+	int64_t idle_since;
 	/* Fixed. */
 	struct set *set;
 };
@@ -51,6 +53,7 @@ struct set {
 	struct sock *sock; /* fixed */
 	LIST_HEAD(, nested) nested;
 	LIST_HEAD(, item) items;
+	struct pace pace;
 	bool ours_first; /* ordinary fds filled the last wait, so the next starts with sockets */
 	pthread_mutex_t hot_lock;
 	int outer;	  /* one of the program's fds for it */

@@ -10,6 +10,8 @@
 #define WAKE_BATCH 64
 /* A socket that has been quiet for this many waits is armed, and then costs nothing. */
 #define IDLE_WAITS_MAX 4
+/* A lane must have been quiet for this long too, since waking it costs its peer a system call. */
+#define IDLE_LANE MILLISECOND
 
 enum pass {
 	PASS_FIRST, /* of a wait: sockets that have long been quiet are cooled */
@@ -21,6 +23,7 @@ struct harvest {
 	struct epoll_event *events; /* NULL to look without reporting */
 	int max;
 	int count;
+	int64_t now; /* of the pass */
 };
 
 /* Takes the wake-ups of idle sockets, which makes their items hot. */
@@ -36,6 +39,7 @@ static void wake_members(struct set *set)
 
 			if (!item)
 				continue;
+			set->pace.streak /= 2;
 			sock_lock(item->watcher.sock);
 			if (item->watcher.linked)
 				sock_wake(item->watcher.sock);
@@ -71,11 +75,18 @@ static uint32_t due_events(struct item *item, bool cool)
 	return events;
 }
 
+static bool has_gone_quiet(struct item *item, int64_t now)
+{
+	if (!item->idle_waits++)
+		item->idle_since = now;
+	return item->idle_waits > IDLE_WAITS_MAX &&
+	       (lane_mode == LANES_NONE || now - item->idle_since > IDLE_LANE);
+}
+
 /* With the item's socket locked. Returns whether the item stays hot. */
 static bool examine(struct item *item, enum pass pass, struct harvest *harvest)
 {
-	bool cool =
-		pass == PASS_LAST || (pass == PASS_FIRST && ++item->idle_waits > IDLE_WAITS_MAX);
+	bool cool = pass == PASS_LAST || (pass == PASS_FIRST && has_gone_quiet(item, harvest->now));
 	uint32_t events;
 
 	if (item->spent || item->place != ITEM_OURS)
@@ -207,6 +218,8 @@ static int collect_ordinary(struct sock *sock, int fd, struct harvest *harvest)
 	int got = room ? os_epoll_wait(fd, events, room, 0) : 0;
 	int kept = drop_marker(sock, events, got);
 
+	if (kept && sock->set)
+		sock->set->pace.streak = 0;
 	harvest->count += drop_idle_sets(sock, fd, events, kept);
 	return got < 0 ? got : kept < got;
 }
@@ -218,6 +231,10 @@ static int collect(struct sock *sock, int fd, enum pass pass, struct harvest *ha
 
 	if (set && set->inner < 0)
 		set = NULL;
+	if (set && pass != PASS_LAST && !pace_is_look_due(&set->pace, harvest->now)) {
+		collect_ours(set, pass, harvest);
+		return harvest->count;
+	}
 	if (set && set->ours_first) {
 		set->ours_first = false;
 		wake_members(set);
@@ -255,7 +272,7 @@ static int step_aside(struct sock *sock, int fd, int64_t deadline, const sigset_
 {
 	struct pollfd outer = { .fd = fd, .events = POLLIN };
 	uint32_t generation = sock->generation;
-	int rc;
+	int rc = 0;
 
 	/* The parent's entry may keep the fd readable, with nothing for us. */
 	if (deadline && sock->shared_set) {
@@ -263,26 +280,51 @@ static int step_aside(struct sock *sock, int fd, int64_t deadline, const sigset_
 		deadline = MIN(deadline, clock_now() + WAIT_SLICE);
 	}
 	sock_unlock(sock);
-	rc = deadline ? wait_in_kernel(&outer, 1, deadline, mask) : 0;
+	if (deadline)
+		rc = wait_in_kernel(&outer, 1, deadline, mask);
+	else
+		spin_relax();
 	sock_lock(sock);
 	return sock->generation == generation ? MIN(rc, 0) : -EBADF;
+}
+
+static int spin(struct sock *sock, int fd, struct harvest *harvest, int64_t until)
+{
+	int rc = 0;
+
+	while (!rc && (harvest->now = clock_now()) < until)
+		if (!(rc = step_aside(sock, fd, 0, NULL)))
+			rc = collect(sock, fd, PASS_SPIN, harvest);
+	spin_note_result(rc);
+	return rc;
 }
 
 static int run(struct sock *sock, int fd, struct harvest *harvest, int64_t timeout,
 	       const sigset_t *mask)
 {
-	int rc = collect(sock, fd, timeout ? PASS_FIRST : PASS_LAST, harvest);
-	int64_t spin_until;
+	bool busy = sock->set && pace_is_busy(&sock->set->pace);
 	int64_t deadline;
+	int64_t span;
+	int rc;
 
-	if (rc || !timeout)
+	harvest->now = clock_now();
+	deadline = clock_after(harvest->now, timeout);
+	rc = collect(sock, fd, timeout || busy ? PASS_FIRST : PASS_LAST, harvest);
+	span = !rc && timeout && sock->set && hot_end(sock->set, false) ? MIN(spin_span(), timeout)
+									: 0;
+	if (span)
+		rc = spin(sock, fd, harvest, harvest->now + span);
+	if (rc > 0 && sock->set && lane_mode != LANES_NONE)
+		pace_extend(&sock->set->pace);
+	if (rc || (!timeout && !busy))
 		return rc;
-	spin_until = clock_now();
-	deadline = clock_after(spin_until, timeout);
-	spin_until = MIN(spin_until + wait_spin_span(), deadline);
-	while (!rc && sock->set && hot_end(sock->set, false) && clock_now() < spin_until)
-		if (!(rc = step_aside(sock, fd, 0, NULL)))
-			rc = collect(sock, fd, PASS_SPIN, harvest);
+	/* A wait never ends empty without asking the kernel. */
+	if (!timeout) {
+		sock->set->pace.looked_at = 0;
+		return collect(sock, fd, PASS_SPIN, harvest);
+	}
+	if (sock->set)
+		sock->set->pace.streak = 0;
 	while (!rc && !(rc = collect(sock, fd, PASS_LAST, harvest)) && clock_now() < deadline)
 		rc = step_aside(sock, fd, deadline, mask);
 	return rc;

@@ -120,7 +120,7 @@ bool tcp_may_wait_unseen(const struct sock *sock)
 static bool needs_checking(const struct sock *sock)
 {
 	return sock->tcp.engaged && sock->handles && sock->tcp.lane->rx != RX_TCP &&
-	       sock->tcp.lane->rx != RX_CUT && tcp_may_wait_unseen(sock);
+	       sock->tcp.lane->rx != RX_CUT && !sock->tcp.waits_seen;
 }
 
 /* Such a program would sleep for ever on the silent kernel socket, so give it back. */
@@ -132,7 +132,9 @@ static void check_for_unseen_waits(struct sock *sock, int64_t now)
 	if (!needs_checking(sock) || now < tcp->check_at)
 		return;
 	tcp->check_at = now + UNSEEN_CHECK;
-	tcp->left_unread = lane_events(tcp->lane) & POLLIN ? tcp->flow.lane_received + 1 : 0;
+	tcp->left_unread = tcp_may_wait_unseen(sock) && (lane_events(tcp->lane) & POLLIN)
+				   ? tcp->flow.lane_received + 1
+				   : 0;
 	if (!before || before != tcp->left_unread)
 		return;
 	atomic_store(&waits_unseen, true);
@@ -143,10 +145,13 @@ static void check_for_unseen_waits(struct sock *sock, int64_t now)
 static int64_t next_due(const struct sock *sock)
 {
 	const struct tcp *tcp = &sock->tcp;
-	int64_t due = tcp->lane ? lane_due(tcp->lane) : NEVER;
+	int64_t due;
 
-	if (tcp->lane && lane_is_over(tcp->lane))
+	if (!tcp->lane)
+		return NEVER;
+	if (lane_is_over(tcp->lane))
 		return 1; /* at once, to free it */
+	due = lane_due(tcp->lane);
 
 	if (tcp->share && tcp->engaged && tcp->lane->phase != PHASE_UP && tcp->lane->rx != RX_CUT)
 		due = MIN(due, clock_now() + SHARED_CHECK);
@@ -177,7 +182,30 @@ static void follow_lane(struct sock *sock)
 	}
 }
 
-void tcp_update(struct sock *sock)
+/* An edge with no watcher needs no telling: a new watcher looks at the socket first. */
+bool tcp_settle(struct sock *sock)
+{
+	struct lane *lane = sock->tcp.lane;
+
+	if (!lane_is_steady(lane))
+		return false;
+	if (lane->stream->edges && !LIST_EMPTY(&sock->watchers))
+		sock_notify(sock, lane->stream->edges);
+	lane->stream->edges = 0;
+	return true;
+}
+
+bool tcp_glide(struct sock *sock)
+{
+	struct lane *lane = sock->tcp.lane;
+
+	if (!lane || lane->phase != PHASE_UP || share_is_withdrawn(sock) || sock->tcp.flow.error)
+		return false;
+	stream_progress(lane->stream);
+	return tcp_settle(sock);
+}
+
+APART void tcp_update_fully(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 
@@ -219,7 +247,8 @@ void tcp_attempt(struct sock *sock, bool asked)
 		return;
 	cause = flow_begin_attempt(&tcp->flow, asked);
 	if (!cause && !service_start())
-		tcp->lane = lane_open(&tcp->flow, &sock->cm, &sock->owner);
+		tcp->lane = lane_open(&tcp->flow,
+				      (struct route_hooks){ &sock->cm, &sock->owner, &sock->task });
 	if (!tcp->lane)
 		flow_set_back(&tcp->flow, cause ? cause : CAUSE_RESOURCES);
 	tcp_update(sock);
@@ -358,28 +387,32 @@ void tcp_inherit(struct sock *sock)
 	sock->in_kernel = !tcp->share || !tcp->connected;
 }
 
-static uint32_t poll_tcp(struct sock *sock)
+HOT static uint32_t poll_tcp(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 
-	tcp_update(sock);
+	if (tcp_glide(sock))
+		return POLLOUT |
+		       (stream_unread(tcp->lane->stream) >= (size_t)tcp->flow.low_water ? POLLIN
+											: 0);
+	tcp_update_fully(sock);
 	return (tcp->engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow)) |
 	       (tcp->flow.error ? POLLERR : 0);
 }
 
 static int wait_fd(const struct sock *sock)
 {
-	return sock->tcp.has_wait_fd ? sock->tcp.lane->route.conn.stream.link->fd : -1;
+	return sock->tcp.has_wait_fd ? sock->tcp.lane->route.stream->link->fd : -1;
 }
 
 static bool arm(struct sock *sock)
 {
-	return stream_arm(&sock->tcp.lane->route.conn.stream);
+	return stream_arm(sock->tcp.lane->route.stream);
 }
 
 static bool wake(struct sock *sock)
 {
-	struct link *link = sock->tcp.lane->route.conn.stream.link;
+	struct link *link = sock->tcp.lane->route.stream->link;
 
 	return link->ops->wake(link);
 }

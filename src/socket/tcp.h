@@ -18,7 +18,17 @@
 /* Grows whenever a sock is engaged, after which what the kernel said of it may be wrong. */
 extern atomic_uint tcp_engagements;
 
-void tcp_update(struct sock *sock);
+/* The short ways of tcp_update, with and without a look at the link. False if they do not do. */
+bool tcp_glide(struct sock *sock);
+bool tcp_settle(struct sock *sock);
+void tcp_update_fully(struct sock *sock);
+
+static inline void tcp_update(struct sock *sock)
+{
+	if (!tcp_glide(sock))
+		tcp_update_fully(sock);
+}
+
 void tcp_on_news(struct task *task, bool readable);
 void tcp_attempt(struct sock *sock, bool asked);
 /* These begin every send or receive, and every wait. */
@@ -41,6 +51,9 @@ void tcp_inherit(struct sock *sock);
 
 /* Returns the call's result, or CALL_PASS. */
 ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction);
+/* As those of connection.c. */
+bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size);
+ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags);
 int tcp_shutdown(struct sock *sock, int how);
 int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument);
 /* The kernel's own sendfile where that will do, and otherwise CALL_PASS. */

@@ -119,6 +119,29 @@ static int receive_step(struct sock *sock, struct io *io)
 	}
 }
 
+bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
+{
+	if (!tcp_glide(sock) || !lane_send_quickly(sock->tcp.lane, bytes, size))
+		return false;
+	if (!tcp_settle(sock))
+		tcp_update_fully(sock);
+	return true;
+}
+
+ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->waits_seen || tcp->flow.low_water > 1 || !tcp_glide(sock))
+		return 0;
+	if (!stream_unread(tcp->lane->stream))
+		return sock->nonblock || (flags & MSG_DONTWAIT) ? -EAGAIN : 0;
+	size = lane_receive_quickly(tcp->lane, buffer, size);
+	if (!tcp_settle(sock))
+		tcp_update_fully(sock);
+	return (ssize_t)size;
+}
+
 static void end_call(struct sock *sock)
 {
 	sock->tcp.calls--;

@@ -112,8 +112,9 @@ void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size)
 	 */
 	if (!sock->tcp.lane && !flow->accepted && !flow->sent.bytes && !flow->received.bytes) {
 		flow->local.sa.sa_family = AF_UNSPEC;
-		flow->remote = remote;
-		if (addr_is_loopback(&remote) || addr_is_any(&remote))
+		/* The wildcard means this host, at an address that the kernel picks. */
+		flow->remote = addr_is_any(&remote) ? (union addr){ 0 } : remote;
+		if (!lane_allows_shm && (addr_is_loopback(&remote) || addr_is_any(&remote)))
 			flow_give_up(flow, CAUSE_LOOPBACK);
 		begin_connection(sock);
 		/* In a set, it is being waited on already. */

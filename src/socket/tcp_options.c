@@ -99,13 +99,13 @@ static int ask_for_carrier(struct sock *sock, const void *value, socklen_t size)
 	if (!value)
 		return -EFAULT;
 	memcpy(&carrier, value, sizeof(carrier));
-	if (carrier != SIDELANE_TCP && carrier != SIDELANE_RDMA)
+	if (carrier < SIDELANE_TCP || carrier > SIDELANE_SHM)
 		return -EINVAL;
 	if (!sock->tcp.connected)
 		return -ENOTCONN;
 	if (sock->tcp.share)
 		share_claim(sock);
-	if (carrier == SIDELANE_RDMA)
+	if (carrier != SIDELANE_TCP)
 		tcp_attempt(sock, true);
 	else if (sock->tcp.lane)
 		lane_urge(sock->tcp.lane, URGE_RETURN, CAUSE_ASKED);
@@ -151,7 +151,7 @@ static int report_lane(struct sock *sock, void *value, socklen_t *size)
 	const struct lane *lane = sock->tcp.lane;
 	bool up = lane && lane->phase == PHASE_UP;
 	struct sidelane_lane report = {
-		.carrier = up ? SIDELANE_RDMA : SIDELANE_TCP,
+		.carrier = up ? flow->carrier : SIDELANE_TCP,
 		.changing = lane && !up && lane->rx != RX_CUT,
 		.for_good = flow->for_good,
 		.attempts = flow->attempts,

@@ -7,14 +7,10 @@
 #include "socket/tcp.h"
 
 #define SPARE_BELLS 64
-#define SPIN_WHEN_BUSY (50 * MICROSECOND)
-#define SPIN_WHEN_IDLE (5 * MICROSECOND)
-#define IDLE_SLEEP MILLISECOND
 
 /* Each holds a bell's fd plus one, or 0. */
 static atomic_int spare_bells[SPARE_BELLS];
 static atomic_bool withholding;
-static THREAD_LOCAL bool slept_long;
 
 static int take_bell(void)
 {
@@ -128,7 +124,7 @@ int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sig
 	int64_t start = clock_now();
 	int rc = guard_sleep(fds, count, deadline, mask);
 
-	slept_long = clock_now() - start > IDLE_SLEEP;
+	spin_note_sleep(clock_now() - start);
 	return rc;
 }
 
@@ -168,9 +164,4 @@ int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_
 		rc = wait_in_kernel(fds, count, MIN(deadline, clock_now() + WAIT_SLICE), mask);
 	unwind_pop(&unwind);
 	return rc;
-}
-
-int64_t wait_spin_span(void)
-{
-	return slept_long ? SPIN_WHEN_IDLE : SPIN_WHEN_BUSY;
 }

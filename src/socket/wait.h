@@ -4,6 +4,7 @@
 
 #include "core/clock.h"
 #include "socket/sock.h"
+#include "socket/spin.h"
 
 #include <signal.h>
 
@@ -44,8 +45,7 @@ int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_
 void waiter_close(struct waiter *waiter);
 /* ppoll outside the guard, for a sleeper that watches no socket. */
 int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
-/* How long this thread should spin before it sleeps. */
-int64_t wait_spin_span(void);
+
 /* While on, no sleeper gets a bell, and those that come back are closed. */
 void wait_withhold_bells(bool on);
 void wait_after_fork(void);
@@ -66,6 +66,7 @@ struct block {
 	int64_t deadline;   /* 0 until the first wait */
 	int64_t spin_until; /* 0 to spin again */
 	bool spun;
+	bool spinning; /* the last step was a turn of a spin */
 	bool restartable;
 	int also_fd; /* another fd to wake for, or -1 */
 };
@@ -80,9 +81,18 @@ static inline struct block block_on(struct sock *sock, uint32_t events, int64_t 
 			       .also_fd = -1 };
 }
 
+/* Call when the tries have ended. */
+static inline void block_end(struct block *block)
+{
+	if (block->spinning)
+		spin_note_result(true);
+	block->spinning = false;
+}
+
 /* The kernel restarts no call that has a time-out, or that has moved some bytes. */
 static inline void block_note_progress(struct block *block)
 {
+	block_end(block);
 	block->spin_until = 0;
 	block->restartable = false;
 }

@@ -102,7 +102,7 @@ static void converse(int fd, int set, unsigned int *seed)
 		if (moved > 0 && rand_r(seed) % 4)
 			continue;
 		if (api.lanes && rand_r(seed) % 16 == 0)
-			ask_for(fd, rand_r(seed) % 4 ? SIDELANE_RDMA : SIDELANE_TCP);
+			ask_for(fd, rand_r(seed) % 4 ? api.lanes : SIDELANE_TCP);
 		await(way, set, fd, sent < total);
 		moved = api.recv(fd, chunk, sizeof(chunk),
 				 way == BY_BLOCKING && received < sent ? 0 : MSG_DONTWAIT);

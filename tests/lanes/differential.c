@@ -299,7 +299,7 @@ static void await_carrier(struct end *end, enum sidelane_carrier carrier)
 			note("in vain: %s", lane_of(end->tested.fds[0]).reason);
 			give_up();
 		}
-		if (carrier == SIDELANE_RDMA) {
+		if (carrier == api.lanes) {
 			request(end, carrier);
 			request(end->peer, carrier);
 		}
@@ -311,23 +311,23 @@ static void move_now(void)
 {
 	drain(&ends[0]);
 	drain(&ends[1]);
-	await_carrier(&ends[0], SIDELANE_RDMA);
-	await_carrier(&ends[1], SIDELANE_RDMA);
+	await_carrier(&ends[0], api.lanes);
+	await_carrier(&ends[1], api.lanes);
 	settle();
 }
 
 static void step_carrier(struct end *end)
 {
-	enum sidelane_carrier carrier = below(2) ? SIDELANE_TCP : SIDELANE_RDMA;
+	enum sidelane_carrier carrier = below(2) ? SIDELANE_TCP : api.lanes;
 	bool waits = below(2) && intact;
 
-	if (waits && carrier == SIDELANE_RDMA) {
+	if (waits && carrier == api.lanes) {
 		move_now();
 		return;
 	}
 	note("%s asks for %s", end->name, carrier == SIDELANE_TCP ? "TCP" : "a lane");
 	request(end, carrier);
-	if (carrier == SIDELANE_RDMA && below(4))
+	if (carrier == api.lanes && below(4))
 		request(end->peer, carrier);
 	if (waits)
 		await_carrier(end, carrier);

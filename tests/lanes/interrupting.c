@@ -170,7 +170,7 @@ static int stop_and_then_read(int fd, int cue, int size)
 
 static void write_to_a_stopped_reader(int report)
 {
-	const int size = 330000;
+	const int size = api.lanes == SIDELANE_SHM ? 1200000 : 330000; /* over a ring */
 	struct owner owner;
 	int fd = loaded_with_owner(&owner, stop_and_then_read, size);
 	int status;

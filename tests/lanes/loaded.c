@@ -1,6 +1,8 @@
 /* Loads connections with unread bytes, in one process or two, and checks what becomes of them. */
 #include "lanes/loaded.h"
 
+#include <stdio.h>
+
 #include <sys/ioctl.h>
 
 static int unread_bytes(int fd)
@@ -52,6 +54,9 @@ struct pair reference_pair(void)
 	pair.server = accept(listener, NULL, NULL);
 	ck_assert_int_ge(pair.server, 0);
 	assert_ok(close(listener));
+	/* What stdio has touched stays on TCP. */
+	dprintf(pair.client, "%s", "");
+	dprintf(pair.server, "%s", "");
 	return pair;
 }
 

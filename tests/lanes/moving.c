@@ -25,8 +25,8 @@ static struct pair fresh_pair(void)
 
 static bool has_moved(struct pair pair)
 {
-	return lane_of(pair.client).carrier == SIDELANE_RDMA &&
-	       lane_of(pair.server).carrier == SIDELANE_RDMA;
+	return lane_of(pair.client).carrier == api.lanes &&
+	       lane_of(pair.server).carrier == api.lanes;
 }
 
 static long echo(int fd)
@@ -226,7 +226,11 @@ TEST_LOOP(loopback_addresses_never_use_rdma, 2)
 	job_start(&job, echo, pair.server);
 	for (int i = 0; i < 100; i++)
 		round_trip(pair.client, &offset);
-	await_tcp(pair.client, "loopback");
-	await_tcp(pair.server, "loopback");
+	if (api.lanes == SIDELANE_SHM) {
+		converse_until_moved(pair, &offset);
+	} else {
+		await_tcp(pair.client, "loopback");
+		await_tcp(pair.server, "loopback");
+	}
 	ck_assert_int_eq(count_fds("infiniband"), 0);
 }

@@ -67,11 +67,11 @@ static void return_to_tcp(struct watch *watch)
 /* A one-shot on TCP holds a move back until it is next armed. */
 static bool has_moved_again(struct watch *watch)
 {
-	ask_for(watch->pair.client, SIDELANE_RDMA);
-	ask_for(watch->pair.server, SIDELANE_RDMA);
+	ask_for(watch->pair.client, api.lanes);
+	ask_for(watch->pair.server, api.lanes);
 	rearm(watch);
-	return !api.lanes || (lane_of(watch->pair.client).carrier == SIDELANE_RDMA &&
-			      lane_of(watch->pair.server).carrier == SIDELANE_RDMA);
+	return !api.lanes || (lane_of(watch->pair.client).carrier == api.lanes &&
+			      lane_of(watch->pair.server).carrier == api.lanes);
 }
 
 static void expect_next_byte_reported(struct watch *watch)

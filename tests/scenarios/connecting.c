@@ -93,7 +93,7 @@ TEST(ends_that_disagree_on_the_family_of_an_ipv4_connection_find_a_lane)
 
 static bool changes_network(void)
 {
-	return api.lanes && getenv("SIDELANE_LAB");
+	return api.rdma && getenv("SIDELANE_LAB");
 }
 
 static int unused_interface(void)
@@ -121,9 +121,9 @@ static int late_listener(int number)
 {
 	char text[32];
 
-	if (api.lanes && !changes_network())
+	if (api.rdma && !changes_network())
 		return new_listener();
-	snprintf(text, sizeof(text), api.lanes ? "198.51.100.%d" : "127.0.1.%d", number);
+	snprintf(text, sizeof(text), api.rdma ? "198.51.100.%d" : "127.0.1.%d", number);
 	return listen_at(parse_address(text, 0));
 }
 
@@ -163,8 +163,8 @@ TEST(a_device_added_after_the_first_lane_gets_lanes_too)
 	listener = late_listener(number);
 	before = unmoved_pair(listener);
 	if (changes_network()) {
-		ask_for(before.client, SIDELANE_RDMA);
-		ask_for(before.server, SIDELANE_RDMA);
+		ask_for(before.client, api.lanes);
+		ask_for(before.server, api.lanes);
 		await_tcp(before.client, "no-device");
 	}
 	talk(before);

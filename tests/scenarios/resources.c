@@ -24,8 +24,8 @@ static void limit_locked_memory(void)
 
 static bool is_on_lane(struct pair pair)
 {
-	return lane_of(pair.client).carrier == SIDELANE_RDMA &&
-	       lane_of(pair.server).carrier == SIDELANE_RDMA;
+	return lane_of(pair.client).carrier == api.lanes &&
+	       lane_of(pair.server).carrier == api.lanes;
 }
 
 /* The end that ran out knows why. To the other, it is a peer that cannot take a lane. */
@@ -39,8 +39,8 @@ static bool is_refused(int fd)
 
 static bool takes_lane(struct pair pair)
 {
-	ask_for(pair.client, SIDELANE_RDMA);
-	ask_for(pair.server, SIDELANE_RDMA);
+	ask_for(pair.client, api.lanes);
+	ask_for(pair.server, api.lanes);
 	assert_eventually(is_on_lane(pair) || is_refused(pair.client) || is_refused(pair.server));
 	return is_on_lane(pair);
 }
@@ -53,7 +53,8 @@ TEST(every_connection_carries_data_when_the_lock_limit_runs_out)
 
 	limit_locked_memory();
 	listener = new_listener();
-	for (; api.lanes && moved == count; count++) {
+	/* Shared memory locks nothing. */
+	for (; api.lanes && moved == count && (api.rdma || count < PAIRS_BEYOND); count++) {
 		ck_assert_msg(count < PAIRS_MAX, "the limit never ran out");
 		pairs[count] = unmoved_pair(listener);
 		moved += takes_lane(pairs[count]);

@@ -21,8 +21,8 @@ void ask_for(int fd, enum sidelane_carrier carrier)
 
 static bool has_moved(int fd)
 {
-	ask_for(fd, SIDELANE_RDMA);
-	return lane_of(fd).carrier == SIDELANE_RDMA;
+	ask_for(fd, api.lanes);
+	return lane_of(fd).carrier == api.lanes;
 }
 
 static void move_ends(int one, int other)
@@ -55,8 +55,7 @@ void assert_lane_carried(int fd, size_t bytes)
 void assert_on_lane(int fd, size_t bytes)
 {
 	if (api.lanes)
-		ck_assert_msg(lane_of(fd).carrier == SIDELANE_RDMA, "on TCP: %s",
-			      lane_of(fd).reason);
+		ck_assert_msg(lane_of(fd).carrier == api.lanes, "on TCP: %s", lane_of(fd).reason);
 	assert_lane_carried(fd, bytes);
 }
 

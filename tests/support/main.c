@@ -28,6 +28,7 @@ static void restart_under_shim(char **argv)
 		return;
 	setenv("LD_PRELOAD", SHIM_PATH, 1);
 	setenv("SIDELANE_MODE", api.mode, 1);
+	setenv("SIDELANE_LANES", api.rdma ? "rdma" : "", 1);
 	execv("/proc/self/exe", argv);
 	abort();
 }

@@ -23,8 +23,8 @@
 struct api {
 	const char *name;
 	bool rdma;
-	const char *mode; /* the shim's, or NULL without it */
-	bool lanes;	  /* connections are TCP, and move */
+	const char *mode;	     /* the shim's, or NULL without it */
+	enum sidelane_carrier lanes; /* to which its TCP connections move, if they do */
 	int (*socket)(int, int, int);
 	int (*bind)(int, const struct sockaddr *, socklen_t);
 	int (*listen)(int, int);

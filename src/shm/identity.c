@@ -1,0 +1,80 @@
+/* Asks the kernel who owns the far end of a TCP connection on this host. */
+#include "core/os.h"
+#include "shm/shm.h"
+
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
+
+#define ANSWER_ROOM 512
+
+struct question {
+	struct nlmsghdr header;
+	struct inet_diag_req_v2 body;
+};
+
+struct answer {
+	struct nlmsghdr header;
+	struct inet_diag_msg body;
+	char attributes[ANSWER_ROOM];
+};
+
+static void put_ip(uint32_t field[4], const union addr *addr)
+{
+	if (addr->sa.sa_family == AF_INET6)
+		memcpy(field, &addr->in6.sin6_addr, sizeof(struct in6_addr));
+	else
+		field[0] = addr->in.sin_addr.s_addr;
+}
+
+/* The socket whose own address is remote. False if no process in this network namespace has one. */
+static bool find_owner(const union addr *local, const union addr *remote, uid_t *owner)
+{
+	struct question question = {
+		.header = { .nlmsg_len = sizeof(question),
+			    .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+			    .nlmsg_flags = NLM_F_REQUEST },
+		.body = { .sdiag_family = (uint8_t)remote->sa.sa_family,
+			  .sdiag_protocol = IPPROTO_TCP,
+			  .id = { .idiag_sport = addr_port(remote),
+				  .idiag_dport = addr_port(local),
+				  .idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } } },
+	};
+	int fd =
+		os_private_add(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+	struct answer answer = { .header = { 0 } };
+	int size = 0;
+
+	put_ip(question.body.id.idiag_src, remote);
+	put_ip(question.body.id.idiag_dst, local);
+	/* The kernel answers inside the send. */
+	if (os_call(sendto, fd, &question, sizeof(question)) > 0)
+		size = os_call(recvfrom, fd, &answer, sizeof(answer), MSG_DONTWAIT);
+	os_private_close(fd);
+	*owner = answer.body.idiag_uid;
+	return size >= (int)offsetof(struct answer, attributes) &&
+	       answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
+	       answer.body.idiag_state != TCP_LISTEN && answer.body.idiag_inode;
+}
+
+uid_t shm_peer_user(int socket)
+{
+	struct ucred peer = { .uid = (uid_t)-1 };
+	socklen_t size = sizeof(peer);
+
+	os_getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	return peer.uid;
+}
+
+/*
+ * Root and our own user could read our memory anyway. A socket that root made may be anyone's by
+ * now, and then only the proof tells.
+ */
+bool shm_user_is_plausible(uid_t user, const union addr *local, const union addr *remote)
+{
+	uid_t owner;
+
+	return !user || user == geteuid() ||
+	       (find_owner(local, remote, &owner) && (!owner || user == owner));
+}

@@ -1,0 +1,55 @@
+/* A link through memory that two processes of one host share. */
+#ifndef SIDELANE_SHM_SHM_H
+#define SIDELANE_SHM_SHM_H
+
+#include "core/addr.h"
+#include "core/link.h"
+
+#include <sys/types.h>
+
+#define SHM_RING MIB(1)
+/* Counted messages in flight. The queue has as many places again, for those that are not counted.
+ */
+#define SHM_CREDITS 1024U
+#define SHM_NAME_SIZE 16
+
+/* The owner's lock guards it. link.fd is the Unix socket, which is the doorbell. */
+struct shm {
+	struct link link;
+	struct shm_area *area; /* NULL when closed */
+	struct shm_half *ours; /* what we read */
+	struct shm_half *theirs;
+	uint64_t sent; /* messages, as is taken */
+	uint64_t taken;
+	int cpu; /* as last told to the peer */
+	bool armed;
+	bool hung_up;
+	uint8_t name[SHM_NAME_SIZE]; /* of the memory, the same at both ends */
+};
+
+/* link.c */
+
+/* Returns a sealed memfd, or a negative errno. */
+int shm_create(void);
+/* Maps a memfd that may be anything. Takes the socket if it succeeds, and never the memfd. */
+int shm_open_link(struct shm *shm, int memory, int socket, bool dialler);
+/* After this, a message that the peer takes for delivered is in the queue. */
+void shm_halt(struct shm *shm);
+void shm_close(struct shm *shm);
+
+/* socket.c: the abstract Unix socket that is named after a TCP connection. Its fds are private. */
+
+int shm_listen(const union addr *client, const union addr *server);
+int shm_accept(int listener);
+int shm_dial(const union addr *client, const union addr *server);
+int shm_send_memory(int socket, int memory);
+int shm_receive_memory(int socket);
+
+/* identity.c */
+
+/* The user behind a Unix socket, or -1. */
+uid_t shm_peer_user(int socket);
+/* Whether that user may hold the far end of a TCP connection. */
+bool shm_user_is_plausible(uid_t user, const union addr *local, const union addr *remote);
+
+#endif

@@ -1,0 +1,47 @@
+/* How long a waiting thread spins, and how often it asks the kernel while its sockets keep it busy.
+ */
+#ifndef SIDELANE_SOCKET_SPIN_H
+#define SIDELANE_SOCKET_SPIN_H
+
+#include "core/clock.h"
+
+#include <stdbool.h>
+
+/* For the wait that this thread is starting. It may be 0. */
+int64_t spin_span(void);
+/* One turn of a spin, with no lock held. */
+void spin_relax(void);
+void spin_note_result(bool paid);
+void spin_note_sleep(int64_t span);
+
+/* One set's or one thread's looks at the fds that only the kernel can judge. */
+struct pace {
+	unsigned int streak; /* of waits that lanes alone have ended, without a sleep */
+	int64_t looked_at;
+};
+
+#define PACE_BUSY_STREAK 32U
+#define PACE_STEP 125
+#define PACE_GAP_MAX (250 * MICROSECOND)
+
+static inline bool pace_is_busy(const struct pace *pace)
+{
+	return pace->streak >= PACE_BUSY_STREAK;
+}
+
+/* The longer the kernel has had nothing, the less often it is asked. A look is then assumed. */
+static inline bool pace_is_look_due(struct pace *pace, int64_t now)
+{
+	if (pace_is_busy(pace) && now - pace->looked_at < (int64_t)pace->streak * PACE_STEP)
+		return false;
+	pace->looked_at = now;
+	return true;
+}
+
+static inline void pace_extend(struct pace *pace)
+{
+	if (pace->streak < PACE_GAP_MAX / PACE_STEP)
+		pace->streak++;
+}
+
+#endif
