@@ -14,10 +14,12 @@ readonly run_limit=60 listen_limit=30 exit_limit=15
 readonly largest_packet=4096
 server=''
 
-# Sets `address` to the local RDMA address and `work` to a scratch directory.
+# start_measuring [ADDRESS]: sets `address`, by default to the local RDMA address, and `work` to a
+# scratch directory.
+# shellcheck disable=SC2120 # The address is optional.
 start_measuring() {
 	# shellcheck disable=SC2034
-	address=$(host_rdma_address) || die "there is no active RDMA port with an IPv4 address"
+	address=${1:-$(host_rdma_address)} || die "there is no active RDMA port with an IPv4 address"
 	work=$(mktemp -d)
 	trap 'stop_server; rm -rf "$work"' EXIT
 	port=$((20000 + RANDOM % 10000))
