@@ -126,7 +126,9 @@ compare_on_host() {
 			costs[$side]+=" $(awk "BEGIN { print $ticks * 1e6 / $(getconf CLK_TCK) / $requests }")"
 		done
 		ratios+=("$(awk "BEGIN { print ${last[shm]} / ${last[tcp]} }")")
-		sides=("${sides[2]}" "${sides[1]}" "${sides[0]}")
+		# Every side takes every place in turn.
+		sides=("${sides[@]:1}" "${sides[0]}")
+		((round % 3 != 2)) || sides=("${sides[2]}" "${sides[1]}" "${sides[0]}")
 	done
 	ratio=$(median "${ratios[@]}")
 	awk "BEGIN { exit !($ratio >= $target) }" || verdict=MISSED

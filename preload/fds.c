@@ -14,7 +14,7 @@ static bool is_private(int fd)
 /* A vfork child shares our tables but not our fds, so what it does must not change them. */
 static bool follows(int fd)
 {
-	return is_ours(fd) && process_is_owner();
+	return is_ours(fd) && shim_is_owner();
 }
 
 bool shim_guards(int fd)

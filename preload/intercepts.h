@@ -26,13 +26,13 @@
 	X(int, getsockname, call_getsockname, (int fd, struct sockaddr *addr, socklen_t *size), \
 	  (fd, addr, size), is_direct(fd)) \
 	X(int, getpeername, shim_getpeername, (int fd, struct sockaddr *addr, socklen_t *size), \
-	  (fd, addr, size), is_carried(fd)) \
+	  (fd, addr, size), is_direct(fd) || (tcp_engagements && is_carried(fd))) \
 	X(int, setsockopt, call_setsockopt, \
 	  (int fd, int level, int name, const void *value, socklen_t size), \
-	  (fd, level, name, value, size), is_socket(fd)) \
+	  (fd, level, name, value, size), minds_option(fd, level, name)) \
 	X(int, getsockopt, call_getsockopt, \
 	  (int fd, int level, int name, void *value, socklen_t *size), \
-	  (fd, level, name, value, size), is_socket(fd)) \
+	  (fd, level, name, value, size), minds_option(fd, level, name)) \
 	\
 	X(ssize_t, read, call_read, (int fd, void *buffer, size_t size), \
 	  (fd, buffer, size), is_carried(fd)) \
@@ -198,6 +198,7 @@
 	X(int, execlp, (const char *file, const char *first, ...)) \
 	X(int, execle, (const char *path, const char *first, ...)) \
 	X(pid_t, _Fork, (void)) \
+	X(pid_t, vfork, (void)) \
 	X(int, clone, (int (*run)(void *), void *stack, int flags, void *argument, ...)) \
 	X(int, prctl, (int option, ...)) \
 	X(long, syscall, (long number, ...))

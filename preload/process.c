@@ -6,6 +6,34 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
+/* Set for a vfork, whose child runs on the same thread's variables. */
+static THREAD_LOCAL bool may_be_child;
+static atomic_bool has_cloned = !OS_CALLS_DIRECTLY;
+
+bool shim_is_owner(void)
+{
+	if (!may_be_child && !has_cloned && current_mode == MODE_LANES)
+		return true;
+	may_be_child = !process_is_owner();
+	return !may_be_child;
+}
+
+#if OS_CALLS_DIRECTLY
+__attribute__((used)) void *before_vfork(void);
+
+void *before_vfork(void)
+{
+	may_be_child = true;
+	return (void *)REAL(vfork);
+}
+
+/* The child returns through the caller's stack, so no frame of ours may be on it. */
+__attribute__((naked)) pid_t wrap_vfork(void)
+{
+	__asm__("sub $8, %rsp; call before_vfork; add $8, %rsp; jmp *%rax");
+}
+#endif
+
 bool before_losing_sight(int fd, enum cause cause)
 {
 	if (shim_has_tcp())
@@ -46,6 +74,8 @@ bool before_daemon(void)
 /* No fork handler runs, so the child could not tell us that it uses a socket. */
 bool before_clone(unsigned long flags)
 {
+	if (!(flags & CLONE_THREAD))
+		has_cloned = true;
 	if (shim_has_tcp() && !(flags & (CLONE_THREAD | CLONE_VFORK)))
 		call_hand_over_all(CAUSE_FORK, false);
 	return false;

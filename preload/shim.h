@@ -104,6 +104,11 @@ static inline bool is_direct(int fd)
 	return table_has_socket(fd) && current_mode == MODE_DIRECT;
 }
 
+static inline bool minds_option(int fd, int level, int name)
+{
+	return is_socket(fd) && (current_mode == MODE_DIRECT || tcp_minds_option(level, name));
+}
+
 /* Whether there may be a TCP socket to hand over. */
 static inline bool shim_has_tcp(void)
 {
@@ -174,7 +179,12 @@ int shim_fcntl(int fd, int command, long argument);
 int shim_ioctl(int fd, unsigned long request, long argument);
 bool before_closing_stream(FILE *stream);
 
-/* process.c: each returns whether call_resume must follow. */
+/* process.c */
+
+/* process_is_owner, without a system call unless there is cause for doubt. */
+bool shim_is_owner(void);
+
+/* Each of these returns whether call_resume must follow. */
 
 bool before_losing_sight(int fd, enum cause cause);
 bool before_exec(void);

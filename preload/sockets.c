@@ -5,7 +5,7 @@
 bool shim_is_active(void)
 {
 	return shim_mode() >= MODE_DIRECT && !guard.inside && !process_is_restricted() &&
-	       process_is_owner();
+	       shim_is_owner();
 }
 
 bool shim_follows_tcp(void)

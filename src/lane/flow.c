@@ -43,6 +43,20 @@ static void tally_add(struct tally *tally, struct cursor *cursor, size_t size, b
 	tally->bytes += size;
 }
 
+/* The kernel takes one buffer more cheaply than a list of one. */
+static int call_kernel(int fd, const struct msghdr *message, int flags, bool sending)
+{
+	const struct iovec *part = message->msg_iov;
+
+	flags |= MSG_DONTWAIT | (sending ? MSG_NOSIGNAL : 0);
+	if (message->msg_iovlen != 1)
+		return sending ? os_call(sendmsg, fd, message, flags)
+			       : os_call(recvmsg, fd, message, flags);
+	if (sending)
+		return os_call(sendto, fd, part->iov_base, part->iov_len, flags);
+	return os_call(recvfrom, fd, part->iov_base, part->iov_len, flags);
+}
+
 static ssize_t transfer(struct flow *flow, struct cursor *cursor, int flags, bool sending)
 {
 	bool peeking = !sending && (flags & MSG_PEEK);
@@ -54,9 +68,7 @@ static ssize_t transfer(struct flow *flow, struct cursor *cursor, int flags, boo
 		struct iovec rest;
 		struct msghdr message = next_message(cursor, &rest, &size);
 
-		rc = sending ? os_call(sendmsg, flow->fd, &message,
-				       flags | MSG_DONTWAIT | MSG_NOSIGNAL)
-			     : os_call(recvmsg, flow->fd, &message, flags | MSG_DONTWAIT);
+		rc = call_kernel(flow->fd, &message, flags, sending);
 		if (rc <= 0 || peeking)
 			break;
 		tally_add(sending ? &flow->sent : &flow->received, cursor, (size_t)rc,

@@ -39,7 +39,7 @@ static void prod(struct sock *sock)
 		service_schedule(&sock->task, clock_now());
 }
 
-void handover_begin(struct sock *sock, int fd, enum cause cause)
+COLD void handover_begin(struct sock *sock, int fd, enum cause cause)
 {
 	struct tcp *tcp = &sock->tcp;
 

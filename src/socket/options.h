@@ -27,8 +27,8 @@ struct options {
 	struct linger linger;
 	int64_t recv_timeout;
 	int64_t send_timeout;
-	struct saved_option saved[OPTIONS_SAVED];
 	unsigned int saved_count;
+	struct saved_option saved[OPTIONS_SAVED]; /* last, so that a new socket need not touch it */
 };
 
 extern const struct options options_default;

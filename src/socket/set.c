@@ -80,7 +80,10 @@ static void unlink_item(struct item *item)
 		TAILQ_REMOVE(&set->hot, item, in_hot);
 	pthread_mutex_unlock(&set->hot_lock);
 	LIST_REMOVE(item, in_set);
-	free(item);
+	if (set->spare)
+		free(item);
+	else
+		set->spare = item;
 }
 
 void item_free(struct item *item)
@@ -96,9 +99,10 @@ static void free_dead(struct set *set)
 {
 	struct item *dead;
 
+	if (!set->dead)
+		return;
 	pthread_mutex_lock(&set->hot_lock);
-	dead = set->dead;
-	set->dead = NULL;
+	dead = atomic_exchange(&set->dead, NULL);
 	pthread_mutex_unlock(&set->hot_lock);
 	for (struct item *next; dead; dead = next) {
 		next = dead->next_dead;
@@ -120,6 +124,7 @@ static void free_set(struct set *set)
 	}
 	os_private_close(set->inner);
 	os_private_close(set->bell);
+	free(set->spare);
 	free(set);
 }
 
@@ -213,8 +218,9 @@ static struct item *find(const struct set *set, struct sock *member, int fd)
 
 static struct item *add(struct set *set, struct sock *member, int fd)
 {
-	struct item *item = malloc(sizeof(*item));
+	struct item *item = set->spare ? set->spare : malloc(sizeof(*item));
 
+	set->spare = NULL;
 	if (!item)
 		return NULL;
 	*item = (struct item){
@@ -337,7 +343,7 @@ static int check(int op, const struct epoll_event *event)
 	return 0;
 }
 
-int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *event)
+HOT int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *event)
 {
 	struct sock *member;
 	struct sock *sock;
@@ -357,7 +363,7 @@ int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *event)
 		tcp_begin_wait(member);
 	if (!rc)
 		rc = change(sock->set, op, member, fd, event);
-	if (member->kind == &kind_tcp)
+	if (member->kind == &kind_tcp && member->tcp.lane)
 		tcp_update(member);
 	sock_unlock(member);
 	return (int)sock_leave(sock, rc);

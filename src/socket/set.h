@@ -54,13 +54,14 @@ struct set {
 	LIST_HEAD(, nested) nested;
 	LIST_HEAD(, item) items;
 	struct pace pace;
-	bool ours_first; /* ordinary fds filled the last wait, so the next starts with sockets */
+	struct item *spare; /* freed last */
+	bool ours_first;    /* ordinary fds filled the last wait, so the next starts with sockets */
 	pthread_mutex_t hot_lock;
 	int outer;	  /* one of the program's fds for it */
 	atomic_int inner; /* -1, as is bell, until an item is ours */
 	int bell;
 	struct item_list hot;
-	struct item *dead; /* not ours, and closed */
+	struct item *_Atomic dead; /* not ours, and closed */
 	bool rung;
 };
 

@@ -147,7 +147,7 @@ void share_withdraw(struct sock *sock, int fd)
 	}
 }
 
-void share_claim(struct sock *sock)
+APART void share_claim(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 	unsigned int word = atomic_load(&tcp->share->word);

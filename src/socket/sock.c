@@ -64,11 +64,11 @@ struct sock *sock_new(const struct sock_kind *kind, int family)
 	if (!sock)
 		return NULL;
 	sock_lock(sock);
-	memset((char *)sock + REUSED_FROM, 0, sizeof(*sock) - REUSED_FROM);
+	memset((char *)sock + REUSED_FROM, 0, offsetof(struct sock, options) - REUSED_FROM);
 	sock->family = family;
 	sock->tended_fd = -1;
 	sock->name = addr_any(family, 0);
-	sock->options = options_default;
+	memcpy(&sock->options, &options_default, offsetof(struct options, saved));
 	sock->kind = kind;
 	return sock;
 }
@@ -100,8 +100,10 @@ void sock_free(struct sock *sock)
 	if (sock->kind->destroy)
 		sock->kind->destroy(sock);
 	cm_close(&sock->cm);
-	service_cancel(&sock->task);
-	free(sock->options.conn.route);
+	if (sock->kind != &kind_tcp || sock->tcp.flow.attempts)
+		service_cancel(&sock->task);
+	if (sock->options.conn.route)
+		free(sock->options.conn.route);
 	recycle(sock);
 }
 

@@ -154,8 +154,8 @@ struct sock {
 		struct set *set;
 	};
 	TAILQ_ENTRY(sock) in_backlog; /* guarded by the listener's lock */
-	struct options options;
 	struct tcp tcp;
+	struct options options;
 };
 
 static inline void sock_lock(struct sock *sock)

@@ -233,7 +233,7 @@ void tcp_on_news(struct task *task, bool readable)
 	tend_task(&sock->task, false);
 }
 
-void tcp_attempt(struct sock *sock, bool asked)
+COLD void tcp_attempt(struct sock *sock, bool asked)
 {
 	struct tcp *tcp = &sock->tcp;
 	enum cause cause;

@@ -25,7 +25,9 @@ void tcp_update_fully(struct sock *sock);
 
 static inline void tcp_update(struct sock *sock)
 {
-	if (!tcp_glide(sock))
+	const struct tcp *tcp = &sock->tcp;
+
+	if (tcp->lane ? !tcp_glide(sock) : tcp->flow.for_good || tcp->own_fd)
 		tcp_update_fully(sock);
 }
 
@@ -64,6 +66,8 @@ ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size);
 int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *value,
 		   socklen_t size);
 int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size);
+/* Whether a lane has anything to do with this option. It needs no sock. */
+bool tcp_minds_option(int level, int name);
 /* Reads the options that an accepted socket may have from its listener. */
 void tcp_learn_options(struct sock *sock);
 

@@ -5,21 +5,41 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 
-/* Each of these makes the kernel do something to the bytes, or tell something about them. */
-static bool needs_tcp(int64_t option, const void *value, socklen_t size)
-{
-	int number = 0;
+enum concern {
+	IGNORED,
+	FOLLOWED,     /* we act on it, or correct it */
+	BORROWED,     /* a lane changes it, and shows the program its own value */
+	ADDS_CONTROL, /* it matters only to a recvmsg that has room for what it adds */
+	/* These make the kernel do something to the bytes, or tell something about them. */
+	NEEDS_TCP,
+	NEEDS_TCP_IF_ON,
+};
 
-	if (value && size >= sizeof(number))
-		memcpy(&number, value, sizeof(number));
+static enum concern concern_of(int64_t option)
+{
 	switch (option) {
+	case OPTION(SOL_RDMA, SIDELANE_LANE):
+	case OPTION(SOL_RDMA, SIDELANE_CARRIER):
+	case OPTION(SOL_SOCKET, SO_ERROR):
+	case OPTION(SOL_SOCKET, SO_RCVLOWAT):
+	case OPTION(SOL_SOCKET, SO_RCVTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_RCVTIMEO_NEW):
+	case OPTION(SOL_SOCKET, SO_SNDTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_SNDTIMEO_NEW):
+	case OPTION(IPPROTO_TCP, TCP_INFO):
+	case OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE):
+		return FOLLOWED;
+	case OPTION(SOL_SOCKET, SO_LINGER):
+	case OPTION(SOL_SOCKET, SO_KEEPALIVE):
+	case OPTION(IPPROTO_TCP, TCP_KEEPIDLE):
+		return BORROWED;
+	case OPTION(SOL_SOCKET, SO_TIMESTAMP_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_NEW):
+	case OPTION(IPPROTO_TCP, TCP_INQ):
+		return ADDS_CONTROL;
 	case OPTION(SOL_SOCKET, SO_PEEK_OFF):
-		return number >= 0;
-	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_OLD):
-	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_NEW):
-	case OPTION(IPPROTO_TCP, TCP_REPAIR):
-	case OPTION(IPPROTO_TCP, TCP_FASTOPEN_CONNECT):
-		return number != 0;
 	case OPTION(SOL_SOCKET, SO_ATTACH_FILTER):
 	case OPTION(SOL_SOCKET, SO_ATTACH_BPF):
 	case OPTION(IPPROTO_TCP, TCP_ULP):
@@ -27,27 +47,36 @@ static bool needs_tcp(int64_t option, const void *value, socklen_t size)
 	case OPTION(IPPROTO_TCP, TCP_MD5SIG_EXT):
 	case OPTION(IPPROTO_IP, IP_XFRM_POLICY):
 	case OPTION(IPPROTO_IPV6, IPV6_XFRM_POLICY):
-		return true;
+		return NEEDS_TCP;
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_NEW):
+	case OPTION(IPPROTO_TCP, TCP_REPAIR):
+	case OPTION(IPPROTO_TCP, TCP_FASTOPEN_CONNECT):
+		return NEEDS_TCP_IF_ON;
 	default:
-		return false;
+		return IGNORED;
 	}
 }
 
-/* These matter only to a recvmsg that has room for what they add. */
-static bool adds_control(int64_t option)
+bool tcp_minds_option(int level, int name)
 {
-	return option == OPTION(SOL_SOCKET, SO_TIMESTAMP_OLD) ||
-	       option == OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW) ||
-	       option == OPTION(SOL_SOCKET, SO_TIMESTAMPNS_OLD) ||
-	       option == OPTION(SOL_SOCKET, SO_TIMESTAMPNS_NEW) ||
-	       option == OPTION(IPPROTO_TCP, TCP_INQ);
+	return concern_of(OPTION(level, name)) != IGNORED;
+}
+
+static bool needs_tcp(int64_t option, const void *value, socklen_t size)
+{
+	int number = 0;
+
+	if (concern_of(option) != NEEDS_TCP_IF_ON)
+		return concern_of(option) == NEEDS_TCP;
+	if (value && size >= sizeof(number))
+		memcpy(&number, value, sizeof(number));
+	return number;
 }
 
 static bool is_borrowable(int64_t option)
 {
-	return option == OPTION(SOL_SOCKET, SO_LINGER) ||
-	       option == OPTION(SOL_SOCKET, SO_KEEPALIVE) ||
-	       option == OPTION(IPPROTO_TCP, TCP_KEEPIDLE);
+	return concern_of(option) == BORROWED;
 }
 
 static struct flow_options *borrowed_options(struct sock *sock)
@@ -136,7 +165,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	rc = os_setsockopt(fd, level, name, value, size);
 	if (borrowed)
 		flow_borrow_options(&sock->tcp.flow, borrowed);
-	sock->tcp.adds_control |= !rc && adds_control(option);
+	sock->tcp.adds_control |= !rc && concern_of(option) == ADDS_CONTROL;
 	if (!rc && option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
 		follow_low_water(sock, fd);
 	if (level == SOL_SOCKET && (name == SO_RCVTIMEO_OLD || name == SO_RCVTIMEO_NEW ||
