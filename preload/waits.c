@@ -79,23 +79,30 @@ struct kernel_wait {
 	int64_t span;
 	const sigset_t *mask;
 	int64_t start;
+	unsigned int ticket;
 };
 
 static struct kernel_wait begin_wait(int set, struct epoll_event *events, int max, int64_t span,
 				     const sigset_t *mask)
 {
-	return (struct kernel_wait){ set,  events, max,
-				     span, mask,   span && span != NEVER ? clock_now() : 0 };
+	return (struct kernel_wait){ set,
+				     events,
+				     max,
+				     span,
+				     mask,
+				     span && span != NEVER ? clock_now() : 0,
+				     call_epoll_begin(set) };
 }
 
 /* If all that woke it was a lane that has begun meanwhile, the rest of the wait is ours. */
 static int end_wait(const struct kernel_wait *wait, int count)
 {
-	if (count <= 0)
-		return os_result(count);
-	count = call_epoll_sift(wait->set, wait->events, count);
-	if (count)
-		return count;
+	int kept = count < 0 ? last_error()
+			     : call_epoll_sift(wait->set, wait->ticket, wait->events, count,
+					       wait->max);
+
+	if (kept || !count)
+		return kept;
 	return call_epoll_wait(wait->set, wait->events, wait->max,
 			       wait->start ? clock_left(wait->start + wait->span) : wait->span,
 			       wait->mask);

@@ -5,7 +5,6 @@
 #include "lane/lane.h"
 
 #define LANE_HOLD_MAX KIB(128)
-#define LANE_EDGES_ALL (POLLIN | POLLOUT | POLLPRI | POLLRDHUP)
 
 /* A lane and its buffers, whose pages are touched only when a move or a return needs them. */
 struct lane_memory {

@@ -214,7 +214,7 @@ int lane_shutdown(struct lane *lane, int how)
 	/* An end whose kernel socket is shut down cannot write or find a record. */
 	else if (lane->read_shut || lane->tx == TX_TCP || lane->tx == TX_RESEND)
 		lane_urge(lane, URGE_RETURN, CAUSE_HALF_CLOSED);
-	lane->edges |= LANE_EDGES_ALL;
+	lane->edges |= POLLIN | POLLOUT | POLLRDHUP;
 	return 0;
 }
 

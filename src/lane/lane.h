@@ -78,8 +78,9 @@ struct lane {
 	bool deaf_readers; /* some sleep in the kernel, and only a byte on TCP wakes them */
 	bool deaf_others;  /* some watch the kernel's socket, and not even that wakes them */
 	bool tcp_news;
-	/* The owner clears this. */
-	uint32_t edges;
+	/* The owner clears these. */
+	uint32_t edges; /* of the link */
+	bool changed;	/* in a way that lane_events may show */
 
 	enum lane_phase phase;
 	enum lane_tx tx;

@@ -248,6 +248,7 @@ static void meet(struct lane *lane, int64_t now)
 		lane->tx = TX_LANE;
 		lane->deadline = NEVER;
 		lane->up_since = now;
+		lane->stream->edges = 0; /* they are the frames' */
 		stream_say_up(lane->stream);
 		flow_note_move(lane->flow);
 		return;
@@ -271,7 +272,7 @@ static void feed_link(struct lane *lane)
 	lane->sent += sent;
 	lane->flow->lane_sent += sent;
 	if (sent && !from.left)
-		lane->edges |= POLLOUT;
+		lane->changed = true;
 	if (!from.left || lane->end == END_RESET)
 		stream_end(lane->stream, lane->end);
 }
@@ -446,7 +447,7 @@ static void step_until_still(struct lane *lane)
 			trace(lane);
 	} while (state_of(lane) != before);
 	if (before != first || (lane->phase != PHASE_UP && (news || events != lane->tcp_events)))
-		lane->edges |= LANE_EDGES_ALL;
+		lane->changed = true;
 }
 
 void lane_step(struct lane *lane)

@@ -77,8 +77,11 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 
 /* Whether a wait on this set needs call_epoll_wait, rather than the kernel and call_epoll_sift. */
 bool call_epoll_is_ours(int set_fd);
+/* Returns a ticket for call_epoll_sift. */
+unsigned int call_epoll_begin(int set_fd);
 /* Takes what is not the program's out of the kernel's events, and returns how many are left. */
-int call_epoll_sift(int set_fd, struct epoll_event *events, int count);
+int call_epoll_sift(int set_fd, unsigned int ticket, struct epoll_event *events, int count,
+		    int max);
 
 /* process.c */
 

@@ -265,6 +265,9 @@ static int configure(struct item *item, enum item_place place, const struct epol
 	item->spent = false;
 	item->idle_waits = 0;
 	item_place(item, place);
+	if (place == ITEM_KERNEL && (event->events & EPOLLET) &&
+	    (event->events & (EPOLLOUT | EPOLLWRNORM)))
+		tcp_note_edge_interest(item->watcher.sock);
 	return 0;
 }
 

@@ -23,10 +23,11 @@ struct item {
 	struct watcher watcher;
 	struct epoll_event event;
 	enum item_place place;
-	int fd;		/* -1 once the program has closed it, but not the socket */
-	int wait_fd;	/* as registered in inner, or -1 */
-	bool triggered; /* there has been an edge since it was last reported */
-	bool spent;	/* a one-shot that has fired */
+	unsigned int waits_before; /* its set's waits_begun, when the kernel got it */
+	int fd;			   /* -1 once the program has closed it, but not the socket */
+	int wait_fd;		   /* as registered in inner, or -1 */
+	bool triggered;		   /* there has been an edge since it was last reported */
+	bool spent;		   /* a one-shot that has fired */
 	/* Guarded by the set's hot_lock. */
 	TAILQ_ENTRY(item) in_hot;
 	bool hot;

@@ -59,6 +59,7 @@ void item_place(struct item *item, enum item_place place)
 	item->place = place;
 	item->watcher.deaf = place == ITEM_KERNEL;
 	item->watcher.mask = place == ITEM_OURS ? sock_edges_for(item->event.events) : 0;
+	item->waits_before = atomic_load(&item->set->sock->waits_begun);
 	if (place != ITEM_OURS) {
 		item_drop_wait_fd(item);
 		return;
@@ -73,6 +74,7 @@ int set_take_over(struct sock *member)
 
 	LIST_FOREACH(watcher, &member->watchers, link) {
 		struct item *item = item_of(watcher);
+		bool fresh;
 		int rc;
 
 		if (!item || item->place != ITEM_KERNEL || (item->event.events & EPOLLONESHOT))
@@ -82,7 +84,12 @@ int set_take_over(struct sock *member)
 			rc = item_control(item, EPOLL_CTL_DEL, item->fd);
 		if (rc)
 			return rc;
+		/* Registering is itself an edge, until a wait has taken it. The socket adds any
+		 * others. */
+		fresh = (int)(atomic_load(&item->set->sock->waits_drained) - item->waits_before) <=
+			0;
 		item_place(item, ITEM_OURS);
+		item->triggered = fresh;
 	}
 	return 0;
 }

@@ -215,8 +215,12 @@ static int collect_ordinary(struct sock *sock, int fd, struct harvest *harvest)
 {
 	struct epoll_event *events = harvest->events + harvest->count;
 	int room = harvest->max - harvest->count;
+	unsigned int ticket = atomic_fetch_add(&sock->waits_begun, 1) + 1;
 	int got = room ? os_epoll_wait(fd, events, room, 0) : 0;
 	int kept = drop_marker(sock, events, got);
+
+	if (got >= 0 && got < room)
+		atomic_store(&sock->waits_drained, ticket);
 
 	if (kept && sock->set)
 		sock->set->pace.streak = 0;
@@ -360,10 +364,21 @@ bool call_epoll_is_ours(int set_fd)
 	return sock && (atomic_load(&sock->members) || atomic_load(&sock->special));
 }
 
-int call_epoll_sift(int set_fd, struct epoll_event *events, int count)
+unsigned int call_epoll_begin(int set_fd)
 {
-	const struct sock *sock = table_get(set_fd);
+	struct sock *sock = table_get(set_fd);
+
+	return sock ? atomic_fetch_add(&sock->waits_begun, 1) + 1 : 0;
+}
+
+int call_epoll_sift(int set_fd, unsigned int ticket, struct epoll_event *events, int count, int max)
+{
+	struct sock *sock = table_get(set_fd);
 
 	process_await_end();
-	return sock ? drop_marker(sock, events, count) : count;
+	if (!sock)
+		return count;
+	if (count < max)
+		atomic_store_explicit(&sock->waits_drained, ticket, memory_order_relaxed);
+	return drop_marker(sock, events, count);
 }

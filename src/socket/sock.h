@@ -62,6 +62,10 @@ struct tcp {
 	int64_t leave_by;   /* at exit, when to stop waiting for the peer */
 	unsigned int calls; /* blocked in it, each of which keeps it open as the kernel's would */
 	int watched_fd;	    /* which the service thread watches while it is engaged */
+	uint64_t bytes_read;
+	uint64_t bytes_shown;	  /* read or unread, as of the last edge that a change gave */
+	uint32_t ends_shown;	  /* the same for the events that stay */
+	bool wants_room;	  /* the program has found none, and is owed an edge */
 	unsigned int empty_reads; /* in a row */
 	int64_t check_at;	  /* when to see whether its program has been left waiting, or 0 */
 	uint64_t left_unread;	  /* at the last such check, one more than its bytes read; else 0 */
@@ -125,6 +129,8 @@ struct sock {
 	const struct sock_kind *kind; /* NULL when free */
 	atomic_bool in_kernel;	      /* a tcp sock whose calls go straight to libc */
 	atomic_int members;	      /* a set's sockets whose events are ours to report */
+	atomic_uint waits_begun;      /* in the kernel, on a set */
+	atomic_uint waits_drained;    /* the latest of those that left no event behind */
 	atomic_bool special;	      /* a set that was inherited, or holds other sets */
 	int family;
 	int handles; /* fds that name it */

@@ -49,6 +49,9 @@ static void engage(struct sock *sock)
 	tcp->engaged = true;
 	tcp->lane->engaged = true;
 	tcp->lane->tcp_news = true;
+	/* The kernel may have had an edge for whatever is unread. */
+	tcp->bytes_shown = tcp->bytes_read;
+	tcp->ends_shown = 0;
 	atomic_fetch_add(&tcp_engagements, 1);
 	if (!watch_socket(sock) || set_take_over(sock))
 		lane_urge(tcp->lane, URGE_UNLINK, CAUSE_RESOURCES);
@@ -158,6 +161,25 @@ static int64_t next_due(const struct sock *sock)
 	return needs_checking(sock) ? MIN(due, MAX(tcp->check_at, 1)) : due;
 }
 
+/* A move or a return is no event to the program, so only what is new to it makes an edge. */
+static uint32_t edges_of_change(struct tcp *tcp)
+{
+	uint32_t events = lane_events(tcp->lane);
+	uint32_t ends = events & (FLOW_ENDED | POLLPRI);
+	uint64_t bytes = tcp->bytes_read + lane_unread(tcp->lane);
+	uint32_t edges = ends & ~tcp->ends_shown ? events : 0;
+
+	if (bytes != tcp->bytes_shown && bytes != tcp->bytes_read)
+		edges |= POLLIN;
+	if (tcp->wants_room && (events & POLLOUT)) {
+		edges |= POLLOUT;
+		tcp->wants_room = false;
+	}
+	tcp->bytes_shown = bytes;
+	tcp->ends_shown = ends;
+	return edges | WATCH_RECHECK;
+}
+
 static void follow_lane(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
@@ -174,6 +196,9 @@ static void follow_lane(struct sock *sock)
 		lane_step(lane);
 	} while (follow_engagement(sock));
 	follow_wait_fd(sock);
+	if (lane->changed && tcp->engaged && !LIST_EMPTY(&sock->watchers))
+		lane->edges |= edges_of_change(tcp);
+	lane->changed = false;
 	sock_publish(sock, &lane->edges, lane_has_backlog(lane));
 	due = next_due(sock);
 	if (due < tcp->due) {
@@ -288,6 +313,15 @@ void tcp_prepare_to_send(struct sock *sock)
 	tcp_update(sock);
 }
 
+void tcp_note_edge_interest(struct sock *sock)
+{
+	const struct flow *flow = &sock->tcp.flow;
+
+	if (!sock->tcp.connected ||
+	    ((flow->sent.bytes || !flow->accepted) && !(flow_events(flow) & POLLOUT)))
+		sock->tcp.wants_room = true;
+}
+
 void tcp_want_one_shot(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
@@ -390,14 +424,16 @@ void tcp_inherit(struct sock *sock)
 HOT static uint32_t poll_tcp(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
+	uint32_t events;
 
 	if (tcp_glide(sock))
 		return POLLOUT |
 		       (stream_unread(tcp->lane->stream) >= (size_t)tcp->flow.low_water ? POLLIN
 											: 0);
 	tcp_update_fully(sock);
-	return (tcp->engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow)) |
-	       (tcp->flow.error ? POLLERR : 0);
+	events = tcp->engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow);
+	tcp->wants_room |= !(events & POLLOUT);
+	return events | (tcp->flow.error ? POLLERR : 0);
 }
 
 static int wait_fd(const struct sock *sock)

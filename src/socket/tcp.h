@@ -40,6 +40,8 @@ void tcp_begin_wait(struct sock *sock);
 bool tcp_may_wait_unseen(const struct sock *sock);
 /* Starts to hold the first bytes, if that is worth it. */
 void tcp_prepare_to_send(struct sock *sock);
+/* The kernel has taken an edge-triggered interest in a plain sock's room. */
+void tcp_note_edge_interest(struct sock *sock);
 void tcp_want_one_shot(struct sock *sock);
 /* The program is about to close fd, which has left the table. */
 void tcp_lose_fd(struct sock *sock, int fd);

@@ -69,10 +69,11 @@ static int send_step(struct sock *sock, struct io *io)
 	tcp_prepare_to_send(sock);
 	for (;;) {
 		bool engaged = tcp->engaged;
+		ssize_t sent = engaged ? lane_send(tcp->lane, &io->data, io->flags)
+				       : flow_send(&tcp->flow, &io->data, io->flags);
 
-		rc = conclude(sock, io,
-			      engaged ? lane_send(tcp->lane, &io->data, io->flags)
-				      : flow_send(&tcp->flow, &io->data, io->flags));
+		tcp->wants_room = io->data.left;
+		rc = conclude(sock, io, sent);
 		if (rc ? rc != -EAGAIN : !io->data.left)
 			return rc;
 		if (!has_changed(sock, POLLOUT, engaged))
@@ -106,6 +107,8 @@ static int receive_step(struct sock *sock, struct io *io)
 
 		if (!got && io->data.left && !io->done && tcp->flow.error != EPIPE)
 			got = take_error(&tcp->flow);
+		if (got > 0 && !(io->flags & MSG_PEEK))
+			tcp->bytes_read += (uint64_t)got;
 		tcp->empty_reads = got == -EAGAIN ? tcp->empty_reads + 1 : 0;
 		tcp->waits_seen |= tcp->empty_reads >= SPINNING_READS;
 		rc = conclude(sock, io, got);
@@ -137,6 +140,7 @@ ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int fl
 	if (!stream_unread(tcp->lane->stream))
 		return sock->nonblock || (flags & MSG_DONTWAIT) ? -EAGAIN : 0;
 	size = lane_receive_quickly(tcp->lane, buffer, size);
+	tcp->bytes_read += size;
 	if (!tcp_settle(sock))
 		tcp_update_fully(sock);
 	return (ssize_t)size;
@@ -218,6 +222,7 @@ ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size)
 	if (tcp->engaged || !sock->nonblock || tcp->flow.error || tcp->flow.sent.bytes < FLOW_HEAD)
 		return sock_leave(sock, CALL_PASS);
 	rc = flow_send_file(&tcp->flow, file, offset, size);
+	tcp->wants_room = rc != (ssize_t)size;
 	if (rc > 0)
 		note_traffic(sock);
 	return sock_leave(sock, rc);

@@ -127,3 +127,21 @@ TEST(an_armed_one_shot_fires_once_after_a_return)
 	expect_report(&watch);
 	go_on_over_tcp_and_a_new_lane(&watch);
 }
+
+TEST(a_move_repeats_no_edge_that_a_wait_has_taken)
+{
+	struct epoll_event events[4] = { { .events = EPOLLIN | EPOLLOUT | EPOLLET } };
+	int listener = new_listener();
+	struct pair pair = { .client = connect_to(name_of(listener)) };
+	int set = epoll_create1(0);
+
+	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, pair.client, events));
+	ck_assert_int_eq(epoll_wait(set, events, 4, PATIENCE_MS), 1);
+	pair.server = accept_from(listener);
+	move_pair(pair);
+	ck_assert_int_eq(epoll_wait(set, events, 4, 0), 0);
+	send_text(pair.server, "x");
+	ck_assert_int_eq(epoll_wait(set, events, 4, PATIENCE_MS), 1);
+	ck_assert_int_eq(events[0].events, EPOLLIN | EPOLLOUT);
+	assert_on_lane(pair.server, 1);
+}
