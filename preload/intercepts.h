@@ -49,16 +49,16 @@
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
 	  (fd, list, count, flags, timeout), is_carried(fd)) \
 	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
-	  (fd, buffer, size), is_carried(fd)) \
+	  (fd, buffer, size), carries_write(fd)) \
 	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \
-	  (fd, parts, count), is_carried(fd)) \
+	  (fd, parts, count), carries_write(fd)) \
 	X(ssize_t, send, SEND, (int fd, const void *buffer, size_t size, int flags), \
-	  (fd, buffer, size, flags), is_carried(fd)) \
+	  (fd, buffer, size, flags), carries_write(fd)) \
 	X(ssize_t, sendto, shim_sendto, \
 	  (int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to, \
-	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), is_carried(fd)) \
+	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), carries_write(fd)) \
 	X(ssize_t, sendmsg, shim_sendmsg, (int fd, const struct msghdr *message, int flags), \
-	  (fd, message, flags), is_carried(fd) || shim_has_tcp()) \
+	  (fd, message, flags), carries_write(fd) || shim_has_tcp()) \
 	X(int, sendmmsg, shim_sendmmsg, (int fd, struct mmsghdr *list, unsigned int count, int flags), \
 	  (fd, list, count, flags), is_carried(fd) || shim_has_tcp()) \
 	X(ssize_t, sendfile, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \

@@ -5,6 +5,7 @@
 #include "core/guard.h"
 #include "intercepts.h"
 #include "socket/calls.h"
+#include "socket/spin.h"
 #include "socket/table.h"
 #include "socket/tcp.h"
 
@@ -97,6 +98,14 @@ static inline bool is_socket(int fd)
 static inline bool is_carried(int fd)
 {
 	return table_carries(fd) && is_ours(fd);
+}
+
+static inline bool carries_write(int fd)
+{
+	if (is_carried(fd))
+		return true;
+	pace_writes++;
+	return false;
 }
 
 static inline bool is_direct(int fd)

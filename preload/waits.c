@@ -24,6 +24,10 @@ bool shim_selects_ours(int count, fd_set *in, fd_set *out, fd_set *urgent)
 {
 	int end = MIN(count, atomic_load(&table_end));
 
+	/* The kernel would read past an fd_set, as far as our fds have made its table reach. */
+	if (count > FD_SETSIZE && !guard.inside && !process_is_restricted() &&
+	    os_private_next(FD_SETSIZE) >= 0)
+		return true;
 	for (int fd = 0; fd < end; fd++)
 		if (needs_us(fd) &&
 		    (select_has(in, fd) || select_has(out, fd) || select_has(urgent, fd)))

@@ -8,6 +8,7 @@
 /* The kernel's default ceiling. A higher fd works, but is not protected from the program. */
 #define PRIVATE_FD_LIMIT (1U << 20)
 #define WORD_BITS 64U
+#define FEW_FDS 64
 #define OPENING_NAP_NS 100000
 #define OPENING_NAPS 20000
 
@@ -51,8 +52,11 @@ static int record(int fd)
 int os_choose_floor(void)
 {
 	int limit = getdtablesize();
+	/* A few leave the kernel's table as small as an fd_set. Many would use up select's numbers.
+	 */
+	int floor = os_private_count() < FEW_FDS ? OS_FLOOR_MAX / 2 : OS_FLOOR_MAX;
 
-	atomic_store(&os_private_floor, MIN(limit / 2, OS_FLOOR_MAX));
+	atomic_store(&os_private_floor, MIN(limit / 2, floor));
 	return limit;
 }
 

@@ -16,7 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define OS_FLOOR_MAX 512
+#define OS_FLOOR_MAX FD_SETSIZE
 
 static inline int os_result(long result)
 {

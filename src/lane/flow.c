@@ -11,6 +11,9 @@
 #define SO_BUF_LOCK 72
 #endif
 
+#define SEND_BUFFER_LOCKED 1
+/* About what TCP takes with the smallest send buffer, since the peer buffers too. */
+#define BUDGET_MIN KIB(64)
 #define COUNT_TRIES 8
 #define KEEPIDLE_SECONDS 60
 #define SEND_BUFFER_WANTED ((int)MIB(1))
@@ -151,6 +154,16 @@ uint32_t flow_events(const struct flow *flow)
 {
 	return flow->fd < 0 ? POLLERR | POLLHUP
 			    : os_events(flow->fd, POLLIN | POLLOUT | POLLPRI | POLLRDHUP);
+}
+
+uint32_t flow_send_budget(const struct flow *flow)
+{
+	int locks = os_get_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK);
+	int buffer = locks > 0 && (locks & SEND_BUFFER_LOCKED)
+			     ? os_get_int(flow->fd, SOL_SOCKET, SO_SNDBUF)
+			     : -1;
+
+	return MAX((uint32_t)buffer, BUDGET_MIN);
 }
 
 static struct tcp_info info_of(const struct flow *flow)

@@ -86,6 +86,8 @@ size_t flow_drop(struct flow *flow, size_t size);
 size_t flow_queued(const struct flow *flow);
 size_t flow_unacked(const struct flow *flow);
 uint32_t flow_events(const struct flow *flow);
+/* How much may be outside the kernel: no limit, unless the program has set its send buffer. */
+uint32_t flow_send_budget(const struct flow *flow);
 /* One of the kernel's TCP_ESTABLISHED and so on, or 0. */
 int flow_state(const struct flow *flow);
 /* What tells this socket from another that gets its fd's number. */

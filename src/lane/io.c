@@ -14,19 +14,32 @@ bool lane_wants_to_hold(const struct lane *lane)
 	       flow_state(lane->flow) == TCP_ESTABLISHED && !flow_queued(lane->flow);
 }
 
+void lane_fit_budget(struct lane *lane)
+{
+	lane->budget = flow_send_budget(lane->flow);
+	if (lane->phase == PHASE_UP)
+		stream_set_budget(lane->stream, lane->budget);
+}
+
 void lane_hold(struct lane *lane)
 {
 	if (lane->tx != TX_TCP)
 		return;
 	flow_borrow_options(lane->flow, &lane->options);
+	lane_fit_budget(lane);
 	lane->tx = TX_HELD;
 	if (lane->phase == PHASE_SEEKING)
 		lane->hold_until = clock_now() + HOLD_SPAN;
 }
 
+static size_t hold_max(const struct lane *lane)
+{
+	return MIN(LANE_HOLD_MAX, lane->budget);
+}
+
 static size_t hold_room(const struct lane *lane)
 {
-	return LANE_HOLD_MAX - stash_size(&lane->owed);
+	return hold_max(lane) - MIN(hold_max(lane), stash_size(&lane->owed));
 }
 
 static ssize_t send_on_link(struct lane *lane, struct cursor *from)
@@ -166,7 +179,7 @@ static bool is_writable(const struct lane *lane)
 	case TX_RESEND:
 		return false;
 	default:
-		return hold_room(lane) > LANE_HOLD_MAX / 2;
+		return hold_room(lane) > hold_max(lane) / 2;
 	}
 }
 

@@ -95,6 +95,7 @@ struct lane {
 	int64_t fragment_until; /* what may be the start of a record is waited on until then */
 	int64_t up_since;
 	uint32_t stall_mark; /* acked, when stall_at was set */
+	uint32_t budget;     /* for bytes outside the kernel */
 	uint32_t tcp_events; /* as last seen */
 
 	enum stream_end end;	  /* what the program has done */
@@ -164,6 +165,8 @@ static inline bool lane_is_steady(const struct lane *lane)
 /* Whether bytes should wait for the lane although it has no link yet. */
 bool lane_wants_to_hold(const struct lane *lane);
 void lane_hold(struct lane *lane);
+/* Call when the program has set its send buffer. */
+void lane_fit_budget(struct lane *lane);
 ssize_t lane_send(struct lane *lane, struct cursor *from, int flags);
 ssize_t lane_receive(struct lane *lane, struct cursor *to, int flags);
 /* Short cuts for a steady lane and a plain buffer that is not empty. 0 if nothing was done. */

@@ -250,6 +250,7 @@ static void meet(struct lane *lane, int64_t now)
 		lane->up_since = now;
 		lane->stream->edges = 0; /* they are the frames' */
 		stream_say_up(lane->stream);
+		stream_set_budget(lane->stream, lane->budget);
 		flow_note_move(lane->flow);
 		return;
 	}

@@ -254,6 +254,7 @@ static bool is_final(const struct flow *flow, enum cause cause)
 	case CAUSE_NO_PEER:
 	case CAUSE_NO_ANSWER:
 	case CAUSE_PORT_TAKEN:
+	case CAUSE_PROOF:
 		return !flow->moves && flow->setbacks >= MISSES_MAX;
 	default:
 		return false;

@@ -70,7 +70,7 @@ void route_tend(struct route *route, int64_t now)
 	if (route->state == ROUTE_STOPPED) {
 		route_free(route);
 	} else if (route->state == ROUTE_LINKED && now >= route->due) {
-		route->due = route->kind->tick ? route->kind->tick(route, now) : NEVER;
+		route->due = route->kind->tick(route, now);
 	} else if (route->state < ROUTE_LINKED && !route->failure) {
 		begin_building();
 		search(route, now);

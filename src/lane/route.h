@@ -38,8 +38,10 @@ struct route_by_rdma {
 };
 
 struct route_by_shm {
-	int listener; /* or -1, as is caller */
-	int caller;   /* accepted, and yet to send its memory */
+	int listener;	  /* or -1, as is caller */
+	int caller;	  /* accepted, and yet to send its memory */
+	uint32_t queued;  /* the stream's, at the last tick */
+	uint32_t trimmed; /* and when its ring was last given back */
 	struct shm shm;
 	struct stream stream;
 };
@@ -74,7 +76,7 @@ struct route_kind {
 	/* Either may be NULL. take_calls is for news of the fds that listen gave to the task. */
 	void (*take_calls)(struct route *route);
 	void (*on_event)(struct route *route, const struct cm_event *event);
-	/* Once linked. tick returns when to call it again, and may be NULL. */
+	/* Once linked. tick returns when to call it again. */
 	int64_t (*tick)(struct route *route, int64_t now);
 	void (*name_links)(const struct route *route, struct party *ours, struct party *theirs);
 	/* Ends the stream, after taking in all that the peer can know to have arrived. */

@@ -2,6 +2,9 @@
 #include "core/os.h"
 #include "lane/route.h"
 
+#define TRIM_INTERVAL (3 * SECOND)
+#define TRIM_WORTH KIB(32)
+
 static void init(struct route *route)
 {
 	route->by_shm.listener = route->by_shm.caller = -1;
@@ -12,7 +15,7 @@ static void close_watched(int *fd)
 {
 	if (*fd >= 0)
 		service_unwatch(*fd);
-	os_private_close(*fd);
+	shm_close_socket(*fd);
 	*fd = -1;
 }
 
@@ -33,7 +36,7 @@ static void start_stream(struct route *route)
 	stream_meet(route->stream, &peer);
 	stream_release(route->stream);
 	route->state = ROUTE_LINKED;
-	route->due = NEVER;
+	route->due = clock_now() + TRIM_INTERVAL;
 }
 
 static bool is_plausible(struct route *route, int socket)
@@ -62,7 +65,10 @@ static void take_memory(struct route *route)
 	int memory = shm_receive_memory(by->caller);
 	int rc = memory < 0 ? memory : shm_open_link(&by->shm, memory, by->caller, false);
 
-	os_private_close(memory);
+	if (rc)
+		shm_close_stranger(memory);
+	else
+		os_private_close(memory);
 	if (rc == -EAGAIN)
 		return;
 	if (rc == -EMFILE || rc == -ENOMEM)
@@ -94,7 +100,7 @@ static void take_calls(struct route *route)
 		return;
 	}
 	if (!is_plausible(route, caller) || service_watch(route->hooks.task, caller)) {
-		os_private_close(caller);
+		shm_close_socket(caller);
 		return;
 	}
 	close_watched(&by->caller);
@@ -124,12 +130,27 @@ static void dial(struct route *route)
 		start_stream(route);
 		return;
 	}
-	os_private_close(socket);
+	shm_close_socket(socket);
 	route->refused = true;
 	if (rc == -ECONNREFUSED || rc == -EAGAIN || rc == -EPIPE)
 		route_wait_for_peer(route);
 	else
 		route->failure = socket >= 0 && rc == -EPERM ? CAUSE_NO_PEER : cause_of(rc);
+}
+
+/* An idle lane gives back the pages that its bytes have passed through. */
+static int64_t tick(struct route *route, int64_t now)
+{
+	struct route_by_shm *by = &route->by_shm;
+	const struct stream_tx *tx = &route->stream->tx;
+
+	if (tx->queued == by->queued && tx->acked - by->trimmed >= TRIM_WORTH) {
+		shm_trim(&by->shm, tx->queued, SHM_RING - stream_unacked(route->stream));
+		by->trimmed = tx->acked;
+	}
+	by->queued = tx->queued;
+	/* On whole seconds, so that many idle lanes share one wake-up. */
+	return now - now % SECOND + TRIM_INTERVAL;
 }
 
 static void name_link(struct party *party, const struct shm *shm, uid_t user)
@@ -166,6 +187,7 @@ const struct route_kind route_shm = {
 	.listen = listen_for_peer,
 	.dial = dial,
 	.take_calls = take_calls,
+	.tick = tick,
 	.name_links = name_links,
 	.stop = stop,
 	.free = free_route,

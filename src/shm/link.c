@@ -161,8 +161,7 @@ static bool arm(struct link *link)
 static bool wake(struct link *link)
 {
 	struct shm *shm = shm_of(link);
-	char rings[64];
-	int rc = os_call(recvfrom, link->fd, rings, sizeof(rings), MSG_DONTWAIT);
+	int rc = shm_take_rings(link->fd);
 
 	if (rc == -EAGAIN)
 		return false;
@@ -234,6 +233,20 @@ int shm_open_link(struct shm *shm, int memory, int socket, bool dialler)
 	return 0;
 }
 
+void shm_trim(struct shm *shm, uint32_t position, uint32_t size)
+{
+	struct ring_span span = ring_span(&shm->link.tx, position, size);
+	uintptr_t page = (uintptr_t)getpagesize();
+
+	for (int i = 0; i < 2; i++) {
+		uintptr_t start = roundup((uintptr_t)span.start[i], page);
+		uintptr_t end = ((uintptr_t)span.start[i] + span.size[i]) / page * page;
+
+		if (start < end)
+			madvise((void *)start, end - start, MADV_REMOVE);
+	}
+}
+
 void shm_halt(struct shm *shm)
 {
 	atomic_fetch_or(&shm->ours->flags, HALTED);
@@ -246,6 +259,6 @@ void shm_close(struct shm *shm)
 	if (!shm->area)
 		return;
 	munmap(shm->area, sizeof(*shm->area));
-	os_private_close(shm->link.fd);
+	shm_close_socket(shm->link.fd);
 	shm->area = NULL;
 }

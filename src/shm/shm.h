@@ -35,6 +35,8 @@ int shm_create(void);
 int shm_open_link(struct shm *shm, int memory, int socket, bool dialler);
 /* After this, a message that the peer takes for delivered is in the queue. */
 void shm_halt(struct shm *shm);
+/* Frees the whole pages among size bytes of the send ring, which must be out of use. */
+void shm_trim(struct shm *shm, uint32_t position, uint32_t size);
 void shm_close(struct shm *shm);
 
 /* socket.c: the abstract Unix socket that is named after a TCP connection. Its fds are private. */
@@ -44,6 +46,14 @@ int shm_accept(int listener);
 int shm_dial(const union addr *client, const union addr *server);
 int shm_send_memory(int socket, int memory);
 int shm_receive_memory(int socket);
+/* Returns how many rings it took, or 0 if the peer has gone or has sent more than rings. */
+int shm_take_rings(int socket);
+/*
+ * Closing an fd that another process has sent can block for as long as that process likes, and so
+ * can closing a socket in which one is queued. These two leave that to a thread of its own.
+ */
+void shm_close_stranger(int fd);
+void shm_close_socket(int socket);
 
 /* identity.c */
 

@@ -1,18 +1,21 @@
 /* Finds the peer by an abstract name, which leaves nothing in the file system, and passes a memfd.
  */
 #include "core/os.h"
+#include "core/service.h"
 #include "shm/shm.h"
 
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 
 #define BACKLOG 4
 #define FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
-union control {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(int))];
-};
+#define FDS_MAX 253
+#define RINGS_MAX 64
+#define CLOSERS_MAX 64
+
+static atomic_int closers;
 
 /* Two of the longest addresses just fit. */
 static socklen_t name_for(struct sockaddr_un *name, const union addr *client,
@@ -66,7 +69,10 @@ int shm_accept(int listener)
 
 int shm_send_memory(int socket, int memory)
 {
-	union control control = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(sizeof(int))];
+	} control = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
 	struct iovec part = { &(char){ 0 }, 1 };
 	struct msghdr message = { .msg_iov = &part,
 				  .msg_iovlen = 1,
@@ -79,23 +85,87 @@ int shm_send_memory(int socket, int memory)
 	return MIN(rc, 0);
 }
 
-/* The control buffer has room for one fd, so the kernel drops any others. */
-int shm_receive_memory(int socket)
+static void *close_slowly(void *fd)
 {
-	union control control = { .space = { 0 } };
-	struct iovec part = { &(char){ 0 }, 1 };
+	os_private_close((int)(intptr_t)fd);
+	atomic_fetch_sub(&closers, 1);
+	return NULL;
+}
+
+void shm_close_stranger(int fd)
+{
+	if (fd >= 0 && (atomic_fetch_add(&closers, 1) >= CLOSERS_MAX ||
+			service_spawn(close_slowly, (void *)(intptr_t)fd)))
+		close_slowly((void *)(intptr_t)fd);
+}
+
+/* There is room for all the fds of a message, since the kernel would close the rest on our thread.
+ */
+static int receive(int socket, size_t size, int *first)
+{
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(FDS_MAX * sizeof(int))];
+	} control;
+	char bytes[RINGS_MAX];
+	struct iovec part = { bytes, size };
 	struct msghdr message = { .msg_iov = &part,
 				  .msg_iovlen = 1,
 				  .msg_control = &control,
-				  .msg_controllen = CMSG_LEN(sizeof(int)) };
-	int rc = os_call(recvmsg, socket, &message, MSG_CMSG_CLOEXEC);
-	int memory;
+				  .msg_controllen = sizeof(control) };
+	int rc = os_call(recvmsg, socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
 
-	if (rc <= 0)
-		return rc ? rc : -ECONNRESET;
-	if (control.header.cmsg_type != SCM_RIGHTS ||
-	    control.header.cmsg_len != CMSG_LEN(sizeof(int)))
-		return message.msg_flags & MSG_CTRUNC ? -EMFILE : -EPROTO;
-	memcpy(&memory, control.space + CMSG_LEN(0), sizeof(memory));
-	return os_private_add(memory);
+	*first = rc > 0 && (message.msg_flags & MSG_CTRUNC) ? -EMFILE : -EPROTO;
+	if (rc <= 0 || !message.msg_controllen || control.header.cmsg_type != SCM_RIGHTS)
+		return rc;
+	for (size_t at = CMSG_LEN(0); at < control.header.cmsg_len; at += sizeof(int)) {
+		int fd;
+
+		memcpy(&fd, control.space + at, sizeof(fd));
+		fd = os_private_add(fd);
+		if (*first < 0)
+			*first = fd;
+		else
+			shm_close_stranger(fd);
+	}
+	return rc;
+}
+
+int shm_receive_memory(int socket)
+{
+	int memory;
+	int rc = receive(socket, 1, &memory);
+
+	return rc > 0 ? memory : rc ? rc : -ECONNRESET;
+}
+
+int shm_take_rings(int socket)
+{
+	int fd;
+	int rc = receive(socket, RINGS_MAX, &fd);
+
+	shm_close_stranger(fd);
+	return fd < 0 ? rc : 0;
+}
+
+void shm_close_socket(int socket)
+{
+	bool listens = socket >= 0 && os_get_int(socket, SOL_SOCKET, SO_ACCEPTCONN) > 0;
+	int queued = 0;
+	int caller;
+
+	if (socket < 0)
+		return;
+	/* Nothing more can come after this. */
+	os_call(shutdown, socket, SHUT_RD);
+	while (listens && (caller = shm_accept(socket)) >= 0)
+		shm_close_stranger(caller);
+	if (!listens) {
+		shm_take_rings(socket);
+		os_call(ioctl, socket, FIONREAD, &queued);
+	}
+	if (queued)
+		shm_close_stranger(socket);
+	else
+		os_private_close(socket);
 }

@@ -5,6 +5,7 @@
 /* ppoll follows an fd's number, which a close may give to another file. So look again this often.
  */
 #define PLAIN_SLICE SECOND
+#define SIGNAL_CHECK (250 * MICROSECOND)
 
 enum {
 	SLOT_SOCKET,
@@ -70,6 +71,18 @@ static int sleep_plainly(const struct block *block)
 	return MIN(rc, 0);
 }
 
+/* A call whose spins keep paying never sleeps, and only a sleep lets held signals in. */
+static int let_signals_in(struct block *block, int64_t now)
+{
+	int rc;
+
+	block->signals_from = now + SIGNAL_CHECK;
+	sock_unlock(block->sock);
+	rc = guard_sleep(NULL, 0, now, NULL);
+	sock_lock(block->sock);
+	return rc == -EINTR && block->restartable && restart_is_due() ? 0 : rc;
+}
+
 /* Leaves the lock to a thread that has real work, and never queues behind one while spinning. */
 static void spin_once(struct block *block)
 {
@@ -104,7 +117,10 @@ int block_wait(struct block *block)
 		block->spun = block->spin_until <= now;
 	}
 	guard.handled = 0;
-	if (!block->spun && !plain)
+	if (!block->spun && guard.holds_signals && guard_sees_handlers &&
+	    clock_now() >= block->signals_from)
+		rc = let_signals_in(block, clock_now());
+	else if (!block->spun && !plain)
 		spin_once(block);
 	else if (block->deadline != NEVER && clock_now() >= block->deadline)
 		rc = -EAGAIN;

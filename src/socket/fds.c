@@ -134,6 +134,8 @@ void sock_set_nonblock(struct sock *sock, bool nonblock)
 	if (nonblock != sock->nonblock && share_is_owned_elsewhere(sock))
 		share_claim(sock);
 	sock->nonblock = nonblock;
+	if (sock->tcp.lane)
+		tcp_update_fully(sock);
 }
 
 int call_fcntl(int fd, int command, long argument)

@@ -14,6 +14,7 @@
 #define ON_STACK 32
 
 static THREAD_LOCAL struct pace pace;
+static THREAD_LOCAL uint32_t paced_digest; /* of the fds that the last look was at */
 
 struct poller {
 	struct pollfd *fds;
@@ -24,6 +25,7 @@ struct poller {
 	bool any_ordinary;
 	bool any_wait_fd;
 	bool any_ours;
+	uint32_t digest;      /* of the ordinary fds */
 	uint32_t engagements; /* as of the last scan */
 };
 
@@ -67,6 +69,7 @@ static int scan(struct poller *poller, struct waiter *waiter)
 	int ready = 0;
 
 	poller->any_ordinary = poller->any_ours = false;
+	poller->digest = 0;
 	poller->engagements = atomic_load(&tcp_engagements);
 	for (nfds_t i = 0; i < poller->count; i++) {
 		struct pollfd *entry = &poller->fds[i];
@@ -79,6 +82,9 @@ static int scan(struct poller *poller, struct waiter *waiter)
 			entry->revents = 0;
 			poller->kernel[i] = *entry;
 			poller->any_ordinary |= entry->fd >= 0;
+			poller->digest = (poller->digest +
+					  ((uint32_t)entry->fd << 10 ^ (uint16_t)entry->events)) *
+					 0x9e3779b1U;
 		}
 		ready += entry->revents != 0;
 		if (sock && sock->is_set)
@@ -151,8 +157,10 @@ static int glance_if_due(struct poller *poller, int ready)
 {
 	int all;
 
-	if (!poller->any_ordinary || (pace_is_busy(&pace) && !pace_is_look_due(&pace, clock_now())))
+	if (!poller->any_ordinary || (pace_is_busy(&pace) && poller->digest == paced_digest &&
+				      !pace_is_look_due(&pace, clock_now())))
 		return ready;
+	paced_digest = poller->digest;
 	all = glance(poller, ready);
 	if (all != ready)
 		pace.streak = 0;
@@ -231,7 +239,11 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 	struct interest interests[ON_STACK];
 	struct pollfd kernel[ON_STACK + 1];
 	bool ordinary[ON_STACK];
-	struct poller poller = { fds, count, kernel, interests, ordinary, false, false, false, 0 };
+	struct poller poller = { .fds = fds,
+				 .count = count,
+				 .kernel = kernel,
+				 .interests = interests,
+				 .ordinary = ordinary };
 	int rc;
 
 	pthread_testcancel();

@@ -32,6 +32,14 @@ bool select_has(fd_set *set, int fd)
 	return set && (*word_of(set, fd) & bit_of(fd));
 }
 
+static bool program_has_fds(int first, int end)
+{
+	for (int fd = first; fd < end; fd++)
+		if (!os_private_has(fd) && os_fcntl(fd, F_GETFD, 0) >= 0)
+			return true;
+	return false;
+}
+
 /* Programs pass their fd limit with ordinary sets, since the kernel stops at its table's size. */
 static int clamp_to_table(int count)
 {
@@ -48,6 +56,10 @@ static int clamp_to_table(int count)
 	}
 	line = strstr(status, key);
 	size = line ? strtol(line + strlen(key), NULL, 10) : INT32_MAX;
+	/* Our own fds may be all that has made it grow. */
+	if (line && size < count && os_private_next(FD_SETSIZE) >= 0)
+		while (size > FD_SETSIZE && !program_has_fds((int)size / 2, (int)size))
+			size /= 2;
 	errno = saved_errno;
 	return (int)CLAMP(size, FD_SETSIZE, count);
 }

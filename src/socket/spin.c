@@ -17,7 +17,14 @@
 #define FAILURE_COST 4
 #define SKIPS_MAX 256U
 
+/* A yield that takes this long has given a time slice to some other process. */
+#define YIELD_LOST (500 * MICROSECOND)
+#define YIELD_REST (500 * MILLISECOND)
+
+THREAD_LOCAL unsigned int pace_writes;
+
 static THREAD_LOCAL struct {
+	int64_t yields_from;
 	bool slept_long;
 	int debt; /* spinning stops at CREDIT_MAX */
 	unsigned int skips_left;
@@ -92,6 +99,8 @@ int64_t spin_span(void)
 {
 	if (lane_mode == LANES_NONE)
 		return spinner.slept_long ? SPAN_WHEN_IDLE : SPAN_WHEN_BUSY;
+	if (guard.shares_cpu && clock_coarse() < spinner.yields_from)
+		return 0;
 	if (spinner.debt >= CREDIT_MAX && spinner.skips_left) {
 		spinner.skips_left--;
 		return 0;
@@ -101,8 +110,14 @@ int64_t spin_span(void)
 
 void spin_relax(void)
 {
-	if (guard.shares_cpu)
-		os_call(sched_yield);
+	int64_t start;
+
+	if (!guard.shares_cpu)
+		return;
+	start = clock_now();
+	os_call(sched_yield);
+	if (clock_now() - start > YIELD_LOST)
+		spinner.yields_from = start + YIELD_REST;
 }
 
 void spin_note_result(bool paid)

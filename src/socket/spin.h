@@ -4,6 +4,7 @@
 #define SIDELANE_SOCKET_SPIN_H
 
 #include "core/clock.h"
+#include "core/util.h"
 
 #include <stdbool.h>
 
@@ -17,8 +18,12 @@ void spin_note_sleep(int64_t span);
 /* One set's or one thread's looks at the fds that only the kernel can judge. */
 struct pace {
 	unsigned int streak; /* of waits that lanes alone have ended, without a sleep */
+	unsigned int writes; /* pace_writes, at the last look */
 	int64_t looked_at;
 };
+
+/* Counts this thread's writes to other fds, whose effect its next wait must show. */
+extern THREAD_LOCAL unsigned int pace_writes;
 
 #define PACE_BUSY_STREAK 32U
 #define PACE_STEP 125
@@ -32,8 +37,10 @@ static inline bool pace_is_busy(const struct pace *pace)
 /* The longer the kernel has had nothing, the less often it is asked. A look is then assumed. */
 static inline bool pace_is_look_due(struct pace *pace, int64_t now)
 {
-	if (pace_is_busy(pace) && now - pace->looked_at < (int64_t)pace->streak * PACE_STEP)
+	if (pace_is_busy(pace) && pace->writes == pace_writes &&
+	    now - pace->looked_at < (int64_t)pace->streak * PACE_STEP)
 		return false;
+	pace->writes = pace_writes;
 	pace->looked_at = now;
 	return true;
 }

@@ -123,7 +123,7 @@ bool tcp_may_wait_unseen(const struct sock *sock)
 static bool needs_checking(const struct sock *sock)
 {
 	return sock->tcp.engaged && sock->handles && sock->tcp.lane->rx != RX_TCP &&
-	       sock->tcp.lane->rx != RX_CUT && !sock->tcp.waits_seen;
+	       sock->tcp.lane->rx != RX_CUT && tcp_may_wait_unseen(sock);
 }
 
 /* Such a program would sleep for ever on the silent kernel socket, so give it back. */
@@ -135,9 +135,7 @@ static void check_for_unseen_waits(struct sock *sock, int64_t now)
 	if (!needs_checking(sock) || now < tcp->check_at)
 		return;
 	tcp->check_at = now + UNSEEN_CHECK;
-	tcp->left_unread = tcp_may_wait_unseen(sock) && (lane_events(tcp->lane) & POLLIN)
-				   ? tcp->flow.lane_received + 1
-				   : 0;
+	tcp->left_unread = lane_events(tcp->lane) & POLLIN ? tcp->flow.lane_received + 1 : 0;
 	if (!before || before != tcp->left_unread)
 		return;
 	atomic_store(&waits_unseen, true);

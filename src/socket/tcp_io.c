@@ -111,6 +111,8 @@ static int receive_step(struct sock *sock, struct io *io)
 			tcp->bytes_read += (uint64_t)got;
 		tcp->empty_reads = got == -EAGAIN ? tcp->empty_reads + 1 : 0;
 		tcp->waits_seen |= tcp->empty_reads >= SPINNING_READS;
+		if (tcp->empty_reads == 1 && tcp_may_wait_unseen(sock))
+			tcp_update_fully(sock);
 		rc = conclude(sock, io, got);
 		if (got > 0 && (io->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
 		    io->data.left)

@@ -22,6 +22,8 @@ static enum concern concern_of(int64_t option)
 	case OPTION(SOL_RDMA, SIDELANE_CARRIER):
 	case OPTION(SOL_SOCKET, SO_ERROR):
 	case OPTION(SOL_SOCKET, SO_RCVLOWAT):
+	case OPTION(SOL_SOCKET, SO_SNDBUF):
+	case OPTION(SOL_SOCKET, SO_SNDBUFFORCE):
 	case OPTION(SOL_SOCKET, SO_RCVTIMEO_OLD):
 	case OPTION(SOL_SOCKET, SO_RCVTIMEO_NEW):
 	case OPTION(SOL_SOCKET, SO_SNDTIMEO_OLD):
@@ -166,6 +168,11 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	if (borrowed)
 		flow_borrow_options(&sock->tcp.flow, borrowed);
 	sock->tcp.adds_control |= !rc && concern_of(option) == ADDS_CONTROL;
+	if (sock->tcp.lane && level == SOL_SOCKET &&
+	    (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
+		lane_fit_budget(sock->tcp.lane);
+		tcp_update(sock);
+	}
 	if (!rc && option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
 		follow_low_water(sock, fd);
 	if (level == SOL_SOCKET && (name == SO_RCVTIMEO_OLD || name == SO_RCVTIMEO_NEW ||

@@ -62,9 +62,10 @@ struct block {
 	struct sock *sock;
 	uint32_t generation;
 	uint32_t events;
-	int64_t timeout;    /* 0 for a call that must not wait */
-	int64_t deadline;   /* 0 until the first wait */
-	int64_t spin_until; /* 0 to spin again */
+	int64_t timeout;      /* 0 for a call that must not wait */
+	int64_t deadline;     /* 0 until the first wait */
+	int64_t spin_until;   /* 0 to spin again */
+	int64_t signals_from; /* when next to let held signals in between spins */
 	bool spun;
 	bool spinning; /* the last step was a turn of a spin */
 	bool restartable;

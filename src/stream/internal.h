@@ -52,9 +52,11 @@ static inline void *batch_add_entry(const struct stream *stream, struct batch *b
 
 static inline uint32_t tx_ring_room(const struct stream *stream)
 {
-	uint32_t used = stream->tx.queued - stream->link->delivered;
+	uint32_t room = stream->link->tx.size - (stream->tx.queued - stream->link->delivered);
 
-	return stream->link->tx.size - (stream->lane ? MAX(used, stream_unacked(stream)) : used);
+	if (!stream->lane)
+		return room;
+	return MIN(room, stream->tx.budget - MIN(stream->tx.budget, stream_unacked(stream)));
 }
 
 void stream_post(struct stream *stream, struct batch *batch);

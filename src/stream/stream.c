@@ -17,6 +17,7 @@ void stream_init(struct stream *stream, struct link *link, uint16_t credits, uin
 	/* The hello grants the whole ring, so that a short connection needs no further grant. */
 	*stream = (struct stream){
 		.link = link,
+		.tx.budget = link->tx.size,
 		.rx = { .granted = link->rx.size,
 			.grant_from = link->rx.size / 4,
 			.ack_from = UINT64_MAX,
@@ -146,6 +147,13 @@ static void on_control(struct stream *stream, uint32_t argument)
 	stream->edges |= EDGES_ALL;
 }
 
+static bool on_budget(struct stream *stream, uint32_t bytes)
+{
+	stream->peer.tx_ring = bytes;
+	rx_plan_ack(stream);
+	return bytes;
+}
+
 static bool on_message(struct stream *stream, struct link_message message)
 {
 	switch (message.word >> WIRE_OP_SHIFT) {
@@ -153,6 +161,8 @@ static bool on_message(struct stream *stream, struct link_message message)
 		return rx_count_message(stream) && rx_on_data(stream, message);
 	case WIRE_ACK:
 		return stream->lane && tx_on_ack(stream, message.word);
+	case WIRE_BUDGET:
+		return stream->lane && on_budget(stream, message.word & WIRE_ARGUMENT_MASK);
 	case WIRE_CREDIT:
 		return tx_on_credit(stream, message);
 	case WIRE_IOMAP:
@@ -250,6 +260,15 @@ void stream_probe(struct stream *stream)
 void stream_confirm(struct stream *stream)
 {
 	post_nothing(stream, LINK_CONFIRM, 0);
+}
+
+void stream_set_budget(struct stream *stream, uint32_t bytes)
+{
+	bytes = MIN(bytes, stream->link->tx.size);
+	if (bytes == stream->tx.budget || stream->link->in_flight >= stream->link->depth)
+		return;
+	stream->tx.budget = bytes;
+	post_nothing(stream, LINK_WORD, wire_word(WIRE_BUDGET, bytes));
 }
 
 void stream_say_up(struct stream *stream)

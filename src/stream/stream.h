@@ -28,8 +28,9 @@ enum stream_end {
 struct stream_tx {
 	uint32_t queued;
 	uint32_t posted;
-	uint32_t acked;				    /* by the peer's program, on a lane */
-	uint32_t confirm_asked;			    /* posted, at the last LINK_CONFIRM */
+	uint32_t acked;		/* by the peer's program, on a lane */
+	uint32_t budget;	/* the most that may be unacknowledged; up to the ring's size */
+	uint32_t confirm_asked; /* posted, at the last LINK_CONFIRM */
 	struct link_region targets[STREAM_TARGETS]; /* the peer's buffers, checked and copied */
 	uint32_t targets_taken;
 	uint32_t targets_filled;
@@ -115,6 +116,8 @@ void stream_kill(struct stream *stream, enum reason fault);
 void stream_probe(struct stream *stream);
 /* The same, and link.in_flight falls to 0 once everything so far has arrived. */
 void stream_confirm(struct stream *stream);
+/* Limits a lane's unacknowledged bytes, and tells the peer, which must then acknowledge sooner. */
+void stream_set_budget(struct stream *stream, uint32_t bytes);
 /* Tells the peer of a lane that this end has begun to use it. */
 void stream_say_up(struct stream *stream);
 /* Whether something waits to be posted, which a later stream_progress must do. */

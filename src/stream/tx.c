@@ -125,7 +125,7 @@ static uint32_t room(const struct stream *stream)
  */
 bool stream_writable(const struct stream *stream)
 {
-	return room(stream) > (MIN(stream->peer.buffer.size, stream->link->tx.size) - 1) / 4 &&
+	return room(stream) > (MIN(stream->peer.buffer.size, stream->tx.budget) - 1) / 4 &&
 	       stream->link->in_flight < stream->link->depth;
 }
 

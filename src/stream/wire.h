@@ -7,7 +7,8 @@
 
 enum wire_op {
 	WIRE_DATA = 0,
-	WIRE_ACK = 1, /* lanes only */
+	WIRE_ACK = 1, /* lanes only, as is the next */
+	WIRE_BUDGET = 2,
 	WIRE_CREDIT = 4,
 	WIRE_IOMAP = 6,
 	WIRE_CONTROL = 7,

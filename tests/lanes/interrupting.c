@@ -201,3 +201,54 @@ TEST(a_stopped_reader_gets_all_from_a_writer_that_stalled_and_left)
 	ck_assert_int_eq(reap(writer), 0);
 	ck_assert_int_eq(reap(reader), 0);
 }
+
+static _Atomic bool trickling = true;
+
+static long trickle(int fd)
+{
+	while (trickling && send(fd, "x", 1, MSG_DONTWAIT) != 0)
+		continue;
+	return 0;
+}
+
+static struct iovec whole_buffer;
+
+static long receive_whole(int fd)
+{
+	return recv(fd, whole_buffer.iov_base, whole_buffer.iov_len, MSG_WAITALL);
+}
+
+TEST(a_signal_ends_a_whole_receive_that_never_has_to_sleep)
+{
+	size_t size = 1UL << 30;
+	void *buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	struct pair pair = new_pair();
+	struct job sender, receiver;
+
+	whole_buffer = (struct iovec){ buffer, size };
+	catch_signal(SIGUSR1, SA_RESTART);
+	job_start(&sender, trickle, pair.client);
+	job_start(&receiver, receive_whole, pair.server);
+	assert_eventually(((volatile char *)buffer)[1000]);
+	pthread_kill(receiver.thread, SIGUSR1);
+	ck_assert_int_gt(job_join(&receiver), 1000);
+	trickling = false;
+	job_join(&sender);
+	assert_lane_carried(pair.server, 1000);
+}
+
+TEST(a_small_send_buffer_bounds_what_is_accepted)
+{
+	static char chunk[4096];
+	struct pair pair = new_pair();
+	size_t accepted = 0;
+	ssize_t sent;
+
+	set_int(pair.client, SOL_SOCKET, SO_SNDBUF, 4096);
+	set_int(pair.server, SOL_SOCKET, SO_RCVBUF, 4096);
+	while ((sent = send(pair.client, chunk, sizeof(chunk), MSG_DONTWAIT)) > 0)
+		accepted += sent;
+	ck_assert_uint_lt(accepted, 200000);
+	assert_on_lane(pair.client, accepted);
+}

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
@@ -291,4 +292,104 @@ TEST(a_busy_lane_does_not_starve_an_ordinary_fd)
 	ck_assert_int_eq(epoll_wait(set, events, 2, -1), 2);
 	ck_assert_int_eq(poll(entries, 2, -1), 2);
 	assert_on_lane(pair.server, ROUNDS);
+}
+
+TEST(pacing_starves_no_poll_of_other_fds)
+{
+	struct pair pair = new_pair();
+	struct pollfd quiet[2] = { { pair.client, POLLOUT, 0 } }, ready[2] = { quiet[0] };
+	int ends[2];
+
+	assert_ok(pipe(ends));
+	quiet[1] = (struct pollfd){ ends[0], POLLIN, 0 };
+	ready[1] = (struct pollfd){ ends[1], POLLOUT, 0 };
+	for (int i = 0; i < 3000; i++)
+		if (poll(quiet, 2, -1) != 1)
+			ck_abort_msg("round %d", i);
+	ck_assert_int_eq(poll(quiet, 2, -1) + poll(ready, 2, -1), 3);
+	assert_on_lane(pair.client, 0);
+}
+
+TEST(a_wait_shows_what_its_own_thread_has_just_written)
+{
+	struct pair pair = new_pair();
+	struct epoll_event events[2];
+	int ends[2], set;
+
+	assert_ok(pipe(ends));
+	set = busy_set(pair, ends[0]);
+	converse(pair, set, ends[0]);
+	ck_assert_int_eq(write(pair.client, "x", 1) + write(ends[1], "x", 1) +
+				 epoll_wait(set, events, 2, -1),
+			 4);
+	assert_on_lane(pair.server, ROUNDS);
+}
+
+TEST(an_idle_lane_gives_its_pages_back)
+{
+	struct pair pair = new_pair();
+	uint8_t *area = find_area();
+
+	for (size_t offset = 0; offset < 3 << 20; offset += LOADED) {
+		send_pattern(pair.client, offset, LOADED);
+		expect_pattern(pair.server, offset, LOADED);
+	}
+	send_text(pair.server, "an acknowledgement");
+	send_pattern(pair.client, 0, LOADED);
+	ck_assert_int_gt(resident_pages(area), 250);
+	assert_eventually(resident_pages(area) < 20);
+	expect_pattern(pair.server, 0, LOADED);
+	assert_on_lane(pair.server, 3 << 20);
+}
+
+/* Its last close would linger for longer than a test may take. */
+TEST(an_fd_that_is_slow_to_close_holds_nothing_up)
+{
+	struct linger linger = { 1, 100 };
+	struct pair stuffed = reference_pair();
+	int listener = new_listener();
+	int client = connect_to(name_of(listener));
+	int caller, cue[2];
+	pid_t child;
+
+	fill_socket(stuffed.client);
+	assert_ok(setsockopt(stuffed.client, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)));
+	ask_for(client, api.lanes);
+	caller = dial(client);
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, cue));
+	child = fork();
+	if (!child) {
+		/* The parent is stopped, so that the fd in flight is the last. */
+		await_cue(cue[0]);
+		kill(getppid(), SIGSTOP);
+		usleep(100000);
+		offer(caller, stuffed.client);
+		close(stuffed.client);
+		_exit(kill(getppid(), SIGCONT));
+	}
+	assert_ok(close(stuffed.client));
+	give_cue(cue[1]);
+	ck_assert_int_eq(reap(child), 0);
+	assert_refused_and_whole(client, listener);
+}
+
+TEST(many_lanes_leave_select_its_fd_numbers)
+{
+	struct rlimit limit = { 4096, 4096 };
+	struct {
+		fd_set in;
+		char behind[512];
+	} sets;
+	struct pair pair;
+
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	for (int i = 0; i < 350; i++)
+		pair = new_pair();
+	ck_assert_int_lt(pair.server, FD_SETSIZE);
+	memset(&sets, 0xff, sizeof(sets));
+	FD_ZERO(&sets.in);
+	FD_SET(pair.server, &sets.in);
+	send_text(pair.client, "x");
+	ck_assert_int_eq(select(getdtablesize(), &sets.in, NULL, NULL, NULL), 1);
+	assert_on_lane(pair.client, 1);
 }
