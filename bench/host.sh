@@ -24,18 +24,14 @@ busy_ticks() {
 		busy += $2 + $3 + $4 + $7 + $8 } END { print busy }' /proc/stat
 }
 
-loopback_packets() {
-	awk '$1 == "lo:" { print $3 }' /proc/net/dev
-}
-
 # run_host_client COMMAND...: sets `ticks` and `packets` to what both cores and loopback spent.
 run_host_client() {
 	local status=0
 
-	ticks=$(busy_ticks "$cores") packets=$(loopback_packets)
+	ticks=$(busy_ticks "$cores") packets=$(loopback_counter packets)
 	timeout --foreground -k 2 "${run_limit:?}" "${as_client[@]}" "$@" </dev/null \
 		>"${work:?}/client.out" 2>"$work/client.err" || status=$?
-	ticks=$(($(busy_ticks "$cores") - ticks)) packets=$(($(loopback_packets) - packets))
+	ticks=$(($(busy_ticks "$cores") - ticks)) packets=$(($(loopback_counter packets) - packets))
 	((status == 0)) || run_failed "the client failed with status $status" || return
 	stop_server
 }

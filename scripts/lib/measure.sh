@@ -51,6 +51,11 @@ describe_emulation() {
 	fi
 }
 
+# loopback_counter bytes|packets
+loopback_counter() {
+	awk -v column="$([[ $1 == bytes ]] && echo 2 || echo 3)" '$1 == "lo:" { print $column }' /proc/net/dev
+}
+
 listening() {
 	[[ $(rdma resource show cm_id 2>/dev/null) =~ LISTEN[^$'\n']*:${port}[[:space:]] ]] ||
 		[[ -n $(ss -Hltn "sport = :$port") ]]

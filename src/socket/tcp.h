@@ -13,7 +13,7 @@
 #include "lane/lane.h"
 #include "socket/sock.h"
 
-/* tcp.c: keeps the sock in step with its lane. */
+/* tcp_follow.c: keeps the sock in step with its lane. */
 
 /* Grows whenever a sock is engaged, after which what the kernel said of it may be wrong. */
 extern atomic_uint tcp_engagements;
@@ -43,6 +43,16 @@ void tcp_prepare_to_send(struct sock *sock);
 /* The kernel has taken an edge-triggered interest in a plain sock's room. */
 void tcp_note_edge_interest(struct sock *sock);
 void tcp_want_one_shot(struct sock *sock);
+/* Has the service thread watch the kernel's socket by flow.fd. False if it cannot. */
+bool tcp_watch(struct sock *sock);
+void tcp_unwatch(struct tcp *tcp);
+void tcp_drop_own_fd(struct tcp *tcp);
+/* These two are for the service thread. */
+int64_t tcp_tick(struct sock *sock, int64_t now);
+void tcp_free_lane(struct sock *sock);
+
+/* tcp.c */
+
 /* The program is about to close fd, which has left the table. */
 void tcp_lose_fd(struct sock *sock, int fd);
 /* Lets go of fd if it is the sock's own. */
