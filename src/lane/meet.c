@@ -7,11 +7,10 @@
 #include <sys/random.h>
 
 #define MEET_SPAN (2 * SECOND)
-/* Bytes that wait behind others that the peer has yet to read lose nothing, but for TCP's buffers.
- */
+/* How long bytes may wait for a peer that keeps reading, and how long it may stop reading. */
 #define PAUSE_SPAN SECOND
 #define PAUSE_DOUBLINGS_MAX 2U
-/* Once the peer has read all, it waits on our program, which must keep reading. */
+
 #define DRAIN_SPAN (100 * MILLISECOND)
 
 static void say(struct lane *lane, enum frame_type type, uint64_t number, const uint8_t *token)
@@ -129,6 +128,18 @@ static int64_t patience(const struct lane *lane, int64_t span)
 	return clock_now() + (span << MIN(lane->flow->setbacks, PAUSE_DOUBLINGS_MAX));
 }
 
+/* The peer is holding bytes back for us, so give up soon if our program is not reading. */
+static enum cause await_reader(struct lane *lane)
+{
+	struct meeting *meeting = &lane->meeting;
+
+	if (meeting->heard > FRAME_PAUSE && meeting->received != lane->flow->received.bytes) {
+		meeting->received = lane->flow->received.bytes;
+		lane->deadline = patience(lane, DRAIN_SPAN);
+	}
+	return CAUSE_NONE;
+}
+
 static bool may_pause(const struct lane *lane)
 {
 	const struct meeting *meeting = &lane->meeting;
@@ -149,9 +160,10 @@ static enum cause say_pause(struct lane *lane)
 			return CAUSE_PROOF;
 		lane->meeting.trusted = true;
 		lane->deadline = clock_now() + MEET_SPAN + (PAUSE_SPAN << PAUSE_DOUBLINGS_MAX);
+		lane->meeting.received = UINT64_MAX;
 	}
 	if (!may_pause(lane))
-		return CAUSE_NONE;
+		return await_reader(lane);
 	lane->deadline = patience(lane, PAUSE_SPAN);
 	lane->meeting.received = UINT64_MAX;
 	lane_hold(lane);
@@ -166,13 +178,8 @@ static enum cause say_ready(struct lane *lane)
 
 	if (received > lane->meeting.peer_sent)
 		return CAUSE_UNSEEN;
-	if (received < lane->meeting.peer_sent || lane->deaf_others) {
-		if (lane->meeting.heard > FRAME_READY && received != lane->meeting.received) {
-			lane->meeting.received = received;
-			lane->deadline = patience(lane, DRAIN_SPAN);
-		}
-		return CAUSE_NONE;
-	}
+	if (received < lane->meeting.peer_sent || lane->deaf_others)
+		return await_reader(lane);
 	lane->deadline = MAX(lane->deadline, clock_now() + PAUSE_SPAN);
 	/* A byte queued now is one that the peer's shim never saw. */
 	if (flow_queued(lane->flow) || flow_match_counts(lane->flow) == FLOW_DIFFERS)
