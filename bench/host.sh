@@ -6,6 +6,7 @@
 : "${build:?}"
 
 # A row runs host_PROGRAM with its arguments. The cores are the server's and the client's.
+# shellcheck disable=SC2034
 host_table=(
 	# name          target  cores  program   arguments
 	'ping-pong      15      0,1    sockperf  ping-pong'

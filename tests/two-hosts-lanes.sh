@@ -32,6 +32,7 @@ server_side() {
 	serve_echo ipv6 TCP6-LISTEN "${eager[@]}"
 	serve_echo plain-server TCP4-LISTEN env
 	serve_echo plain-client TCP4-LISTEN "${auto[@]}"
+	serve_echo cut TCP4-LISTEN "${eager[@]}"
 	rdma link del rxe0 || die "could not delete the RDMA device"
 	serve_echo absent TCP4-LISTEN "${auto[@]}"
 }
@@ -117,6 +118,27 @@ echoes_on_a_lane() {
 	((packets >= sent * 3 / 4 / largest_packet && segments * largest_segment < sent / 4))
 }
 
+drop_roce() {
+	modprobe -a sch_ingress cls_u32 act_gact && tc qdisc add dev "$LAB_NETDEV" clsact &&
+		tc filter add dev "$LAB_NETDEV" ingress protocol ip u32 \
+			match ip protocol 17 0xff match ip dport 4791 0xffff action drop
+}
+
+# The second half is written into a lane whose answers no longer arrive.
+outlives_its_lane() {
+	local status=0 start
+
+	{ cat "$work/blob" && sleep 1 && drop_roce && echo $SECONDS >"$work/cut" && cat "$work/blob"; } |
+		timeout -k 2 "$run_limit" "${eager[@]}" SIDELANE_LOG="info:$work/client.log" \
+			socat -t 100 - "$1:$port" >"$work/echoed" || status=$?
+	tc qdisc del dev "$LAB_NETDEV" clsact
+	start=$(<"$work/cut")
+	echo "# the echo ended $((SECONDS - start)) s after RoCE was cut" >&"$report"
+	((status == 0)) && cat "$work/blob" "$work/blob" | cmp - "$work/echoed" &&
+		grep -q 'on a lane (rdma)' "$work/client.log" &&
+		grep -qE 'on TCP \((link|stalled|peer)\)' "$work/client.log"
+}
+
 client_side() {
 	local ipv4=TCP4:$LAB_PEER_ADDR
 
@@ -128,6 +150,7 @@ client_side() {
 	check "an eager echo over IPv6 uses a lane" step ipv6 echoes_on_a_lane "TCP6:[$LAB_PEER_ADDR6]" "${eager[@]}"
 	check "a wrapped client works with a plain server" step plain-server echoes "$ipv4" "${auto[@]}"
 	check "a plain client works with a wrapped server" step plain-client echoes "$ipv4" env
+	check "an echo is whole although RoCE is cut in the middle" step cut outlives_its_lane "$ipv4"
 	check "a wrapped pair works once the server has no RDMA device" step absent echoes "$ipv4" "${auto[@]}"
 }
 

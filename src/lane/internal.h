@@ -31,6 +31,12 @@ static inline bool lane_closed(const struct lane *lane)
 	return lane->end >= END_CLOSE;
 }
 
+/* TCP answers a byte with a reset once its socket is shut down both ways. */
+static inline bool lane_is_deaf(const struct lane *lane)
+{
+	return lane->read_shut && lane->end != END_OPEN;
+}
+
 /* meet.c: the handshake. Those that return a cause give CAUSE_NONE while all is well. */
 
 void meet_begin(struct lane *lane);

@@ -124,11 +124,14 @@ struct lane {
 
 /* machine.c */
 
+/* Makes all the transitions that are due. */
+void lane_step(struct lane *lane);
+
+/* lane.c */
+
 /* The service thread must be running. NULL if memory is short. */
 struct lane *lane_open(struct flow *flow, struct route_hooks hooks);
 void lane_free(struct lane *lane);
-/* Makes all the transitions that are due. */
-void lane_step(struct lane *lane);
 /* When lane_step, and on the service thread route_tend, must run again. */
 int64_t lane_due(const struct lane *lane);
 /* Whether the kernel's socket alone would mislead the program. */

@@ -3,52 +3,14 @@
 #include "core/os.h"
 #include "lane/internal.h"
 
-#include <sys/mman.h>
-
 /* A peer that consumes nothing for this long gets the rest on TCP. */
 #define STALL_SPAN SECOND
 #define STALL_SPAN_WHEN_LEAVING (200 * MILLISECOND)
 #define LAST_WORD_SPAN (500 * MILLISECOND)
 
-struct lane *lane_open(struct flow *flow, struct route_hooks hooks)
-{
-	struct lane_memory *memory = os_map(sizeof(*memory));
-	struct lane *lane;
-
-	if (!memory)
-		return NULL;
-	madvise(memory, sizeof(*memory), MADV_DONTFORK);
-	lane = &memory->lane;
-	lane->deadline = lane->hold_until = lane->reset_at = NEVER;
-	lane->stall_at = lane->fin_by = lane->fragment_until = NEVER;
-	lane->deaf_from = UINT64_MAX;
-	lane->owed = (struct stash){ memory->held, memory->held };
-	lane->kept = (struct stash){ memory->kept, memory->kept };
-	lane->identity = flow_identity(flow->fd);
-	lane->flow = flow;
-	lane->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
-	route_init(&lane->route, flow, hooks);
-	return lane;
-}
-
-void lane_free(struct lane *lane)
-{
-	route_free(&lane->route);
-	munmap(lane_memory(lane), sizeof(struct lane_memory));
-}
-
-bool lane_check_fd(struct lane *lane)
-{
-	if (lane->flow->fd >= 0 && flow_identity(lane->flow->fd) != lane->identity) {
-		flow_give_up(lane->flow, CAUSE_UNSEEN);
-		lane->flow->fd = -1;
-	}
-	return lane->flow->fd >= 0;
-}
-
 static void note_peer_end(struct lane *lane)
 {
-	const struct stream *stream = lane->stream;
+	const struct stream *stream = lane->route.stream;
 
 	lane->peer_ended = stream->peer_end != END_OPEN;
 	lane->peer_end = MAX(stream->peer_end, stream->peer_left);
@@ -70,7 +32,7 @@ static void stop_link(struct lane *lane)
 		stream_peek(stream, &to, 0, to.left);
 		flow_note_return(lane->flow, clock_now() - lane->up_since);
 	}
-	if (stream && (lane->tx == TX_SWITCHED || lane->tx == TX_LANE))
+	if (lane->tx == TX_SWITCHED || lane->tx == TX_LANE)
 		note_peer_end(lane);
 	/* End of file must wait for bytes that we will only get again on TCP. */
 	lane->peer_ended &= lane->phase == PHASE_UP;
@@ -305,12 +267,6 @@ static bool has_stalled(struct lane *lane)
 	return now >= lane->stall_at;
 }
 
-/* TCP answers a byte with a reset once its socket is shut down both ways. */
-static bool is_deaf(const struct lane *lane)
-{
-	return lane->read_shut && lane->end != END_OPEN;
-}
-
 static void carry(struct lane *lane)
 {
 	const struct stream *stream = lane->stream;
@@ -327,7 +283,7 @@ static void carry(struct lane *lane)
 		come_back(lane, CAUSE_CLOSED);
 	else if (has_stalled(lane))
 		come_back(lane, lane_closed(lane) ? CAUSE_CLOSED : CAUSE_STALLED);
-	else if (is_deaf(lane) && !lane_closed(lane) && stream->rx.arrived > lane->deaf_from)
+	else if (lane_is_deaf(lane) && !lane_closed(lane) && stream->rx.arrived > lane->deaf_from)
 		cut(lane, CAUSE_CLOSED);
 }
 
@@ -468,45 +424,4 @@ void lane_step(struct lane *lane)
 		lane->edges |= lane->phase == PHASE_UP ? lane->stream->edges : 0;
 		lane->stream->edges = 0;
 	}
-}
-
-int64_t lane_due(const struct lane *lane)
-{
-	int64_t due =
-		MIN(MIN(lane->deadline, lane->hold_until), MIN(lane->reset_at, lane->stall_at));
-
-	if (lane->fin_due && lane->tx == TX_TCP)
-		due = MIN(due, lane->fin_by);
-	if (lane->rx == RX_EXPECT || lane->rx == RX_LANE)
-		due = MIN(due, lane->fragment_until);
-	return MIN(due, lane->route.due);
-}
-
-bool lane_needs_engaging(const struct lane *lane)
-{
-	return lane->tx != TX_TCP || lane->rx != RX_TCP || lane->fin_due || lane->shut_rd_due ||
-	       (lane->phase == PHASE_MEETING && lane->meeting.trusted);
-}
-
-bool lane_has_backlog(const struct lane *lane)
-{
-	return lane->stream && (lane->phase != PHASE_UP || lane_closed(lane) || is_deaf(lane) ||
-				stash_size(&lane->owed) || stream_has_backlog(lane->stream));
-}
-
-bool lane_has_bytes_at_stake(const struct lane *lane)
-{
-	bool record_due = lane->rx != RX_TCP && lane->rx != RX_CUT;
-
-	return lane->tx != TX_TCP || (record_due && flow_unacked(lane->flow));
-}
-
-void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause)
-{
-	if (urge <= lane->urge)
-		return;
-	lane->urge = urge;
-	lane->urge_cause = cause;
-	if (urge == URGE_HAND_OVER)
-		lane->reset_at = clock_now() + LANE_PATIENCE;
 }

@@ -17,7 +17,7 @@
 /* Two lines, since processors fetch them in pairs. */
 #define APART_BYTES 128
 #define PAGE 4096
-#define QUEUE (2 * SHM_CREDITS)
+#define QUEUE (2UL * SHM_CREDITS)
 #define TABLE_SIZE 128U
 /* A large send shows this much at a time, so that the peer copies while we do. */
 #define BURST KIB(32)

@@ -1,0 +1,83 @@
+/* Makes and frees a lane, and tells its owner what it needs. */
+#include "core/os.h"
+#include "lane/internal.h"
+
+#include <sys/mman.h>
+
+struct lane *lane_open(struct flow *flow, struct route_hooks hooks)
+{
+	struct lane_memory *memory = os_map(sizeof(*memory));
+	struct lane *lane;
+
+	if (!memory)
+		return NULL;
+	madvise(memory, sizeof(*memory), MADV_DONTFORK);
+	lane = &memory->lane;
+	lane->deadline = lane->hold_until = lane->reset_at = NEVER;
+	lane->stall_at = lane->fin_by = lane->fragment_until = NEVER;
+	lane->deaf_from = UINT64_MAX;
+	lane->owed = (struct stash){ memory->held, memory->held };
+	lane->kept = (struct stash){ memory->kept, memory->kept };
+	lane->identity = flow_identity(flow->fd);
+	lane->flow = flow;
+	lane->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
+	route_init(&lane->route, flow, hooks);
+	return lane;
+}
+
+void lane_free(struct lane *lane)
+{
+	route_free(&lane->route);
+	munmap(lane_memory(lane), sizeof(struct lane_memory));
+}
+
+bool lane_check_fd(struct lane *lane)
+{
+	if (lane->flow->fd >= 0 && flow_identity(lane->flow->fd) != lane->identity) {
+		flow_give_up(lane->flow, CAUSE_UNSEEN);
+		lane->flow->fd = -1;
+	}
+	return lane->flow->fd >= 0;
+}
+
+int64_t lane_due(const struct lane *lane)
+{
+	int64_t due =
+		MIN(MIN(lane->deadline, lane->hold_until), MIN(lane->reset_at, lane->stall_at));
+
+	if (lane->fin_due && lane->tx == TX_TCP)
+		due = MIN(due, lane->fin_by);
+	if (lane->rx == RX_EXPECT || lane->rx == RX_LANE)
+		due = MIN(due, lane->fragment_until);
+	return MIN(due, lane->route.due);
+}
+
+bool lane_needs_engaging(const struct lane *lane)
+{
+	return lane->tx != TX_TCP || lane->rx != RX_TCP || lane->fin_due || lane->shut_rd_due ||
+	       (lane->phase == PHASE_MEETING && lane->meeting.trusted);
+}
+
+bool lane_has_backlog(const struct lane *lane)
+{
+	return lane->stream &&
+	       (lane->phase != PHASE_UP || lane_closed(lane) || lane_is_deaf(lane) ||
+		stash_size(&lane->owed) || stream_has_backlog(lane->stream));
+}
+
+bool lane_has_bytes_at_stake(const struct lane *lane)
+{
+	bool record_due = lane->rx != RX_TCP && lane->rx != RX_CUT;
+
+	return lane->tx != TX_TCP || (record_due && flow_unacked(lane->flow));
+}
+
+void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause)
+{
+	if (urge <= lane->urge)
+		return;
+	lane->urge = urge;
+	lane->urge_cause = cause;
+	if (urge == URGE_HAND_OVER)
+		lane->reset_at = clock_now() + LANE_PATIENCE;
+}
