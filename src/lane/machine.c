@@ -407,9 +407,14 @@ static void step_until_still(struct lane *lane)
 		lane->changed = true;
 }
 
+static bool has_link(const struct lane *lane)
+{
+	return lane->phase != PHASE_SEEKING && lane->phase != PHASE_DOWN;
+}
+
 void lane_step(struct lane *lane)
 {
-	if (lane->stream)
+	if (has_link(lane))
 		stream_progress(lane->stream);
 	if (lane->fragment_until != NEVER)
 		lane->tcp_news = true;
@@ -420,7 +425,7 @@ void lane_step(struct lane *lane)
 	}
 	if (lane->phase != PHASE_UP || lane->tcp_news || lane->urge != URGE_NONE)
 		step_until_still(lane);
-	if (lane->stream) {
+	if (has_link(lane)) {
 		lane->edges |= lane->phase == PHASE_UP ? lane->stream->edges : 0;
 		lane->stream->edges = 0;
 	}

@@ -1,8 +1,9 @@
 /*
  * The object behind one of our fds.
  *
- * Lock order: a repoll set or a listener; then a socket; then any one of a set's hot list, the CM's
- * fork gate, and the locks private to a module. No lock is held while asleep.
+ * Lock order: the pause lock of handover.c; a repoll set or a listener; then a socket; then any one
+ * of a set's hot list, the CM's fork gate, and the locks private to a module. No lock is held while
+ * asleep, but for the bounded waits of a pause and of share_withdraw.
  *
  * A sock's memory is reused but never freed, so anyone may lock one at any time, and then tell by
  * its generation or by the fd table whether it is still the one they meant.
