@@ -3,11 +3,11 @@
 #define SIDELANE_PRELOAD_SHIM_H
 
 #include "core/guard.h"
+#include "fd/calls.h"
+#include "fd/table.h"
 #include "intercepts.h"
-#include "socket/calls.h"
-#include "socket/spin.h"
-#include "socket/table.h"
-#include "socket/tcp.h"
+#include "tcp/tcp.h"
+#include "wait/spin.h"
 
 #include <aio.h>
 #include <linux/close_range.h>

@@ -1,7 +1,7 @@
 /* The poll, select and epoll families, in terms of the readiness engine. */
 #include "core/os.h"
+#include "rdma/merge.h"
 #include "shim.h"
-#include "socket/merge.h"
 
 #include <fcntl.h>
 

@@ -1,8 +1,8 @@
 /* The public face of libsidelane.so: each r* call, with errno as its callers expect. */
 #include "core/clock.h"
 #include "core/guard.h"
+#include "fd/calls.h"
 #include "rdma/device.h"
-#include "socket/calls.h"
 
 #include <sidelane/rsocket.h>
 #include <stdarg.h>

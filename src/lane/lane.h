@@ -5,7 +5,7 @@
 #ifndef SIDELANE_LANE_LANE_H
 #define SIDELANE_LANE_LANE_H
 
-#include "lane/route.h"
+#include "peer/route.h"
 
 /* How long a hand-over waits for the peer. */
 #define LANE_PATIENCE (5 * SECOND)

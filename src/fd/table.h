@@ -1,0 +1,88 @@
+/* Which fds are ours. Looking one up takes no lock and leaves errno alone. */
+#ifndef SIDELANE_FD_TABLE_H
+#define SIDELANE_FD_TABLE_H
+
+#include "fd/sock.h"
+
+#define TABLE_PAGE 1024U
+#define TABLE_PAGES 4096U
+
+typedef struct sock *_Atomic table_slot;
+
+/* Most fds are here, and so cost one load. */
+extern table_slot table_first_page[TABLE_PAGE];
+extern table_slot *_Atomic table_pages[TABLE_PAGES];
+/* No fd from here up has ever been ours. */
+extern atomic_int table_end;
+/* Grows whenever an fd ceases to name its sock. */
+extern atomic_uint table_losses;
+
+static inline struct sock *table_get(int fd)
+{
+	unsigned int index = (unsigned int)fd;
+	table_slot *page;
+
+	if (index < TABLE_PAGE)
+		return atomic_load_explicit(&table_first_page[index], memory_order_acquire);
+	if (index >= TABLE_PAGE * TABLE_PAGES)
+		return NULL;
+	page = atomic_load_explicit(&table_pages[index / TABLE_PAGE], memory_order_acquire);
+	return page ? atomic_load_explicit(&page[index % TABLE_PAGE], memory_order_acquire) : NULL;
+}
+
+static inline bool table_has_socket(int fd)
+{
+	struct sock *sock = table_get(fd);
+
+	return sock && !sock->is_set;
+}
+
+/* A socket whose sends, receives and waits need us. */
+static inline bool table_carries(int fd)
+{
+	struct sock *sock = table_get(fd);
+
+	return sock && !sock->is_set &&
+	       !atomic_load_explicit(&sock->in_kernel, memory_order_acquire);
+}
+
+/* Makes sure that table_swap has a slot for fd. */
+int table_reserve(int fd);
+/* Each slot holds one of its sock's handles, which passes in with sock and out with the result. */
+struct sock *table_swap(int fd, struct sock *sock);
+/* Any fd that names sock, or -1. */
+int table_find(const struct sock *sock);
+/* Empties every slot that holds sock. */
+void table_forget(struct sock *sock);
+/* The set or the socket that fd names, locked, or NULL. */
+struct sock *table_acquire(int fd, bool set);
+struct sock *table_acquire_any(int fd);
+
+/* Starts a call: enters the guard and locks the sock, or returns the call's error. */
+int table_enter(int fd, bool set, struct sock **sock);
+
+static inline int sock_enter(int fd, struct sock **sock)
+{
+	return table_enter(fd, false, sock);
+}
+
+/* The same for a call that is a cancellation point even when it need not wait. */
+static inline int io_enter(int fd, struct sock **sock)
+{
+	pthread_testcancel();
+	return sock_enter(fd, sock);
+}
+
+/* Its two halves, for a poll or an epoll wait. */
+int wait_enter(bool may_sleep);
+int table_acquire_or_leave(int fd, bool set, struct sock **sock);
+
+/* sock_enter for a send, which may continue a run. */
+int send_enter(int fd, struct sock **sock);
+
+/* Ends that call, and returns result. */
+long sock_leave(struct sock *sock, long result);
+/* EBADF if fd is closed, else the given error. */
+int table_miss(int fd, int error_if_open);
+
+#endif

@@ -1,0 +1,156 @@
+/* The options of level SOL_RDMA: rsocket's, and ours. */
+#include "dgram/dgram.h"
+#include "fd/sock.h"
+
+#include <infiniband/sa.h>
+#include <stdlib.h>
+
+#define INLINE_MAX 1024U
+#define VENDOR_ID_MAX 0xffffffU
+#define ROUTE_RECORDS_MAX 6
+
+static int set_route(struct conn_config *config, const void *value, socklen_t size)
+{
+	void *route;
+
+	if (size % sizeof(struct ibv_path_data) ||
+	    size > ROUTE_RECORDS_MAX * sizeof(struct ibv_path_data))
+		return -EINVAL;
+	route = malloc(size);
+	if (!route)
+		return -ENOMEM;
+	memcpy(route, value, size);
+	free(config->route);
+	config->route = route;
+	config->route_size = size;
+	return 0;
+}
+
+static int set_required_ece(struct conn_config *config, const void *value, socklen_t size)
+{
+	struct sidelane_ece ece;
+
+	if (size < sizeof(ece))
+		return -EINVAL;
+	memcpy(&ece, value, sizeof(ece));
+	if (ece.vendor_id > VENDOR_ID_MAX || (ece.options && !ece.vendor_id))
+		return -EINVAL;
+	config->required_ece = ece;
+	return 0;
+}
+
+static int set_number(struct conn_config *config, int name, uint32_t number)
+{
+	switch (name) {
+	case RDMA_SQSIZE:
+		config->depth = CLAMP(number, CONN_QUEUE_MIN, CONN_QUEUE_MAX);
+		return 0;
+	case RDMA_RQSIZE:
+		config->credits = CLAMP(number, CONN_QUEUE_MIN, CONN_QUEUE_MAX);
+		return 0;
+	case RDMA_INLINE:
+		config->inline_size = MIN(number, INLINE_MAX);
+		return 0;
+	case RDMA_IOMAPSIZE:
+		config->iomaps = wire_round_iomaps(number);
+		return 0;
+	default:
+		if (!number)
+			return -EINVAL;
+		config->timeout = number * MILLISECOND;
+		return 0;
+	}
+}
+
+int options_set_rdma(struct sock *sock, int name, const void *value, socklen_t size)
+{
+	struct conn_config *config = &sock->options.conn;
+	int number = -1;
+
+	if ((name < RDMA_SQSIZE || name > RDMA_ROUTE) && name != SIDELANE_REQUIRE_ECE &&
+	    name != SIDELANE_CONNECT_TIMEOUT)
+		return -ENOPROTOOPT;
+	/* Each of them shapes the handshake. A listener's apply to later connections. */
+	if (sock->kind == &kind_connection)
+		return -EINVAL;
+	if (name == RDMA_ROUTE)
+		return set_route(config, value, size);
+	if (name == SIDELANE_REQUIRE_ECE)
+		return set_required_ece(config, value, size);
+	if (size >= sizeof(number))
+		memcpy(&number, value, sizeof(number));
+	return number < 0 ? -EINVAL : set_number(config, name, (uint32_t)number);
+}
+
+static int get_route(const struct sock *sock, void *value, socklen_t *size)
+{
+	const struct conn_config *config = &sock->options.conn;
+	struct ibv_path_data path;
+
+	if (config->route)
+		return options_export(config->route, config->route_size, value, size);
+	if (sock->kind != &kind_connection || !cm_path(&sock->cm, &path))
+		return options_export(NULL, 0, value, size);
+	return options_export(&path, sizeof(path), value, size);
+}
+
+static int get_reason(struct sock *sock, char *value, socklen_t *size)
+{
+	if (!*size)
+		return -EINVAL;
+	sock->kind->poll(sock);
+	failure_describe(sock->failure, value, *size);
+	*size = (socklen_t)strlen(value) + 1;
+	return 0;
+}
+
+/* params is NULL until there is a connection. */
+static int get_number(struct sock *sock, int name, const struct sidelane_params *params)
+{
+	const struct conn_config *config = &sock->options.conn;
+
+	switch (name) {
+	case RDMA_SQSIZE:
+		return (int)(params ? params->send_queue : config->depth);
+	case RDMA_RQSIZE:
+		return (int)(params ? params->recv_credits : config->credits);
+	case RDMA_INLINE:
+		return (int)(params ? params->inline_size : config->inline_size);
+	case RDMA_IOMAPSIZE:
+		return (int)config->iomaps;
+	case SIDELANE_CONNECT_TIMEOUT:
+		return (int)(config->timeout / MILLISECOND);
+	case SIDELANE_MAX_DATAGRAM:
+		if (sock->kind != &kind_datagram)
+			return -ENOPROTOOPT;
+		return dgram_max_payload(sock->dgram, sock->peer.sa.sa_family ? &sock->peer : NULL);
+	default:
+		return -ENOPROTOOPT;
+	}
+}
+
+int options_get_rdma(struct sock *sock, int name, void *value, socklen_t *size)
+{
+	const struct conn_config *config = &sock->options.conn;
+	bool connected = connection_has_stream(sock);
+	const struct sidelane_params *params = connected ? &sock->conn->params : NULL;
+	int number;
+
+	switch (name) {
+	case RDMA_ROUTE:
+		return get_route(sock, value, size);
+	case SIDELANE_PARAMS:
+		return params ? options_export(params, sizeof(*params), value, size) : -ENOTCONN;
+	case SIDELANE_REASON:
+		return get_reason(sock, value, size);
+	case SIDELANE_REQUIRE_ECE:
+		return options_export(&config->required_ece, sizeof(config->required_ece), value,
+				      size);
+	case SIDELANE_STATS:
+		sock->kind->poll(sock);
+		return options_export(&sock->stats, sizeof(sock->stats), value, size);
+	default:
+		number = get_number(sock, name, params);
+		return number < 0 ? number : options_export(&number, sizeof(number), value, size);
+	}
+}

@@ -1,0 +1,299 @@
+/* The options of a real TCP socket: the kernel's, but for those that a lane borrows or lacks. */
+#include "core/os.h"
+#include "tcp/tcp.h"
+
+#include <netinet/tcp.h>
+#include <stdio.h>
+
+enum concern {
+	IGNORED,
+	FOLLOWED,     /* we act on it, or correct it */
+	BORROWED,     /* a lane changes it, and shows the program its own value */
+	ADDS_CONTROL, /* it matters only to a recvmsg that has room for what it adds */
+	/* These make the kernel do something to the bytes, or tell something about them. */
+	NEEDS_TCP,
+	NEEDS_TCP_IF_ON,
+};
+
+static enum concern concern_of(int64_t option)
+{
+	switch (option) {
+	case OPTION(SOL_RDMA, SIDELANE_LANE):
+	case OPTION(SOL_RDMA, SIDELANE_CARRIER):
+	case OPTION(SOL_SOCKET, SO_ERROR):
+	case OPTION(SOL_SOCKET, SO_RCVLOWAT):
+	case OPTION(SOL_SOCKET, SO_SNDBUF):
+	case OPTION(SOL_SOCKET, SO_SNDBUFFORCE):
+	case OPTION(SOL_SOCKET, SO_RCVTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_RCVTIMEO_NEW):
+	case OPTION(SOL_SOCKET, SO_SNDTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_SNDTIMEO_NEW):
+	case OPTION(IPPROTO_TCP, TCP_INFO):
+	case OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE):
+		return FOLLOWED;
+	case OPTION(SOL_SOCKET, SO_LINGER):
+	case OPTION(SOL_SOCKET, SO_KEEPALIVE):
+	case OPTION(IPPROTO_TCP, TCP_KEEPIDLE):
+		return BORROWED;
+	case OPTION(SOL_SOCKET, SO_TIMESTAMP_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_NEW):
+	case OPTION(IPPROTO_TCP, TCP_INQ):
+		return ADDS_CONTROL;
+	case OPTION(SOL_SOCKET, SO_PEEK_OFF):
+	case OPTION(SOL_SOCKET, SO_ATTACH_FILTER):
+	case OPTION(SOL_SOCKET, SO_ATTACH_BPF):
+	case OPTION(IPPROTO_TCP, TCP_ULP):
+	case OPTION(IPPROTO_TCP, TCP_MD5SIG):
+	case OPTION(IPPROTO_TCP, TCP_MD5SIG_EXT):
+	case OPTION(IPPROTO_IP, IP_XFRM_POLICY):
+	case OPTION(IPPROTO_IPV6, IPV6_XFRM_POLICY):
+		return NEEDS_TCP;
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_OLD):
+	case OPTION(SOL_SOCKET, SO_TIMESTAMPING_NEW):
+	case OPTION(IPPROTO_TCP, TCP_REPAIR):
+	case OPTION(IPPROTO_TCP, TCP_FASTOPEN_CONNECT):
+		return NEEDS_TCP_IF_ON;
+	default:
+		return IGNORED;
+	}
+}
+
+bool tcp_minds_option(int level, int name)
+{
+	return concern_of(OPTION(level, name)) != IGNORED;
+}
+
+/* Returns our copy of the time-out that the option sets, or NULL if it sets none. */
+static int64_t *timeout_set_by(struct sock *sock, int64_t option)
+{
+	switch (option) {
+	case OPTION(SOL_SOCKET, SO_RCVTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_RCVTIMEO_NEW):
+		return &sock->options.recv_timeout;
+	case OPTION(SOL_SOCKET, SO_SNDTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_SNDTIMEO_NEW):
+		return &sock->options.send_timeout;
+	default:
+		return NULL;
+	}
+}
+
+static bool needs_tcp(struct sock *sock, int64_t option, const void *value, socklen_t size)
+{
+	const int64_t *timeout = timeout_set_by(sock, option);
+	int number = 0;
+
+	/* The kernel would not tell another holder, or an accepted socket, that a negative one has
+	 * come or gone. */
+	if (timeout)
+		return (sock->tcp.share || !sock->tcp.connected) &&
+		       (!*timeout || options_timeout_is_negative(value, size));
+	if (concern_of(option) != NEEDS_TCP_IF_ON)
+		return concern_of(option) == NEEDS_TCP;
+	if (value && size >= sizeof(number))
+		memcpy(&number, value, sizeof(number));
+	return number;
+}
+
+static bool is_borrowable(int64_t option)
+{
+	return concern_of(option) == BORROWED;
+}
+
+static struct flow_options *borrowed_options(struct sock *sock)
+{
+	struct lane *lane = sock->tcp.lane;
+
+	return lane && lane->options.borrowed ? &lane->options : NULL;
+}
+
+static bool mark_is_lowered(const struct sock *sock)
+{
+	return sock->tcp.lane && sock->tcp.lane->mark_lowered;
+}
+
+static void learn_low_water(struct sock *sock, int fd)
+{
+	int mark = os_get_int(fd, SOL_SOCKET, SO_RCVLOWAT);
+
+	sock->tcp.flow.low_water = MAX(mark, 1);
+}
+
+static void follow_low_water(struct sock *sock, int fd)
+{
+	learn_low_water(sock, fd);
+	if (mark_is_lowered(sock))
+		os_set_int(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+	sock_notify(sock, POLLIN);
+}
+
+/* Our copy is 0 for a negative one, which the kernel reports as no limit. */
+static void learn_timeout(struct sock *sock, int name)
+{
+	if (*timeout_set_by(sock, OPTION(SOL_SOCKET, name)))
+		options_follow(&sock->options, sock->tcp.flow.fd, SOL_SOCKET, name);
+}
+
+void tcp_learn_options(struct sock *sock)
+{
+	int fd = sock->tcp.flow.fd;
+
+	if (sock->tcp.options_known)
+		return;
+	sock->tcp.options_known = true;
+	learn_timeout(sock, SO_RCVTIMEO);
+	learn_timeout(sock, SO_SNDTIMEO);
+	if (!mark_is_lowered(sock))
+		learn_low_water(sock, fd);
+}
+
+static int ask_for_carrier(struct sock *sock, const void *value, socklen_t size)
+{
+	int carrier;
+
+	if (size < sizeof(carrier) || (int)size < 0)
+		return -EINVAL;
+	if (!value)
+		return -EFAULT;
+	memcpy(&carrier, value, sizeof(carrier));
+	if (carrier < SIDELANE_TCP || carrier > SIDELANE_SHM)
+		return -EINVAL;
+	if (!sock->tcp.connected)
+		return -ENOTCONN;
+	if (sock->tcp.share)
+		share_claim(sock);
+	if (carrier != SIDELANE_TCP)
+		tcp_attempt(sock, true);
+	else if (sock->tcp.lane)
+		lane_urge(sock->tcp.lane, URGE_RETURN, CAUSE_ASKED);
+	tcp_update(sock);
+	return 0;
+}
+
+int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *value,
+		   socklen_t size)
+{
+	int64_t option = OPTION(level, name);
+	int64_t *timeout = timeout_set_by(sock, option);
+	struct flow_options *borrowed;
+	int rc;
+
+	if (option == OPTION(SOL_RDMA, SIDELANE_CARRIER))
+		return ask_for_carrier(sock, value, size);
+	if (needs_tcp(sock, option, value, size)) {
+		sock->tcp.needs_tcp = true;
+		if (!handover_now(sock, fd, CAUSE_OPTION))
+			return -EBADF;
+	}
+	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
+		share_claim(sock);
+	/* Its owner would go on with the old value. */
+	if ((timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT)) &&
+	    share_is_owned_elsewhere(sock))
+		share_claim(sock);
+	borrowed = is_borrowable(option) ? borrowed_options(sock) : NULL;
+	if (borrowed)
+		flow_restore_options(&sock->tcp.flow, borrowed);
+	rc = os_setsockopt(fd, level, name, value, size);
+	if (borrowed)
+		flow_borrow_options(&sock->tcp.flow, borrowed);
+	sock->tcp.adds_control |= !rc && concern_of(option) == ADDS_CONTROL;
+	if (sock->tcp.lane && level == SOL_SOCKET &&
+	    (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
+		lane_fit_budget(sock->tcp.lane);
+		tcp_update(sock);
+	}
+	if (!rc && option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
+		follow_low_water(sock, fd);
+	if (!rc && timeout) {
+		if (options_timeout_is_negative(value, size))
+			*timeout = 0;
+		else if (!*timeout)
+			*timeout = NEVER;
+		sock->tcp.options_known = false;
+	}
+	return rc;
+}
+
+static int report_lane(struct sock *sock, void *value, socklen_t *size)
+{
+	const struct flow *flow = &sock->tcp.flow;
+	const struct lane *lane = sock->tcp.lane;
+	bool up = lane && lane->phase == PHASE_UP;
+	struct sidelane_lane report = {
+		.carrier = up ? flow->carrier : SIDELANE_TCP,
+		.changing = lane && !up && lane->rx != RX_CUT,
+		.for_good = flow->for_good,
+		.attempts = flow->attempts,
+		.moves = flow->moves,
+		.returns = flow->returns,
+		.refused = flow->refused,
+		.lane_sent = flow->lane_sent,
+		.lane_received = flow->lane_received,
+		.tcp_sent = flow->sent.bytes,
+		.tcp_received = flow->received.bytes,
+	};
+
+	if (!size || !value)
+		return -EFAULT;
+	if ((int)*size < 0)
+		return -EINVAL;
+	snprintf(report.reason, sizeof(report.reason), "%s", up ? "" : cause_name(flow->cause));
+	return options_export(&report, sizeof(report), value, size);
+}
+
+/* The kernel's socket stays open both ways for as long as a lane carries it. */
+static uint8_t state_on_lane(const struct lane *lane, uint8_t kernels)
+{
+	if (!lane_is_connected(lane))
+		return TCP_CLOSE;
+	if (kernels != TCP_ESTABLISHED)
+		return kernels;
+	if (lane->peer_ended)
+		return TCP_CLOSE_WAIT;
+	return lane->end == END_OPEN ? TCP_ESTABLISHED : TCP_FIN_WAIT2;
+}
+
+/* Replaces what the kernel cannot know. It has checked the arguments. */
+static void correct(struct sock *sock, int64_t option, void *value, socklen_t *size)
+{
+	const struct flow_options *borrowed = borrowed_options(sock);
+	struct tcp *tcp = &sock->tcp;
+
+	if (option == OPTION(SOL_SOCKET, SO_ERROR) &&
+	    (tcp->flow.error || (tcp->engaged && tcp->lane->rx == RX_CUT))) {
+		options_export(&tcp->flow.error, sizeof(int), value, size);
+		tcp->flow.error = 0;
+	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp->engaged && *size) {
+		*(uint8_t *)value = state_on_lane(tcp->lane, *(uint8_t *)value);
+	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && mark_is_lowered(sock)) {
+		options_export(&tcp->flow.low_water, sizeof(int), value, size);
+	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {
+		options_export(&borrowed->linger, sizeof(borrowed->linger), value, size);
+	} else if (borrowed && is_borrowable(option)) {
+		options_export(option == OPTION(SOL_SOCKET, SO_KEEPALIVE) ? &borrowed->keepalive
+									  : &borrowed->keepidle,
+			       sizeof(int), value, size);
+	}
+}
+
+int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size)
+{
+	int64_t option = OPTION(level, name);
+	int rc;
+
+	if (option == OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) &&
+	    !handover_now(sock, fd, CAUSE_OPTION))
+		return -EBADF;
+	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
+		share_claim(sock);
+	tcp_update(sock);
+	if (option == OPTION(SOL_RDMA, SIDELANE_LANE))
+		return report_lane(sock, value, size);
+	rc = os_getsockopt(fd, level, name, value, size);
+	if (!rc)
+		correct(sock, option, value, size);
+	return rc;
+}

@@ -1,0 +1,206 @@
+/* The kind of sock that is a real TCP socket: its fds, its operations and its end. */
+#include "tcp/tcp.h"
+
+#include "core/os.h"
+#include "epoll/set.h"
+#include "fd/calls.h"
+#include "fd/table.h"
+
+#include <fcntl.h>
+
+/* How long exit waits for a peer's record, once all of ours is in the kernel. */
+#define LAST_WAIT SECOND
+
+/* The last holder speaks for the connection. */
+static void note_end(struct sock *sock)
+{
+	if (sock->tcp.connected && !share_has_other_holders(sock))
+		flow_note_end(&sock->tcp.flow);
+}
+
+static void keep_socket_open(struct sock *sock, int fd)
+{
+	struct tcp *tcp = &sock->tcp;
+	int copy = os_dup_aside(fd);
+
+	if (copy >= 0) {
+		tcp->flow.fd = os_private_add(copy);
+		tcp->own_fd = true;
+		return;
+	}
+	/* With no fd to spare, all must be settled while the program's is still open. */
+	handover_begin(sock, fd, CAUSE_CLOSED);
+	while (tcp->engaged) {
+		/* The service thread must not be stuck on this lock: the peer may need it. */
+		sock_unlock(sock);
+		os_nap(MILLISECOND);
+		sock_lock(sock);
+		if (tcp->engaged)
+			tcp->lane->tcp_news = true;
+		tcp_update(sock);
+	}
+	tcp->flow.fd = -1;
+}
+
+void tcp_lose_fd(struct sock *sock, int fd)
+{
+	struct tcp *tcp = &sock->tcp;
+	int other;
+
+	set_forget_member_fd(sock, fd);
+	if (tcp->flow.fd != fd)
+		return;
+	other = sock->handles > 1 ? table_find(sock) : -1;
+	if (other < 0)
+		note_end(sock);
+	tcp_unwatch(tcp);
+	if (other < 0 && (tcp->engaged ? lane_check_fd(tcp->lane) : tcp->calls))
+		keep_socket_open(sock, fd);
+	else
+		tcp->flow.fd = other;
+	if (tcp->engaged && !tcp_watch(sock))
+		lane_urge(tcp->lane, URGE_HAND_OVER, CAUSE_RESOURCES);
+}
+
+void tcp_vacate(struct sock *sock, int fd)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->own_fd || tcp->flow.fd != fd)
+		return;
+	tcp_unwatch(tcp);
+	tcp->flow.fd = os_private_renumber(fd);
+	if (tcp->engaged)
+		tcp_watch(sock);
+}
+
+int64_t tcp_patience(const struct sock *sock)
+{
+	const struct lane *lane = sock->tcp.lane;
+
+	if (!sock->tcp.engaged || !lane->options.borrowed || !lane->options.linger.l_onoff)
+		return 0;
+	return clock_span((uint32_t)lane->options.linger.l_linger, 0);
+}
+
+void tcp_inherit(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+
+	tcp->lane = NULL;
+	tcp->flow.entry = NULL;
+	tcp->engaged = tcp->has_wait_fd = tcp->wants_one_shots = false;
+	tcp->was_watched |= !LIST_EMPTY(&sock->watchers);
+	tcp->due = NEVER;
+	tcp->calls = 0;
+	tcp->watched_fd = -1;
+	/* It was made while the fork was under way, and the parent does not know that we have it.
+	 */
+	if (!tcp->share) {
+		tcp->flow.for_good = true;
+		tcp->flow.cause = tcp->flow.cause > CAUSE_SHORT ? tcp->flow.cause : CAUSE_FORK;
+	}
+	sock->in_kernel = !tcp->share || !tcp->connected;
+}
+
+HOT static uint32_t poll_tcp(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+	uint32_t events;
+
+	if (tcp_glide(sock))
+		return POLLOUT |
+		       (stream_unread(tcp->lane->stream) >= (size_t)tcp->flow.low_water ? POLLIN
+											: 0);
+	tcp_update_fully(sock);
+	events = tcp->engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow);
+	tcp->wants_room |= !(events & POLLOUT);
+	return events | (tcp->flow.error ? POLLERR : 0);
+}
+
+static int wait_fd(const struct sock *sock)
+{
+	return sock->tcp.has_wait_fd ? sock->tcp.lane->route.stream->link->fd : -1;
+}
+
+static bool arm(struct sock *sock)
+{
+	return stream_arm(sock->tcp.lane->route.stream);
+}
+
+static bool wake(struct sock *sock)
+{
+	struct link *link = sock->tcp.lane->route.stream->link;
+
+	return link->ops->wake(link);
+}
+
+static void on_event(struct sock *sock, const struct cm_event *event)
+{
+	if (sock->tcp.lane)
+		route_on_event(&sock->tcp.lane->route, event);
+	tcp_update(sock);
+}
+
+static bool has_backlog(const struct sock *sock)
+{
+	return sock->tcp.lane && lane_has_backlog(sock->tcp.lane);
+}
+
+static void close_tcp(struct sock *sock)
+{
+	struct tcp *tcp = &sock->tcp;
+	struct lane *lane = tcp->lane;
+
+	note_end(sock);
+	if (lane && process_is_finishing() && !lane->leaving) {
+		process_hold_threads();
+		lane->leaving = true;
+		tcp->leave_by = clock_now() + LAST_WAIT;
+		service_schedule(&sock->task, clock_now());
+	}
+	if (lane && !tcp->engaged)
+		lane_urge(lane, URGE_UNLINK, CAUSE_CLOSED);
+	else if (lane && (share_has_other_holders(sock) || lane->urge == URGE_HAND_OVER))
+		handover_begin(sock, tcp->flow.fd, CAUSE_CLOSED);
+	else if (lane)
+		lane_close(lane);
+	tcp_update(sock);
+	share_release(sock);
+}
+
+/* At exit the kernel frees the link, and a peer that is stopped must not hold the process up. */
+static bool finished(const struct sock *sock)
+{
+	const struct tcp *tcp = &sock->tcp;
+
+	if (!tcp->lane || !process_is_finishing() || tcp->lane->route.busy)
+		return !tcp->lane;
+	return !tcp->engaged ||
+	       (tcp->lane->leaving && !tcp->lane->fin_due && clock_now() >= tcp->leave_by &&
+		!lane_has_bytes_at_stake(tcp->lane));
+}
+
+static void destroy(struct sock *sock)
+{
+	if (sock->tcp.lane)
+		tcp_free_lane(sock);
+	tcp_drop_own_fd(&sock->tcp);
+	share_forget(sock);
+	board_release(&sock->tcp.flow.entry);
+}
+
+const struct sock_kind kind_tcp = {
+	.poll = poll_tcp,
+	.shutdown = tcp_shutdown,
+	.post_held = tcp_post_held,
+	.wait_fd = wait_fd,
+	.arm = arm,
+	.wake = wake,
+	.on_event = on_event,
+	.tick = tcp_tick,
+	.has_backlog = has_backlog,
+	.close = close_tcp,
+	.finished = finished,
+	.destroy = destroy,
+};

@@ -1,0 +1,254 @@
+/* Keeps each thread's idle sockets from one poll to the next. */
+#include "wait/quiet.h"
+
+#include "core/guard.h"
+#include "epoll/set.h"
+#include "fd/calls.h"
+#include "fd/table.h"
+
+#include <stdlib.h>
+
+/* A socket is idle if it has reported nothing from one adoption to the next. */
+#define ADOPT_INTERVAL (10 * MILLISECOND)
+/* Fewer are not worth two fds. */
+#define WORTHWHILE 16
+
+/* What an fd named, and was asked for, when its item was made. */
+struct memo {
+	const struct sock *sock; /* NULL without an item */
+	struct item *item;
+	short events;
+};
+
+static THREAD_LOCAL struct {
+	struct sock *set;
+	uint32_t generation; /* of set, which a fork frees */
+	struct memo *memos;  /* by fd */
+	unsigned int room;
+	int64_t adopt_at;
+	/* The last sifting, which holds while its input, the memos and the fd table stay the same.
+	 */
+	struct pollfd *seen;
+	uint32_t *places;  /* in the same allocation */
+	nfds_t seen_count; /* 0 if it no longer holds */
+	nfds_t seen_room;
+	nfds_t loud_count;
+	unsigned int losses;
+} quiet;
+
+static pthread_once_t key_once = PTHREAD_ONCE_INIT;
+static pthread_key_t key;
+static bool has_key;
+
+static void forget_all(void)
+{
+	free(quiet.memos);
+	free(quiet.seen);
+	memset(&quiet, 0, sizeof(quiet));
+}
+
+/* False if this thread has none. */
+static bool lock_set(void)
+{
+	if (!quiet.set)
+		return false;
+	sock_lock(quiet.set);
+	if (quiet.set->generation == quiet.generation)
+		return true;
+	sock_unlock(quiet.set);
+	forget_all();
+	return false;
+}
+
+static void drop_set(void)
+{
+	if (!lock_set())
+		return;
+	sock_free(quiet.set);
+	sock_unlock(quiet.set);
+	forget_all();
+}
+
+static void on_thread_end(void *unused)
+{
+	(void)unused;
+	if (process_is_restricted() || !guard_enter())
+		return;
+	drop_set();
+	guard_leave();
+}
+
+static void make_key(void)
+{
+	has_key = !pthread_key_create(&key, on_thread_end);
+}
+
+static bool make_set(void)
+{
+	pthread_once(&key_once, make_key);
+	quiet.set = has_key && !pthread_setspecific(key, &key) ? set_new_hidden() : NULL;
+	if (quiet.set)
+		quiet.generation = quiet.set->generation;
+	return quiet.set;
+}
+
+static void forget(struct item *item)
+{
+	quiet.memos[item->event.data.fd] = (struct memo){ 0 };
+	quiet.seen_count = 0;
+	item_free(item);
+}
+
+static void forget_hot(void)
+{
+	struct item *item;
+
+	while ((item = set_first_hot(quiet.set->set)))
+		forget(item);
+}
+
+static bool sift_as_before(struct pollfd *fds, nfds_t count, struct loud *loud)
+{
+	if (!quiet.seen || count != quiet.seen_count || quiet.losses != atomic_load(&table_losses))
+		return false;
+	for (nfds_t i = 0; i < quiet.loud_count; i++) {
+		fds[quiet.places[i]].revents = 0;
+		loud->places[i] = quiet.places[i];
+		loud->fds[i] = fds[quiet.places[i]];
+	}
+	loud->count = quiet.loud_count;
+	return !memcmp(fds, quiet.seen, count * sizeof(*fds));
+}
+
+static void remember(const struct pollfd *fds, nfds_t count, const struct loud *loud)
+{
+	if (count > quiet.seen_room) {
+		free(quiet.seen);
+		quiet.seen = reallocarray(NULL, count, sizeof(*quiet.seen) + sizeof(*quiet.places));
+		quiet.seen_room = quiet.seen ? count : 0;
+	}
+	quiet.seen_count = quiet.seen ? count : 0;
+	if (!quiet.seen)
+		return;
+	quiet.places = (uint32_t *)(quiet.seen + count);
+	quiet.loud_count = loud->count;
+	copy_bytes(quiet.seen, fds, count * sizeof(*fds));
+	memcpy(quiet.places, loud->places, loud->count * sizeof(*loud->places));
+}
+
+static bool is_quiet(const struct pollfd *entry)
+{
+	unsigned int fd = (unsigned int)entry->fd;
+
+	return fd < quiet.room && quiet.memos[fd].sock && quiet.memos[fd].events == entry->events &&
+	       quiet.memos[fd].sock == table_get(entry->fd);
+}
+
+static void sift_anew(struct pollfd *fds, nfds_t count, struct loud *loud)
+{
+	quiet.losses = atomic_load(&table_losses);
+	loud->count = 0;
+	for (nfds_t i = 0; i < count; i++) {
+		fds[i].revents = 0;
+		if (is_quiet(&fds[i]))
+			continue;
+		loud->places[loud->count] = (uint32_t)i;
+		loud->fds[loud->count++] = fds[i];
+	}
+	if (quiet.set)
+		remember(fds, count, loud);
+}
+
+void quiet_sift(struct pollfd *fds, nfds_t count, struct loud *loud)
+{
+	int inner = -1;
+
+	if (lock_set()) {
+		forget_hot();
+		inner = quiet.set->set->inner;
+		sock_unlock(quiet.set);
+	}
+	/* The program has taken the set's fd, and there was no other number for it. */
+	if (inner < 0)
+		drop_set();
+	if (!sift_as_before(fds, count, loud))
+		sift_anew(fds, count, loud);
+	loud->quiet_fd = loud->count < count ? inner : -1;
+}
+
+void quiet_take_news(void)
+{
+	if (!lock_set())
+		return;
+	set_wake_members(quiet.set->set);
+	sock_unlock(quiet.set);
+}
+
+static bool make_room(void)
+{
+	unsigned int room = (unsigned int)atomic_load(&table_end);
+	struct memo *memos;
+
+	if (room <= quiet.room)
+		return true;
+	memos = reallocarray(quiet.memos, room, sizeof(*memos));
+	if (!memos)
+		return false;
+	memset(memos + quiet.room, 0, (room - quiet.room) * sizeof(*memos));
+	quiet.memos = memos;
+	quiet.room = room;
+	return true;
+}
+
+static void adopt(const struct pollfd *entry)
+{
+	struct epoll_event event = { .events = (uint16_t)entry->events, .data.fd = entry->fd };
+	struct memo *memo = &quiet.memos[entry->fd];
+	struct sock *sock;
+
+	if (memo->item)
+		forget(memo->item);
+	sock = table_acquire(entry->fd, false);
+	if (!sock)
+		return;
+	memo->item = sock->was_ready || sock_is_plain(sock)
+			     ? NULL
+			     : set_add_hidden(quiet.set->set, sock, &event);
+	memo->sock = memo->item ? sock : NULL;
+	memo->events = entry->events;
+	sock->was_ready = false;
+	sock_unlock(sock);
+}
+
+/* A plain socket is the kernel's to poll, and costs no more than it always has. */
+static bool has_many_of_ours(const struct loud *loud)
+{
+	int found = 0;
+
+	for (nfds_t i = 0; i < loud->count && found < WORTHWHILE; i++) {
+		struct sock *sock = table_acquire(loud->fds[i].fd, false);
+
+		if (sock) {
+			found += !sock_is_plain(sock);
+			sock_unlock(sock);
+		}
+	}
+	return found == WORTHWHILE;
+}
+
+void quiet_adopt(const struct loud *loud)
+{
+	int64_t now = clock_coarse();
+
+	if (now < quiet.adopt_at)
+		return;
+	quiet.adopt_at = now + ADOPT_INTERVAL;
+	if (!has_many_of_ours(loud) || !(lock_set() || make_set()))
+		return;
+	for (nfds_t i = 0; i < loud->count; i++)
+		if (table_carries(loud->fds[i].fd) && make_room())
+			adopt(&loud->fds[i]);
+	quiet.seen_count = 0;
+	set_settle(quiet.set);
+	sock_unlock(quiet.set);
+}

@@ -1,0 +1,161 @@
+/*
+ * SA_RESTART for a call that sleeps in ppoll, which fails with EINTR after any handler and does not
+ * say which one ran. If the program has handlers of both kinds, the restarting signals are kept out
+ * of the sleep: a signalfd ends it, and they are let in on their own.
+ *
+ * Looking up the handlers takes a system call per signal, so the result is kept, and renewed when
+ * a signal comes or a sleep grows long. A restarting handler installed since may thus interrupt
+ * one short sleep. The shim needs this only for the handlers that it does not relay.
+ */
+#include "core/guard.h"
+#include "core/os.h"
+#include "core/unwind.h"
+#include "wait/wait.h"
+
+#include <sys/signalfd.h>
+
+#define RENEW_AFTER (10 * MILLISECOND)
+#define SIGNALS 64
+
+/* A bit for each signal, from 1 up. */
+struct handlers {
+	uint64_t restarting;
+	uint64_t interrupting;
+};
+
+/* Each is a hint by itself, so they need not change together. */
+static _Atomic uint64_t known_restarting;
+static _Atomic uint64_t known_interrupting;
+static atomic_bool known;
+
+static uint64_t bit_of(int number)
+{
+	return UINT64_C(1) << (number - 1);
+}
+
+/* These come from what a thread does, and so never find it asleep. */
+static bool is_synchronous(int number)
+{
+	return number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGILL ||
+	       number == SIGTRAP || number == SIGSYS || number == SIGABRT;
+}
+
+static void renew(void)
+{
+	struct handlers found = { 0 };
+
+	for (int number = 1; number <= SIGNALS; number++) {
+		struct sigaction action;
+
+		if (is_synchronous(number) || sigaction(number, NULL, &action) ||
+		    action.sa_handler == SIG_IGN)
+			continue;
+		/* A one-shot handler that has just run leaves its flags behind. */
+		if (action.sa_handler == SIG_DFL && !(action.sa_flags & (int)SA_RESETHAND))
+			continue;
+		if (action.sa_flags & SA_RESTART)
+			found.restarting |= bit_of(number);
+		else
+			found.interrupting |= bit_of(number);
+	}
+	atomic_store(&known_restarting, found.restarting);
+	atomic_store(&known_interrupting, found.interrupting);
+	atomic_store(&known, true);
+}
+
+/* Those that can run on this thread. */
+static struct handlers handlers_here(bool fresh)
+{
+	const sigset_t *blocked = guard_hold_signals();
+	uint64_t here = 0;
+
+	if (fresh || !atomic_load(&known))
+		renew();
+	for (uint64_t left = known_restarting | known_interrupting; left; left &= left - 1) {
+		int number = __builtin_ctzll(left) + 1;
+
+		if (!sigismember(blocked, number))
+			here |= bit_of(number);
+	}
+	return (struct handlers){ known_restarting & here, known_interrupting & here };
+}
+
+static sigset_t set_of(uint64_t bits)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (; bits; bits &= bits - 1)
+		sigaddset(&set, __builtin_ctzll(bits) + 1);
+	return set;
+}
+
+static void close_slot(void *slot)
+{
+	os_private_close(((struct pollfd *)slot)->fd);
+}
+
+static int sleep_without(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_t deadline,
+			 uint64_t restarting)
+{
+	sigset_t mask = set_of(restarting);
+	struct pollfd *slot = &fds[count];
+	struct unwind unwind;
+	bool came;
+	int rc;
+
+	*slot = (struct pollfd){ os_private_add(signalfd(-1, &mask, SFD_CLOEXEC)), POLLIN, 0 };
+	if (slot->fd < 0)
+		deadline = clock_now() + WAIT_SLICE;
+	sigorset(&mask, &mask, guard_hold_signals());
+	unwind_push(&unwind, close_slot, slot);
+	rc = waiter_sleep(waiter, fds, count + 1, deadline, &mask);
+	unwind_pop(&unwind);
+	came = slot->revents || slot->fd < 0;
+	close_slot(slot);
+	if (rc >= 0 && came) {
+		struct pollfd bell;
+
+		/* One that has ceased to restart stays pending, and interrupts the next sleep. */
+		mask = set_of(~handlers_here(true).restarting);
+		waiter_sleep(waiter, &bell, 0, 0, &mask);
+	}
+	return rc;
+}
+
+static int sleep_once(struct waiter *waiter, struct pollfd *fds, nfds_t count, bool fresh)
+{
+	int64_t deadline = fresh ? NEVER : clock_now() + RENEW_AFTER;
+	struct handlers handlers = handlers_here(fresh);
+	int rc;
+
+	if (handlers.restarting && handlers.interrupting)
+		rc = sleep_without(waiter, fds, count, deadline, handlers.restarting);
+	else
+		rc = waiter_sleep(waiter, fds, count, deadline, NULL);
+	/* The handler may have removed itself, or be newer than what we knew. */
+	if (rc == -EINTR && !handlers.interrupting && !handlers_here(true).interrupting)
+		return 1;
+	return rc;
+}
+
+/* If no handler that the shim relays has run, it was glibc's or one installed by a raw call. */
+bool restart_is_due(void)
+{
+	if (guard.handled)
+		return !(guard.handled & HANDLED_INTERRUPTING);
+	return !handlers_here(true).interrupting;
+}
+
+int waiter_sleep_restartably(struct waiter *waiter, struct pollfd *fds, nfds_t count)
+{
+	int rc;
+
+	if (guard_sees_handlers) {
+		guard.handled = 0;
+		rc = waiter_sleep(waiter, fds, count, NEVER, NULL);
+		return rc == -EINTR && restart_is_due() ? 1 : rc;
+	}
+	rc = sleep_once(waiter, fds, count, false);
+	return rc || waiter->bell < 0 ? rc : sleep_once(waiter, fds, count, true);
+}

@@ -1,0 +1,65 @@
+/* How long a waiting thread spins, and how often it asks the kernel while its sockets keep it busy.
+ */
+#ifndef SIDELANE_WAIT_SPIN_H
+#define SIDELANE_WAIT_SPIN_H
+
+#include "core/clock.h"
+#include "core/util.h"
+
+#include <stdbool.h>
+
+/* For the wait that this thread is starting. It may be 0. */
+int64_t spin_begin(int64_t now);
+/* Whether a receive may look once more before it begins a wait. */
+bool spin_allows_try(unsigned int tries);
+/* One turn of a spin, with no lock held. */
+void spin_relax(int64_t now);
+/* Begins a wait on many sockets, inside the guard and with no lock held. */
+void spin_take_turns(void);
+void spin_note_result(bool paid);
+void spin_note_sleep(int64_t span);
+
+/* One set's or one thread's looks at the fds that only the kernel can judge. */
+struct pace {
+	unsigned int streak; /* of waits that lanes alone have ended, without a sleep */
+	unsigned int writes; /* pace_writes, at the last look */
+	int64_t looked_at;
+	int64_t gap; /* from that to the next, while busy */
+};
+
+/* Counts this thread's writes to other fds, whose effect its next wait must show. */
+extern THREAD_LOCAL unsigned int pace_writes;
+
+#define PACE_BUSY_STREAK 32U
+#define PACE_GAP_FIRST (4 * MICROSECOND)
+#define PACE_GAP_MAX (250 * MICROSECOND)
+
+static inline bool pace_is_busy(const struct pace *pace)
+{
+	return pace->streak >= PACE_BUSY_STREAK;
+}
+
+/* The longer the kernel has had nothing, the less often it is asked. A look is then assumed. */
+static inline bool pace_is_look_due(struct pace *pace, int64_t now)
+{
+	if (pace->writes == pace_writes && now - pace->looked_at < pace->gap)
+		return false;
+	if (pace_is_busy(pace))
+		pace->gap = CLAMP(pace->gap + pace->gap / 8, PACE_GAP_FIRST, PACE_GAP_MAX);
+	pace->writes = pace_writes;
+	pace->looked_at = now;
+	return true;
+}
+
+static inline void pace_extend(struct pace *pace)
+{
+	pace->streak += !pace_is_busy(pace);
+}
+
+static inline void pace_reset(struct pace *pace)
+{
+	pace->streak = 0;
+	pace->gap = 0;
+}
+
+#endif
