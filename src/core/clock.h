@@ -2,13 +2,9 @@
 #ifndef SIDELANE_CORE_CLOCK_H
 #define SIDELANE_CORE_CLOCK_H
 
-#include <stdint.h>
-#include <time.h>
+#include "core/times.h"
 
-#define MICROSECOND INT64_C(1000)
-#define MILLISECOND INT64_C(1000000)
-#define SECOND INT64_C(1000000000)
-#define NEVER INT64_MAX
+#include <time.h>
 
 /* A span too long to count becomes NEVER. Neither part may be negative. */
 static inline int64_t clock_span(int64_t seconds, int64_t nanoseconds)

@@ -1,5 +1,6 @@
 /* The register of private fds, and bells. */
 #include "core/os.h"
+#include "core/times.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
@@ -9,8 +10,8 @@
 #define PRIVATE_FD_LIMIT (1U << 20)
 #define WORD_BITS 64U
 #define FEW_FDS 64
+#define OPENING_NAPS (OPENING_WAIT / OPENING_NAP_NS)
 #define OPENING_NAP_NS 100000
-#define OPENING_NAPS 20000
 
 static _Atomic uint64_t private_fds[PRIVATE_FD_LIMIT / WORD_BITS];
 static _Atomic uint64_t borrowed_fds[PRIVATE_FD_LIMIT / WORD_BITS];

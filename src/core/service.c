@@ -12,9 +12,7 @@
 #include <sys/stat.h>
 
 #define EVENT_BATCH 32
-#define COMPANY_CHECK (200 * MILLISECOND)
 #define GONE_NAP (100 * MICROSECOND)
-#define GONE_NAPS 10000
 
 static struct {
 	pthread_mutex_t lock; /* guards all but the atomics */
@@ -168,7 +166,7 @@ static void check_company(struct task *task, bool readable)
 	(void)readable;
 	if (stat("/proc/self/task", &tasks) || tasks.st_nlink > 4 ||
 	    service_spawn(exit_as_last_thread, NULL))
-		service_schedule(task, clock_now() + COMPANY_CHECK);
+		service_schedule(task, clock_now() + LAST_THREAD_CHECK);
 }
 
 /* A process ends with its last thread. Once the main one has gone, ours must not count. */
@@ -176,7 +174,7 @@ static void on_main_thread_end(void *unused)
 {
 	(void)unused;
 	if (gettid() == getpid())
-		service_schedule(&company, clock_now() + COMPANY_CHECK);
+		service_schedule(&company, clock_now() + LAST_THREAD_CHECK);
 }
 
 __attribute__((constructor)) static void watch_main_thread(void)
@@ -301,7 +299,7 @@ void service_stop(void)
 	os_bell_ring(service.bell);
 	pthread_join(service.thread, NULL);
 	/* A joined thread still counts for a moment, and unshare wants a process without any. */
-	for (int naps = 0; naps < GONE_NAPS && !os_call(tgkill, getpid(), service.thread_id);
+	for (int naps = 0; naps < THREAD_GONE_WAIT && !os_call(tgkill, getpid(), service.thread_id);
 	     naps++)
 		os_nap(GONE_NAP);
 	atomic_store(&service.stopping, false);

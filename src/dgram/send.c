@@ -7,8 +7,6 @@
 /* Beyond these a datagram is dropped, as UDP's are while ARP goes unanswered. */
 #define WAITING_MAX_PER_PEER MIB(1)
 #define WAITING_MAX MIB(16)
-/* Nothing reports a peer that restarted with a new QP, so one that is silent is asked again. */
-#define ROUTE_LIFETIME SECOND
 
 static size_t payload_max(const struct peer *peer)
 {
@@ -20,6 +18,7 @@ static void refresh(struct dgram *dgram, struct peer *peer)
 {
 	int64_t now = clock_coarse();
 
+	/* Nothing reports a peer that restarted with a new QP, so ask a silent one again. */
 	if (!peer->resolver.id && now - peer->confirmed > ROUTE_LIFETIME) {
 		/* If asking fails, the route that we have is still the best guess. */
 		if (resolve_start(dgram, peer))

@@ -5,8 +5,6 @@
 #define WAKE_BATCH 64
 /* A socket that has been quiet for this many waits is armed, and then costs nothing. */
 #define IDLE_WAITS_MAX 4
-/* It must have been quiet for this long too, since arming and waking it cost system calls. */
-#define IDLE_SPAN MILLISECOND
 
 static void wake_member(struct set *set, struct item *item)
 {
@@ -82,7 +80,7 @@ static bool has_gone_quiet(struct item *item, int64_t now)
 {
 	if (!item->idle_waits++)
 		item->idle_since = now;
-	return item->idle_waits > IDLE_WAITS_MAX && now - item->idle_since > IDLE_SPAN;
+	return item->idle_waits > IDLE_WAITS_MAX && now - item->idle_since > EPOLL_IDLE_SPAN;
 }
 
 /* With the item's socket locked. Returns whether the item stays hot. */

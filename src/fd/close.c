@@ -2,13 +2,6 @@
 #include "tcp/tcp.h"
 #include "wait/wait.h"
 
-/*
- * Delivery needs the peer's device but not its program, so it takes about a round trip. Waiting
- * that long keeps the bytes safe from an _exit or an exec that follows.
- */
-#define WAIT_IF_BLOCKING SECOND
-#define WAIT_IF_NONBLOCKING (20 * MILLISECOND)
-
 bool sock_await_finished(struct sock *sock, int64_t timeout, bool interruptible)
 {
 	struct block block = block_on(sock, WATCH_ANY_EVENT, timeout);
@@ -24,6 +17,10 @@ bool sock_await_finished(struct sock *sock, int64_t timeout, bool interruptible)
 	return rc != -EBADF;
 }
 
+/*
+ * Delivery needs the peer's device but not its program, so it takes about a round trip. Waiting
+ * that long keeps the bytes safe from an _exit or an exec that follows.
+ */
 static int64_t patience(const struct sock *sock)
 {
 	const struct linger *linger = &sock->options.linger;
@@ -32,7 +29,7 @@ static int64_t patience(const struct sock *sock)
 		return tcp_patience(sock);
 	if (linger->l_onoff)
 		return linger->l_linger < 0 ? INT32_MAX * SECOND : linger->l_linger * SECOND;
-	return sock->nonblock ? WAIT_IF_NONBLOCKING : WAIT_IF_BLOCKING;
+	return sock->nonblock ? CLOSE_WAIT_NONBLOCKING : CLOSE_WAIT_BLOCKING;
 }
 
 static void close_sock(struct sock *sock)

@@ -21,9 +21,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* How long a closed socket, or an exiting process, goes on trying to deliver. */
-#define SOCK_LINGER (15 * SECOND)
-
 /* Beside poll events, what a watcher is told whatever its mask. */
 #define WATCH_RECHECK (1U << 16)  /* the socket is no longer armed, or changed in any way */
 #define WATCH_FD_GONE (1U << 17)  /* its wait fd is about to close or change hands */

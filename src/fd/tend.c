@@ -2,9 +2,6 @@
 #include "core/clock.h"
 #include "fd/sock.h"
 
-/* A busy program clears its own backlog sooner than this. */
-#define BACKSTOP (200 * MICROSECOND)
-
 static bool needs_tending(const struct sock *sock)
 {
 	if (sock->closed_by)
@@ -17,7 +14,7 @@ COLD void tend_soon(struct sock *sock)
 	if (sock->tended)
 		return;
 	sock->tended = true;
-	service_schedule(&sock->task, clock_now() + BACKSTOP);
+	service_schedule(&sock->task, clock_now() + BACKLOG_DELAY);
 }
 
 void sock_publish(struct sock *sock, uint32_t *edges, bool backlog)

@@ -2,6 +2,7 @@
 #include "lane/flow.h"
 
 #include "core/os.h"
+#include "core/times.h"
 
 #include <linux/sockios.h>
 #include <linux/tcp.h>
@@ -15,7 +16,6 @@
 /* About what TCP takes with the smallest send buffer, since the peer buffers too. */
 #define BUDGET_MIN KIB(64)
 #define COUNT_TRIES 8
-#define KEEPIDLE_SECONDS 60
 #define SEND_BUFFER_WANTED ((int)MIB(1))
 
 /* A cursor cannot be given to the kernel from the middle of a part, so that part goes alone. */

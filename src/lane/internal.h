@@ -5,10 +5,6 @@
 #include "lane/lane.h"
 
 #define LANE_HOLD_MAX KIB(128)
-/* How long the first bytes wait for a link in eager mode, once this end has begun to search. */
-#define LANE_HOLD_SPAN SECOND
-/* And before that, since the first use of RDMA in a process loads libraries. */
-#define LANE_SET_UP_SPAN (2 * SECOND)
 
 /* A lane and its buffers, whose pages are touched only when a move or a return needs them. */
 struct lane_memory {

@@ -7,9 +7,6 @@
 
 #include "peer/route.h"
 
-/* How long a hand-over waits for the peer. */
-#define LANE_PATIENCE (5 * SECOND)
-
 /* SEEKING -> MEETING -> UP -> DOWN; MEETING -> QUITTING -> DOWN; and from the first two to DOWN. */
 enum lane_phase {
 	PHASE_SEEKING,

@@ -3,11 +3,6 @@
 #include "core/os.h"
 #include "lane/internal.h"
 
-/* A peer that consumes nothing for this long gets the rest on TCP. */
-#define STALL_SPAN SECOND
-#define STALL_SPAN_WHEN_LEAVING (200 * MILLISECOND)
-#define LAST_WORD_SPAN (500 * MILLISECOND)
-
 static void note_peer_end(struct lane *lane)
 {
 	const struct stream *stream = lane->route.stream;

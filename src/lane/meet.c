@@ -6,12 +6,7 @@
 #include <netinet/tcp.h>
 #include <sys/random.h>
 
-#define MEET_SPAN (2 * SECOND)
-/* How long bytes may wait for a peer that keeps reading, and how long it may stop reading. */
-#define PAUSE_SPAN SECOND
 #define PAUSE_DOUBLINGS_MAX 2U
-
-#define DRAIN_SPAN (100 * MILLISECOND)
 
 static void say(struct lane *lane, enum frame_type type, uint64_t number, const uint8_t *token)
 {

@@ -8,8 +8,6 @@
 
 #define PLACES 1024U
 #define OWNER_SHIFT 32
-/* A busy connection that was turned away asks again well within this time. */
-#define DEMAND_SPAN (2 * SECOND)
 
 /* Indexed by flow.accepted. */
 static struct pool {

@@ -11,29 +11,20 @@
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
 #define STEADY_CALLS 6U
-#define STEADY_SPAN (500 * MILLISECOND)
 
-#define REST_FIRST (125 * MILLISECOND)
 #define REST_DOUBLINGS_MAX 8U
 #define MISSES_MAX 3U
 /*
  * In a crowd the two ends seldom pick the same connections. So dials take short turns, and reach
  * many listeners during one turn of theirs. The turns of one miss add up to a whole search.
  */
-#define LISTEN_TURN (2 * SECOND)
 #define LISTEN_TURNS_PER_MISS 5U
-#define DIAL_TURN (250 * MILLISECOND)
 #define DIAL_TURNS_PER_MISS 8U
-#define TURN_REST SECOND
 #define TURN_REST_STEPS 16U
-#define CROWDED_REST (250 * MILLISECOND)
-/* A lane that lasted this long clears the record of setbacks. */
-#define WORTHWHILE (10 * SECOND)
 /* Less fits no lane, and makes libibverbs print a warning. */
 #define LOCKED_MEMORY_MIN KIB(64)
 
 #define HOSTS 256U
-#define REMEMBER_SECONDS 30U
 
 /* Hints, so hosts may share an entry. Each is the second until which it holds. */
 static atomic_uint answers_until[HOSTS];
@@ -302,7 +293,7 @@ void flow_note_return(struct flow *flow, int64_t lasted, enum cause cause)
 	PROBE(return, flow->fd, cause_name(cause));
 	flow->returns++;
 	flow_show(flow);
-	if (lasted >= WORTHWHILE)
+	if (lasted >= WORTHWHILE_LIFE)
 		flow->setbacks = 0;
 }
 

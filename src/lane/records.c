@@ -4,9 +4,6 @@
 
 #include <endian.h>
 
-/* A record leaves in one segment. Should it be split, its rest has this long to come. */
-#define FRAGMENT_SPAN SECOND
-
 static void prepend(struct stash *stash, const void *bytes, size_t size)
 {
 	stash->start -= size;

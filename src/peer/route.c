@@ -3,13 +3,6 @@
 
 #include "core/os.h"
 
-/* The listening end waits longer, since its peer may become busy later, and rests between rounds.
- */
-#define LISTEN_SPAN (10 * SECOND)
-#define DIAL_SPAN (2 * SECOND)
-#define REDIAL_FIRST (250 * MICROSECOND)
-#define REDIAL_MAX (250 * MILLISECOND)
-
 void route_init(struct route *route, struct flow *flow, struct route_hooks hooks)
 {
 	*route = (struct route){ .kind = flow->carrier == SIDELANE_SHM ? &route_shm : &route_rdma,
@@ -120,7 +113,7 @@ void route_on_event(struct route *route, const struct cm_event *event)
 COLD void route_rouse(struct route *route)
 {
 	route->dormant = false;
-	route->due = MIN(route->due, clock_now() + ROUTE_LOOK_INTERVAL);
+	route->due = MIN(route->due, clock_now() + FAILED_WRITE_CHECK);
 	service_schedule(route->hooks.task, route->due);
 }
 

@@ -11,8 +11,6 @@
 
 /* The largest ring of any lane. */
 #define ROUTE_RING_MAX SHM_RING
-/* A program that is busy elsewhere does not see its write fail, so we look this often. */
-#define ROUTE_LOOK_INTERVAL (500 * MILLISECOND)
 
 /*
  * NEW -> WAITING <-> CONNECTING -> LINKED -> STOPPED -> FREED, and from any of the first three to

@@ -2,7 +2,6 @@
 #include "core/os.h"
 #include "peer/route.h"
 
-#define TRIM_INTERVAL (3 * SECOND)
 #define TRIM_WORTH KIB(32)
 
 static void init(struct route *route)

@@ -9,9 +9,6 @@
 
 #include <stdlib.h>
 
-/* An exit handler that runs after ours may need those threads. */
-#define HOLD_AFTER_FINISH SECOND
-
 static atomic_int owner;
 static atomic_bool finishing;
 static atomic_bool restricted;
@@ -154,7 +151,7 @@ void process_finish(void)
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
 		finish_sock(sock, deadline);
 	if (hold_until)
-		hold_until = clock_now() + HOLD_AFTER_FINISH;
+		hold_until = clock_now() + EXIT_THREAD_HOLD;
 	cause_log_totals();
 	guard_leave();
 }

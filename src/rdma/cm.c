@@ -5,15 +5,13 @@
 #include "core/os.h"
 #include "core/sanitizer.h"
 #include "core/service.h"
+#include "core/times.h"
 #include "rdma/device.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
-
-/* As long as the kernel's TCP waits for ARP. */
-#define RESOLVE_TIMEOUT_MS 3000
 
 static void dispatch(struct task *task, bool readable);
 

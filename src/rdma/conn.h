@@ -9,8 +9,6 @@
 
 /* The most bytes that a connect can take along. */
 #define CONN_EARLY_MAX RING_MIN
-/* How long the ready-to-use message has to catch up with the peer's data. */
-#define CONN_CONFIRM_AFTER (20 * MILLISECOND)
 /* The defaults. The first two just fill the queues of a device that rounds them up. */
 #define CONN_DEPTH 63U
 #define CONN_CREDITS 479U

@@ -15,10 +15,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* Only a CM id is told of a removal, and a device may have none. */
-#define WATCH_INTERVAL (2 * SECOND)
-#define REMOVAL_INTERVAL (50 * MILLISECOND)
-
 static void watch(struct task *task, bool readable);
 
 void (*device_on_removal)(void);
@@ -73,7 +69,7 @@ static struct device *record(struct ibv_device *identity)
 	snprintf(device->sysfs_path, sizeof(device->sysfs_path), "%s", identity->dev_path);
 	device->cached = NULL;
 	device->gone = false;
-	service_schedule(&watcher, clock_now() + WATCH_INTERVAL);
+	service_schedule(&watcher, clock_now() + DEVICE_CHECK);
 	return device;
 }
 
@@ -293,7 +289,7 @@ static void watch(struct task *task, bool readable)
 	bool removing = find_gone();
 
 	(void)readable;
-	service_schedule(task, clock_now() + (removing ? REMOVAL_INTERVAL : WATCH_INTERVAL));
+	service_schedule(task, clock_now() + (removing ? REMOVAL_CHECK : DEVICE_CHECK));
 	if (!removing)
 		return;
 	device_on_removal();

@@ -8,7 +8,6 @@
 #include <pthread.h>
 
 #define SPARE_KITS 4
-#define SPARE_LIFETIME SECOND
 #define DRAIN_BATCH 32
 
 static void expire(struct task *task, bool readable);

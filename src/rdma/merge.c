@@ -6,17 +6,7 @@
 /* So many sends of a run always leave at once. */
 #define MERGE_AFTER 4U
 
-/* A sender that goes on posts by itself after this long. The service thread waits a little more. */
-#define HOLD_SPAN (125 * MICROSECOND)
-#define BACKSTOP_SPAN (150 * MICROSECOND)
 #define SENDS_PER_CLOCK 8U
-
-/*
- * A post counts as in flight for as long again as it took, within these bounds. Completions cannot
- * tell: most posts ask for none, and Soft-RoCE has done all the work when the call returns.
- */
-#define FLIGHT_MIN (2 * MICROSECOND)
-#define FLIGHT_MAX (20 * MICROSECOND)
 
 /* Holding fewer sends than this is not worth the service thread's time. */
 #define WORTHWHILE 4U
@@ -83,7 +73,7 @@ static void look(struct task *task, bool readable)
 {
 	unsigned int left = atomic_load(&looks_left);
 	int64_t now = clock_now();
-	int64_t next = now + BACKSTOP_SPAN;
+	int64_t next = now + MERGE_BACKSTOP;
 
 	(void)readable;
 	if (left && atomic_compare_exchange_strong(&looks_left, &left, left - 1))
@@ -106,17 +96,21 @@ static bool begin_holding(struct sock *sock, int64_t now)
 		own_hold = &holds[atomic_fetch_add(&threads, 1) % HOLDS];
 	if (atomic_load(&own_hold->sock))
 		return false;
-	atomic_store(&own_hold->due, now + BACKSTOP_SPAN);
+	atomic_store(&own_hold->due, now + MERGE_BACKSTOP);
 	if (!atomic_compare_exchange_strong(&own_hold->sock, &none, sock))
 		return false;
 	if (atomic_load(&looks_left) != LOOKS && !atomic_exchange(&looks_left, LOOKS))
-		service_schedule(&backstop, now + BACKSTOP_SPAN);
+		service_schedule(&backstop, now + MERGE_BACKSTOP);
 	merge_run.hold = own_hold;
 	merge_run.held = 0;
-	merge_run.due = now + HOLD_SPAN;
+	merge_run.due = now + MERGE_HOLD_SPAN;
 	return true;
 }
 
+/*
+ * A post counts as in flight for as long again as it took. Completions cannot tell: most posts ask
+ * for none, and Soft-RoCE has done all the work when the call returns.
+ */
 static void note_post(int64_t start)
 {
 	int64_t end = clock_now();

@@ -5,8 +5,6 @@
 
 /* Unless locked memory is short. A resend of this much fits a socket's largest usual buffer. */
 #define RING KIB(256)
-#define CONNECT_SPAN (2 * SECOND)
-#define PROBE_INTERVAL (5 * SECOND)
 /* Enough to outlast the retries of the last write. */
 #define LOOKS 6U
 /*
@@ -23,7 +21,7 @@ static void init(struct route *route)
 						      .depth = CONN_DEPTH,
 						      .credits = CONN_CREDITS,
 						      .inline_size = CONN_INLINE,
-						      .timeout = CONNECT_SPAN,
+						      .timeout = LANE_CONNECT_SPAN,
 						      .lane_port = addr_port(&route->flow->local) };
 }
 
@@ -173,7 +171,7 @@ static void follow_handshake(struct route *route)
 		wait_to_redial(route);
 	} else if (conn->state == CONN_OPEN && !conn->unconfirmed) {
 		route->state = ROUTE_LINKED;
-		route->due = clock_now() + ROUTE_LOOK_INTERVAL;
+		route->due = clock_now() + FAILED_WRITE_CHECK;
 		flow_note_answer(route->flow);
 		cm_close(route->hooks.listener);
 	}
@@ -205,7 +203,7 @@ static int64_t tick(struct route *route, int64_t now)
 	if (route->dormant)
 		return probe_at;
 	by->looks_left--;
-	return MIN(probe_at, now - now % ROUTE_LOOK_INTERVAL + ROUTE_LOOK_INTERVAL);
+	return MIN(probe_at, now - now % FAILED_WRITE_CHECK + FAILED_WRITE_CHECK);
 }
 
 static void name_link(struct party *party, const union ibv_gid *gid, uint32_t qp)

@@ -2,8 +2,6 @@
 #include "fd/calls.h"
 #include "fd/table.h"
 
-#define REBIND_INTERVAL SECOND
-
 int sock_import(const struct sock *sock, union addr *out, const struct sockaddr *user,
 		socklen_t size)
 {

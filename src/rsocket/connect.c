@@ -20,7 +20,7 @@ static int start(struct sock *sock, const union addr *to, struct cursor *early, 
 	sock->peer = *to;
 	sock->connect_unreported = true;
 	conn_connect(sock->conn, to, early);
-	service_schedule(&sock->task, MIN(sock->conn->deadline, clock_now() + SECOND));
+	service_schedule(&sock->task, MIN(sock->conn->deadline, clock_now() + CONNECT_CHECK));
 	connection_update(sock);
 	return 0;
 }

@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-/* A silent peer is probed this often, so that a dead one gives an error. */
-#define PROBE_INTERVAL (5 * SECOND)
-
 int connection_init(struct sock *sock)
 {
 	struct conn *conn = calloc(1, sizeof(*conn));

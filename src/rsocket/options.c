@@ -15,8 +15,7 @@ const struct options options_default = {
 		  .credits = CONN_CREDITS,
 		  .inline_size = CONN_INLINE,
 		  .iomaps = 64,
-		  /* Long enough for the CM to repeat a lost request once. */
-		  .timeout = 8 * SECOND },
+		  .timeout = CONNECT_TIMEOUT },
 	.low_water = 1,
 	.recv_timeout = NEVER,
 	.send_timeout = NEVER,

@@ -5,10 +5,6 @@
 #include "fd/calls.h"
 #include "tcp/tcp.h"
 
-/* A nudge from another process does not work on a full socket. */
-#define SHARED_CHECK (100 * MILLISECOND)
-#define UNSEEN_CHECK (500 * MILLISECOND)
-
 atomic_uint tcp_engagements;
 static atomic_bool waits_unseen; /* it has happened in this process */
 

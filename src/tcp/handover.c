@@ -10,12 +10,6 @@
 
 #include <fcntl.h>
 
-#define NAP_FIRST (50 * MICROSECOND)
-#define NAP_MAX (5 * MILLISECOND)
-/* How long to wait for a peer's record when nobody will be left to read what follows it. */
-#define FLUSH_WAIT SECOND
-#define VACATE_WAIT SECOND
-
 static pthread_mutex_t pause_lock = PTHREAD_MUTEX_INITIALIZER; /* comes before any sock's */
 static atomic_int pauses;				       /* calls yet to call call_resume */
 
@@ -195,7 +189,7 @@ void call_flush(enum cause cause)
 		tcp_update(sock);
 	}
 	await_all(owes_nothing, clock_now() + SOCK_LINGER);
-	await_all(has_no_lane, clock_now() + FLUSH_WAIT);
+	await_all(has_no_lane, clock_now() + LAST_RECORD_WAIT);
 	guard_leave();
 }
 

@@ -13,8 +13,6 @@
 #define WITHDRAWN 1U
 #define ENGAGED 2U
 #define OWNER_SHIFT 2
-#define NAP_FIRST (100 * MICROSECOND)
-#define NAP_MAX (20 * MILLISECOND)
 
 struct share {
 	atomic_uint word;   /* the owner's pid or 0, and the two flags */

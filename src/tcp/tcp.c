@@ -8,9 +8,6 @@
 
 #include <fcntl.h>
 
-/* How long exit waits for a peer's record, once all of ours is in the kernel. */
-#define LAST_WAIT SECOND
-
 /* The last holder speaks for the connection. */
 static void note_end(struct sock *sock)
 {
@@ -156,7 +153,7 @@ static void close_tcp(struct sock *sock)
 	if (lane && process_is_finishing() && !lane->leaving) {
 		process_hold_threads();
 		lane->leaving = true;
-		tcp->leave_by = clock_now() + LAST_WAIT;
+		tcp->leave_by = clock_now() + LAST_RECORD_WAIT;
 		service_schedule(&sock->task, clock_now());
 	}
 	if (lane && !tcp->engaged)

@@ -2,11 +2,6 @@
 #include "core/guard.h"
 #include "wait/wait.h"
 
-/* ppoll follows an fd's number, which a close may give to another file. So look again this often.
- */
-#define PLAIN_SLICE SECOND
-#define SIGNAL_CHECK (250 * MICROSECOND)
-
 enum {
 	SLOT_SOCKET,
 	SLOT_ALSO,
@@ -56,8 +51,7 @@ static int sleep_plainly(const struct block *block)
 		guard_hold_signals();
 		rc = waiter_sleep(
 			&waiter, fds, 1,
-			MIN(block->deadline, clock_now() + (blind ? WAIT_SLICE : PLAIN_SLICE)),
-			NULL);
+			MIN(block->deadline, clock_now() + (blind ? WAIT_SLICE : FD_SLICE)), NULL);
 		if (rc == -EINTR && block->restartable && restart_is_due())
 			rc = 0;
 	} else if (rc < 0 && rc != -EINTR && rc != -EAGAIN) {

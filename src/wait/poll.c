@@ -13,8 +13,6 @@
 
 /* A poll of no more fds than this allocates nothing. */
 #define ON_STACK 32
-/* ppoll follows an fd's number, and that of the quiet sockets may be taken from us. */
-#define QUIET_SLICE SECOND
 
 static THREAD_LOCAL struct pace pace;
 static THREAD_LOCAL uint32_t paced_digest; /* of the fds that the last look was at */
@@ -226,12 +224,12 @@ static int run_loud(struct poller *poller, struct loud *loud, int64_t timeout, c
 	*rest = (struct pollfd){ .fd = loud->quiet_fd, .events = POLLIN };
 	poller->fds = loud->fds;
 	poller->count = loud->count + any_quiet;
-	rc = run(poller, any_quiet ? MIN(timeout, QUIET_SLICE) : timeout, mask);
+	rc = run(poller, any_quiet ? MIN(timeout, FD_SLICE) : timeout, mask);
 	if (rc > 0 && rest->revents) {
 		quiet_take_news();
 		return -EAGAIN;
 	}
-	return !rc && any_quiet && timeout > QUIET_SLICE ? -EAGAIN : rc;
+	return !rc && any_quiet && timeout > FD_SLICE ? -EAGAIN : rc;
 }
 
 static int run_many(struct poller *poller, struct loud *loud, int64_t timeout, const sigset_t *mask)

@@ -8,8 +8,6 @@
 
 #include <stdlib.h>
 
-/* A socket is idle if it has reported nothing from one adoption to the next. */
-#define ADOPT_INTERVAL (10 * MILLISECOND)
 /* Fewer are not worth two fds. */
 #define WORTHWHILE 16
 
@@ -242,7 +240,7 @@ void quiet_adopt(const struct loud *loud)
 
 	if (now < quiet.adopt_at)
 		return;
-	quiet.adopt_at = now + ADOPT_INTERVAL;
+	quiet.adopt_at = now + POLL_IDLE_SPAN;
 	if (!has_many_of_ours(loud) || !(lock_set() || make_set()))
 		return;
 	for (nfds_t i = 0; i < loud->count; i++)

@@ -14,7 +14,6 @@
 
 #include <sys/signalfd.h>
 
-#define RENEW_AFTER (10 * MILLISECOND)
 #define SIGNALS 64
 
 /* A bit for each signal, from 1 up. */
@@ -125,7 +124,7 @@ static int sleep_without(struct waiter *waiter, struct pollfd *fds, nfds_t count
 
 static int sleep_once(struct waiter *waiter, struct pollfd *fds, nfds_t count, bool fresh)
 {
-	int64_t deadline = fresh ? NEVER : clock_now() + RENEW_AFTER;
+	int64_t deadline = fresh ? NEVER : clock_now() + HANDLERS_STALE_AFTER;
 	struct handlers handlers = handlers_here(fresh);
 	int rc;
 

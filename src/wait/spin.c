@@ -8,11 +8,6 @@
 
 #include <sys/resource.h>
 
-#define SPAN_WHEN_BUSY (100 * MICROSECOND)
-#define SPAN_WHEN_CALLS_ARE_DEAR (500 * MICROSECOND)
-#define SPAN_WHEN_IDLE (5 * MICROSECOND)
-#define IDLE_SLEEP MILLISECOND
-
 /* These take about a microsecond in all, and read no clock. */
 #define TRIES 64U
 
@@ -21,20 +16,7 @@
 #define FAILURE_COST 4
 #define SKIPS_MAX 256U
 
-/* A spin offers its core to others once it has lasted this long. */
-#define YIELD_AFTER (5 * MICROSECOND)
-/* On a crowded core, a thread that always finds work does so this often. */
-#define TURN (100 * MICROSECOND)
-/* A yield that takes this long has given a time slice to a thread that gives none back. */
-#define YIELD_LOST (2 * MILLISECOND)
-#define REST_FIRST MILLISECOND
-#define REST_MAX SECOND
-
-#define CENSUS_INTERVAL (8 * MILLISECOND)
 #define CROWDING_MAX 4
-/* Under a tracer or an emulator a system call takes longer, and a yield or a sleep costs far more.
- */
-#define CALL_CHEAP (3 * MICROSECOND / 2)
 #define DEARNESS_MAX 4
 
 THREAD_LOCAL unsigned int pace_writes;
@@ -60,7 +42,7 @@ static bool read_usage(struct rusage *usage)
 	int64_t start = clock_now();
 
 	os_call(getrusage, RUSAGE_THREAD, usage);
-	return clock_now() - start >= CALL_CHEAP;
+	return clock_now() - start >= SLOW_SYSCALL;
 }
 
 /* Finds out whether other threads want this core. */
@@ -77,7 +59,7 @@ COLD static void take_census(int64_t now)
 	spinner.crowding += usage.ru_nivcsw == spinner.switches ? -1 : 1;
 	spinner.crowding = CLAMP(spinner.crowding, 0, CROWDING_MAX);
 	spinner.switches = usage.ru_nivcsw;
-	spinner.census_at = now + CENSUS_INTERVAL;
+	spinner.census_at = now + USAGE_INTERVAL;
 }
 
 /* Whether spins can afford to yield, and so cost other threads little. */
@@ -88,7 +70,7 @@ static bool is_polite(void)
 
 static int64_t full_span(void)
 {
-	return is_polite() ? SPAN_WHEN_BUSY : SPAN_WHEN_CALLS_ARE_DEAR;
+	return is_polite() ? SPIN_SPAN : SPIN_SPAN_WHEN_SLOW;
 }
 
 static bool is_crowded(void)
@@ -106,9 +88,9 @@ static void yield(int64_t now)
 	if (spinner.yielded_at - now < YIELD_LOST)
 		return;
 	/* One that is lost soon after a rest makes the next rest longer. */
-	spinner.rest = now - spinner.yields_from < spinner.rest + REST_FIRST
-			       ? MIN(4 * spinner.rest, REST_MAX)
-			       : REST_FIRST;
+	spinner.rest = now - spinner.yields_from < spinner.rest + YIELD_REST_FIRST
+			       ? MIN(4 * spinner.rest, YIELD_REST_MAX)
+			       : YIELD_REST_FIRST;
 	spinner.yields_from = spinner.yielded_at + spinner.rest;
 }
 
@@ -128,7 +110,7 @@ int64_t spin_begin(int64_t now)
 	/* Spinning would spend such a quota, and the process would then be stopped for
 	 * milliseconds. */
 	if (spinner.slept_long || quota_is_tight())
-		return SPAN_WHEN_IDLE;
+		return SPIN_SPAN_WHEN_IDLE;
 	return full_span();
 }
 
@@ -140,7 +122,7 @@ bool spin_allows_try(unsigned int tries)
 
 void spin_relax(int64_t now)
 {
-	int64_t patience = is_polite() ? YIELD_AFTER : SPAN_WHEN_BUSY;
+	int64_t patience = is_polite() ? YIELD_AFTER : SPIN_SPAN;
 
 	if (guard.shares_cpu || is_crowded() ||
 	    (now - spinner.began > patience && now >= spinner.yields_from))
@@ -156,7 +138,7 @@ void spin_take_turns(void)
 	now = clock_now();
 	if (now >= spinner.census_at)
 		take_census(now);
-	if (now - spinner.yielded_at > TURN && now >= spinner.yields_from)
+	if (now - spinner.yielded_at > YIELD_INTERVAL && now >= spinner.yields_from)
 		yield(now);
 }
 

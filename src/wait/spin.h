@@ -31,8 +31,6 @@ struct pace {
 extern THREAD_LOCAL unsigned int pace_writes;
 
 #define PACE_BUSY_STREAK 32U
-#define PACE_GAP_FIRST (4 * MICROSECOND)
-#define PACE_GAP_MAX (250 * MICROSECOND)
 
 static inline bool pace_is_busy(const struct pace *pace)
 {

@@ -8,9 +8,6 @@
 
 #include <signal.h>
 
-/* How long to sleep at a time when some news has no way to wake us. */
-#define WAIT_SLICE (2 * MILLISECOND)
-
 /* One socket that a sleep depends on. */
 struct interest {
 	struct watcher watcher; /* its sock is NULL if unused */

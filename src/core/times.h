@@ -1,0 +1,104 @@
+/* The units of time, and every span, interval and deadline that the library chooses. */
+#ifndef SIDELANE_CORE_TIMES_H
+#define SIDELANE_CORE_TIMES_H
+
+#include <stdint.h>
+
+#define MICROSECOND INT64_C(1000)
+#define MILLISECOND INT64_C(1000000)
+#define SECOND INT64_C(1000000000)
+#define NEVER INT64_MAX
+
+/* Waiting. */
+#define WAIT_SLICE (2 * MILLISECOND)		/* a sleep that some news cannot end */
+#define FD_SLICE SECOND				/* a sleep on an fd number that may be reused */
+#define SIGNAL_CHECK (250 * MICROSECOND)	/* a spin lets signals in this often */
+#define HANDLERS_STALE_AFTER (10 * MILLISECOND) /* of sleep: reread signal handlers */
+#define POLL_IDLE_SPAN (10 * MILLISECOND)	/* a large poll stops scanning a socket */
+#define EPOLL_IDLE_SPAN MILLISECOND		/* a set stops scanning a socket, and arms it */
+#define PACE_GAP_FIRST (4 * MICROSECOND)	/* between a busy thread's polls of other fds */
+#define PACE_GAP_MAX (250 * MICROSECOND)
+#define NAP_FIRST (50 * MICROSECOND) /* naps double from this to the next */
+#define NAP_MAX (5 * MILLISECOND)
+
+/* Spinning. */
+#define SPIN_SPAN (100 * MICROSECOND)
+#define SPIN_SPAN_WHEN_IDLE (5 * MICROSECOND)
+#define IDLE_SLEEP MILLISECOND			/* a thread that slept this long counts as idle */
+#define SPIN_SPAN_WHEN_SLOW (500 * MICROSECOND) /* under a tracer or an emulator */
+#define SLOW_SYSCALL (3 * MICROSECOND / 2)	/* a getrusage this slow suggests either */
+#define USAGE_INTERVAL (8 * MILLISECOND)	/* between calls to getrusage */
+#define YIELD_AFTER (5 * MICROSECOND)		/* of spinning */
+#define YIELD_INTERVAL (100 * MICROSECOND)	/* for a busy thread on a crowded core */
+#define YIELD_LOST (2 * MILLISECOND)		/* a yield this long has lost a time slice */
+#define YIELD_REST_FIRST MILLISECOND		/* without yields, after a lost one */
+#define YIELD_REST_MAX SECOND
+
+/* Closing, exit and exec. */
+#define SOCK_LINGER (15 * SECOND)  /* a closed socket or an exit tries to deliver */
+#define CLOSE_WAIT_BLOCKING SECOND /* the close of an rsocket waits for delivery */
+#define CLOSE_WAIT_NONBLOCKING (20 * MILLISECOND)
+#define LAST_RECORD_WAIT SECOND	  /* an exit or exec waits for the peer's record */
+#define EXIT_THREAD_HOLD SECOND	  /* other threads are held after exit's closes */
+#define VACATE_WAIT SECOND	  /* a dup2 waits for one of our fds to be closed */
+#define OPENING_WAIT (2 * SECOND) /* a close waits while a library opens fds */
+
+/* The service thread. */
+#define BACKLOG_DELAY (200 * MICROSECOND)     /* a busy program posts its backlog sooner */
+#define LAST_THREAD_CHECK (200 * MILLISECOND) /* once the main thread has ended */
+#define THREAD_GONE_WAIT SECOND		      /* for the kernel to forget the joined thread */
+
+/* When to try for a lane. */
+#define STEADY_SPAN (500 * MILLISECOND)	 /* a few calls over this long count as busy */
+#define REST_FIRST (125 * MILLISECOND)	 /* after a failed attempt; it doubles */
+#define WORTHWHILE_LIFE (10 * SECOND)	 /* a lane this old resets that doubling */
+#define CROWDED_REST (250 * MILLISECOND) /* when too many attempts are pending */
+#define LISTEN_TURN (2 * SECOND)	 /* a listening end keeps a place that others want */
+#define DIAL_TURN (250 * MILLISECOND)	 /* a dialling end does */
+#define TURN_REST SECOND		 /* the least rest after such a turn */
+#define DEMAND_SPAN (2 * SECOND)	 /* a refused attempt asks again well within this */
+#define REMEMBER_SECONDS 30U		 /* how long a fact about a peer is believed */
+
+/* Finding the peer. The listening end waits longer, as its peer may become busy later. */
+#define LISTEN_SPAN (10 * SECOND)
+#define DIAL_SPAN (2 * SECOND)
+#define REDIAL_FIRST (250 * MICROSECOND) /* between dials; it quadruples */
+#define REDIAL_MAX (250 * MILLISECOND)
+#define LANE_CONNECT_SPAN (2 * SECOND) /* for one RDMA handshake */
+#define LANE_HOLD_SPAN SECOND	       /* in eager mode, the first bytes wait for the search */
+#define LANE_SET_UP_SPAN (2 * SECOND)  /* and before that, for the RDMA libraries to load */
+
+/* Moving to a lane, and returning. */
+#define MEET_SPAN (2 * SECOND)	       /* for the steps of a move that need no program */
+#define PAUSE_SPAN SECOND	       /* bytes wait for the peer to drain TCP */
+#define DRAIN_SPAN (100 * MILLISECOND) /* our program may stop reading meanwhile */
+#define STALL_SPAN SECOND	       /* a peer that reads nothing then gets the rest on TCP */
+#define STALL_SPAN_WHEN_LEAVING (200 * MILLISECOND)
+#define LAST_WORD_SPAN (500 * MILLISECOND) /* for a last frame, when the link must go */
+#define FRAGMENT_SPAN SECOND		   /* for the rest of a record that TCP has split */
+#define LANE_PATIENCE (5 * SECOND)	   /* a hand-over waits for the peer, and then resets */
+#define SHARED_CHECK (100 * MILLISECOND)   /* for a second process using the socket */
+#define UNSEEN_CHECK (500 * MILLISECOND)   /* for a program that waits past the shim */
+#define TRIM_INTERVAL (3 * SECOND)	   /* an idle shared ring frees its pages */
+#define KEEPIDLE_SECONDS 60 /* keeps firewalls from forgetting the silent connection */
+
+/* RDMA. */
+#define RESOLVE_TIMEOUT_MS 3000	     /* as long as the kernel's TCP waits for ARP */
+#define CONNECT_TIMEOUT (8 * SECOND) /* the default; the CM can repeat a lost request once */
+#define CONNECT_CHECK SECOND	     /* the first look at a connecting rsocket */
+#define CONN_CONFIRM_AFTER (20 * MILLISECOND)  /* ready-to-use may lag behind the data */
+#define PROBE_INTERVAL (5 * SECOND)	       /* of a silent peer, so that a dead one is noticed */
+#define FAILED_WRITE_CHECK (500 * MILLISECOND) /* while the program is busy elsewhere */
+#define DEVICE_CHECK (2 * SECOND)	       /* for the removal of a device that has no CM id */
+#define REMOVAL_CHECK (50 * MILLISECOND)       /* until nothing holds a removed device */
+#define REBIND_INTERVAL SECOND		       /* for a listener whose device was removed */
+#define SPARE_LIFETIME SECOND		       /* a closed connection's memory is kept for reuse */
+#define ROUTE_LIFETIME SECOND		       /* then a silent datagram peer is resolved again */
+
+/* Merging small RDMA sends. */
+#define MERGE_HOLD_SPAN (125 * MICROSECOND) /* then a sender that goes on posts by itself */
+#define MERGE_BACKSTOP (150 * MICROSECOND)  /* then the service thread posts for it */
+#define FLIGHT_MIN (2 * MICROSECOND)	    /* how long a post counts as in flight */
+#define FLIGHT_MAX (20 * MICROSECOND)
+
+#endif
