@@ -1,6 +1,6 @@
 /* The register of private fds, and bells. */
 #include "core/os.h"
-#include "core/times.h"
+#include "core/clock.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
@@ -10,8 +10,6 @@
 #define PRIVATE_FD_LIMIT (1U << 20)
 #define WORD_BITS 64U
 #define FEW_FDS 64
-#define OPENING_NAPS (OPENING_WAIT / OPENING_NAP_NS)
-#define OPENING_NAP_NS 100000
 
 static _Atomic uint64_t private_fds[PRIVATE_FD_LIMIT / WORD_BITS];
 static _Atomic uint64_t borrowed_fds[PRIVATE_FD_LIMIT / WORD_BITS];
@@ -30,6 +28,19 @@ void *os_map(size_t size)
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	return pages == MAP_FAILED ? NULL : pages;
+}
+
+bool os_nap(struct naps *naps)
+{
+	if (clock_now() >= naps->deadline)
+		return false;
+	naps->last = CLAMP(2 * naps->last, NAP_FIRST, NAP_MAX);
+	if (naps->lock)
+		lock_release(naps->lock);
+	os_call(nanosleep, &(struct timespec){ .tv_nsec = naps->last });
+	if (naps->lock)
+		lock_take(naps->lock);
+	return true;
 }
 
 static uint64_t bit_of(unsigned int fd)
@@ -141,13 +152,11 @@ void os_end_opening(void)
  */
 void os_await_opening(void)
 {
-	for (int naps = 0; atomic_load(&os_opening); naps++) {
-		if (naps == OPENING_NAPS) {
-			os_end_opening();
-			return;
-		}
-		os_nap(OPENING_NAP_NS);
-	}
+	struct naps naps = { .deadline = clock_now() + OPENING_WAIT };
+
+	while (atomic_load(&os_opening))
+		if (!os_nap(&naps))
+			atomic_store(&os_opening, false);
 }
 
 void os_private_close(int fd)

@@ -5,6 +5,7 @@
 #ifndef SIDELANE_CORE_OS_H
 #define SIDELANE_CORE_OS_H
 
+#include "core/lock.h"
 #include "core/util.h"
 
 #include <poll.h>
@@ -118,13 +119,18 @@ static inline uint32_t os_events(int fd, uint32_t asked)
 	return (uint16_t)entry.revents;
 }
 
-/* Sleeps for under a second, and is no cancellation point. */
-static inline void os_nap(int64_t nanoseconds)
-{
-	struct timespec span = { .tv_nsec = nanoseconds };
+/*
+ * A wait for something that cannot wake us, in naps that double. It needs no fd, and is no
+ * cancellation point. Zero all but the deadline, and call os_nap until the thing has happened.
+ */
+struct naps {
+	int64_t deadline;
+	struct lock *lock; /* released during each nap, or NULL */
+	int64_t last;
+};
 
-	os_call(nanosleep, &span);
-}
+/* Takes the next nap, or returns false if the deadline has passed. */
+bool os_nap(struct naps *naps);
 
 static inline int os_epoll_create(int flags)
 {

@@ -12,7 +12,6 @@
 #include <sys/stat.h>
 
 #define EVENT_BATCH 32
-#define GONE_NAP (100 * MICROSECOND)
 
 static struct {
 	pthread_mutex_t lock; /* guards all but the atomics */
@@ -293,15 +292,17 @@ bool service_is_running(void)
 
 void service_stop(void)
 {
+	struct naps naps = { 0 };
+
 	if (!atomic_load(&service.running))
 		return;
 	atomic_store(&service.stopping, true);
 	os_bell_ring(service.bell);
 	pthread_join(service.thread, NULL);
 	/* A joined thread still counts for a moment, and unshare wants a process without any. */
-	for (int naps = 0; naps < THREAD_GONE_WAIT && !os_call(tgkill, getpid(), service.thread_id);
-	     naps++)
-		os_nap(GONE_NAP);
+	naps.deadline = clock_now() + THREAD_GONE_WAIT;
+	while (!os_call(tgkill, getpid(), service.thread_id) && os_nap(&naps))
+		continue;
 	atomic_store(&service.stopping, false);
 	atomic_store(&service.running, false);
 }

@@ -55,9 +55,11 @@ void process_hold_threads(void)
 
 void process_await_end(void)
 {
-	while (atomic_load_explicit(&hold_until, memory_order_relaxed) && !is_finisher &&
-	       clock_now() < hold_until)
-		os_nap(10 * MILLISECOND);
+	struct naps naps = { 0 };
+
+	while ((naps.deadline = atomic_load_explicit(&hold_until, memory_order_relaxed)) &&
+	       !is_finisher && os_nap(&naps))
+		continue;
 }
 
 /* The guard spans the fork, so that no handler of the program's finds it half done. */

@@ -49,13 +49,10 @@ typedef bool condition(const struct sock *sock);
 /* Naps, since a bell would be one more fd at a time when we may be giving them up. */
 static bool await(struct sock *sock, condition *is_met, int64_t deadline)
 {
+	struct naps naps = { .deadline = deadline, .lock = &sock->lock };
 	uint32_t generation = sock->generation;
 
-	for (int64_t nap = NAP_FIRST; !is_met(sock) && clock_now() < deadline;
-	     nap = MIN(2 * nap, NAP_MAX)) {
-		sock_unlock(sock);
-		os_nap(nap);
-		sock_lock(sock);
+	while (!is_met(sock) && os_nap(&naps)) {
 		if (sock->generation != generation)
 			return false;
 		prod(sock);
@@ -211,7 +208,7 @@ static void vacate_socks(int fd, bool *any_lane)
 
 static void vacate(int fd)
 {
-	int64_t deadline = clock_now() + VACATE_WAIT;
+	struct naps naps = { .deadline = clock_now() + VACATE_WAIT };
 	bool any_lane = false;
 
 	wait_withhold_bells(true);
@@ -220,8 +217,8 @@ static void vacate(int fd)
 	board_vacate(fd);
 	if (os_private_is_borrowed(fd))
 		device_vacate(fd);
-	while (os_private_has(fd) && clock_now() < deadline)
-		os_nap(NAP_FIRST);
+	while (os_private_has(fd) && os_nap(&naps))
+		continue;
 }
 
 void call_pause(enum cause cause, int fd)

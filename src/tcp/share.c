@@ -125,23 +125,21 @@ void share_withdraw(struct sock *sock, int fd)
 {
 	struct share *share = sock->tcp.share;
 	unsigned int word = share ? atomic_fetch_or(&share->word, WITHDRAWN) : 0;
-	int64_t deadline;
+	struct naps naps = { 0 };
 
 	if (!is_engaged_elsewhere(word))
 		return;
 	/* The owner resets it by itself if the peer does not answer. */
-	deadline = clock_now() + LANE_PATIENCE + SECOND;
-	for (int64_t nap = NAP_FIRST; word & ENGAGED; nap = MIN(2 * nap, NAP_MAX)) {
-		if (os_call(kill, word >> OWNER_SHIFT, 0) == -ESRCH || clock_now() >= deadline) {
-			/* Its last act may have been to finish. If not, bytes went with it. */
-			if (atomic_fetch_and(&share->word, ~ENGAGED) & ENGAGED)
-				flow_reset(fd);
-			return;
-		}
+	naps.deadline = clock_now() + LANE_PATIENCE + SECOND;
+	while ((word & ENGAGED) && os_call(kill, word >> OWNER_SHIFT, 0) != -ESRCH) {
 		flow_nudge(fd);
-		os_nap(nap);
+		if (!os_nap(&naps))
+			break;
 		word = atomic_load(&share->word);
 	}
+	/* An owner that has not finished by now took bytes with it. */
+	if (atomic_fetch_and(&share->word, ~ENGAGED) & ENGAGED)
+		flow_reset(fd);
 }
 
 APART void share_claim(struct sock *sock)

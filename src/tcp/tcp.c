@@ -18,6 +18,7 @@ static void note_end(struct sock *sock)
 static void keep_socket_open(struct sock *sock, int fd)
 {
 	struct tcp *tcp = &sock->tcp;
+	struct naps naps = { .deadline = NEVER, .lock = &sock->lock };
 	int copy = os_dup_aside(fd);
 
 	if (copy >= 0) {
@@ -27,11 +28,7 @@ static void keep_socket_open(struct sock *sock, int fd)
 	}
 	/* With no fd to spare, all must be settled while the program's is still open. */
 	handover_begin(sock, fd, CAUSE_CLOSED);
-	while (tcp->engaged) {
-		/* The service thread must not be stuck on this lock: the peer may need it. */
-		sock_unlock(sock);
-		os_nap(MILLISECOND);
-		sock_lock(sock);
+	while (tcp->engaged && os_nap(&naps)) {
 		if (tcp->engaged)
 			tcp->lane->tcp_news = true;
 		tcp_update(sock);
