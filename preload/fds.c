@@ -86,9 +86,9 @@ static void note_copy(int from, int to)
 	if (current_mode != MODE_LANES || to < 0)
 		return;
 	if (!process_is_owner())
-		call_hand_over(from, CAUSE_FORK);
+		call_hand_over(from, REASON_FORK);
 	else if (to <= STDERR_FILENO)
-		call_hand_over(from, CAUSE_STDIO);
+		call_hand_over(from, REASON_STDIO);
 }
 
 static int duplicate(int fd, int command, long lowest)
@@ -124,7 +124,7 @@ static int take_private_fd(int from, int to, int flags)
 
 	if (current_mode == MODE_DIRECT)
 		return -EBUSY;
-	call_pause(CAUSE_FD_TAKEN, to);
+	call_pause(REASON_FD_TAKEN, to);
 	rc = os_private_has(to) ? -EBUSY : copy_onto(from, to, flags);
 	call_resume();
 	return rc;
@@ -159,7 +159,7 @@ int shim_fcntl(int fd, int command, long argument)
 	if (command != F_SETFL)
 		return CALL_PASS;
 	if ((argument & O_ASYNC) && current_mode == MODE_LANES)
-		call_hand_over(fd, CAUSE_OPTION);
+		call_hand_over(fd, REASON_OPTION);
 	return call_fcntl(fd, command, argument);
 }
 
@@ -168,7 +168,7 @@ int shim_ioctl(int fd, unsigned long request, long argument)
 	const int *value = (const int *)argument;
 
 	if (request == FIOASYNC && value && *value && current_mode == MODE_LANES)
-		call_hand_over(fd, CAUSE_OPTION);
+		call_hand_over(fd, REASON_OPTION);
 	return call_ioctl(fd, request, (void *)argument);
 }
 
@@ -178,7 +178,7 @@ FILE *wrap_fdopen(int fd, const char *mode)
 		errno = EOPNOTSUPP;
 		return NULL;
 	}
-	before_losing_sight(fd, CAUSE_STDIO);
+	before_losing_sight(fd, REASON_STDIO);
 	return REAL(fdopen)(fd, mode);
 }
 
@@ -190,7 +190,7 @@ bool before_closing_stream(FILE *stream)
 
 	errno = saved_errno;
 	if (follows(fd)) {
-		before_losing_sight(fd, CAUSE_STDIO);
+		before_losing_sight(fd, REASON_STDIO);
 		call_follow_dup(-1, fd);
 	}
 	return false;

@@ -157,16 +157,16 @@
 	SPAWN_CALL(X, posix_spawnp, pid_t) \
 	PIDFD_SPAWN_CALLS(X) \
 	X(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t *actions, int from, int to), \
-	  (actions, from, to), before_losing_sight(from, CAUSE_SPAWN)) \
+	  (actions, from, to), before_losing_sight(from, REASON_SPAWN)) \
 	X(int, system, (const char *command), (command), before_spawn()) \
 	X(FILE *, popen, (const char *command, const char *mode), (command, mode), before_spawn()) \
 	X(int, daemon, (int keep_directory, int keep_fds), (keep_directory, keep_fds), before_daemon()) \
 	X(int, pthread_setcanceltype, (int type, int *old), (type, old), before_setting_cancel_type(type)) \
 	\
 	X(int, vdprintf, (int fd, const char *format, va_list arguments), (fd, format, arguments), \
-	  before_losing_sight(fd, CAUSE_STDIO)) \
+	  before_losing_sight(fd, REASON_STDIO)) \
 	X(int, __vdprintf_chk, (int fd, int level, const char *format, va_list arguments), \
-	  (fd, level, format, arguments), before_losing_sight(fd, CAUSE_STDIO)) \
+	  (fd, level, format, arguments), before_losing_sight(fd, REASON_STDIO)) \
 	X(int, fclose, (FILE *stream), (stream), before_closing_stream(stream)) \
 	REOPEN_CALL(X, freopen) \
 	REOPEN_CALL(X, freopen64) \
@@ -180,8 +180,8 @@
 	X(int, setgroups, (size_t count, const gid_t *groups), (count, groups), CREDENTIALS) \
 	X(int, initgroups, (const char *user, gid_t group), (user, group), CREDENTIALS) \
 	X(int, capset, (void *header, const void *data), (header, data), CREDENTIALS) \
-	X(int, unshare, (int flags), (flags), before_leaving_context(CAUSE_NAMESPACE)) \
-	X(int, setns, (int fd, int type), (fd, type), before_leaving_context(CAUSE_NAMESPACE))
+	X(int, unshare, (int flags), (flags), before_leaving_context(REASON_NAMESPACE)) \
+	X(int, setns, (int fd, int type), (fd, type), before_leaving_context(REASON_NAMESPACE))
 
 /* Each installs a handler in its own way, and returns the last. */
 #define SIGNAL_INTERCEPTS(X) \
@@ -205,7 +205,7 @@
 	X(long, syscall, (long number, ...))
 
 #define WORDS char *const *
-#define CREDENTIALS before_leaving_context(CAUSE_CREDENTIALS)
+#define CREDENTIALS before_leaving_context(REASON_CREDENTIALS)
 
 #define V2_CALL(X, name, handler) \
 	X(ssize_t, name, handler, \
@@ -225,7 +225,7 @@
 	  before_closing_stream(stream))
 #define AIO_CALL(X, name) \
 	X(int, name, (struct aiocb *request), (request), \
-	  before_losing_sight(request->aio_fildes, CAUSE_SPLICE))
+	  before_losing_sight(request->aio_fildes, REASON_SPLICE))
 #define ID_CALLS(X, kind) \
 	X(int, set##kind, (id_t id), (id), CREDENTIALS) \
 	X(int, sete##kind, (id_t id), (id), CREDENTIALS) \

@@ -4,9 +4,9 @@
 
 #define SENDFILE_CHUNK KIB(16)
 
-static int hand_over(int fd, enum cause cause)
+static int hand_over(int fd, enum reason reason)
 {
-	call_hand_over(fd, cause);
+	call_hand_over(fd, reason);
 	return CALL_PASS;
 }
 
@@ -15,7 +15,7 @@ static int screen_receive(int fd, int flags)
 {
 	if (!(flags & (MSG_OOB | MSG_ERRQUEUE)) || current_mode == MODE_DIRECT)
 		return 0;
-	return flags & MSG_ERRQUEUE ? CALL_PASS : hand_over(fd, CAUSE_URGENT);
+	return flags & MSG_ERRQUEUE ? CALL_PASS : hand_over(fd, REASON_URGENT);
 }
 
 ssize_t shim_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
@@ -40,7 +40,7 @@ static int screen_send(int fd, int flags, const struct sockaddr *to, socklen_t t
 		return 0;
 	if (current_mode == MODE_DIRECT)
 		return flags & MSG_FASTOPEN ? direct_yield_loopback(fd, to, to_size, true) : 0;
-	return hand_over(fd, flags & MSG_OOB ? CAUSE_URGENT : CAUSE_OPTION);
+	return hand_over(fd, flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
 }
 
 ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
@@ -65,7 +65,7 @@ static void hand_over_rights(const struct msghdr *message)
 			int fd;
 
 			memcpy(&fd, (const char *)header + at, sizeof(fd));
-			call_hand_over(fd, CAUSE_FD_PASSED);
+			call_hand_over(fd, REASON_FD_PASSED);
 		}
 	}
 }
@@ -76,7 +76,7 @@ ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags)
 
 	if (message && message->msg_controllen && current_mode == MODE_LANES) {
 		hand_over_rights(message);
-		return hand_over(fd, CAUSE_OPTION);
+		return hand_over(fd, REASON_OPTION);
 	}
 	if (!is_carried(fd))
 		return CALL_PASS;
@@ -196,7 +196,7 @@ static ssize_t copy_file(int fd, int file, off_t position, size_t size)
 			       send_rest(fd, file, position + (off_t)done, size - done);
 		/* The kernel can send some files that pread refuses. */
 		if (got < 0 && got != -EBADF && !done && current_mode == MODE_LANES)
-			return hand_over(fd, CAUSE_SPLICE);
+			return hand_over(fd, REASON_SPLICE);
 		if (sent < 0 && got > 0 && done)
 			call_put_back_error(fd, (int)sent);
 		if (sent <= 0)
@@ -245,6 +245,6 @@ int shim_splice(int in, int out)
 {
 	if (current_mode == MODE_DIRECT)
 		return -EINVAL;
-	call_hand_over(in, CAUSE_SPLICE);
-	return hand_over(out, CAUSE_SPLICE);
+	call_hand_over(in, REASON_SPLICE);
+	return hand_over(out, REASON_SPLICE);
 }

@@ -34,10 +34,10 @@ __attribute__((naked)) pid_t wrap_vfork(void)
 }
 #endif
 
-bool before_losing_sight(int fd, enum cause cause)
+bool before_losing_sight(int fd, enum reason reason)
 {
 	if (shim_has_tcp())
-		call_hand_over(fd, cause);
+		call_hand_over(fd, reason);
 	return false;
 }
 
@@ -49,16 +49,16 @@ bool before_exec(void)
 	if (!shim_has_tcp())
 		return false;
 	owner = process_is_owner();
-	call_hand_over_all(owner ? CAUSE_EXEC : CAUSE_FORK, true);
+	call_hand_over_all(owner ? REASON_EXEC : REASON_FORK, true);
 	if (owner)
-		call_flush(CAUSE_EXEC);
+		call_flush(REASON_EXEC);
 	return owner;
 }
 
 bool before_spawn(void)
 {
 	if (shim_has_tcp())
-		call_hand_over_all(CAUSE_SPAWN, true);
+		call_hand_over_all(REASON_SPAWN, true);
 	return false;
 }
 
@@ -67,7 +67,7 @@ bool before_daemon(void)
 {
 	if (!shim_has_tcp() || !process_is_owner())
 		return false;
-	call_flush(CAUSE_DAEMON);
+	call_flush(REASON_DAEMON);
 	return true;
 }
 
@@ -77,7 +77,7 @@ bool before_clone(unsigned long flags)
 	if (!(flags & CLONE_THREAD))
 		has_cloned = true;
 	if (shim_has_tcp() && !(flags & (CLONE_THREAD | CLONE_VFORK)))
-		call_hand_over_all(CAUSE_FORK, false);
+		call_hand_over_all(REASON_FORK, false);
 	return false;
 }
 
@@ -85,11 +85,11 @@ bool before_clone(unsigned long flags)
  * RDMA's fds stop working under other credentials, and the service thread must not keep the old
  * ones or the old namespace.
  */
-bool before_leaving_context(enum cause cause)
+bool before_leaving_context(enum reason reason)
 {
 	if (!shim_has_tcp() || !process_is_owner())
 		return false;
-	call_pause(cause, -1);
+	call_pause(reason, -1);
 	return true;
 }
 
@@ -99,7 +99,7 @@ bool before_seccomp(void)
 	if (shim_mode() != MODE_LANES || guard.inside || process_is_restricted() ||
 	    !process_is_owner())
 		return false;
-	call_flush_for_good(CAUSE_SECCOMP);
+	call_flush_for_good(REASON_SECCOMP);
 	return false;
 }
 
@@ -114,10 +114,10 @@ static bool before_prctl(long option, long argument, long filter)
 	case PR_SET_KEEPCAPS:
 	case PR_SET_SECUREBITS:
 	case PR_CAPBSET_DROP:
-		return before_leaving_context(CAUSE_CREDENTIALS);
+		return before_leaving_context(REASON_CREDENTIALS);
 	case PR_CAP_AMBIENT:
 		return argument != PR_CAP_AMBIENT_IS_SET &&
-		       before_leaving_context(CAUSE_CREDENTIALS);
+		       before_leaving_context(REASON_CREDENTIALS);
 	default:
 		return false;
 	}

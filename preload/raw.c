@@ -106,7 +106,7 @@ static bool prepare(long number, const long *word)
 	case SYS_setfsgid:
 	case SYS_setgroups:
 	case SYS_landlock_restrict_self:
-		return before_leaving_context(CAUSE_CREDENTIALS);
+		return before_leaving_context(REASON_CREDENTIALS);
 	case SYS_seccomp:
 		return (word[0] == SECCOMP_SET_MODE_FILTER
 				? word[2] != 0

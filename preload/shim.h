@@ -195,12 +195,12 @@ bool shim_is_owner(void);
 
 /* Each of these returns whether call_resume must follow. */
 
-bool before_losing_sight(int fd, enum cause cause);
+bool before_losing_sight(int fd, enum reason reason);
 bool before_exec(void);
 bool before_spawn(void);
 bool before_daemon(void);
 bool before_clone(unsigned long flags);
-bool before_leaving_context(enum cause cause);
+bool before_leaving_context(enum reason reason);
 bool before_seccomp(void);
 
 /* signals.c */

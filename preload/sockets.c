@@ -56,7 +56,7 @@ int shim_connect(int fd, const struct sockaddr *addr, socklen_t size)
 		return rc ? rc : call_connect(fd, addr, size);
 	}
 	if (addr_family_of(addr, size) == AF_UNSPEC) {
-		call_hand_over(fd, CAUSE_CLOSED);
+		call_hand_over(fd, REASON_CLOSED);
 		return CALL_PASS;
 	}
 	rc = os_result(REAL(connect)(fd, addr, size));

@@ -5,17 +5,24 @@
 #include <stdio.h>
 
 static const struct {
+	const char *name;
 	int error;
 	const char *text;
 } reasons[] = {
-#define X(name, error, text) [REASON_##name] = { error, text },
-	REASONS(X)
+#define X(symbol, name, error, text) [REASON_##symbol] = { name, error, text },
+#define RSOCKET(symbol, ...) X(symbol, "", __VA_ARGS__)
+	REASONS(X, RSOCKET)
 #undef X
 };
 
 int reason_errno(enum reason reason)
 {
 	return reasons[reason].error;
+}
+
+const char *reason_name(enum reason reason)
+{
+	return reasons[reason].name;
 }
 
 const char *reason_text(enum reason reason)

@@ -1,35 +1,77 @@
-/* Why a socket failed: each reason's errno and text, defined once. */
+/* Why an rsocket failed, or why a TCP connection is not on a lane. */
 #ifndef SIDELANE_CORE_REASON_H
 #define SIDELANE_CORE_REASON_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The rows up to NO_LISTENER travel in rejections, by position: never reorder them. */
-#define REASONS(X)                                                                    \
-	X(NONE, 0, "")                                                                \
-	X(BACKLOG, ECONNREFUSED, "the listener's backlog is full")                    \
-	X(LOCK_LIMIT, ENOBUFS, "the limit on locked memory (ulimit -l) is used up")   \
-	X(VERSION, EPROTONOSUPPORT, "the protocol version is not supported")          \
-	X(MALFORMED, EPROTO, "the connection's private data is malformed")            \
-	X(ECE, EOPNOTSUPP, "the required ECE options cannot be agreed")               \
-	X(RESOURCES, ENOMEM, "memory, file descriptors or RDMA resources ran out")    \
-	X(IWARP, ENODEV, "the device is iWARP, which is not supported")               \
-	X(NO_LISTENER, ECONNREFUSED, "nothing listens on that RDMA address and port") \
-	X(REFUSED, ECONNREFUSED, "no reason was given")                               \
-	X(TIMEOUT, ETIMEDOUT, "no answer in time: the host may have no RDMA")         \
-	X(NO_HOST, EHOSTUNREACH, "the host's address does not resolve")               \
-	X(NO_ROUTE, ENETUNREACH, "no RDMA device has a route to that address")        \
-	X(NO_DEVICE, ENODEV, "no usable RDMA device has that address")                \
-	X(PEER_GONE, ECONNRESET, "the peer reset the connection or died")             \
-	X(LINK, ECONNRESET, "the RDMA link failed")                                   \
-	X(PROTOCOL, ECONNRESET, "the peer broke the protocol")                        \
-	X(DEVICE_REMOVED, ECONNRESET, "the RDMA device was removed")
+/*
+ * X(symbol, the name that operators see, the errno of an rsocket's call or 0, text)
+ * RSOCKET(symbol, errno, text), for a reason that is never given for a TCP connection
+ *
+ * The rows up to NO_LISTENER travel in rejections, by position: never reorder them.
+ */
+#define REASONS(X, RSOCKET)                                                                       \
+	X(NONE, "", 0, "")                                                                        \
+	RSOCKET(BACKLOG, ECONNREFUSED, "the listener's backlog is full")                          \
+	X(LOCK_LIMIT, "lock-limit", ENOBUFS, "the limit on locked memory (ulimit -l) is used up") \
+	RSOCKET(VERSION, EPROTONOSUPPORT, "the protocol version is not supported")                \
+	RSOCKET(MALFORMED, EPROTO, "the connection's private data is malformed")                  \
+	RSOCKET(ECE, EOPNOTSUPP, "the required ECE options cannot be agreed")                     \
+	X(RESOURCES, "resources", ENOMEM, "memory, file descriptors or RDMA resources ran out")   \
+	RSOCKET(IWARP, ENODEV, "the device is iWARP, which is not supported")                     \
+	RSOCKET(NO_LISTENER, ECONNREFUSED, "nothing listens on that RDMA address and port")       \
+	RSOCKET(REFUSED, ECONNREFUSED, "no reason was given")                                     \
+	RSOCKET(TIMEOUT, ETIMEDOUT, "no answer in time: the host may have no RDMA")               \
+	RSOCKET(NO_HOST, EHOSTUNREACH, "the host's address does not resolve")                     \
+	RSOCKET(NO_ROUTE, ENETUNREACH, "no RDMA device has a route to that address")              \
+	RSOCKET(NO_DEVICE, ENODEV, "no usable RDMA device has that address")                      \
+	X(PEER_GONE, "peer-gone", ECONNRESET, "the peer reset the connection or was killed")      \
+	RSOCKET(LINK, ECONNRESET, "the RDMA link failed")                                         \
+	RSOCKET(PROTOCOL, ECONNRESET, "the peer broke the protocol")                              \
+	RSOCKET(DEVICE_REMOVED, ECONNRESET, "the RDMA device was removed")                        \
+	X(SEEKING, "seeking", 0, "the peer has not answered yet, and may not run Sidelane")       \
+	X(SHORT, "short", 0, "it has not been busy for long enough")                              \
+	X(DISABLED, "disabled", 0, "the lanes setting allows no lane that could carry it")        \
+	X(RULE, "rule", 0, "a rule in the config file allows no lane that could carry it")        \
+	X(LOOPBACK, "loopback", 0, "loopback addresses never use RDMA")                           \
+	X(NO_RDMA, "no-device", 0, "no RDMA device that we may use reaches the peer")             \
+	X(CROWDED, "crowded", 0, "too many handshakes are pending in this process")               \
+	X(PORT_TAKEN, "port-taken", 0, "the port or the name that it must listen on is taken")    \
+	X(NO_PEER, "no-peer", 0, "the peer does not run Sidelane, or cannot take a lane")         \
+	X(NO_ANSWER, "no-answer", 0, "the peer's host does not answer over RDMA")                 \
+	X(PROOF, "proof", 0, "a dial failed the proof, or only the peer has a key")               \
+	X(KEY, "key", 0, "the peer did not prove that it has the same key")                       \
+	X(UNREAD, "unread", 0, "bytes on TCP were not read in time for the switch")               \
+	X(UNSEEN, "unseen", 0, "the program also uses it in ways that pass the shim by")          \
+	X(HALF_CLOSED, "half-closed", 0, "one direction had ended before it could move")          \
+	X(LINK_ENDED, "link", 0, "the link ended")                                                \
+	X(PEER, "peer", 0, "the peer went back to TCP")                                           \
+	X(STALLED, "stalled", 0, "the peer read nothing for a second, and TCP buffers more")      \
+	X(IDLE, "idle", 0, "it carried nothing for the time of the idle setting")                 \
+	X(CLOSED, "closed", 0, "it was closed")                                                   \
+	X(ASKED, "asked", 0, "the program asked for TCP")                                         \
+	X(CREDENTIALS, "credentials", 0, "the process changed its user, groups or capabilities")  \
+	X(NAMESPACE, "namespace", 0, "the process changed a namespace")                           \
+	X(FD_TAKEN, "fd-taken", 0, "the program took the number of an fd of ours")                \
+	X(DAEMON, "daemon", 0, "the process became a daemon")                                     \
+	X(EXEC, "exec", 0, "the process ran another program")                                     \
+	X(SPAWN, "spawn", 0, "a spawned program inherits it")                                     \
+	X(FD_PASSED, "fd-passed", 0, "its fd was sent to another process")                        \
+	X(FORK, "fork", 0, "a second process uses it")                                            \
+	X(STDIO, "stdio", 0, "it is a standard stream, or stdio uses it")                         \
+	X(SPLICE, "splice", 0, "the kernel moves its bytes, for splice or asynchronous I/O")      \
+	X(URGENT, "urgent", 0, "it carries urgent data")                                          \
+	X(OPTION, "option", 0, "it uses an option or a flag that only TCP has")                   \
+	X(SECCOMP, "seccomp", 0, "the process installed a seccomp filter")
+
+#define REASON_OMIT(...)
 
 enum reason {
-#define X(name, error, text) REASON_##name,
-	REASONS(X)
+#define X(symbol, ...) REASON_##symbol,
+	REASONS(X, X)
 #undef X
+	REASON_COUNT
 };
 
 struct failure {
@@ -44,6 +86,7 @@ static inline struct failure failure_here(enum reason reason)
 
 /* Positive, or 0 for REASON_NONE. */
 int reason_errno(enum reason reason);
+const char *reason_name(enum reason reason);
 const char *reason_text(enum reason reason);
 void failure_describe(struct failure failure, char *text, size_t size);
 

@@ -5,7 +5,7 @@
 #include "core/board.h"
 #include "core/cursor.h"
 #include "core/log.h"
-#include "lane/cause.h"
+#include "core/reason.h"
 
 #include <poll.h>
 #include <sidelane/rsocket.h>
@@ -42,7 +42,7 @@ struct flow {
 	bool for_good;		       /* it will never move again */
 	bool jammed;		       /* a pause has come to nothing */
 	bool pending;		       /* its attempt holds a place */
-	enum cause cause;	       /* why it is on TCP */
+	enum reason reason;	       /* why it is on TCP */
 	int error;		       /* taken from the kernel, and not yet given to the program */
 	enum sidelane_carrier carrier; /* of the last attempt */
 	int low_water;		       /* the program's SO_RCVLOWAT */
@@ -128,21 +128,24 @@ void flow_take_terms(struct flow *flow, const union addr *destination);
 bool host_has_device(void);
 /* Whether its terms or the host rule every lane out. It is cheap, and may be a second late. */
 bool flow_is_hopeless(const struct flow *flow);
-/* CAUSE_NONE if its terms and its addresses allow RDMA. */
-enum cause flow_forbids_rdma(const struct flow *flow, bool is_loopback);
+/* REASON_NONE if its terms and its addresses allow RDMA. */
+enum reason flow_forbids_rdma(const struct flow *flow, bool is_loopback);
 
 /* show.c */
 
 /* False in a vfork child, and where we may make no system call. */
 extern bool (*flow_may_take_entry)(void);
 
+void flow_count(enum reason reason);
+void flow_log_totals(void);
+void cause_after_fork(void);
 void flow_learn_addresses(struct flow *flow);
 void flow_log(struct flow *flow, enum log_level level, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 /* Brings its entry on the board up to date. */
 void flow_show(struct flow *flow);
-/* Counts, shows and logs a cause, or with CAUSE_NONE a move. */
-void flow_report(struct flow *flow, enum cause cause);
+/* Counts, shows and logs a reason, or with REASON_NONE a move. */
+void flow_report(struct flow *flow, enum reason reason);
 
 static inline void flow_count_sent(struct flow *flow, size_t size)
 {
@@ -161,14 +164,14 @@ static inline void flow_count_received(struct flow *flow, size_t size)
 /* Call after each send or receive on TCP that moved bytes. */
 bool flow_has_become_busy(struct flow *flow);
 /* Begins an attempt, or says what stands in its way. */
-enum cause flow_begin_attempt(struct flow *flow, bool asked);
+enum reason flow_begin_attempt(struct flow *flow, bool asked);
 /* How long a search may keep a place that others want. */
 int64_t flow_turn(const struct flow *flow);
 /* Records and logs why it is on TCP, and decides when it may try again. */
-void flow_set_back(struct flow *flow, enum cause cause);
-void flow_give_up(struct flow *flow, enum cause cause);
+void flow_set_back(struct flow *flow, enum reason reason);
+void flow_give_up(struct flow *flow, enum reason reason);
 void flow_note_move(struct flow *flow);
-void flow_note_return(struct flow *flow, int64_t lasted, enum cause cause);
+void flow_note_return(struct flow *flow, int64_t lasted, enum reason reason);
 void flow_note_refusal(struct flow *flow);
 /* Accounts for a connection that ends without ever having tried. */
 void flow_note_end(struct flow *flow);

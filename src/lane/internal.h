@@ -36,11 +36,11 @@ static inline bool lane_is_deaf(const struct lane *lane)
 /* Whether the peer may well have returned for being idle, a moment before this end would have. */
 bool lane_is_nearly_idle(const struct lane *lane);
 
-/* meet.c: the handshake. Those that return a cause give CAUSE_NONE while all is well. */
+/* meet.c: the handshake. Those that return a reason give REASON_NONE while all is well. */
 
 void meet_begin(struct lane *lane);
-enum cause meet_listen(struct lane *lane);
-enum cause meet_speak(struct lane *lane);
+enum reason meet_listen(struct lane *lane);
+enum reason meet_speak(struct lane *lane);
 void meet_say_quit(struct lane *lane);
 
 /* records.c: what passes through TCP on the way back. */

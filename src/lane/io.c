@@ -70,7 +70,7 @@ ssize_t lane_send(struct lane *lane, struct cursor *from, int flags)
 		return -EPIPE;
 	/* TCP takes one more write, and learns from the reset that answers it. */
 	if (lane->phase == PHASE_UP && lane->peer_end == END_CLOSE && from->left) {
-		lane_urge(lane, URGE_RETURN, CAUSE_PEER);
+		lane_urge(lane, URGE_RETURN, REASON_PEER);
 		lane_step(lane);
 	}
 	if (lane->tx == TX_TCP)
@@ -234,7 +234,7 @@ int lane_shutdown(struct lane *lane, int how)
 				      lane_is_deaf(lane) ? lane->stream->rx.arrived : UINT64_MAX);
 	/* An end whose kernel socket is shut down cannot write or find a record. */
 	else if (lane->read_shut || lane->tx == TX_TCP || lane->tx == TX_RESEND)
-		lane_urge(lane, URGE_RETURN, CAUSE_HALF_CLOSED);
+		lane_urge(lane, URGE_RETURN, REASON_HALF_CLOSED);
 	lane->edges |= POLLIN | POLLOUT | POLLRDHUP;
 	return 0;
 }
@@ -254,5 +254,5 @@ void lane_close(struct lane *lane)
 	lane->fin_due &= !reset;
 	lane->shut_rd_due = false;
 	if (lane->phase != PHASE_UP)
-		lane_urge(lane, URGE_RETURN, CAUSE_CLOSED);
+		lane_urge(lane, URGE_RETURN, REASON_CLOSED);
 }

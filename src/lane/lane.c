@@ -40,7 +40,7 @@ void lane_free(struct lane *lane)
 bool lane_check_fd(struct lane *lane)
 {
 	if (lane->flow->fd >= 0 && flow_identity(lane->flow->fd) != lane->identity) {
-		flow_give_up(lane->flow, CAUSE_UNSEEN);
+		flow_give_up(lane->flow, REASON_UNSEEN);
 		lane->flow->fd = -1;
 	}
 	return lane->flow->fd >= 0;
@@ -56,7 +56,7 @@ static void check_turn(struct lane *lane, int64_t now)
 {
 	lane->turn_until = now + flow_turn(lane->flow);
 	if (route_is(&lane->route, ROUTE_WAITING) && pending_is_wanted(lane->flow))
-		lane_urge(lane, URGE_RETURN, CAUSE_CROWDED);
+		lane_urge(lane, URGE_RETURN, REASON_CROWDED);
 }
 
 void lane_check_idle(struct lane *lane, int64_t now)
@@ -72,7 +72,7 @@ void lane_check_idle(struct lane *lane, int64_t now)
 	/* On whole steps, so that many lanes share one wake-up. A part of one does not count. */
 	lane->idle_check_at = now - now % step + step;
 	if (lane->idle_checks > IDLE_CHECKS)
-		lane_urge(lane, URGE_RETURN, CAUSE_IDLE);
+		lane_urge(lane, URGE_RETURN, REASON_IDLE);
 }
 
 bool lane_is_nearly_idle(const struct lane *lane)
@@ -116,12 +116,12 @@ bool lane_has_bytes_at_stake(const struct lane *lane)
 	return lane->tx != TX_TCP || (record_due && flow_unacked(lane->flow));
 }
 
-void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause)
+void lane_urge(struct lane *lane, enum lane_urge urge, enum reason reason)
 {
 	if (urge <= lane->urge)
 		return;
 	lane->urge = urge;
-	lane->urge_cause = cause;
+	lane->urge_reason = reason;
 	if (urge == URGE_HAND_OVER)
 		lane->reset_at = clock_now() + LANE_PATIENCE;
 }

@@ -90,7 +90,7 @@ struct lane {
 	enum lane_tx tx;
 	enum lane_rx rx;
 	enum lane_urge urge;
-	enum cause urge_cause;
+	enum reason urge_reason;
 	int64_t deadline;   /* of MEETING and QUITTING */
 	int64_t hold_until; /* of the first bytes in eager mode */
 	int64_t turn_until; /* of SEEKING, if others want its place */
@@ -149,7 +149,7 @@ bool lane_has_backlog(const struct lane *lane);
 /* Whether closing the socket now could lose some: a late record would reset it. */
 bool lane_has_bytes_at_stake(const struct lane *lane);
 /* Takes effect at the next step, and touches no fd. */
-void lane_urge(struct lane *lane, enum lane_urge urge, enum cause cause);
+void lane_urge(struct lane *lane, enum lane_urge urge, enum reason reason);
 /* For the service thread: ends a lane that has long carried nothing, or a search in a crowd. */
 void lane_check_idle(struct lane *lane, int64_t now);
 /* Whether its fd is still the connection's, and has not been closed behind our back. */

@@ -12,7 +12,7 @@ static void note_peer_end(struct lane *lane)
 }
 
 /* Stops the link, and keeps what the program has yet to read. */
-static void stop_link(struct lane *lane, enum cause cause)
+static void stop_link(struct lane *lane, enum reason reason)
 {
 	struct stream *stream = lane->stream;
 
@@ -25,7 +25,7 @@ static void stop_link(struct lane *lane, enum cause cause)
 
 		lane->kept.end += to.left;
 		stream_peek(stream, &to, 0, to.left);
-		flow_note_return(lane->flow, clock_now() - lane->up_since, cause);
+		flow_note_return(lane->flow, clock_now() - lane->up_since, reason);
 	}
 	if (lane->tx == TX_SWITCHED || lane->tx == TX_LANE)
 		note_peer_end(lane);
@@ -41,20 +41,20 @@ static void go_down(struct lane *lane)
 }
 
 /* The connection is lost, or is to be. What arrived stays readable. */
-static void cut(struct lane *lane, enum cause cause)
+static void cut(struct lane *lane, enum reason reason)
 {
 	struct flow *flow = lane->flow;
 
 	if (lane->phase != PHASE_DOWN)
-		stop_link(lane, cause);
+		stop_link(lane, reason);
 	go_down(lane);
-	flow_give_up(flow, cause);
+	flow_give_up(flow, reason);
 	lane->tx = TX_TCP;
 	lane->rx = RX_CUT;
 	lane->owed.start = lane->owed.end;
 	lane->fin_due = lane->shut_rd_due = false;
 	lane->reset_at = lane->fin_by = lane->fragment_until = NEVER;
-	lane->latched = !lane->peer_ended && lane->peer_end != END_RESET && cause != CAUSE_CLOSED;
+	lane->latched = !lane->peer_ended && lane->peer_end != END_RESET && reason != REASON_CLOSED;
 	if (!lane->peer_ended)
 		flow->error = flow->error ? flow->error : ECONNRESET;
 	else
@@ -71,19 +71,19 @@ static bool our_close_was_heard(const struct lane *lane)
 	return stream->end_sent >= END_CLOSE && !stream->link->in_flight && stream->peer_up;
 }
 
-static void come_back(struct lane *lane, enum cause cause)
+static void come_back(struct lane *lane, enum reason reason)
 {
-	if (cause == CAUSE_PEER && lane_is_nearly_idle(lane))
-		cause = CAUSE_IDLE;
-	stop_link(lane, cause);
+	if (reason == REASON_PEER && lane_is_nearly_idle(lane))
+		reason = REASON_IDLE;
+	stop_link(lane, reason);
 	if (lane->peer_end >= END_CLOSE)
-		flow_give_up(lane->flow, lane->peer_end == END_RESET ? CAUSE_PEER_GONE
-					 : lane_closed(lane)	     ? CAUSE_CLOSED
-								     : CAUSE_PEER);
-	flow_set_back(lane->flow, cause);
+		flow_give_up(lane->flow, lane->peer_end == END_RESET ? REASON_PEER_GONE
+					 : lane_closed(lane)	     ? REASON_CLOSED
+								     : REASON_PEER);
+	flow_set_back(lane->flow, reason);
 	if (lane->peer_end == END_RESET) {
 		go_down(lane);
-		cut(lane, CAUSE_PEER_GONE);
+		cut(lane, REASON_PEER_GONE);
 		return;
 	}
 	if (lane->end != END_RESET)
@@ -99,16 +99,16 @@ static void come_back(struct lane *lane, enum cause cause)
 }
 
 /* Ends the attempt or the lane, whatever it has come to. */
-static void quit(struct lane *lane, enum cause cause)
+static void quit(struct lane *lane, enum reason reason)
 {
 	if (lane->phase == PHASE_UP) {
-		come_back(lane, cause);
+		come_back(lane, reason);
 		return;
 	}
 	if (lane->phase >= PHASE_QUITTING)
 		return;
-	lane->flow->refused += cause == CAUSE_PROOF;
-	flow_set_back(lane->flow, cause);
+	lane->flow->refused += reason == REASON_PROOF;
+	flow_set_back(lane->flow, reason);
 	if (lane->phase == PHASE_MEETING && lane->meeting.said > FRAME_PAUSE) {
 		lane->flow->jammed = true;
 		meet_say_quit(lane);
@@ -118,7 +118,7 @@ static void quit(struct lane *lane, enum cause cause)
 		return;
 	}
 	resend_begin(lane, false);
-	stop_link(lane, cause);
+	stop_link(lane, reason);
 	go_down(lane);
 }
 
@@ -130,16 +130,16 @@ static void follow_records(struct lane *lane, int64_t now)
 		lane->rx = RX_LANE;
 	} else if (head == HEAD_RETURN) {
 		lane->rx = RX_OVERLAP;
-		quit(lane, CAUSE_PEER);
+		quit(lane, REASON_PEER);
 	} else if (head == HEAD_NOTHING) {
 		return;
 	} else if (lane->rx == RX_EXPECT ||
 		   (lane_closed(lane) && (head == HEAD_PAYLOAD || !(lane->tcp_events & POLLERR)))) {
 		/* A peer that has heard our close goes on without a record. */
 		lane->rx = RX_TCP;
-		quit(lane, lane_closed(lane) ? CAUSE_CLOSED : CAUSE_PEER);
+		quit(lane, lane_closed(lane) ? REASON_CLOSED : REASON_PEER);
 	} else {
-		cut(lane, head == HEAD_END ? CAUSE_PEER_GONE : CAUSE_UNSEEN);
+		cut(lane, head == HEAD_END ? REASON_PEER_GONE : REASON_UNSEEN);
 	}
 }
 
@@ -154,7 +154,7 @@ static void end_overlap(struct lane *lane)
 		return;
 	/* cut would take a socket that is shut down both ways for one that is reset already. */
 	flow_reset(lane->flow->fd);
-	cut(lane, CAUSE_CLOSED);
+	cut(lane, REASON_CLOSED);
 }
 
 static void follow_tcp(struct lane *lane, int64_t now)
@@ -167,7 +167,7 @@ static void follow_tcp(struct lane *lane, int64_t now)
 	else if (lane->rx == RX_OVERLAP && overlap_drop(lane))
 		end_overlap(lane);
 	else if (lane->rx == RX_TCP && (lane->tcp_events & FLOW_ENDED))
-		quit(lane, CAUSE_HALF_CLOSED);
+		quit(lane, REASON_HALF_CLOSED);
 	if (lane->tx == TX_RESEND)
 		resend_feed(lane);
 	resend_shut_down(lane, now);
@@ -197,27 +197,27 @@ static void seek(struct lane *lane, int64_t now)
 			flow_note_plain_peer(lane->flow);
 		resend_begin(lane, false);
 		if (lane->end != END_OPEN)
-			quit(lane, CAUSE_HALF_CLOSED);
+			quit(lane, REASON_HALF_CLOSED);
 	}
 }
 
-static enum cause cause_of_death(const struct lane *lane)
+static enum reason reason_of_death(const struct lane *lane)
 {
 	if (lane->stream->fault == REASON_PROTOCOL && !lane->meeting.trusted)
-		return CAUSE_PROOF;
+		return REASON_PROOF;
 	/* Shared memory does not fail by itself. */
 	if (lane->stream->fault == REASON_LINK && lane->flow->carrier == SIDELANE_SHM)
-		return CAUSE_PEER;
-	return lane->stream->fault == REASON_PEER_GONE ? CAUSE_PEER : CAUSE_LINK;
+		return REASON_PEER;
+	return lane->stream->fault == REASON_PEER_GONE ? REASON_PEER : REASON_LINK_ENDED;
 }
 
 static void meet(struct lane *lane, int64_t now)
 {
-	enum cause cause = meet_listen(lane);
+	enum reason reason = meet_listen(lane);
 
-	if (!cause && lane->stream->phase == STREAM_DEAD)
-		cause = cause_of_death(lane);
-	if (!cause && lane->tx == TX_SWITCHED && lane->meeting.heard == FRAMES &&
+	if (!reason && lane->stream->phase == STREAM_DEAD)
+		reason = reason_of_death(lane);
+	if (!reason && lane->tx == TX_SWITCHED && lane->meeting.heard == FRAMES &&
 	    lane->rx == RX_LANE) {
 		lane->phase = PHASE_UP;
 		lane->tx = TX_LANE;
@@ -229,12 +229,12 @@ static void meet(struct lane *lane, int64_t now)
 		flow_note_move(lane->flow);
 		return;
 	}
-	if (!cause)
-		cause = meet_speak(lane);
-	if (!cause && now >= lane->deadline)
-		cause = CAUSE_UNREAD;
-	if (cause)
-		quit(lane, cause);
+	if (!reason)
+		reason = meet_speak(lane);
+	if (!reason && now >= lane->deadline)
+		reason = REASON_UNREAD;
+	if (reason)
+		quit(lane, reason);
 }
 
 /* What was held goes first, and the end of the stream after it. */
@@ -288,22 +288,22 @@ static void carry(struct lane *lane)
 	if (lane->end != END_OPEN || stash_size(&lane->owed))
 		feed_link(lane);
 	if (lane->peer_end == END_RESET)
-		come_back(lane, CAUSE_PEER_GONE);
+		come_back(lane, REASON_PEER_GONE);
 	else if (stream->phase == STREAM_DEAD)
-		come_back(lane, lane_closed(lane) ? CAUSE_CLOSED : cause_of_death(lane));
+		come_back(lane, lane_closed(lane) ? REASON_CLOSED : reason_of_death(lane));
 	else if (lane_closed(lane) &&
 		 (close_is_complete(lane) || (lane->end == END_CLOSE && stream_unread(stream))))
-		come_back(lane, CAUSE_CLOSED);
+		come_back(lane, REASON_CLOSED);
 	else if (has_stalled(lane))
-		come_back(lane, lane_closed(lane) ? CAUSE_CLOSED : CAUSE_STALLED);
+		come_back(lane, lane_closed(lane) ? REASON_CLOSED : REASON_STALLED);
 	else if (lane_is_deaf(lane) && !lane_closed(lane) && stream->rx.arrived > lane->deaf_from)
-		cut(lane, CAUSE_CLOSED);
+		cut(lane, REASON_CLOSED);
 }
 
 /* The link stays until each end knows whether the other has written its move record. */
 static void linger(struct lane *lane, int64_t now)
 {
-	bool broken = meet_listen(lane) == CAUSE_PROOF;
+	bool broken = meet_listen(lane) == REASON_PROOF;
 
 	/* Without the peer's last word, a hand-over could only end in a reset. */
 	if (lane->urge == URGE_UNLINK)
@@ -312,7 +312,7 @@ static void linger(struct lane *lane, int64_t now)
 		lane->deadline = now + LANE_PATIENCE;
 	if (broken || now >= lane->deadline || lane->stream->phase == STREAM_DEAD ||
 	    (lane->meeting.heard == FRAMES && !lane->stream->link->in_flight)) {
-		stop_link(lane, CAUSE_NONE);
+		stop_link(lane, REASON_NONE);
 		go_down(lane);
 	}
 }
@@ -346,7 +346,7 @@ static void finish(struct lane *lane, int64_t now)
 		flow_log(lane->flow, LOG_LEVEL_ERROR,
 			 "reset, as the peer did not return to TCP in time");
 		lane->peer_ended = false;
-		cut(lane, lane->urge_cause);
+		cut(lane, lane->urge_reason);
 	}
 	/* The peer needs nothing more from this process. */
 	if (lane->tx == TX_TCP && lane->options.borrowed) {
@@ -371,7 +371,7 @@ static void step_once(struct lane *lane)
 	if (lane->engaged)
 		follow_tcp(lane, now);
 	if (lane->urge != URGE_NONE)
-		quit(lane, lane->urge_cause);
+		quit(lane, lane->urge_reason);
 	if (lane->phase == PHASE_SEEKING)
 		seek(lane, now);
 	else if (lane->phase == PHASE_MEETING)

@@ -79,37 +79,37 @@ static void make_claim(const struct lane *lane, bool by_dialler, uint8_t token[T
 }
 
 /* The link stays until our own claim has arrived, so that the peer learns the reason too. */
-static enum cause refuse_claim(struct lane *lane)
+static enum reason refuse_claim(struct lane *lane)
 {
 	if (!lane->meeting.refusing)
 		stream_confirm(lane->stream);
 	lane->meeting.refusing = true;
 	if (lane->stream->link->in_flight && lane->stream->phase != STREAM_DEAD &&
 	    clock_now() < lane->deadline)
-		return CAUSE_NONE;
+		return REASON_NONE;
 	if (!wire_has_key())
-		return CAUSE_PROOF;
+		return REASON_PROOF;
 	lane->flow->refused++;
-	return CAUSE_KEY;
+	return REASON_KEY;
 }
 
-static enum cause judge_claim(struct lane *lane)
+static enum reason judge_claim(struct lane *lane)
 {
 	struct meeting *meeting = &lane->meeting;
 	uint8_t token[TOKEN_SIZE];
 
 	if (meeting->trusted || MIN(meeting->said, meeting->heard) <= FRAME_CLAIM)
-		return CAUSE_NONE;
+		return REASON_NONE;
 	make_claim(lane, !lane->flow->accepted, token);
 	if (!wire_same_token(token, meeting->claim))
 		return refuse_claim(lane);
 	meeting->trusted = true;
 	lane->deadline = clock_now() + MEET_SPAN + (PAUSE_SPAN << PAUSE_DOUBLINGS_MAX);
 	meeting->received = UINT64_MAX;
-	return CAUSE_NONE;
+	return REASON_NONE;
 }
 
-enum cause meet_listen(struct lane *lane)
+enum reason meet_listen(struct lane *lane)
 {
 	struct meeting *meeting = &lane->meeting;
 
@@ -124,19 +124,19 @@ enum cause meet_listen(struct lane *lane)
 			meeting->heard = FRAMES;
 			meeting->heard_quit = true;
 		} else if (!hear(lane, &frame)) {
-			return CAUSE_PROOF;
+			return REASON_PROOF;
 		}
 	}
-	return meeting->heard_quit ? CAUSE_PEER : judge_claim(lane);
+	return meeting->heard_quit ? REASON_PEER : judge_claim(lane);
 }
 
-static enum cause say_claim(struct lane *lane)
+static enum reason say_claim(struct lane *lane)
 {
 	const struct flow *flow = lane->flow;
 	uint8_t token[TOKEN_SIZE];
 
 	if (flow->received.bytes < lane->meeting.head_sizes[!flow->accepted])
-		return CAUSE_NONE;
+		return REASON_NONE;
 	make_claim(lane, flow->accepted, token);
 	/*
 	 * An echo or a proxy stops reading when it cannot write, so its source must pause first.
@@ -146,7 +146,7 @@ static enum cause say_claim(struct lane *lane)
 	if (flow->jammed)
 		memcpy(&lane->meeting.rank, token, sizeof(lane->meeting.rank));
 	say(lane, FRAME_CLAIM, lane->meeting.rank, token);
-	return CAUSE_NONE;
+	return REASON_NONE;
 }
 
 static int64_t patience(const struct lane *lane, int64_t span)
@@ -155,7 +155,7 @@ static int64_t patience(const struct lane *lane, int64_t span)
 }
 
 /* The peer is holding bytes back for us, so give up soon if our program is not reading. */
-static enum cause await_reader(struct lane *lane)
+static enum reason await_reader(struct lane *lane)
 {
 	struct meeting *meeting = &lane->meeting;
 
@@ -163,7 +163,7 @@ static enum cause await_reader(struct lane *lane)
 		meeting->received = lane->flow->received.bytes;
 		lane->deadline = patience(lane, DRAIN_SPAN);
 	}
-	return CAUSE_NONE;
+	return REASON_NONE;
 }
 
 static bool may_pause(const struct lane *lane)
@@ -176,10 +176,10 @@ static bool may_pause(const struct lane *lane)
 	       (meeting->heard > FRAME_PAUSE && lane->flow->received.bytes >= meeting->peer_sent);
 }
 
-static enum cause say_pause(struct lane *lane)
+static enum reason say_pause(struct lane *lane)
 {
 	if (!lane->meeting.trusted)
-		return CAUSE_NONE;
+		return REASON_NONE;
 	if (!may_pause(lane))
 		return await_reader(lane);
 	lane->deadline = patience(lane, PAUSE_SPAN);
@@ -187,10 +187,10 @@ static enum cause say_pause(struct lane *lane)
 	lane_hold(lane);
 	flow_push(lane->flow);
 	say(lane, FRAME_PAUSE, lane->flow->sent.bytes, NULL);
-	return CAUSE_NONE;
+	return REASON_NONE;
 }
 
-static enum cause say_ready(struct lane *lane)
+static enum reason say_ready(struct lane *lane)
 {
 	uint64_t received = lane->flow->received.bytes;
 
@@ -199,23 +199,23 @@ static enum cause say_ready(struct lane *lane)
 	 * them, it finds that out by itself.
 	 */
 	if (received > lane->meeting.peer_sent)
-		return CAUSE_PEER;
+		return REASON_PEER;
 	if (received < lane->meeting.peer_sent || lane->deaf_others)
 		return await_reader(lane);
 	lane->deadline = MAX(lane->deadline, clock_now() + PAUSE_SPAN);
 	if (flow_match_counts(lane->flow) == FLOW_DIFFERS)
-		return CAUSE_UNSEEN;
+		return REASON_UNSEEN;
 	if (flow_queued(lane->flow))
-		return CAUSE_PEER;
+		return REASON_PEER;
 	lane->rx = RX_EXPECT;
 	lane->mark_lowered = true;
 	if (lane->flow->low_water > 1)
 		os_set_int(lane->flow->fd, SOL_SOCKET, SO_RCVLOWAT, 1);
 	say(lane, FRAME_READY, 0, NULL);
-	return CAUSE_NONE;
+	return REASON_NONE;
 }
 
-static enum cause say_go(struct lane *lane)
+static enum reason say_go(struct lane *lane)
 {
 	struct flow *flow = lane->flow;
 	struct note record =
@@ -223,26 +223,26 @@ static enum cause say_go(struct lane *lane)
 	ssize_t written;
 
 	if (flow_state(flow) != TCP_ESTABLISHED)
-		return CAUSE_HALF_CLOSED;
+		return REASON_HALF_CLOSED;
 	if (flow_match_counts(flow) == FLOW_DIFFERS)
-		return CAUSE_UNSEEN;
+		return REASON_UNSEEN;
 	written = flow_put_forcibly(flow, &record, sizeof(record));
 	if (written != sizeof(record)) {
 		if (written > 0)
 			flow_reset(flow->fd);
-		return written == -EAGAIN ? CAUSE_RESOURCES : CAUSE_PEER_GONE;
+		return written == -EAGAIN ? REASON_RESOURCES : REASON_PEER_GONE;
 	}
 	flow_push(flow);
 	lane->tx = TX_SWITCHED;
 	/* Nothing depends on a program any more. */
 	lane->deadline = clock_now() + MEET_SPAN;
 	say(lane, FRAME_GO, 0, NULL);
-	return CAUSE_NONE;
+	return REASON_NONE;
 }
 
-enum cause meet_speak(struct lane *lane)
+enum reason meet_speak(struct lane *lane)
 {
-	static enum cause (*const speeches[FRAMES])(struct lane *) = {
+	static enum reason (*const speeches[FRAMES])(struct lane *) = {
 		[FRAME_CLAIM] = say_claim,
 		[FRAME_PAUSE] = say_pause,
 		[FRAME_READY] = say_ready,
@@ -251,6 +251,6 @@ enum cause meet_speak(struct lane *lane)
 	const struct meeting *meeting = &lane->meeting;
 
 	if (meeting->said == FRAMES || meeting->heard < meeting->said)
-		return CAUSE_NONE;
+		return REASON_NONE;
 	return speeches[meeting->said](lane);
 }

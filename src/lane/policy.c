@@ -97,20 +97,20 @@ bool flow_has_become_busy(struct flow *flow)
 }
 
 /* Finds what it can without the RDMA libraries, which cost a thread and may print. */
-static enum cause check_rdma(const struct flow *flow, bool asked)
+static enum reason check_rdma(const struct flow *flow, bool asked)
 {
 	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
-	enum cause cause = flow_forbids_rdma(flow, addr_is_loopback(&flow->local) ||
-							   addr_is_loopback(&flow->remote));
+	enum reason reason = flow_forbids_rdma(flow, addr_is_loopback(&flow->local) ||
+							     addr_is_loopback(&flow->remote));
 
-	if (cause)
-		return cause;
+	if (reason)
+		return reason;
 	if (!host_has_device())
-		return CAUSE_NO_DEVICE;
+		return REASON_NO_RDMA;
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_cur < LOCKED_MEMORY_MIN && geteuid())
-		return CAUSE_LOCK_LIMIT;
-	return flow->accepted && !asked && host_is_silent(flow) ? CAUSE_NO_ANSWER : CAUSE_NONE;
+		return REASON_LOCK_LIMIT;
+	return flow->accepted && !asked && host_is_silent(flow) ? REASON_NO_ANSWER : REASON_NONE;
 }
 
 /* The kernel's source address for one of its own addresses is that address. */
@@ -125,15 +125,15 @@ static bool peer_is_on_this_host(const struct flow *flow)
 	return !addr_source_for(&remote, &source) && addr_equal(&source, &remote);
 }
 
-static enum cause check_connection(const struct flow *flow)
+static enum reason check_connection(const struct flow *flow)
 {
 	int state = flow_state(flow);
 
 	if (state == TCP_SYN_SENT)
-		return CAUSE_NONE;
+		return REASON_NONE;
 	if (state != TCP_ESTABLISHED)
-		return state == TCP_CLOSE ? CAUSE_PEER_GONE : CAUSE_HALF_CLOSED;
-	return flow_match_counts(flow) == FLOW_DIFFERS ? CAUSE_UNSEEN : CAUSE_NONE;
+		return state == TCP_CLOSE ? REASON_PEER_GONE : REASON_HALF_CLOSED;
+	return flow_match_counts(flow) == FLOW_DIFFERS ? REASON_UNSEEN : REASON_NONE;
 }
 
 /* Most of the limit stays the program's: lanes get a quarter, and our other fds a little more. */
@@ -144,9 +144,9 @@ static bool has_fds_to_spare(void)
 	return os_private_count() <= limit / 4 + limit / 128;
 }
 
-enum cause flow_begin_attempt(struct flow *flow, bool asked)
+enum reason flow_begin_attempt(struct flow *flow, bool asked)
 {
-	enum cause cause = CAUSE_NONE;
+	enum reason reason = REASON_NONE;
 
 	flow->attempts++;
 	flow->pending = false; /* a parent's, if it is set */
@@ -156,18 +156,18 @@ enum cause flow_begin_attempt(struct flow *flow, bool asked)
 	flow->carrier =
 		flow->terms.shm && peer_is_on_this_host(flow) ? SIDELANE_SHM : SIDELANE_RDMA;
 	if (flow->carrier == SIDELANE_RDMA)
-		cause = check_rdma(flow, asked);
-	if (!cause && !has_fds_to_spare())
-		cause = CAUSE_RESOURCES;
-	if (!cause)
-		cause = check_connection(flow);
-	if (!cause && !pending_enter(flow))
-		cause = CAUSE_CROWDED;
-	if (!cause && flow->cause == CAUSE_SHORT) {
-		flow->cause = CAUSE_SEEKING;
+		reason = check_rdma(flow, asked);
+	if (!reason && !has_fds_to_spare())
+		reason = REASON_RESOURCES;
+	if (!reason)
+		reason = check_connection(flow);
+	if (!reason && !pending_enter(flow))
+		reason = REASON_CROWDED;
+	if (!reason && flow->reason == REASON_SHORT) {
+		flow->reason = REASON_SEEKING;
 		flow_show(flow);
 	}
-	return cause;
+	return reason;
 }
 
 int64_t flow_turn(const struct flow *flow)
@@ -175,63 +175,63 @@ int64_t flow_turn(const struct flow *flow)
 	return flow->accepted ? DIAL_TURN : LISTEN_TURN;
 }
 
-void flow_give_up(struct flow *flow, enum cause cause)
+void flow_give_up(struct flow *flow, enum reason reason)
 {
 	if (flow->for_good)
 		return;
 	flow->for_good = true;
-	flow->cause = cause;
+	flow->reason = reason;
 	/* Sockets that never connect are of no interest. */
 	if (flow->accepted || flow->remote.sa.sa_family)
-		flow_report(flow, cause);
+		flow_report(flow, reason);
 }
 
 /* What has never worked for a connection is not tried for ever. */
-static bool is_final(const struct flow *flow, enum cause cause)
+static bool is_final(const struct flow *flow, enum reason reason)
 {
-	switch (cause) {
-	case CAUSE_DISABLED:
-	case CAUSE_RULE:
-	case CAUSE_LOOPBACK:
-	case CAUSE_UNSEEN:
-	case CAUSE_HALF_CLOSED:
-	case CAUSE_PEER_GONE:
-	case CAUSE_CLOSED:
+	switch (reason) {
+	case REASON_DISABLED:
+	case REASON_RULE:
+	case REASON_LOOPBACK:
+	case REASON_UNSEEN:
+	case REASON_HALF_CLOSED:
+	case REASON_PEER_GONE:
+	case REASON_CLOSED:
 		return true;
-	case CAUSE_NO_DEVICE:
+	case REASON_NO_RDMA:
 		return !flow->moves;
-	case CAUSE_NO_PEER:
-	case CAUSE_NO_ANSWER:
+	case REASON_NO_PEER:
+	case REASON_NO_ANSWER:
 		/* A peer that gives others lanes may just have had no place for this one. */
 		return !flow->moves && flow->setbacks >= MISSES_MAX && !service_gives_lanes(flow);
-	case CAUSE_PORT_TAKEN:
-	case CAUSE_PROOF:
-	case CAUSE_KEY:
+	case REASON_PORT_TAKEN:
+	case REASON_PROOF:
+	case REASON_KEY:
 		return !flow->moves && flow->setbacks >= MISSES_MAX;
 	default:
 		return false;
 	}
 }
 
-static void count_setback(struct flow *flow, enum cause cause)
+static void count_setback(struct flow *flow, enum reason reason)
 {
 	/* The dialling end sets the pace. The other must be listening whenever it dials. */
-	bool rests = (flow->accepted && cause != CAUSE_IDLE) || cause == CAUSE_LOCK_LIMIT ||
-		     cause == CAUSE_RESOURCES || cause == CAUSE_NO_DEVICE ||
-		     cause == CAUSE_PORT_TAKEN;
+	bool rests = (flow->accepted && reason != REASON_IDLE) || reason == REASON_LOCK_LIMIT ||
+		     reason == REASON_RESOURCES || reason == REASON_NO_RDMA ||
+		     reason == REASON_PORT_TAKEN;
 
 	/* A peer with another key may give up first, and its absence then tells nothing new. */
-	if (cause == CAUSE_NO_PEER && flow->cause == CAUSE_KEY)
-		cause = CAUSE_KEY;
-	flow->setbacks = cause == CAUSE_IDLE ? 0 : flow->setbacks + 1;
-	if (is_final(flow, cause))
-		flow_give_up(flow, cause);
+	if (reason == REASON_NO_PEER && flow->reason == REASON_KEY)
+		reason = REASON_KEY;
+	flow->setbacks = reason == REASON_IDLE ? 0 : flow->setbacks + 1;
+	if (is_final(flow, reason))
+		flow_give_up(flow, reason);
 	if (flow->for_good)
 		return;
-	if (cause == CAUSE_NO_ANSWER && !host_is_silent(flow))
+	if (reason == REASON_NO_ANSWER && !host_is_silent(flow))
 		silent_until[host_of(flow, 0)] = seconds_now() + REMEMBER_SECONDS;
-	flow->cause = cause;
-	flow_report(flow, cause);
+	flow->reason = reason;
+	flow_report(flow, reason);
 	start_counting(flow);
 	if (rests)
 		flow->rest_until =
@@ -243,9 +243,9 @@ static void put_off(struct flow *flow, int64_t rest)
 {
 	if (flow->for_good)
 		return;
-	if (flow->cause != CAUSE_CROWDED) {
-		flow->cause = CAUSE_CROWDED;
-		flow_report(flow, CAUSE_CROWDED);
+	if (flow->reason != REASON_CROWDED) {
+		flow->reason = REASON_CROWDED;
+		flow_report(flow, REASON_CROWDED);
 	}
 	/* It need not show again that it is busy. */
 	flow->calls = BUSY_CALLS;
@@ -263,13 +263,13 @@ static void end_turn(struct flow *flow)
 	if (++flow->turns % per_miss)
 		put_off(flow, TURN_REST + steps * REST_FIRST);
 	else
-		count_setback(flow, CAUSE_NO_PEER);
+		count_setback(flow, REASON_NO_PEER);
 }
 
-void flow_set_back(struct flow *flow, enum cause cause)
+void flow_set_back(struct flow *flow, enum reason reason)
 {
-	if (cause != CAUSE_CROWDED)
-		count_setback(flow, cause);
+	if (reason != REASON_CROWDED)
+		count_setback(flow, reason);
 	else if (flow->pending)
 		end_turn(flow);
 	else
@@ -282,15 +282,15 @@ void flow_note_move(struct flow *flow)
 	pending_leave(flow);
 	flow->moves++;
 	if (!flow->for_good)
-		flow->cause = CAUSE_NONE;
+		flow->reason = REASON_NONE;
 	plain_until[service_of(flow)] = 0;
 	moves_until[service_of(flow)] = seconds_now() + REMEMBER_SECONDS;
-	flow_report(flow, CAUSE_NONE);
+	flow_report(flow, REASON_NONE);
 }
 
-void flow_note_return(struct flow *flow, int64_t lasted, enum cause cause)
+void flow_note_return(struct flow *flow, int64_t lasted, enum reason reason)
 {
-	PROBE(return, flow->fd, cause_name(cause));
+	PROBE(return, flow->fd, reason_name(reason));
 	flow->returns++;
 	flow_show(flow);
 	if (lasted >= WORTHWHILE_LIFE)
@@ -300,8 +300,8 @@ void flow_note_return(struct flow *flow, int64_t lasted, enum cause cause)
 void flow_note_refusal(struct flow *flow)
 {
 	flow->refused++;
-	cause_count(CAUSE_PROOF);
-	PROBE(error, flow->fd, cause_name(CAUSE_PROOF));
+	flow_count(REASON_PROOF);
+	PROBE(error, flow->fd, reason_name(REASON_PROOF));
 	flow_log(flow, LOG_LEVEL_ERROR, "refused a dial that named another connection");
 }
 
@@ -311,5 +311,5 @@ void flow_note_end(struct flow *flow)
 		return;
 	if (log_wants(LOG_LEVEL_INFO))
 		flow_learn_addresses(flow);
-	flow_give_up(flow, CAUSE_SHORT);
+	flow_give_up(flow, REASON_SHORT);
 }

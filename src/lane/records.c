@@ -125,7 +125,7 @@ enum tcp_head record_take(struct lane *lane, int64_t now)
 	flow_drop(flow, sizeof(record));
 	lane->tcp_at = be64toh(record.number);
 	if (record.type == RECORD_RETURN_FOR_GOOD)
-		flow_give_up(flow, CAUSE_PEER);
+		flow_give_up(flow, REASON_PEER);
 	return head;
 }
 

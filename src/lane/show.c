@@ -11,7 +11,54 @@
 
 #define LOG_TEXT_MAX 160
 
+_Static_assert(REASON_COUNT <= BOARD_TOTALS, "each reason has a total on the board");
+
 bool (*flow_may_take_entry)(void);
+
+/* How often each reason came, until there is a board to count on. REASON_NONE counts moves. */
+static _Atomic uint64_t counts[REASON_COUNT];
+static atomic_bool counts_on_board;
+
+void flow_count(enum reason reason)
+{
+	atomic_fetch_add_explicit(counts_on_board ? &board->totals[reason].count : &counts[reason],
+				  1, memory_order_relaxed);
+}
+
+static const char *name_of_total(enum reason reason)
+{
+	return reason == REASON_NONE ? "moved" : reason_name(reason);
+}
+
+/* Runs for every new entry, so that it also moves a count that raced with its first run. */
+static void move_counts_to_board(void)
+{
+	bool first = !atomic_exchange(&counts_on_board, true);
+
+	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++) {
+		if (first)
+			strncpy(board->totals[reason].cause, name_of_total(reason), BOARD_WORD - 1);
+		if (counts[reason])
+			board->totals[reason].count += atomic_exchange(&counts[reason], 0);
+	}
+}
+
+void flow_log_totals(void)
+{
+	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++) {
+		unsigned long count =
+			counts[reason] + (counts_on_board ? board->totals[reason].count : 0);
+
+		if (count)
+			log_line(LOG_LEVEL_INFO, "total: %s %lu", name_of_total(reason), count);
+	}
+}
+
+void cause_after_fork(void)
+{
+	counts_on_board = false;
+	memset(counts, 0, sizeof(counts));
+}
 
 static union addr ask_address(const struct flow *flow, bool remote)
 {
@@ -56,14 +103,14 @@ static void take_entry(struct flow *flow)
 {
 	struct stat status;
 
-	if (flow->cause == CAUSE_SHORT || flow->cause == CAUSE_CLOSED ||
-	    flow->cause == CAUSE_EXEC || (flow->cause == CAUSE_SECCOMP && !board) ||
+	if (flow->reason == REASON_SHORT || flow->reason == REASON_CLOSED ||
+	    flow->reason == REASON_EXEC || (flow->reason == REASON_SECCOMP && !board) ||
 	    (flow_may_take_entry && !flow_may_take_entry()) || fstat(flow->fd, &status))
 		return;
 	flow_learn_addresses(flow);
 	flow->entry = board_take(status.st_ino, &flow->local, &flow->remote);
 	if (flow->entry)
-		cause_show_totals();
+		move_counts_to_board();
 }
 
 void flow_show(struct flow *flow)
@@ -74,26 +121,27 @@ void flow_show(struct flow *flow)
 		take_entry(flow);
 	if (!flow->entry)
 		return;
-	strncpy(flow->entry->cause, cause_name(flow->cause), BOARD_WORD - 1);
+	strncpy(flow->entry->cause, reason_name(flow->reason), BOARD_WORD - 1);
 	flow->entry->carrier = on_lane ? flow->carrier : SIDELANE_TCP;
 	flow->entry->moves = flow->moves;
 }
 
-void flow_report(struct flow *flow, enum cause cause)
+void flow_report(struct flow *flow, enum reason reason)
 {
-	bool is_fault = cause == CAUSE_PROOF || cause == CAUSE_KEY || cause == CAUSE_LINK;
+	bool is_fault =
+		reason == REASON_PROOF || reason == REASON_KEY || reason == REASON_LINK_ENDED;
 	const char *carrier = flow->carrier == SIDELANE_SHM ? "shm" : "rdma";
 
-	cause_count(cause);
+	flow_count(reason);
 	flow_show(flow);
-	if (cause == CAUSE_NONE) {
+	if (reason == REASON_NONE) {
 		PROBE(move, flow->fd, carrier);
 		flow_log(flow, LOG_LEVEL_INFO, "on a lane (%s)", carrier);
 		return;
 	}
 	if (is_fault)
-		PROBE(error, flow->fd, cause_name(cause));
-	PROBE(tcp, flow->fd, cause_name(cause));
+		PROBE(error, flow->fd, reason_name(reason));
+	PROBE(tcp, flow->fd, reason_name(reason));
 	flow_log(flow, is_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "on TCP (%s): %s",
-		 cause_name(cause), cause_text(cause));
+		 reason_name(reason), reason_text(reason));
 }

@@ -43,9 +43,9 @@ bool flow_is_hopeless(const struct flow *flow)
 	return !has_device;
 }
 
-enum cause flow_forbids_rdma(const struct flow *flow, bool is_loopback)
+enum reason flow_forbids_rdma(const struct flow *flow, bool is_loopback)
 {
 	if (!flow->terms.rdma)
-		return flow->terms.by_rule ? CAUSE_RULE : CAUSE_DISABLED;
-	return is_loopback ? CAUSE_LOOPBACK : CAUSE_NONE;
+		return flow->terms.by_rule ? REASON_RULE : REASON_DISABLED;
+	return is_loopback ? REASON_LOOPBACK : REASON_NONE;
 }

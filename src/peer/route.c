@@ -36,7 +36,7 @@ static void search(struct route *route, int64_t now)
 		/* From now, since the first use of RDMA in a process is slow. */
 		route->deadline = clock_now() + (dials ? DIAL_SPAN : LISTEN_SPAN);
 	} else if (now >= route->deadline) {
-		route->failure = dials && !route->refused ? CAUSE_NO_ANSWER : CAUSE_NO_PEER;
+		route->failure = dials && !route->refused ? REASON_NO_ANSWER : REASON_NO_PEER;
 	} else if (!dials && route->kind->take_calls) {
 		route->kind->take_calls(route);
 	} else if (dials && route->state == ROUTE_WAITING && now >= route->due) {

@@ -62,9 +62,9 @@ struct route {
 	const struct route_kind *kind;
 	unsigned int refusals; /* of dials, and yet to be told to the flow */
 	enum route_state state;
-	enum cause failure; /* why the search has ended in vain */
-	bool refused;	    /* the peer's host has answered, though not as hoped */
-	bool dormant;	    /* it is linked, and no longer looks out for a write that fails */
+	enum reason failure; /* why the search has ended in vain */
+	bool refused;	     /* the peer's host has answered, though not as hoped */
+	bool dormant;	     /* it is linked, and no longer looks out for a write that fails */
 	unsigned int dials;
 	int64_t deadline;
 	int64_t due; /* when to call route_tend */

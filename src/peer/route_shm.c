@@ -18,9 +18,9 @@ static void close_watched(int *fd)
 	*fd = -1;
 }
 
-static enum cause cause_of(int error)
+static enum reason reason_of(int error)
 {
-	return error == -EADDRINUSE ? CAUSE_PORT_TAKEN : CAUSE_RESOURCES;
+	return error == -EADDRINUSE ? REASON_PORT_TAKEN : REASON_RESOURCES;
 }
 
 /* The two halves are alike, so our own hello describes the peer's. */
@@ -55,7 +55,7 @@ static void listen_for_peer(struct route *route)
 
 	route->by_shm.listener = MAX(fd, -1);
 	if (rc)
-		route->failure = cause_of(rc);
+		route->failure = reason_of(rc);
 }
 
 static void take_memory(struct route *route)
@@ -71,7 +71,7 @@ static void take_memory(struct route *route)
 	if (rc == -EAGAIN)
 		return;
 	if (rc == -EMFILE || rc == -ENOMEM)
-		route->failure = CAUSE_RESOURCES;
+		route->failure = REASON_RESOURCES;
 	else if (rc && rc != -ECONNRESET)
 		route->refusals++;
 	if (rc) {
@@ -95,7 +95,7 @@ static void take_calls(struct route *route)
 	caller = by->listener >= 0 ? shm_accept(by->listener) : -EAGAIN;
 	if (caller < 0) {
 		if (caller != -EAGAIN && caller != -ECONNABORTED)
-			route->failure = CAUSE_RESOURCES;
+			route->failure = REASON_RESOURCES;
 		return;
 	}
 	if (!is_plausible(route, caller) || service_watch(route->hooks.task, caller)) {
@@ -134,7 +134,7 @@ static void dial(struct route *route)
 	if (rc == -ECONNREFUSED || rc == -EAGAIN || rc == -EPIPE)
 		route_wait_for_peer(route);
 	else
-		route->failure = socket >= 0 && rc == -EPERM ? CAUSE_NO_PEER : cause_of(rc);
+		route->failure = socket >= 0 && rc == -EPERM ? REASON_NO_PEER : reason_of(rc);
 }
 
 /* An idle lane gives back the pages that its bytes have passed through. */

@@ -154,7 +154,7 @@ void process_finish(void)
 		finish_sock(sock, deadline);
 	if (hold_until)
 		hold_until = clock_now() + EXIT_THREAD_HOLD;
-	cause_log_totals();
+	flow_log_totals();
 	guard_leave();
 }
 

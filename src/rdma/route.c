@@ -40,29 +40,29 @@ static void prepare_link(struct route *route)
 	route->state = ROUTE_CONNECTING;
 }
 
-static enum cause cause_of_errno(int error)
+static enum reason reason_of_errno(int error)
 {
 	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
-		return CAUSE_RESOURCES;
-	return error == -EADDRINUSE ? CAUSE_PORT_TAKEN : CAUSE_NO_DEVICE;
+		return REASON_RESOURCES;
+	return error == -EADDRINUSE ? REASON_PORT_TAKEN : REASON_NO_RDMA;
 }
 
-static enum cause cause_of(enum reason reason)
+/* Operators need less detail than an rsocket's caller gets. */
+static enum reason coarsen(enum reason reason)
 {
 	switch (reason) {
 	case REASON_LOCK_LIMIT:
-		return CAUSE_LOCK_LIMIT;
 	case REASON_RESOURCES:
-		return CAUSE_RESOURCES;
+		return reason;
 	case REASON_TIMEOUT:
 	case REASON_NO_HOST:
-		return CAUSE_NO_ANSWER;
+		return REASON_NO_ANSWER;
 	case REASON_NO_ROUTE:
 	case REASON_NO_DEVICE:
 	case REASON_IWARP:
-		return CAUSE_NO_DEVICE;
+		return REASON_NO_RDMA;
 	default:
-		return CAUSE_NO_PEER;
+		return REASON_NO_PEER;
 	}
 }
 
@@ -75,7 +75,7 @@ static void listen_for_peer(struct route *route)
 	if (!rc)
 		rc = cm_listen(route->hooks.listener);
 	if (rc)
-		route->failure = cause_of_errno(rc);
+		route->failure = reason_of_errno(rc);
 }
 
 static void wait_to_redial(struct route *route)
@@ -96,7 +96,7 @@ static void on_dial_failed(struct route *route, struct failure failure)
 	if (failure.remote && for_now)
 		wait_to_redial(route);
 	else
-		route->failure = failure.remote ? CAUSE_NO_PEER : cause_of(failure.reason);
+		route->failure = failure.remote ? REASON_NO_PEER : coarsen(failure.reason);
 }
 
 static int open_dialler(struct route *route, in_port_t port)
@@ -118,7 +118,7 @@ static void dial(struct route *route)
 	if (rc == -EADDRINUSE)
 		rc = open_dialler(route, 0);
 	if (rc) {
-		route->failure = cause_of_errno(rc);
+		route->failure = reason_of_errno(rc);
 		return;
 	}
 	prepare_link(route);
@@ -156,7 +156,7 @@ static void answer(struct route *route, const struct cm_event *request)
 	reason = conn_accept(&route->by_rdma.conn, request);
 	if (reason) {
 		cm_reject(request->request, reason);
-		route->failure = cause_of(reason);
+		route->failure = coarsen(reason);
 	}
 }
 
@@ -182,7 +182,7 @@ static void on_event(struct route *route, const struct cm_event *event)
 	if (event->request) {
 		answer(route, event);
 	} else if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && route->state < ROUTE_LINKED) {
-		route->failure = CAUSE_NO_DEVICE;
+		route->failure = REASON_NO_RDMA;
 	} else if (event->serial == route->by_rdma.cm.serial && route->state <= ROUTE_LINKED) {
 		conn_on_event(&route->by_rdma.conn, event);
 		if (route->state < ROUTE_LINKED)

@@ -31,8 +31,8 @@ static void engage(struct sock *sock)
 	struct tcp *tcp = &sock->tcp;
 
 	if (!share_engage(sock)) {
-		flow_give_up(&tcp->flow, CAUSE_FORK);
-		lane_urge(tcp->lane, URGE_UNLINK, CAUSE_FORK);
+		flow_give_up(&tcp->flow, REASON_FORK);
+		lane_urge(tcp->lane, URGE_UNLINK, REASON_FORK);
 		return;
 	}
 	tcp->engaged = true;
@@ -43,7 +43,7 @@ static void engage(struct sock *sock)
 	tcp->ends_shown = 0;
 	atomic_fetch_add(&tcp_engagements, 1);
 	if (!tcp_watch(sock) || set_take_over(sock))
-		lane_urge(tcp->lane, URGE_UNLINK, CAUSE_RESOURCES);
+		lane_urge(tcp->lane, URGE_UNLINK, REASON_RESOURCES);
 }
 
 static void disengage(struct sock *sock)
@@ -128,8 +128,8 @@ static void check_for_unseen_waits(struct sock *sock, int64_t now)
 	if (!before || before != tcp->left_unread)
 		return;
 	atomic_store(&waits_unseen, true);
-	flow_give_up(&tcp->flow, CAUSE_UNSEEN);
-	lane_urge(tcp->lane, URGE_RETURN, CAUSE_UNSEEN);
+	flow_give_up(&tcp->flow, REASON_UNSEEN);
+	lane_urge(tcp->lane, URGE_RETURN, REASON_UNSEEN);
 }
 
 static int64_t next_due(const struct sock *sock)
@@ -174,8 +174,8 @@ static void follow_lane(struct sock *sock)
 	int64_t due;
 
 	if (share_is_withdrawn(sock) && lane->urge != URGE_HAND_OVER) {
-		flow_give_up(&tcp->flow, CAUSE_FORK);
-		lane_urge(lane, URGE_HAND_OVER, CAUSE_FORK);
+		flow_give_up(&tcp->flow, REASON_FORK);
+		lane_urge(lane, URGE_HAND_OVER, REASON_FORK);
 	}
 	do {
 		if (lane->phase != PHASE_UP)
@@ -248,7 +248,7 @@ void tcp_on_news(struct task *task, bool readable)
 COLD void tcp_attempt(struct sock *sock, bool asked)
 {
 	struct tcp *tcp = &sock->tcp;
-	enum cause cause;
+	enum reason reason;
 
 	if (tcp->lane || !tcp->connected || !handover_allows_attempts() ||
 	    (!service_is_running() && guard_in_handler()))
@@ -257,12 +257,12 @@ COLD void tcp_attempt(struct sock *sock, bool asked)
 		tcp_learn_options(sock);
 	if (tcp->flow.for_good)
 		return;
-	cause = flow_begin_attempt(&tcp->flow, asked);
-	if (!cause && !service_start())
+	reason = flow_begin_attempt(&tcp->flow, asked);
+	if (!reason && !service_start())
 		tcp->lane = lane_open(&tcp->flow, (struct route_hooks){ &sock->cm, &sock->owner,
 									&sock->task, &sock->lock });
 	if (!tcp->lane)
-		flow_set_back(&tcp->flow, cause ? cause : CAUSE_RESOURCES);
+		flow_set_back(&tcp->flow, reason ? reason : REASON_RESOURCES);
 	tcp_update(sock);
 }
 

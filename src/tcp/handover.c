@@ -33,14 +33,14 @@ static void prod(struct sock *sock)
 		service_schedule(&sock->task, clock_now());
 }
 
-COLD void handover_begin(struct sock *sock, int fd, enum cause cause)
+COLD void handover_begin(struct sock *sock, int fd, enum reason reason)
 {
 	struct tcp *tcp = &sock->tcp;
 
 	share_withdraw(sock, fd);
-	flow_give_up(&tcp->flow, cause);
+	flow_give_up(&tcp->flow, reason);
 	if (tcp->lane)
-		lane_urge(tcp->lane, URGE_HAND_OVER, cause);
+		lane_urge(tcp->lane, URGE_HAND_OVER, reason);
 	prod(sock);
 }
 
@@ -85,9 +85,9 @@ static bool await_plain(struct sock *sock)
 	return await(sock, is_plain, clock_now() + LANE_PATIENCE + SECOND);
 }
 
-bool handover_now(struct sock *sock, int fd, enum cause cause)
+bool handover_now(struct sock *sock, int fd, enum reason reason)
 {
-	handover_begin(sock, fd, cause);
+	handover_begin(sock, fd, reason);
 	return await_plain(sock);
 }
 
@@ -111,7 +111,7 @@ static struct sock *acquire_tcp(int fd)
 	return NULL;
 }
 
-void call_hand_over(int fd, enum cause cause)
+void call_hand_over(int fd, enum reason reason)
 {
 	struct sock *sock;
 
@@ -119,7 +119,7 @@ void call_hand_over(int fd, enum cause cause)
 		return;
 	sock = acquire_tcp(fd);
 	if (sock) {
-		handover_begin(sock, fd, cause);
+		handover_begin(sock, fd, reason);
 		complete(sock, fd);
 		sock_unlock(sock);
 	}
@@ -127,7 +127,7 @@ void call_hand_over(int fd, enum cause cause)
 }
 
 /* In two passes, so that all return at once. */
-void call_hand_over_all(enum cause cause, bool only_inheritable)
+void call_hand_over_all(enum reason reason, bool only_inheritable)
 {
 	if (!guard_enter())
 		return;
@@ -138,7 +138,7 @@ void call_hand_over_all(enum cause cause, bool only_inheritable)
 					 (!only_inheritable || !os_fcntl(fd, F_GETFD, 0));
 
 			if (concerned && pass == 0)
-				handover_begin(sock, fd, cause);
+				handover_begin(sock, fd, reason);
 			else if (concerned)
 				complete(sock, fd);
 			if (sock)
@@ -174,7 +174,7 @@ static void await_all(condition *is_met, int64_t deadline)
 			continue;
 }
 
-void call_flush(enum cause cause)
+void call_flush(enum reason reason)
 {
 	atomic_fetch_add(&pauses, 1);
 	if (!guard_enter())
@@ -182,7 +182,7 @@ void call_flush(enum cause cause)
 	FOR_EACH_LANE(sock) {
 		sock->tcp.lane->leaving = true;
 		if (!sock->closed_by)
-			lane_urge(sock->tcp.lane, URGE_RETURN, cause);
+			lane_urge(sock->tcp.lane, URGE_RETURN, reason);
 		tcp_update(sock);
 	}
 	await_all(owes_nothing, clock_now() + SOCK_LINGER);
@@ -221,14 +221,14 @@ static void vacate(int fd)
 		continue;
 }
 
-void call_pause(enum cause cause, int fd)
+void call_pause(enum reason reason, int fd)
 {
 	atomic_fetch_add(&pauses, 1);
 	if (!guard_enter())
 		return;
 	pthread_mutex_lock(&pause_lock);
 	FOR_EACH_LANE(sock) {
-		lane_urge(sock->tcp.lane, URGE_UNLINK, cause);
+		lane_urge(sock->tcp.lane, URGE_UNLINK, reason);
 		tcp_update(sock);
 	}
 	await_all(has_no_link, NEVER);
@@ -242,12 +242,12 @@ void call_pause(enum cause cause, int fd)
 	guard_leave();
 }
 
-void call_flush_for_good(enum cause cause)
+void call_flush_for_good(enum reason reason)
 {
 	atomic_fetch_add(&pauses, 1);
-	call_hand_over_all(cause, false);
-	call_flush(cause);
-	call_pause(cause, -1);
+	call_hand_over_all(reason, false);
+	call_flush(reason);
+	call_pause(reason, -1);
 	if (!guard_enter())
 		return;
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {

@@ -40,7 +40,7 @@ static int conclude(struct sock *sock, struct io *io, ssize_t rc)
 		note_traffic(sock);
 	} else if (rc == -ENOTSOCK) {
 		/* The fd was closed behind our back, and now names something else. */
-		flow_give_up(flow, CAUSE_UNSEEN);
+		flow_give_up(flow, REASON_UNSEEN);
 		rc = CALL_PASS;
 	} else if (io->done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT) {
 		flow->error = (int)-rc;
@@ -239,7 +239,7 @@ static ssize_t transfer(struct sock *sock, struct io *io, uint32_t direction)
 	ssize_t rc;
 
 	if (io->takes_control && sock->tcp.adds_control &&
-	    !handover_now(sock, sock->tcp.flow.fd, CAUSE_OPTION))
+	    !handover_now(sock, sock->tcp.flow.fd, REASON_OPTION))
 		return -EBADF;
 	tcp_use(sock);
 	may_block = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
@@ -309,7 +309,7 @@ int tcp_shutdown(struct sock *sock, int how)
 		if (!rc && !tcp->flow.attempts)
 			flow_note_end(&tcp->flow);
 		if (!rc)
-			handover_begin(sock, tcp->flow.fd, CAUSE_HALF_CLOSED);
+			handover_begin(sock, tcp->flow.fd, REASON_HALF_CLOSED);
 	}
 	tcp_update(sock);
 	return rc;

@@ -13,7 +13,7 @@ static struct sock *track(int fd, const struct sock_kind *kind)
 	if (!sock || kind != &kind_tcp)
 		return sock;
 	sock->tcp = (struct tcp){ .flow = { .fd = fd,
-					    .cause = CAUSE_SHORT,
+					    .reason = REASON_SHORT,
 					    .low_water = 1,
 					    .terms = lane_usual_terms },
 				  .due = NEVER,
@@ -29,7 +29,7 @@ static void install(int fd, struct sock *sock)
 		return;
 	}
 	if (fd <= STDERR_FILENO && !sock->is_set)
-		handover_begin(sock, fd, CAUSE_STDIO);
+		handover_begin(sock, fd, REASON_STDIO);
 	sock_install(fd, sock);
 }
 
@@ -92,7 +92,7 @@ void call_tcp_accepted(int listener, int fd, int flags)
 		flow_take_terms(&sock->tcp.flow, NULL);
 		sock->tcp.adds_control = adds_control;
 		if (needs_tcp)
-			flow_give_up(&sock->tcp.flow, CAUSE_OPTION);
+			flow_give_up(&sock->tcp.flow, REASON_OPTION);
 		begin_connection(sock);
 	}
 	install(fd, sock);

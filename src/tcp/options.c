@@ -167,7 +167,7 @@ static int ask_for_carrier(struct sock *sock, const void *value, socklen_t size)
 	if (carrier != SIDELANE_TCP)
 		tcp_attempt(sock, true);
 	else if (sock->tcp.lane)
-		lane_urge(sock->tcp.lane, URGE_RETURN, CAUSE_ASKED);
+		lane_urge(sock->tcp.lane, URGE_RETURN, REASON_ASKED);
 	tcp_update(sock);
 	return 0;
 }
@@ -184,7 +184,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 		return ask_for_carrier(sock, value, size);
 	if (needs_tcp(sock, option, value, size)) {
 		sock->tcp.needs_tcp = true;
-		if (!handover_now(sock, fd, CAUSE_OPTION))
+		if (!handover_now(sock, fd, REASON_OPTION))
 			return -EBADF;
 	}
 	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
@@ -240,7 +240,7 @@ static int report_lane(struct sock *sock, void *value, socklen_t *size)
 		return -EFAULT;
 	if ((int)*size < 0)
 		return -EINVAL;
-	snprintf(report.reason, sizeof(report.reason), "%s", up ? "" : cause_name(flow->cause));
+	snprintf(report.reason, sizeof(report.reason), "%s", up ? "" : reason_name(flow->reason));
 	return options_export(&report, sizeof(report), value, size);
 }
 
@@ -285,7 +285,7 @@ int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, 
 	int rc;
 
 	if (option == OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) &&
-	    !handover_now(sock, fd, CAUSE_OPTION))
+	    !handover_now(sock, fd, REASON_OPTION))
 		return -EBADF;
 	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
 		share_claim(sock);

@@ -95,7 +95,7 @@ void share_before_fork(void)
 		if (sock->kind == &kind_tcp && sock->handles && sock->tcp.share) {
 			add_holder(sock);
 		} else if (can_move(sock)) {
-			handover_now(sock, sock->tcp.flow.fd, CAUSE_RESOURCES);
+			handover_now(sock, sock->tcp.flow.fd, REASON_RESOURCES);
 		}
 		sock_unlock(sock);
 	}
@@ -152,7 +152,7 @@ APART void share_claim(struct sock *sock)
 	/* A registration that we cannot see would go on watching the kernel's socket. */
 	if (word || tcp->was_watched ||
 	    !atomic_compare_exchange_strong(&tcp->share->word, &word, mine())) {
-		handover_begin(sock, tcp->flow.fd, CAUSE_FORK);
+		handover_begin(sock, tcp->flow.fd, REASON_FORK);
 		return;
 	}
 	/* Another holder may have changed them. */

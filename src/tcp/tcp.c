@@ -27,7 +27,7 @@ static void keep_socket_open(struct sock *sock, int fd)
 		return;
 	}
 	/* With no fd to spare, all must be settled while the program's is still open. */
-	handover_begin(sock, fd, CAUSE_CLOSED);
+	handover_begin(sock, fd, REASON_CLOSED);
 	while (tcp->engaged && os_nap(&naps)) {
 		if (tcp->engaged)
 			tcp->lane->tcp_news = true;
@@ -53,7 +53,7 @@ void tcp_lose_fd(struct sock *sock, int fd)
 	else
 		tcp->flow.fd = other;
 	if (tcp->engaged && !tcp_watch(sock))
-		lane_urge(tcp->lane, URGE_HAND_OVER, CAUSE_RESOURCES);
+		lane_urge(tcp->lane, URGE_HAND_OVER, REASON_RESOURCES);
 }
 
 void tcp_vacate(struct sock *sock, int fd)
@@ -92,7 +92,9 @@ void tcp_inherit(struct sock *sock)
 	 */
 	if (!tcp->share) {
 		tcp->flow.for_good = true;
-		tcp->flow.cause = tcp->flow.cause > CAUSE_SHORT ? tcp->flow.cause : CAUSE_FORK;
+		if (!tcp->flow.reason || tcp->flow.reason == REASON_SEEKING ||
+		    tcp->flow.reason == REASON_SHORT)
+			tcp->flow.reason = REASON_FORK;
 	}
 	sock->in_kernel = !tcp->share || !tcp->connected;
 }
@@ -154,9 +156,9 @@ static void close_tcp(struct sock *sock)
 		service_schedule(&sock->task, clock_now());
 	}
 	if (lane && !tcp->engaged)
-		lane_urge(lane, URGE_UNLINK, CAUSE_CLOSED);
+		lane_urge(lane, URGE_UNLINK, REASON_CLOSED);
 	else if (lane && (share_has_other_holders(sock) || lane->urge == URGE_HAND_OVER))
-		handover_begin(sock, tcp->flow.fd, CAUSE_CLOSED);
+		handover_begin(sock, tcp->flow.fd, REASON_CLOSED);
 	else if (lane)
 		lane_close(lane);
 	tcp_update(sock);

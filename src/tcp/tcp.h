@@ -119,22 +119,22 @@ void share_forget(struct sock *sock);
  * Puts it on TCP for good, and waits only for another process's lane. fd is the caller's, even in a
  * vfork child.
  */
-void handover_begin(struct sock *sock, int fd, enum cause cause);
+void handover_begin(struct sock *sock, int fd, enum reason reason);
 /* The same, but waits for ours too, without the lock. False if the sock was closed meanwhile. */
-bool handover_now(struct sock *sock, int fd, enum cause cause);
+bool handover_now(struct sock *sock, int fd, enum reason reason);
 bool handover_allows_attempts(void);
 void handover_after_fork(void);
 
-void call_hand_over(int fd, enum cause cause);
+void call_hand_over(int fd, enum reason reason);
 /* Every socket, or those that another program would inherit. */
-void call_hand_over_all(enum cause cause, bool only_inheritable);
+void call_hand_over_all(enum reason reason, bool only_inheritable);
 /* Leaves nothing that would be lost with this process's memory. Call call_resume afterwards. */
-void call_flush(enum cause cause);
+void call_flush(enum reason reason);
 /* Ends every link and the service thread, and frees fd unless it is -1. Call call_resume
  * afterwards. */
-void call_pause(enum cause cause, int fd);
+void call_pause(enum reason reason, int fd);
 void call_resume(void);
 /* Hands everything over, and makes no system call of our own from then on. */
-void call_flush_for_good(enum cause cause);
+void call_flush_for_good(enum reason reason);
 
 #endif

@@ -165,7 +165,7 @@ fires() {
 }
 
 list_reasons() {
-	sed -n 's/^\tX([A-Z_]*, "\([a-z-]\+\)".*/\1/p' "$top/src/lane/cause.h" "$top/tools/stat/survey.c"
+	sed -n 's/^\tX([A-Z_]*, "\([a-z-]\+\)".*/\1/p' "$top/src/core/reason.h" "$top/tools/stat/survey.c"
 }
 
 every_reason_is_in_the_guide() {

@@ -51,10 +51,10 @@ size_t flow_drop(struct flow *unused, size_t size)
 	return size;
 }
 
-void flow_give_up(struct flow *unused, enum cause cause)
+void flow_give_up(struct flow *unused, enum reason reason)
 {
 	(void)unused;
-	require(cause == CAUSE_PEER);
+	require(reason == REASON_PEER);
 	tcp.given_up = true;
 }
 
@@ -290,20 +290,20 @@ static void begin_meeting(struct input *input)
 static void check_frames(struct input *input)
 {
 	const struct meeting *meeting = &lane.meeting;
-	enum cause cause = CAUSE_NONE;
+	enum reason reason = REASON_NONE;
 
 	begin_meeting(input);
-	while (input->size && !cause) {
+	while (input->size && !reason) {
 		uint64_t step = take(input, 1);
 
 		if (step % 3 == 0 && said.frames < FRAMES) {
 			bool sound = say_frame(input);
 
-			cause = meet_listen(&lane);
-			require(sound ? !cause || !said.proved : cause != CAUSE_NONE);
+			reason = meet_listen(&lane);
+			require(sound ? !reason || !said.proved : reason != REASON_NONE);
 		} else if (step % 3 == 1) {
-			cause = meet_speak(&lane);
-			require(cause != CAUSE_PROOF || !said.proved);
+			reason = meet_speak(&lane);
+			require(reason != REASON_PROOF || !said.proved);
 		} else if (meeting->said <= FRAME_READY) {
 			flow.received.bytes += step / 3;
 		}

@@ -251,6 +251,6 @@ int client_main(const struct options *options, int control)
 		return EXIT_SUCCESS;
 	say("asked for the %s lane, but TCP carried %.4g%% of the bytes (%s: %s)",
 	    over_names[plan->over], 100 * (1 - result.lane_share), result.reason,
-	    reason_text(result.reason));
+	    explain_reason(result.reason));
 	return EXIT_FAILURE;
 }

@@ -2,14 +2,14 @@
 #include "report.h"
 
 #include "../say.h"
+#include "core/reason.h"
 #include "core/util.h"
-#include "lane/cause.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-const char *reason_text(const char *reason)
+const char *explain_reason(const char *reason)
 {
 	static const struct {
 		const char *name;
@@ -17,8 +17,8 @@ const char *reason_text(const char *reason)
 	} reasons[] = {
 		/* We set SIDELANE_LANES ourselves, so the shim's own words would mislead. */
 		{ "disabled", "shared memory needs both ends in one network namespace" },
-#define X(id, name, text) { name, text },
-		CAUSES(X)
+#define X(id, name, error, text) { name, text },
+		REASONS(X, REASON_OMIT)
 #undef X
 			{ "no-shim", "the shim was not loaded, or refused its settings" },
 	};
@@ -65,7 +65,7 @@ static void print_carrier(const struct result *result)
 	if (result->lane_share > 0)
 		printf(", with %.2f%% of the bytes off TCP", 100 * result->lane_share);
 	if (result->reason[0])
-		printf(" (%s: %s)", result->reason, reason_text(result->reason));
+		printf(" (%s: %s)", result->reason, explain_reason(result->reason));
 	putchar('\n');
 }
 

@@ -35,7 +35,7 @@ extern const struct reporter text_reporter;
 extern const struct reporter json_reporter;
 
 /* What the name of a reason means. */
-const char *reason_text(const char *reason);
+const char *explain_reason(const char *reason);
 
 static inline double per_second(uint64_t count, const struct span *span)
 {

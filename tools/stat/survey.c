@@ -1,8 +1,8 @@
 /* Takes a survey of all processes, filters it, and adds it up. */
 #include "stat/survey.h"
 
+#include "core/reason.h"
 #include "core/util.h"
-#include "lane/cause.h"
 #include "say.h"
 
 #include <dirent.h>
@@ -10,12 +10,12 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Beside the shim's own causes, those that can be told only from outside. */
-#define ALL_REASONS(X)                                                                          \
-	CAUSES(X)                                                                               \
-	X(SETTINGS, "settings", "a setting is wrong, so the shim is off in this process")       \
-	X(UNCOUNTED, "uncounted", "counters are off in this process, so a lane would not show") \
-	X(UNFOLLOWED, "unfollowed",                                                             \
+/* Beside the shim's own reasons, those that can be told only from outside. */
+#define ALL_REASONS(X)                                                                             \
+	REASONS(X, REASON_OMIT)                                                                    \
+	X(SETTINGS, "settings", 0, "a setting is wrong, so the shim is off in this process")       \
+	X(UNCOUNTED, "uncounted", 0, "counters are off in this process, so a lane would not show") \
+	X(UNFOLLOWED, "unfollowed", 0,                                                             \
 	  "the shim does not follow it: it was inherited or passed, or is used without libc")
 
 const char *const carrier_names[] = {
@@ -23,7 +23,7 @@ const char *const carrier_names[] = {
 };
 
 const char *const reason_names[] = {
-#define X(symbol, name, text) name,
+#define X(symbol, name, error, text) name,
 	ALL_REASONS(X)
 #undef X
 		NULL
@@ -32,7 +32,7 @@ const char *const reason_names[] = {
 const char *reason_words(const char *reason)
 {
 	static const char *const texts[] = {
-#define X(symbol, name, text) text,
+#define X(symbol, name, error, text) text,
 		ALL_REASONS(X)
 #undef X
 	};
