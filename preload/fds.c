@@ -51,7 +51,7 @@ static void close_between(unsigned int first, unsigned int last)
 
 int shim_close_range(unsigned int first, unsigned int last, int flags)
 {
-	unsigned int end = process_is_owner() ? (unsigned int)atomic_load(&table_end) : 0;
+	unsigned int end = self_is_owner() ? (unsigned int)atomic_load(&table_end) : 0;
 	int rc = flags ? os_result(wrap_unshare(CLONE_FILES)) : 0;
 	int kept;
 
@@ -85,7 +85,7 @@ static void note_copy(int from, int to)
 {
 	if (current_mode != MODE_LANES || to < 0)
 		return;
-	if (!process_is_owner())
+	if (!self_is_owner())
 		call_hand_over(from, REASON_FORK);
 	else if (to <= STDERR_FILENO)
 		call_hand_over(from, REASON_STDIO);
@@ -141,7 +141,7 @@ int shim_dup3(int from, int to, int flags)
 	if (flags & ~O_CLOEXEC)
 		return -EINVAL;
 	note_copy(from, to);
-	if (!process_is_owner())
+	if (!self_is_owner())
 		return CALL_PASS;
 	/* A lane must see its fd go before it does, so be sure that it will. */
 	if (is_carried(to) && os_fcntl(from, F_GETFD, 0) < 0)

@@ -14,7 +14,7 @@ bool shim_is_owner(void)
 {
 	if (!may_be_child && !has_cloned && current_mode == MODE_LANES)
 		return true;
-	may_be_child = !process_is_owner();
+	may_be_child = !self_is_owner();
 	return !may_be_child;
 }
 
@@ -48,7 +48,7 @@ bool before_exec(void)
 
 	if (!shim_has_tcp())
 		return false;
-	owner = process_is_owner();
+	owner = self_is_owner();
 	call_hand_over_all(owner ? REASON_EXEC : REASON_FORK, true);
 	if (owner)
 		call_flush(REASON_EXEC);
@@ -65,7 +65,7 @@ bool before_spawn(void)
 /* The parent ends inside libc, past our _exit. */
 bool before_daemon(void)
 {
-	if (!shim_has_tcp() || !process_is_owner())
+	if (!shim_has_tcp() || !self_is_owner())
 		return false;
 	call_flush(REASON_DAEMON);
 	return true;
@@ -87,7 +87,7 @@ bool before_clone(unsigned long flags)
  */
 bool before_leaving_context(enum reason reason)
 {
-	if (!shim_has_tcp() || !process_is_owner())
+	if (!shim_has_tcp() || !self_is_owner())
 		return false;
 	call_pause(reason, -1);
 	return true;
@@ -96,8 +96,7 @@ bool before_leaving_context(enum reason reason)
 /* It is never undone: from here on we make no system call of our own. */
 bool before_seccomp(void)
 {
-	if (shim_mode() != MODE_LANES || guard.inside || process_is_restricted() ||
-	    !process_is_owner())
+	if (shim_mode() != MODE_LANES || guard.inside || self_restricted || !self_is_owner())
 		return false;
 	call_flush_for_good(REASON_SECCOMP);
 	return false;
@@ -158,7 +157,7 @@ pid_t wrap__Fork(void)
 {
 	pid_t child;
 
-	if (guard.inside || !process_is_owner())
+	if (guard.inside || !self_is_owner())
 		return REAL(_Fork)();
 	process_before_fork();
 	child = REAL(_Fork)();

@@ -159,7 +159,7 @@ long wrap_syscall(long number, ...)
 
 		return result < 0 && result >= CALL_PASS ? guard_result(result) : result;
 	}
-	if (current_mode == MODE_LANES && !guard.inside && !process_is_restricted())
+	if (current_mode == MODE_LANES && !guard.inside && !self_restricted)
 		return intercept(number, word);
 #endif
 	return REAL(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);

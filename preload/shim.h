@@ -6,6 +6,7 @@
 #include "fd/calls.h"
 #include "fd/table.h"
 #include "intercepts.h"
+#include "process/process.h"
 #include "tcp/tcp.h"
 #include "wait/spin.h"
 
@@ -122,7 +123,7 @@ static inline bool minds_option(int fd, int level, int name)
 static inline bool shim_has_tcp(void)
 {
 	return atomic_load(&table_end) && current_mode == MODE_LANES && !guard.inside &&
-	       !process_is_restricted();
+	       !self_restricted;
 }
 
 /* sockets.c */
@@ -190,7 +191,7 @@ bool before_closing_stream(FILE *stream);
 
 /* process.c */
 
-/* process_is_owner, without a system call unless there is cause for doubt. */
+/* self_is_owner, without a system call unless there is cause for doubt. */
 bool shim_is_owner(void);
 
 /* Each of these returns whether call_resume must follow. */

@@ -71,7 +71,7 @@ static void relay(int number, siginfo_t *info, void *context)
 	int handled = guard.handled;
 	bool amid_cancellation = guard.amid_cancellation;
 
-	if (guard.inside && !process_is_restricted() && !cannot_wait(number, info) &&
+	if (guard.inside && !self_restricted && !cannot_wait(number, info) &&
 	    put_off(number, info, context))
 		return;
 	guard.handling = number;
@@ -86,7 +86,7 @@ static void relay(int number, siginfo_t *info, void *context)
 static bool needs_relay(const struct sigaction *action)
 {
 	return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN &&
-	       action->sa_sigaction != relay && !process_is_restricted() && process_is_owner();
+	       action->sa_sigaction != relay && !self_restricted && self_is_owner();
 }
 
 int shim_sigaction(int number, const struct sigaction *action, struct sigaction *old)
@@ -125,7 +125,7 @@ static void adopt(int number)
 {
 	struct sigaction action;
 
-	if (process_is_restricted() || REAL(sigaction)(number, NULL, &action))
+	if (self_restricted || REAL(sigaction)(number, NULL, &action))
 		return;
 	if (action.sa_sigaction == relay)
 		handler_flags[number] =

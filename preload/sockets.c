@@ -4,8 +4,7 @@
 
 bool shim_is_active(void)
 {
-	return shim_mode() >= MODE_DIRECT && !guard.inside && !process_is_restricted() &&
-	       shim_is_owner();
+	return shim_mode() >= MODE_DIRECT && !guard.inside && !self_restricted && shim_is_owner();
 }
 
 bool shim_follows_tcp(void)

@@ -8,13 +8,13 @@
 /* A set may get a lane while the caller sleeps on its fd. */
 static bool needs_us(int fd)
 {
-	return is_carried(fd) || (is_ours(fd) && !table_has_socket(fd) && !process_is_restricted());
+	return is_carried(fd) || (is_ours(fd) && !table_has_socket(fd) && !self_restricted);
 }
 
 /* Bytes held for merging must leave before any wait, and ours see to that. */
 static bool holds_bytes(void)
 {
-	return merge_run.hold && !guard.inside && !process_is_restricted();
+	return merge_run.hold && !guard.inside && !self_restricted;
 }
 
 bool shim_polls_ours(const struct pollfd *fds, nfds_t count)
@@ -36,7 +36,7 @@ bool shim_selects_ours(int count, fd_set *in, fd_set *out, fd_set *urgent)
 	if (holds_bytes())
 		return true;
 	/* The kernel would read past an fd_set, as far as our fds have made its table reach. */
-	if (count > FD_SETSIZE && !guard.inside && !process_is_restricted() &&
+	if (count > FD_SETSIZE && !guard.inside && !self_restricted &&
 	    os_private_next(FD_SETSIZE) >= 0)
 		return true;
 	for (int fd = 0; fd < end; fd++)
@@ -126,7 +126,7 @@ static int end_wait(const struct kernel_wait *wait, int count)
 static bool is_our_wait(int set)
 {
 	return current_mode == MODE_DIRECT || holds_bytes() ||
-	       (call_epoll_is_ours(set) && !process_is_restricted());
+	       (call_epoll_is_ours(set) && !self_restricted);
 }
 
 int shim_epoll_pwait(int set, struct epoll_event *events, int max, int timeout,
@@ -136,7 +136,7 @@ int shim_epoll_pwait(int set, struct epoll_event *events, int max, int timeout,
 
 	if (is_our_wait(set))
 		return call_epoll_wait(set, events, max, clock_span_ms(timeout), mask);
-	if (process_is_restricted())
+	if (self_restricted)
 		return CALL_PASS;
 	wait = begin_wait(set, events, max, clock_span_ms(timeout), mask);
 	return end_wait(&wait, REAL(epoll_pwait)(set, events, max, timeout, mask));
@@ -152,7 +152,7 @@ int shim_epoll_pwait2(int set, struct epoll_event *events, int max, const struct
 		return -EINVAL;
 	if (is_our_wait(set))
 		return call_epoll_wait(set, events, max, span, mask);
-	if (process_is_restricted())
+	if (self_restricted)
 		return CALL_PASS;
 	wait = begin_wait(set, events, max, span, mask);
 	return end_wait(&wait, REAL(epoll_pwait2)(set, events, max, timeout, mask));

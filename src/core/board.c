@@ -2,6 +2,7 @@
 #include "core/board.h"
 
 #include "core/os.h"
+#include "core/self.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -17,13 +18,13 @@ _Static_assert(sizeof(struct board_entry) == 96 && sizeof(struct board) == 1576,
 
 struct board *_Atomic board;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these, and taking an entry */
+static PER_PROCESS pthread_mutex_t lock; /* guards these, and taking an entry */
 static int board_fd = -1;
 static bool forgone;
 static uint32_t capacity;
-static uint32_t used;
-static size_t usable;	    /* bytes */
-static uint32_t first_free; /* one more than its index */
+static PER_PROCESS uint32_t used;
+static PER_PROCESS size_t usable;	/* bytes */
+static PER_PROCESS uint32_t first_free; /* one more than its index */
 
 static size_t board_size(void)
 {
@@ -169,14 +170,10 @@ void board_forgo(enum board_mark why)
 	os_close(fd);
 }
 
-void board_after_fork(bool may_call_kernel)
+void board_unmap_parents(void)
 {
-	if (board && may_call_kernel)
+	if (board && !self_restricted)
 		munmap(board, board_size());
-	pthread_mutex_init(&lock, NULL);
 	board = NULL;
 	board_fd = -1;
-	first_free = 0;
-	used = 0;
-	usable = 0;
 }

@@ -78,8 +78,8 @@ void board_release(struct board_entry **entry);
 void board_vacate(int fd);
 /* Call before any entry is taken. */
 void board_forgo(enum board_mark why);
-/* Entries are the parent's, and must be forgotten. */
-void board_after_fork(bool may_call_kernel);
+/* In a child. The entries are the parent's, and must be forgotten. */
+void board_unmap_parents(void);
 
 static inline void board_count(struct board_entry *entry, enum board_way way, size_t size)
 {

@@ -1,8 +1,10 @@
 /* The register of private fds, and bells. */
 #include "core/os.h"
 #include "core/clock.h"
+#include "core/sanitizer.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
@@ -15,9 +17,10 @@ static _Atomic uint64_t private_fds[PRIVATE_FD_LIMIT / WORD_BITS];
 static _Atomic uint64_t borrowed_fds[PRIVATE_FD_LIMIT / WORD_BITS];
 static atomic_uint private_end; /* no fd from here up has ever been private */
 static atomic_int private_count;
+static PER_PROCESS pthread_rwlock_t fork_gate;
 
 atomic_int os_private_floor;
-atomic_bool os_opening;
+PER_PROCESS atomic_bool os_opening;
 ssize_t (*os_recv)(int, void *, size_t, int) = recv;
 int (*os_epoll_pwait)(int, struct epoll_event *, int, int, const sigset_t *) = epoll_pwait;
 int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *) = ppoll;
@@ -136,14 +139,31 @@ int os_private_count(void)
 	return atomic_load(&private_count);
 }
 
+void os_hold_forks(void)
+{
+	pthread_rwlock_rdlock(&fork_gate);
+}
+
+void os_release_forks(void)
+{
+	pthread_rwlock_unlock(&fork_gate);
+}
+
+void os_shut_fork_gate(void)
+{
+	pthread_rwlock_wrlock(&fork_gate);
+}
+
 void os_begin_opening(void)
 {
+	os_hold_forks();
 	atomic_store(&os_opening, true);
 }
 
 void os_end_opening(void)
 {
 	atomic_store(&os_opening, false);
+	os_release_forks();
 }
 
 /*
@@ -183,9 +203,9 @@ int os_private_next(unsigned int fd)
 	return -1;
 }
 
-void os_after_fork(void)
+void os_close_parents_fds(void)
 {
-	os_end_opening();
+	sanitizer_forget_lock(&fork_gate);
 	for (int fd = os_private_next(0); fd >= 0; fd = os_private_next((unsigned int)fd + 1))
 		if (!os_private_is_borrowed(fd))
 			os_private_close(fd);

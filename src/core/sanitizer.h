@@ -15,7 +15,7 @@
 /* For an object that passes between threads through the kernel, by raw system calls. */
 #define sanitizer_hand_over(object) __tsan_release(object)
 #define sanitizer_take_over(object) __tsan_acquire(object)
-/* For a held lock that is about to be initialised again, which TSan does not take for a release. */
+/* For a held lock that has been zeroed, which TSan does not take for a release. */
 #define sanitizer_forget_lock(lock) \
 	(__tsan_mutex_pre_unlock(lock, 0), __tsan_mutex_post_unlock(lock, 0))
 #else

@@ -5,6 +5,7 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/sanitizer.h"
+#include "core/self.h"
 
 #include <limits.h>
 #include <stdatomic.h>
@@ -13,7 +14,7 @@
 
 #define EVENT_BATCH 32
 
-static struct {
+static PER_PROCESS struct {
 	pthread_mutex_t lock; /* guards all but the atomics */
 	TAILQ_HEAD(task_list, task) timers;
 	int64_t wakes_at; /* 0 while awake: it will look at the timers by itself */
@@ -23,10 +24,7 @@ static struct {
 	atomic_int thread_id;
 	int set; /* an epoll set, or -1; this and bell are fixed while running */
 	int bell;
-} service = { .lock = PTHREAD_MUTEX_INITIALIZER,
-	      .timers = TAILQ_HEAD_INITIALIZER(service.timers),
-	      .set = -1,
-	      .bell = -1 };
+} service = { .timers = TAILQ_HEAD_INITIALIZER(service.timers), .set = -1, .bell = -1 };
 
 static void check_company(struct task *task, bool readable);
 
@@ -34,9 +32,14 @@ static struct task company = { .run = check_company };
 static pthread_key_t main_key;
 static bool has_main_key;
 
+static bool is_scheduled(const struct task *task)
+{
+	return task->due && task->forks == self_forks;
+}
+
 static void unschedule(struct task *task)
 {
-	if (task->due)
+	if (is_scheduled(task))
 		TAILQ_REMOVE(&service.timers, task, by_time);
 	task->due = 0;
 }
@@ -67,9 +70,10 @@ void service_schedule(struct task *task, int64_t due)
 	if (due == NEVER)
 		return;
 	pthread_mutex_lock(&service.lock);
-	if (!task->due || due < task->due) {
+	if (!is_scheduled(task) || due < task->due) {
 		unschedule(task);
 		task->due = due;
+		task->forks = self_forks;
 		insert(task);
 		ring = due < service.wakes_at;
 		if (ring)
@@ -319,17 +323,10 @@ void service_vacate(int fd, bool idle)
 	pthread_mutex_unlock(&service.lock);
 }
 
-/* The owners of tasks clear their due times themselves. */
-void service_after_fork(void)
+void service_reset(void)
 {
-	pthread_mutex_init(&service.lock, NULL);
 	TAILQ_INIT(&service.timers);
-	company.due = 0;
+	service.set = service.bell = -1;
 	if (has_main_key)
 		pthread_setspecific(main_key, &main_key);
-	service.wakes_at = 0;
-	service.set = -1;
-	service.bell = -1;
-	atomic_store(&service.stopping, false);
-	atomic_store(&service.running, false);
 }

@@ -15,6 +15,8 @@ struct task {
 	/* Guarded by the service's lock. */
 	TAILQ_ENTRY(task) by_time;
 	int64_t due; /* 0 when not scheduled */
+	unsigned int
+		forks; /* self_forks when scheduled, so that a child ignores its parent's timers */
 };
 
 /* Starts the thread on first need. Nothing can be watched until this has succeeded. */
@@ -34,6 +36,7 @@ int service_watch_edges(struct task *task, int fd);
 void service_unwatch(int fd);
 /* Starts a detached thread that takes no signals, for work that may block. */
 int service_spawn(void *(*run)(void *), void *argument);
-void service_after_fork(void);
+/* In a child, which has neither the thread nor its fds. */
+void service_reset(void);
 
 #endif

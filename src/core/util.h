@@ -13,6 +13,8 @@
 #define APART __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+/* A variable that a forked child finds zeroed. In glibc, zero is also an unlocked mutex. */
+#define PER_PROCESS __attribute__((used, section("per_process")))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 #define container_of(pointer, type, member) \

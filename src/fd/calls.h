@@ -83,27 +83,4 @@ unsigned int call_epoll_begin(int set_fd);
 int call_epoll_sift(int set_fd, unsigned int ticket, struct epoll_event *events, int count,
 		    int max);
 
-/* process.c */
-
-/* The fork handlers, for a fork that does not run them. */
-void process_before_fork(void);
-void process_after_fork(bool child);
-/* Without a system call. */
-int process_id(void);
-/* From now on a seccomp filter may forbid even getpid. */
-void process_restrict(void);
-bool process_is_restricted(void);
-
-/* Ends every connection, and waits a bounded time for what was written to be delivered. */
-void process_finish(void);
-bool process_is_finishing(void);
-/*
- * An exit has ended some lanes. Other threads would have died before they saw what follows, so
- * process_await_end holds them, with no lock held, before a call gives its result.
- */
-void process_hold_threads(void);
-void process_await_end(void);
-/* False in a child that shares or copied our memory without running the fork handlers. */
-bool process_is_owner(void);
-
 #endif

@@ -10,10 +10,10 @@
 #define SLAB_SOCKS (KIB(256) / (unsigned int)sizeof(struct sock))
 
 static struct sock *_Atomic made;
-static pthread_mutex_t free_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct sock *free_lists[2]; /* by is_set */
-static struct sock *slab;	   /* guarded by free_lock too */
-static unsigned int slab_left;
+static PER_PROCESS pthread_mutex_t free_lock;
+static PER_PROCESS struct sock *free_lists[2]; /* by is_set */
+static struct sock *slab;		       /* guarded by free_lock too */
+static PER_PROCESS unsigned int slab_left;
 
 /* Not from malloc, since a signal handler may call socket or accept. */
 static struct sock *make(bool is_set)
@@ -171,14 +171,10 @@ static void inherit(struct sock *sock)
 		sock->kind = &kind_inherited;
 }
 
-void sock_after_fork(void)
+void sock_inherit_all(void)
 {
-	pthread_mutex_init(&free_lock, NULL);
-	slab_left = 0;
-	memset(free_lists, 0, sizeof(free_lists));
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
 		atomic_store(&sock->lock.state, LOCK_FREE);
-		sock->task.due = 0;
 		sock->generation++;
 		if (sock->kind && sock->handles)
 			inherit(sock);

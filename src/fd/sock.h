@@ -13,6 +13,7 @@
 
 #include "core/clock.h"
 #include "core/lock.h"
+#include "core/self.h"
 #include "core/service.h"
 #include "lane/flow.h"
 #include "rsocket/options.h"
@@ -247,7 +248,7 @@ bool sock_take_wakeup(struct sock *sock);
 void sock_wake(struct sock *sock);
 /* Call before the wait fd is closed. */
 void sock_forget_wait_fd(struct sock *sock);
-void sock_after_fork(void);
+void sock_inherit_all(void);
 
 /* tend.c: the service thread's share. */
 

@@ -133,12 +133,8 @@ enum reason flow_forbids_rdma(const struct flow *flow, bool is_loopback);
 
 /* show.c */
 
-/* False in a vfork child, and where we may make no system call. */
-extern bool (*flow_may_take_entry)(void);
-
 void flow_count(enum reason reason);
 void flow_log_totals(void);
-void cause_after_fork(void);
 void flow_learn_addresses(struct flow *flow);
 void flow_log(struct flow *flow, enum log_level level, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));

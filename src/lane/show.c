@@ -2,6 +2,7 @@
 #include "core/board.h"
 #include "core/os.h"
 #include "core/probe.h"
+#include "core/self.h"
 #include "lane/flow.h"
 
 #include <stdarg.h>
@@ -13,11 +14,9 @@
 
 _Static_assert(REASON_COUNT <= BOARD_TOTALS, "each reason has a total on the board");
 
-bool (*flow_may_take_entry)(void);
-
 /* How often each reason came, until there is a board to count on. REASON_NONE counts moves. */
-static _Atomic uint64_t counts[REASON_COUNT];
-static atomic_bool counts_on_board;
+static PER_PROCESS _Atomic uint64_t counts[REASON_COUNT];
+static PER_PROCESS atomic_bool counts_on_board;
 
 void flow_count(enum reason reason)
 {
@@ -52,12 +51,6 @@ void flow_log_totals(void)
 		if (count)
 			log_line(LOG_LEVEL_INFO, "total: %s %lu", name_of_total(reason), count);
 	}
-}
-
-void cause_after_fork(void)
-{
-	counts_on_board = false;
-	memset(counts, 0, sizeof(counts));
 }
 
 static union addr ask_address(const struct flow *flow, bool remote)
@@ -105,7 +98,7 @@ static void take_entry(struct flow *flow)
 
 	if (flow->reason == REASON_SHORT || flow->reason == REASON_CLOSED ||
 	    flow->reason == REASON_EXEC || (flow->reason == REASON_SECCOMP && !board) ||
-	    (flow_may_take_entry && !flow_may_take_entry()) || fstat(flow->fd, &status))
+	    self_restricted || !self_is_owner() || fstat(flow->fd, &status))
 		return;
 	flow_learn_addresses(flow);
 	flow->entry = board_take(status.st_ino, &flow->local, &flow->remote);

@@ -70,14 +70,12 @@ static void step_in(struct route *route)
 static void begin_building(struct route *route)
 {
 	step_out(route);
-	cm_hold_forks();
 	os_begin_opening();
 }
 
 static void end_building(struct route *route)
 {
 	os_end_opening();
-	cm_release_forks();
 	step_in(route);
 }
 

@@ -1,9 +1,11 @@
-/* Owns CM ids and the shared event channel, and hands each event to its id's owner. */
+/*
+ * Owns CM ids and the shared event channel, and hands each event to its id's owner. Forks are held
+ * during the librdmacm calls that take its global mutex, so that no child inherits that locked.
+ */
 #include "rdma/cm.h"
 
 #include "core/guard.h"
 #include "core/os.h"
-#include "core/sanitizer.h"
 #include "core/service.h"
 #include "core/times.h"
 #include "rdma/device.h"
@@ -15,14 +17,11 @@
 
 static void dispatch(struct task *task, bool readable);
 
-static struct {
+static struct task dispatcher = { .run = dispatch };
+static PER_PROCESS struct {
 	pthread_mutex_t lock; /* guards creating channel */
 	struct rdma_event_channel *_Atomic channel;
-	struct task task;
-} shared = { .lock = PTHREAD_MUTEX_INITIALIZER, .task.run = dispatch };
-
-/* Read-held in the librdmacm calls that take its global mutex, so no child inherits that locked. */
-static pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
+} shared;
 static _Atomic uint64_t last_serial;
 
 static void copy_event(struct cm_event *copy, const struct rdma_cm_event *event)
@@ -56,7 +55,7 @@ static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, stru
 	struct rdma_cm_event *event;
 	int rc = 0;
 
-	pthread_rwlock_rdlock(&fork_gate);
+	os_hold_forks();
 	if (rdma_get_cm_event(channel, &event)) {
 		rc = last_error();
 	} else {
@@ -67,7 +66,7 @@ static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, stru
 		*owner = ((const struct cm *)event->id->context)->owner;
 		rdma_ack_cm_event(event);
 	}
-	pthread_rwlock_unlock(&fork_gate);
+	os_release_forks();
 	return rc;
 }
 
@@ -106,7 +105,7 @@ static int open_channel(void)
 	device_prepare();
 	atomic_store(&shared.channel, channel);
 	if (!rc)
-		rc = service_watch(&shared.task, channel->fd);
+		rc = service_watch(&dispatcher, channel->fd);
 	if (rc)
 		cm_shut_down();
 	return rc;
@@ -142,9 +141,9 @@ int cm_open(struct cm *cm, struct cm_owner *owner, enum rdma_port_space space,
 	int rc;
 
 	init(cm, owner, channel);
-	pthread_rwlock_rdlock(&fork_gate);
+	os_hold_forks();
 	rc = create_id(cm, space);
-	pthread_rwlock_unlock(&fork_gate);
+	os_release_forks();
 	if (rc)
 		cm_close(cm);
 	return rc;
@@ -159,9 +158,9 @@ void cm_adopt(struct cm *cm, struct cm_owner *owner, struct rdma_cm_id *request)
 
 static void destroy_id(struct rdma_cm_id *id)
 {
-	pthread_rwlock_rdlock(&fork_gate);
+	os_hold_forks();
 	rdma_destroy_id(id);
-	pthread_rwlock_unlock(&fork_gate);
+	os_release_forks();
 }
 
 static void *destroy_slowly(void *id)
@@ -248,10 +247,10 @@ int cm_bind(struct cm *cm, const union addr *local, bool reuse, bool v6only)
 		return last_error();
 	if (local->sa.sa_family == AF_INET6 && set_flag(cm, RDMA_OPTION_ID_AFONLY, v6only))
 		return last_error();
-	pthread_rwlock_rdlock(&fork_gate);
+	os_hold_forks();
 	rc = rdma_bind_addr(cm->id, &copy.sa) ? last_error() : 0;
 	device_notice(cm->id, false);
-	pthread_rwlock_unlock(&fork_gate);
+	os_release_forks();
 	if (rc != -EADDRNOTAVAIL && rc != -ENODEV)
 		return rc;
 	if (!addr_is_local(local))
@@ -304,10 +303,10 @@ enum reason cm_resolve_addr(struct cm *cm, const union addr *remote, uint8_t tos
 
 	if (tos)
 		rdma_set_option(cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
-	pthread_rwlock_rdlock(&fork_gate);
+	os_hold_forks();
 	reason = started(cm, rdma_resolve_addr(cm->id, NULL, &copy.sa, RESOLVE_TIMEOUT_MS),
 			 REASON_NO_ROUTE);
-	pthread_rwlock_unlock(&fork_gate);
+	os_release_forks();
 	return reason;
 }
 
@@ -349,31 +348,4 @@ void cm_shut_down(void)
 	service_unwatch(channel->fd);
 	os_private_remove(channel->fd);
 	rdma_destroy_event_channel(channel);
-}
-
-void cm_hold_forks(void)
-{
-	pthread_rwlock_rdlock(&fork_gate);
-}
-
-void cm_release_forks(void)
-{
-	pthread_rwlock_unlock(&fork_gate);
-}
-
-void cm_before_fork(void)
-{
-	pthread_rwlock_wrlock(&fork_gate);
-}
-
-void cm_after_fork(bool child)
-{
-	if (!child) {
-		pthread_rwlock_unlock(&fork_gate);
-		return;
-	}
-	sanitizer_forget_lock(&fork_gate);
-	pthread_rwlock_init(&fork_gate, NULL);
-	pthread_mutex_init(&shared.lock, NULL);
-	atomic_store(&shared.channel, NULL);
 }

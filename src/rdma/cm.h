@@ -80,10 +80,5 @@ struct failure cm_failure(const struct cm_event *event);
 
 /* Closes the shared channel. There must be no id, and the service thread must be stopped. */
 void cm_shut_down(void);
-/* Keep forks out of a stretch that takes the RDMA libraries' own locks. They nest. */
-void cm_hold_forks(void);
-void cm_release_forks(void);
-void cm_before_fork(void);
-void cm_after_fork(bool child);
 
 #endif

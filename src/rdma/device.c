@@ -7,7 +7,6 @@
 #include "core/clock.h"
 #include "core/os.h"
 #include "core/service.h"
-#include "rdma/cm.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -20,8 +19,8 @@ static void watch(struct task *task, bool readable);
 void (*device_on_removal)(void);
 static struct task watcher = { .run = watch };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards devices */
-static struct device *devices;
+static PER_PROCESS pthread_mutex_t lock; /* guards devices */
+static PER_PROCESS struct device *devices;
 static atomic_bool seen_one;
 
 static bool any_listed(void)
@@ -293,12 +292,10 @@ static void watch(struct task *task, bool readable)
 	if (!removing)
 		return;
 	device_on_removal();
-	cm_hold_forks();
 	os_begin_opening();
 	if (close_gone())
 		borrow_all(NULL);
 	os_end_opening();
-	cm_release_forks();
 }
 
 void device_vacate(int fd)
@@ -346,12 +343,4 @@ uint32_t device_smallest_mtu(void)
 	}
 	ibv_free_device_list(list);
 	return smallest == UINT32_MAX ? 0 : smallest;
-}
-
-/* Closing a context here would destroy the parent's objects, so they are only forgotten. */
-void device_after_fork(void)
-{
-	pthread_mutex_init(&lock, NULL);
-	devices = NULL;
-	watcher.due = 0;
 }

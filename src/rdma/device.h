@@ -44,7 +44,6 @@ uint32_t device_smallest_mtu(void);
 void device_close_all(void);
 /* Lets go of fd if librdmacm keeps it. Nothing else may be using librdmacm. */
 void device_vacate(int fd);
-void device_after_fork(void);
 
 static inline uint32_t device_mtu_bytes(enum ibv_mtu mtu)
 {

@@ -12,12 +12,12 @@
 
 static void expire(struct task *task, bool readable);
 
-static struct {
+static struct task expiry = { .run = expire };
+static PER_PROCESS struct {
 	pthread_mutex_t lock; /* guards kits and count */
 	struct kit kits[SPARE_KITS];
 	unsigned int count;
-	struct task expiry;
-} spares = { .lock = PTHREAD_MUTEX_INITIALIZER, .expiry.run = expire };
+} spares;
 
 static void destroy(struct kit *kit)
 {
@@ -153,14 +153,7 @@ void kit_put(struct kit *kit)
 		pthread_mutex_unlock(&spares.lock);
 	}
 	if (kept)
-		service_schedule(&spares.expiry, clock_now() + SPARE_LIFETIME);
+		service_schedule(&expiry, clock_now() + SPARE_LIFETIME);
 	else
 		destroy(kit);
-}
-
-void kit_after_fork(void)
-{
-	pthread_mutex_init(&spares.lock, NULL);
-	spares.count = 0;
-	spares.expiry.due = 0;
 }

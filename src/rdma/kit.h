@@ -28,6 +28,5 @@ enum reason kit_get(struct kit *kit, struct device *device, struct kit_shape sha
 void kit_put(struct kit *kit);
 /* Frees the kits that wait for reuse. True if there were any. */
 bool kit_drop_spares(void);
-void kit_after_fork(void);
 
 #endif

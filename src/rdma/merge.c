@@ -26,11 +26,11 @@ struct hold {
 
 static void look(struct task *task, bool readable);
 
-THREAD_LOCAL struct run merge_run;
+THREAD_LOCAL struct merge_run merge_run;
 static THREAD_LOCAL struct hold *own_hold; /* which threads beyond HOLDS share */
-static struct hold holds[HOLDS];
+static PER_PROCESS struct hold holds[HOLDS];
 static atomic_uint threads;
-static atomic_uint looks_left;
+static PER_PROCESS atomic_uint looks_left;
 static struct task backstop = { .run = look };
 
 static bool hold_bytes(struct sock *sock, const void *bytes, size_t size)
@@ -120,7 +120,7 @@ static void note_post(int64_t start)
 
 APART void merge_release_locked(void)
 {
-	struct run *run = &merge_run;
+	struct merge_run *run = &merge_run;
 	bool in_time = post_held(run->hold, run->sock);
 
 	run->hold = NULL;
@@ -170,7 +170,7 @@ static bool gains_by_merging(const struct sock *sock)
 
 static bool send_in_run(struct sock *sock, const void *bytes, size_t size)
 {
-	struct run *run = &merge_run;
+	struct merge_run *run = &merge_run;
 
 	if (run->hold && atomic_load_explicit(&run->hold->sock, memory_order_relaxed) == sock &&
 	    hold_bytes(sock, bytes, size)) {
@@ -185,20 +185,11 @@ static bool send_in_run(struct sock *sock, const void *bytes, size_t size)
 
 bool merge_send(struct sock *sock, const void *bytes, size_t size)
 {
-	struct run *run = &merge_run;
+	struct merge_run *run = &merge_run;
 
 	if (++run->sends > MERGE_AFTER + run->doubt && size <= MERGE_SEND_MAX &&
 	    sock == run->sock && gains_by_merging(sock))
 		return send_in_run(sock, bytes, size);
 	merge_yield(sock);
 	return post_bytes(sock, bytes, size);
-}
-
-void merge_after_fork(void)
-{
-	merge_run = (struct run){ 0 };
-	for (unsigned int i = 0; i < MIN(atomic_load(&threads), HOLDS); i++)
-		atomic_store(&holds[i].sock, NULL);
-	atomic_store(&looks_left, 0);
-	backstop.due = 0;
 }

@@ -10,7 +10,7 @@
 #define MERGE_SEND_MAX KIB(2)
 
 /* Only its own thread touches it, inside the guard. */
-struct run {
+struct merge_run {
 	struct sock *sock;
 	unsigned int sends;
 	unsigned int doubt;	 /* further sends to leave at once, since holding has not paid */
@@ -20,14 +20,13 @@ struct run {
 	int64_t in_flight_until; /* by the clock, for the last post */
 };
 
-extern THREAD_LOCAL struct run merge_run;
+extern THREAD_LOCAL struct merge_run merge_run;
 
 /* Posts what this thread holds. The first needs no lock held, and the second that of its socket. */
 void merge_release(void);
 void merge_release_locked(void);
 /* As connection_send_quickly, for a connection or a tcp sock. */
 bool merge_send(struct sock *sock, const void *bytes, size_t size);
-void merge_after_fork(void);
 
 /* A wait, a close and any call on a socket but a send begin with this, before they lock. */
 static inline void merge_end_run(void)

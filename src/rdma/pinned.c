@@ -11,7 +11,7 @@
 
 #define RING_WHEN_BUSY KIB(64)
 
-static atomic_size_t in_use;
+static PER_PROCESS atomic_size_t in_use;
 
 static bool exempt_from_limit(void)
 {
@@ -74,9 +74,4 @@ void pinned_close(struct pinned *pinned)
 	munmap(pinned->base, pinned->size);
 	atomic_fetch_sub(&in_use, pinned->size);
 	pinned->mr = NULL;
-}
-
-void pinned_after_fork(void)
-{
-	atomic_store(&in_use, 0);
 }

@@ -17,6 +17,5 @@ uint32_t pinned_ring_allowance(void);
 /* The memory starts zeroed. */
 enum reason pinned_open(struct pinned *pinned, struct ibv_pd *pd, size_t size, unsigned int access);
 void pinned_close(struct pinned *pinned);
-void pinned_after_fork(void);
 
 #endif

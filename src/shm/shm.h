@@ -54,7 +54,6 @@ int shm_take_rings(int socket);
  */
 void shm_close_stranger(int fd);
 void shm_close_socket(int socket);
-void shm_after_fork(void);
 
 /* identity.c */
 

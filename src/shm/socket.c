@@ -15,7 +15,7 @@
 #define RINGS_MAX 64
 #define CLOSERS_MAX 64
 
-static atomic_int closers;
+static PER_PROCESS atomic_int closers;
 
 /* Two of the longest addresses just fit. */
 static socklen_t name_for(struct sockaddr_un *name, const union addr *client,
@@ -168,9 +168,4 @@ void shm_close_socket(int socket)
 		shm_close_stranger(socket);
 	else
 		os_private_close(socket);
-}
-
-void shm_after_fork(void)
-{
-	atomic_store(&closers, 0);
 }

@@ -228,7 +228,7 @@ APART void tcp_update_fully(struct sock *sock)
 	if (!tcp->calls)
 		tcp_drop_own_fd(tcp);
 	/* We stay to report an error that we took, and at exit to spare other threads a SIGPIPE. */
-	if (tcp->flow.for_good && !tcp->flow.error && !process_is_finishing() &&
+	if (tcp->flow.for_good && !tcp->flow.error && !self_exiting &&
 	    !share_is_engaged_elsewhere(sock))
 		atomic_store_explicit(&sock->in_kernel, true, memory_order_release);
 }
@@ -352,7 +352,7 @@ int64_t tcp_tick(struct sock *sock, int64_t now)
 	if (tcp->lane && tcp->lane->leaving)
 		tcp->due = MIN(tcp->due, now + SHARED_CHECK);
 	/* An exit may be waiting for the lane to end, or for this thread to be done with it. */
-	if (process_is_finishing())
+	if (self_exiting)
 		sock_notify(sock, WATCH_RECHECK);
 	return tcp->due;
 }

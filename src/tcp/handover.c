@@ -10,24 +10,18 @@
 
 #include <fcntl.h>
 
-static pthread_mutex_t pause_lock = PTHREAD_MUTEX_INITIALIZER; /* comes before any sock's */
-static atomic_int pauses;				       /* calls yet to call call_resume */
+static PER_PROCESS pthread_mutex_t pause_lock; /* comes before any sock's */
+static PER_PROCESS atomic_int pauses;	       /* calls yet to call call_resume */
 
 bool handover_allows_attempts(void)
 {
-	return !atomic_load(&pauses) && !process_is_finishing() && !process_is_restricted();
-}
-
-void handover_after_fork(void)
-{
-	pthread_mutex_init(&pause_lock, NULL);
-	atomic_store(&pauses, 0);
+	return !atomic_load(&pauses) && !self_exiting && !self_restricted;
 }
 
 /* A vfork child has our memory but not our fds, so it leaves the work to the service thread. */
 static void prod(struct sock *sock)
 {
-	if (!sock->tcp.lane || process_is_owner())
+	if (!sock->tcp.lane || self_is_owner())
 		tcp_update(sock);
 	else
 		service_schedule(&sock->task, clock_now());
@@ -259,7 +253,7 @@ void call_flush_for_good(enum reason reason)
 	}
 	log_level = LOG_LEVEL_OFF;
 	guard_leave();
-	process_restrict();
+	self_restricted = true;
 }
 
 /* Returns that were under way need the service thread again. */

@@ -206,7 +206,7 @@ static int resume_in_child(const struct call *call, uint32_t direction)
 	if (timeout != NEVER || !restart_is_due())
 		return -EINTR;
 	/* Each fork is a generation, and any further one was a close. */
-	return sock->generation - call->generation == wait_forks - call->forks && sock->handles
+	return sock->generation - call->generation == self_forks - call->forks && sock->handles
 		       ? -ERESTART
 		       : -EBADF;
 }
@@ -233,7 +233,7 @@ static ssize_t receive_enough(struct sock *sock, struct io *io)
 static ssize_t transfer(struct sock *sock, struct io *io, uint32_t direction)
 {
 	io_step *step = direction == POLLIN ? receive_step : send_step;
-	struct call call = { sock, sock->generation, wait_forks };
+	struct call call = { sock, sock->generation, self_forks };
 	bool may_block;
 	struct unwind unwind;
 	ssize_t rc;

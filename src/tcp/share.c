@@ -27,7 +27,7 @@ struct share_area {
 
 static unsigned int mine(void)
 {
-	return (unsigned int)process_id() << OWNER_SHIFT;
+	return (unsigned int)self_id << OWNER_SHIFT;
 }
 
 static struct share_area *open_area(size_t count, struct share **shares)
@@ -51,7 +51,7 @@ static struct share_area *open_area(size_t count, struct share **shares)
 
 static void leave_area(struct share_area *area)
 {
-	if (area && atomic_fetch_sub(&area->users, 1) == 1 && !process_is_restricted())
+	if (area && atomic_fetch_sub(&area->users, 1) == 1 && !self_restricted)
 		munmap(area, area->size);
 }
 
@@ -79,7 +79,7 @@ void share_before_fork(void)
 	struct share *next = NULL;
 	size_t count = 0;
 
-	if (process_is_restricted())
+	if (self_restricted)
 		return;
 	for (struct sock *sock = first; sock; sock = sock->next_made)
 		count++;
@@ -104,7 +104,7 @@ void share_before_fork(void)
 
 static bool is_engaged_elsewhere(unsigned int word)
 {
-	return (word & ENGAGED) && word >> OWNER_SHIFT != (unsigned int)process_id();
+	return (word & ENGAGED) && word >> OWNER_SHIFT != (unsigned int)self_id;
 }
 
 bool share_is_owned_elsewhere(const struct sock *sock)
@@ -112,7 +112,7 @@ bool share_is_owned_elsewhere(const struct sock *sock)
 	unsigned int owner =
 		sock->tcp.share ? atomic_load(&sock->tcp.share->word) >> OWNER_SHIFT : 0;
 
-	return owner && owner != (unsigned int)process_id();
+	return owner && owner != (unsigned int)self_id;
 }
 
 bool share_is_engaged_elsewhere(const struct sock *sock)

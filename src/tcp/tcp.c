@@ -149,8 +149,9 @@ static void close_tcp(struct sock *sock)
 	struct lane *lane = tcp->lane;
 
 	note_end(sock);
-	if (lane && process_is_finishing() && !lane->leaving) {
-		process_hold_threads();
+	if (lane && self_exiting && !lane->leaving) {
+		if (self_is_exiting_thread)
+			self_hold_until = NEVER;
 		lane->leaving = true;
 		tcp->leave_by = clock_now() + LAST_RECORD_WAIT;
 		service_schedule(&sock->task, clock_now());
@@ -170,7 +171,7 @@ static bool finished(const struct sock *sock)
 {
 	const struct tcp *tcp = &sock->tcp;
 
-	if (!tcp->lane || !process_is_finishing() || tcp->lane->route.busy)
+	if (!tcp->lane || !self_exiting || tcp->lane->route.busy)
 		return !tcp->lane;
 	return !tcp->engaged ||
 	       (tcp->lane->leaving && !tcp->lane->fin_due && clock_now() >= tcp->leave_by &&

@@ -123,7 +123,6 @@ void handover_begin(struct sock *sock, int fd, enum reason reason);
 /* The same, but waits for ours too, without the lock. False if the sock was closed meanwhile. */
 bool handover_now(struct sock *sock, int fd, enum reason reason);
 bool handover_allows_attempts(void);
-void handover_after_fork(void);
 
 void call_hand_over(int fd, enum reason reason);
 /* Every socket, or those that another program would inherit. */

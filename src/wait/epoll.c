@@ -324,7 +324,7 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 	}
 	atomic_store(&sock->special, sock->set && !LIST_EMPTY(&sock->set->nested));
 	rc = (int)sock_leave(sock, events ? run(sock, set_fd, &harvest, timeout, mask) : -EFAULT);
-	process_await_end();
+	self_await_exit();
 	return rc;
 }
 
@@ -346,7 +346,7 @@ int call_epoll_sift(int set_fd, unsigned int ticket, struct epoll_event *events,
 {
 	struct sock *sock = table_get(set_fd);
 
-	process_await_end();
+	self_await_exit();
 	if (!sock)
 		return count;
 	if (count < max)

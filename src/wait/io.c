@@ -35,8 +35,8 @@ ssize_t io_leave_send(struct sock *sock, const struct io *io, ssize_t result)
 {
 	sock_leave(sock, 0);
 	if (result < 0)
-		process_await_end();
-	if (result == -EPIPE && !(io->flags & MSG_NOSIGNAL) && !process_is_finishing())
+		self_await_exit();
+	if (result == -EPIPE && !(io->flags & MSG_NOSIGNAL) && !self_exiting)
 		raise(SIGPIPE);
 	return result;
 }
@@ -104,7 +104,7 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 	else if (!rc)
 		rc = flags & MSG_ERRQUEUE ? -EAGAIN : io_run(sock, &io, POLLIN, receive_step);
 	if (sock_leave(sock, rc) <= 0)
-		process_await_end();
+		self_await_exit();
 	if (rc < 0)
 		return rc;
 	if (message->msg_name && source.sa.sa_family)

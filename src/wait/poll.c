@@ -299,6 +299,6 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 		return rc;
 	rc = count <= ON_STACK ? run(&poller, timeout, mask) : run_on_heap(&poller, timeout, mask);
 	guard_leave();
-	process_await_end();
+	self_await_exit();
 	return rc;
 }

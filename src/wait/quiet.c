@@ -70,7 +70,7 @@ static void drop_set(void)
 static void on_thread_end(void *unused)
 {
 	(void)unused;
-	if (process_is_restricted() || !guard_enter())
+	if (self_restricted || !guard_enter())
 		return;
 	drop_set();
 	guard_leave();

@@ -9,9 +9,8 @@
 #define SPARE_BELLS 64
 
 /* Each holds a bell's fd plus one, or 0. */
-static atomic_int spare_bells[SPARE_BELLS];
-static atomic_bool withholding;
-unsigned int wait_forks;
+static PER_PROCESS atomic_int spare_bells[SPARE_BELLS];
+static PER_PROCESS atomic_bool withholding;
 
 static int take_bell(void)
 {
@@ -42,14 +41,6 @@ void wait_withhold_bells(bool on)
 		os_private_close(atomic_exchange(&spare_bells[i], 0) - 1);
 }
 
-void wait_after_fork(void)
-{
-	wait_forks++;
-	atomic_store(&withholding, false);
-	for (size_t i = 0; i < SPARE_BELLS; i++)
-		atomic_store(&spare_bells[i], 0);
-}
-
 void waiter_open(struct waiter *waiter, struct interest *interests, size_t count)
 {
 	waiter->hears = false;
@@ -57,7 +48,7 @@ void waiter_open(struct waiter *waiter, struct interest *interests, size_t count
 	atomic_init(&waiter->rung, false);
 	waiter->interests = interests;
 	waiter->count = count;
-	waiter->forks = wait_forks;
+	waiter->forks = self_forks;
 	for (size_t i = 0; i < count; i++)
 		interests[i].watcher.sock = NULL;
 }
@@ -98,7 +89,7 @@ void waiter_watch_deafly(struct waiter *waiter, size_t index, struct sock *sock,
 void waiter_close(struct waiter *waiter)
 {
 	/* Its bell and its places in the lists were the parent's. */
-	if (waiter->forks != wait_forks)
+	if (waiter->forks != self_forks)
 		return;
 	for (size_t i = 0; i < waiter->count; i++) {
 		struct interest *interest = &waiter->interests[i];

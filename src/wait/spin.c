@@ -4,7 +4,7 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/quota.h"
-#include "fd/calls.h"
+#include "core/self.h"
 
 #include <sys/resource.h>
 
@@ -96,7 +96,7 @@ static void yield(int64_t now)
 
 int64_t spin_begin(int64_t now)
 {
-	if (process_is_restricted())
+	if (self_restricted)
 		return 0;
 	spinner.began = now;
 	if (now >= spinner.census_at && !spinner.slept_long)
@@ -133,7 +133,7 @@ void spin_take_turns(void)
 {
 	int64_t now;
 
-	if (!is_crowded() || process_is_restricted())
+	if (!is_crowded() || self_restricted)
 		return;
 	now = clock_now();
 	if (now >= spinner.census_at)

@@ -28,9 +28,6 @@ struct waiter {
 	unsigned int forks;
 };
 
-/* Grows in each child. A handler may fork during a sleep, and its child return to that. */
-extern unsigned int wait_forks;
-
 void waiter_open(struct waiter *waiter, struct interest *interests, size_t count);
 /* With sock locked and armed: fills slot, and records the interest. */
 void waiter_watch(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask,
@@ -49,7 +46,6 @@ int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sig
 
 /* While on, no sleeper gets a bell, and those that come back are closed. */
 void wait_withhold_bells(bool on);
-void wait_after_fork(void);
 /*
  * restart.c: waiter_sleep without a deadline, for a call that SA_RESTART restarts. It returns
  * -EINTR only when that call must. fds has room for two more.

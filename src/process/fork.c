@@ -1,0 +1,88 @@
+/*
+ * What fork means for the library. A child forgets its parent's objects, since destroying them
+ * would destroy the parent's, and opens its own on first need.
+ */
+#include "core/board.h"
+#include "core/guard.h"
+#include "core/os.h"
+#include "core/self.h"
+#include "process/process.h"
+#include "rdma/merge.h"
+#include "tcp/tcp.h"
+
+/* The linker gathers the PER_PROCESS variables between these. */
+extern char __start_per_process[] __attribute__((visibility("hidden")));
+extern char __stop_per_process[] __attribute__((visibility("hidden")));
+
+/* The guard spans the fork, so that no signal handler of the program's finds it half done. */
+static THREAD_LOCAL bool guarded;
+
+static void begin_anew(void)
+{
+	self_id = self_restricted ? 0 : getpid();
+	self_forks++;
+	memset(__start_per_process, 0, (size_t)(__stop_per_process - __start_per_process));
+	merge_run = (struct merge_run){ 0 };
+}
+
+static void share_sockets(void)
+{
+	if (guarded)
+		share_before_fork();
+}
+
+enum moment {
+	BEFORE,
+	IN_PARENT,
+	IN_CHILD,
+};
+
+/* All that a fork does, in order. State that a child only has to forget is PER_PROCESS instead. */
+static const struct {
+	enum moment moment;
+	void (*run)(void);
+} hooks[] = {
+	{ BEFORE, share_sockets },	    { BEFORE, os_shut_fork_gate },
+	{ IN_PARENT, os_release_forks },    { IN_CHILD, begin_anew },
+	{ IN_CHILD, os_close_parents_fds }, { IN_CHILD, board_unmap_parents },
+	{ IN_CHILD, service_reset },	    { IN_CHILD, sock_inherit_all },
+};
+
+static void run_hooks(enum moment moment)
+{
+	int saved_errno = errno;
+
+	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
+		if (hooks[i].moment == moment)
+			hooks[i].run();
+	if (guarded && moment != BEFORE)
+		guard_leave();
+	errno = saved_errno;
+}
+
+void process_before_fork(void)
+{
+	guarded = guard_enter();
+	run_hooks(BEFORE);
+}
+
+void process_after_fork(bool child)
+{
+	run_hooks(child ? IN_CHILD : IN_PARENT);
+}
+
+static void in_parent(void)
+{
+	run_hooks(IN_PARENT);
+}
+
+static void in_child(void)
+{
+	run_hooks(IN_CHILD);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	self_id = getpid();
+	pthread_atfork(process_before_fork, in_parent, in_child);
+}
