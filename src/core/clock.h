@@ -47,6 +47,11 @@ static inline int64_t clock_coarse(void)
 	return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
+static inline unsigned int clock_seconds(void)
+{
+	return (unsigned int)(clock_coarse() / SECOND);
+}
+
 static inline int64_t clock_after(int64_t now, int64_t span)
 {
 	return span == NEVER ? NEVER : now + span;

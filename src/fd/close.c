@@ -47,7 +47,7 @@ static void close_sock(struct sock *sock)
 	}
 	sock->closed_by = clock_after(clock_now(), MAX(wait, SOCK_LINGER));
 	/* In case this thread is cancelled while it waits. */
-	service_schedule(&sock->task, clock_after(clock_now(), wait));
+	service_schedule(&sock->owner.task, clock_after(clock_now(), wait));
 	if (sock_await_finished(sock, wait, lingers))
 		tend_now(sock);
 }

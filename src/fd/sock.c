@@ -30,9 +30,10 @@ static struct sock *make(bool is_set)
 	sock = slab++;
 	slab_left--;
 	sock->is_set = is_set;
-	sock->task.run = tend_task;
+	sock->owner.task.run = tend_task;
 	sock->tcp_task.run = tcp_on_news;
-	sock->owner.deliver = tend_event;
+	sock->owner.deliver = tend_notice;
+	sock->owner.post_held = tend_held;
 	sock->next_made = atomic_load(&made);
 	atomic_store(&made, sock);
 	return sock;
@@ -95,7 +96,7 @@ void sock_free(struct sock *sock)
 		sock->kind->destroy(sock);
 	cm_close(&sock->cm);
 	if (sock->kind != &kind_tcp || sock->tcp.flow.attempts)
-		service_cancel(&sock->task);
+		service_cancel(&sock->owner.task);
 	options_free(&sock->options);
 	recycle(sock);
 }
@@ -174,7 +175,7 @@ static void inherit(struct sock *sock)
 void sock_inherit_all(void)
 {
 	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
-		atomic_store(&sock->lock.state, LOCK_FREE);
+		atomic_store(&sock->owner.lock.state, LOCK_FREE);
 		sock->generation++;
 		if (sock->kind && sock->handles)
 			inherit(sock);

@@ -12,11 +12,11 @@
 #define SIDELANE_FD_SOCK_H
 
 #include "core/clock.h"
-#include "core/lock.h"
+#include "core/owner.h"
 #include "core/self.h"
-#include "core/service.h"
 #include "lane/flow.h"
 #include "rsocket/options.h"
+#include "stream/ending.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -59,7 +59,6 @@ struct tcp {
 	struct share *share; /* NULL unless a fork may have given it to another process */
 	struct share_area *share_area;
 	int64_t due;	    /* when the service thread will next look at it */
-	int64_t leave_by;   /* at exit, when to stop waiting for the peer */
 	unsigned int calls; /* blocked in it, each of which keeps it open as the kernel's would */
 	int watched_fd;	    /* which the service thread watches while it is engaged */
 	uint64_t bytes_read;
@@ -71,9 +70,9 @@ struct tcp {
 	uint64_t left_unread;	  /* at the last such check, one more than its bytes read; else 0 */
 	bool waits_seen;	  /* the program has waited for it through us */
 	bool connected;
-	bool short_of_bytes; /* for the sleep that follows: some have come, but too few */
-	bool engaged;	     /* the kernel's socket alone would mislead, so all waits are ours */
-	bool has_wait_fd;
+	bool short_of_bytes;  /* for the sleep that follows: some have come, but too few */
+	bool engaged;	      /* the kernel's socket alone would mislead, so all waits are ours */
+	int wait_fd;	      /* of the lane, as the watchers know it */
 	bool needs_tcp;	      /* for an option; accepted sockets inherit this and the next */
 	bool adds_control;    /* an option gives ancillary data with each receive */
 	bool own_fd;	      /* flow.fd is a private copy */
@@ -99,7 +98,7 @@ struct sock_kind {
 	bool (*arm)(struct sock *sock);
 	bool (*wake)(struct sock *sock);
 	/* For the service thread. tick returns when to call it again. */
-	void (*on_event)(struct sock *sock, const struct cm_event *event);
+	void (*on_notice)(struct sock *sock, struct notice *notice);
 	int64_t (*tick)(struct sock *sock, int64_t now);
 	bool (*has_backlog)(const struct sock *sock);
 	/* Lets go of what it has on devices that are gone. */
@@ -120,10 +119,8 @@ extern const struct sock_kind kind_unconnected, kind_listener, kind_connection, 
 
 struct sock {
 	/* These outlive each use. */
-	struct lock lock; /* guards all but the atomics and the fixed fields */
-	struct task task;
-	struct task tcp_task; /* for news of the kernel's socket */
-	struct cm_owner owner;
+	struct owner owner;	/* its lock guards all but the atomics and the fixed fields */
+	struct task tcp_task;	/* for news of the kernel's socket */
 	struct sock *next_made; /* fixed */
 	struct sock *next_free; /* guarded by the free list's lock */
 	bool is_set;		/* fixed, so that locking a stale pointer keeps to the lock order */
@@ -151,12 +148,10 @@ struct sock {
 	bool bound;
 	union addr name; /* as bound */
 	union addr peer;
-	bool read_shut;
-	bool write_shut;
+	unsigned int ending; /* all but ENDED_PEER, which the stream knows */
 	bool just_received;
 	bool was_ready;		 /* in a poll, since quiet.c last looked */
 	bool connect_unreported; /* the next connect call reports how the last one ended */
-	bool end_reported;	 /* error has been set for this connection's end */
 	bool inherited_set;	 /* through fork, and not yet waited on */
 	bool shared_set;	 /* its kernel set also holds the entry of a parent process */
 	union {
@@ -172,12 +167,12 @@ struct sock {
 
 static inline void sock_lock(struct sock *sock)
 {
-	lock_take(&sock->lock);
+	lock_take(&sock->owner.lock);
 }
 
 static inline void sock_unlock(struct sock *sock)
 {
-	lock_release(&sock->lock);
+	lock_release(&sock->owner.lock);
 }
 
 static inline int sock_wait_fd(const struct sock *sock)
@@ -253,7 +248,8 @@ void sock_inherit_all(void);
 /* tend.c: the service thread's share. */
 
 void tend_task(struct task *task, bool readable);
-void tend_event(struct cm_owner *owner, const struct cm_event *event);
+void tend_notice(struct owner *owner, struct notice *notice);
+void tend_held(struct owner *owner);
 void tend_removal(void);
 void tend_soon(struct sock *sock);
 /* Hands any backlog, or a closed socket, to the service thread. May free a closed socket. */
@@ -305,6 +301,8 @@ bool connection_is_pending(const struct sock *sock);
 bool connection_has_stream(const struct sock *sock);
 /* Makes it unconnected, without a word to the peer. */
 void connection_drop(struct sock *sock);
+/* TCP_ESTABLISHED or one of its kin. */
+int connection_state(struct sock *sock);
 /* Whether TCP would call it connected: neither reset, nor closed in both directions. */
 bool connection_is_up(struct sock *sock);
 /* 0 if bytes can be sent, -EAGAIN while connecting, or the error of a send. */
@@ -315,8 +313,6 @@ int connection_check_send(struct sock *sock, const struct io *io);
  * moves. False or 0 means that nothing was done, and the call must take the whole way.
  */
 bool connection_send_quickly(struct sock *sock, const void *bytes, size_t size);
-/* The same, but the bytes wait for post_held. */
-bool connection_hold(struct sock *sock, const void *bytes, size_t size);
 ssize_t connection_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags);
 
 /* io.c */

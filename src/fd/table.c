@@ -135,7 +135,7 @@ int send_enter(int fd, struct sock **sock)
 	pthread_testcancel();
 	if (!guard_enter())
 		return -EDEADLK;
-	merge_turn_to(table_get(fd));
+	merge_turn_to((struct owner *)table_get(fd));
 	return table_acquire_or_leave(fd, false, sock);
 }
 

@@ -14,7 +14,7 @@ COLD void tend_soon(struct sock *sock)
 	if (sock->tended)
 		return;
 	sock->tended = true;
-	service_schedule(&sock->task, clock_now() + BACKLOG_DELAY);
+	service_schedule(&sock->owner.task, clock_now() + BACKLOG_DELAY);
 }
 
 void sock_publish(struct sock *sock, uint32_t *edges, bool backlog)
@@ -32,7 +32,7 @@ static void watch_wait_fd(struct sock *sock, int fd)
 		return;
 	if (sock->tended_fd >= 0)
 		service_unwatch(sock->tended_fd);
-	sock->tended_fd = fd >= 0 && !service_watch(&sock->task, fd) ? fd : -1;
+	sock->tended_fd = fd >= 0 && !service_watch(&sock->owner.task, fd) ? fd : -1;
 }
 
 void tend_now(struct sock *sock)
@@ -52,13 +52,13 @@ void tend_now(struct sock *sock)
 	if (fd != sock->tended_fd)
 		tend_soon(sock);
 	if (sock->closed_by)
-		service_schedule(&sock->task, sock->closed_by);
+		service_schedule(&sock->owner.task, sock->closed_by);
 }
 
 static void tick(struct sock *sock)
 {
 	if (sock->kind->tick)
-		service_schedule(&sock->task, sock->kind->tick(sock, clock_now()));
+		service_schedule(&sock->owner.task, sock->kind->tick(sock, clock_now()));
 	/* Only this thread may cut lingering short, since it works on some sockets unlocked. */
 	if (sock->closed_by && clock_now() >= sock->closed_by)
 		sock_free(sock);
@@ -68,7 +68,7 @@ static void tick(struct sock *sock)
 
 void tend_task(struct task *task, bool readable)
 {
-	struct sock *sock = container_of(task, struct sock, task);
+	struct sock *sock = container_of(task, struct sock, owner.task);
 
 	sock_lock(sock);
 	if (sock->kind && sock->kind->tick) {
@@ -82,19 +82,24 @@ void tend_task(struct task *task, bool readable)
 	sock_unlock(sock);
 }
 
-void tend_event(struct cm_owner *owner, const struct cm_event *event)
+void tend_notice(struct owner *owner, struct notice *notice)
 {
 	struct sock *sock = container_of(owner, struct sock, owner);
 
 	sock_lock(sock);
-	if (event->request &&
-	    (!sock->kind || sock->closed_by || event->serial != sock->cm.serial)) {
-		cm_dismiss(event->request, REASON_NO_LISTENER);
-	} else if (sock->kind && sock->kind->on_event) {
-		sock->kind->on_event(sock, event);
+	if (sock->kind && sock->kind->on_notice) {
+		sock->kind->on_notice(sock, notice);
 		tick(sock);
 	}
 	sock_unlock(sock);
+}
+
+void tend_held(struct owner *owner)
+{
+	struct sock *sock = container_of(owner, struct sock, owner);
+
+	if (sock->kind && sock->kind->post_held)
+		sock->kind->post_held(sock);
 }
 
 /* A lane needs no telling: its ids get events of their own. */

@@ -263,9 +263,10 @@ void flow_nudge(int fd)
 		   os_get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT));
 }
 
-void flow_borrow_options(const struct flow *flow, struct flow_options *options)
+void flow_borrow_options(struct flow *flow)
 {
 	static const struct linger none = { .l_onoff = 1 };
+	struct flow_options *options = &flow->options;
 	socklen_t size = sizeof(options->linger);
 
 	if (options->borrowed)
@@ -281,8 +282,9 @@ void flow_borrow_options(const struct flow *flow, struct flow_options *options)
 	os_set_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
-void flow_restore_options(const struct flow *flow, struct flow_options *options)
+void flow_restore_options(struct flow *flow)
 {
+	struct flow_options *options = &flow->options;
 	/* Turning lingering off leaves its time as it was. */
 	struct linger time = { .l_onoff = 1, .l_linger = options->linger.l_linger };
 

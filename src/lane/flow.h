@@ -35,6 +35,14 @@ struct tally {
 	uint8_t head[FLOW_HEAD];
 };
 
+/* The program's values of the options that we change while bytes may be outside the kernel. */
+struct flow_options {
+	bool borrowed;
+	struct linger linger;
+	int keepalive;
+	int keepidle;
+};
+
 /* The owner's lock guards it. */
 struct flow {
 	int fd;			       /* any fd of the socket, or -1; the owner keeps it current */
@@ -48,6 +56,8 @@ struct flow {
 	int low_water;		       /* the program's SO_RCVLOWAT */
 	union addr local;	       /* from the first attempt */
 	union addr remote;	       /* from connect, or else the first attempt */
+	bool mark_lowered; /* the kernel's low-water mark is 1, so that it hides no record */
+	struct flow_options options;
 	struct lane_terms terms;
 	struct board_entry *entry; /* or NULL */
 	struct tally sent;
@@ -65,14 +75,6 @@ struct flow {
 	uint32_t refused;
 	uint64_t lane_sent;
 	uint64_t lane_received;
-};
-
-/* The program's values of the options that we change while bytes may be outside the kernel. */
-struct flow_options {
-	bool borrowed;
-	struct linger linger;
-	int keepalive;
-	int keepidle;
 };
 
 enum flow_match {
@@ -111,8 +113,8 @@ void flow_reset(int fd);
 /* Wakes the service thread of any process that watches the socket, and changes nothing. */
 void flow_nudge(int fd);
 /* A killed process then resets the connection, and firewalls remember a silent one. */
-void flow_borrow_options(const struct flow *flow, struct flow_options *options);
-void flow_restore_options(const struct flow *flow, struct flow_options *options);
+void flow_borrow_options(struct flow *flow);
+void flow_restore_options(struct flow *flow);
 
 /* pending.c: the places that attempts hold until they move or fail. */
 
@@ -174,6 +176,5 @@ void flow_note_end(struct flow *flow);
 /* Whether holding this flow's first bytes for a lane is likely to be in vain. */
 bool flow_peer_seems_plain(const struct flow *flow);
 void flow_note_plain_peer(const struct flow *flow);
-void flow_note_answer(const struct flow *flow);
 
 #endif

@@ -3,8 +3,119 @@
 #define SIDELANE_LANE_INTERNAL_H
 
 #include "lane/lane.h"
+#include "lane/wire.h"
+#include "stream/ending.h"
 
 #define LANE_HOLD_MAX KIB(128)
+
+/* SEEKING -> MEETING -> UP -> DOWN; MEETING -> QUITTING -> DOWN; and from the first two to DOWN. */
+enum lane_phase {
+	PHASE_SEEKING,
+	PHASE_MEETING,
+	PHASE_UP,
+	PHASE_QUITTING,
+	PHASE_DOWN,
+};
+
+/*
+ * TCP -> HELD -> SWITCHED -> LANE; from each of the last three to RESEND; RESEND -> TCP; and from
+ * any to TCP when the lane is cut or abandoned.
+ */
+enum lane_tx {
+	TX_TCP,
+	TX_HELD,
+	TX_SWITCHED,
+	TX_LANE,
+	TX_RESEND,
+};
+
+/*
+ * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close; from any to CUT; and from
+ * any to TCP when the lane is abandoned.
+ */
+enum lane_rx {
+	RX_TCP,
+	RX_EXPECT,
+	RX_LANE,
+	RX_OVERLAP,
+	RX_CUT,
+};
+
+/* Bytes outside both the kernel and the link, from start to end. */
+struct stash {
+	uint8_t *start;
+	uint8_t *end;
+};
+
+static inline size_t stash_size(const struct stash *stash)
+{
+	return (size_t)(stash->end - stash->start);
+}
+
+struct meeting {
+	struct transcript transcript;
+	unsigned int said; /* frames; FRAMES after a Quit */
+	unsigned int heard;
+	bool heard_quit;
+	bool trusted;  /* the peer's claim holds */
+	bool refusing; /* it does not */
+	uint8_t head_sizes[2];
+	uint8_t head_seen; /* of the peer's, before it knew of this lane */
+	uint8_t claim[TOKEN_SIZE];
+	uint64_t rank; /* the end with the higher one pauses first */
+	uint64_t peer_rank;
+	uint64_t peer_sent;
+	uint64_t received; /* as of the last look, to see progress */
+};
+
+/* The owner's lock guards it. */
+struct lane {
+	struct lane_waits waits; /* as the owner last said */
+	bool tcp_news;		 /* the kernel's socket must be looked at */
+	uint32_t edges;		 /* of the link, until lane_take_edges */
+	bool changed;		 /* in a way that lane_events may show, until the same */
+
+	enum lane_phase phase;
+	enum lane_tx tx;
+	enum lane_rx rx;
+	enum lane_urge urge;
+	enum reason urge_reason;
+	int64_t deadline;   /* of MEETING and QUITTING */
+	int64_t hold_until; /* of the first bytes in eager mode */
+	int64_t turn_until; /* of SEEKING, if others want its place */
+	int64_t reset_at;   /* of a hand-over */
+	int64_t stall_at;
+	int64_t fin_by;		/* the peer's FIN should come first, until then */
+	int64_t fragment_until; /* what may be the start of a record is waited on until then */
+	int64_t up_since;
+	int64_t leave_by; /* 0 unless the process is about to end or exec */
+	int64_t idle_check_at;
+	uint64_t idle_mark;	  /* its traffic at the last such check */
+	unsigned int idle_checks; /* in a row that found no more */
+	uint32_t stall_mark;	  /* acked, when stall_at was set */
+	uint32_t budget;	  /* for bytes outside the kernel */
+	uint32_t tcp_events;	  /* as last seen */
+
+	enum stream_end end;	  /* what the program has done */
+	enum stream_end peer_end; /* what the peer has said on the link */
+	bool peer_ended;	  /* its stream is complete, even if it then reset */
+	bool read_shut;
+	bool fin_due; /* the kernel's shutdown for writing is still to come */
+	bool shut_rd_due;
+	bool latched; /* bytes may be lost, so reads never end in anything but an error */
+
+	uint64_t sent;	    /* payload put on the link */
+	uint64_t consumed;  /* payload read from it */
+	uint64_t deaf_from; /* what had arrived when it was shut down both ways */
+	uint64_t tcp_at;    /* in OVERLAP: the offset of TCP's next byte */
+	struct stash owed;  /* accepted, and yet to enter the link or the kernel */
+	struct stash kept;  /* unread when the link stopped */
+	uint64_t identity;
+	struct flow *flow;
+	struct stream *stream; /* NULL without a link */
+	struct meeting meeting;
+	struct route *route; /* at the start of the same mapping */
+};
 
 /* A lane and its buffers, whose pages are touched only when a move or a return needs them. */
 struct lane_memory {
@@ -25,6 +136,12 @@ static inline bool lane_closed(const struct lane *lane)
 	return lane->end >= END_CLOSE;
 }
 
+static inline unsigned int lane_ending(const struct lane *lane)
+{
+	return (lane->read_shut ? ENDED_READS : 0U) | (lane->end != END_OPEN ? ENDED_WRITES : 0U) |
+	       (lane->peer_ended ? ENDED_PEER : 0U) | (lane->rx == RX_CUT ? ENDED_RESET : 0U);
+}
+
 /* TCP answers a byte with a reset once its socket is shut down both ways. */
 static inline bool lane_is_deaf(const struct lane *lane)
 {
@@ -33,6 +150,8 @@ static inline bool lane_is_deaf(const struct lane *lane)
 
 /* lane.c */
 
+/* Makes the program's later bytes wait outside both TCP and the link. */
+void lane_hold(struct lane *lane);
 /* Whether the peer may well have returned for being idle, a moment before this end would have. */
 bool lane_is_nearly_idle(const struct lane *lane);
 

@@ -1,8 +1,6 @@
 /* What the program's calls do in each state of a lane. */
 #include "lane/internal.h"
 
-#include <netinet/tcp.h>
-
 bool lane_wants_to_hold(const struct lane *lane)
 {
 	return lane->flow->terms.eager && lane->phase <= PHASE_MEETING && lane->tx == TX_TCP &&
@@ -10,22 +8,10 @@ bool lane_wants_to_hold(const struct lane *lane)
 	       flow_state(lane->flow) == TCP_ESTABLISHED && !flow_queued(lane->flow);
 }
 
-void lane_fit_budget(struct lane *lane)
+void lane_hold_first_bytes(struct lane *lane)
 {
-	lane->budget = flow_send_budget(lane->flow);
-	if (lane->phase == PHASE_UP)
-		stream_set_budget(lane->stream, lane->budget);
-}
-
-void lane_hold(struct lane *lane)
-{
-	if (lane->tx != TX_TCP)
-		return;
-	flow_borrow_options(lane->flow, &lane->options);
-	lane_fit_budget(lane);
-	lane->tx = TX_HELD;
-	if (lane->phase == PHASE_SEEKING)
-		lane->hold_until = clock_now() + LANE_SET_UP_SPAN + LANE_HOLD_SPAN;
+	if (lane->waits.engaged && !lane->waits.kernel_others && lane->urge == URGE_NONE)
+		lane_hold(lane);
 }
 
 static size_t hold_max(const struct lane *lane)
@@ -42,8 +28,8 @@ static size_t count_sent(struct lane *lane, size_t size)
 {
 	lane->sent += size;
 	flow_count_sent(lane->flow, size);
-	if (lane->route.dormant)
-		route_rouse(&lane->route);
+	if (lane->route->dormant)
+		route_rouse(lane->route);
 	return size;
 }
 
@@ -55,7 +41,7 @@ static ssize_t send_on_link(struct lane *lane, struct cursor *from)
 	return size ? (ssize_t)size : -EAGAIN;
 }
 
-static ssize_t hold(struct lane *lane, struct cursor *from)
+static ssize_t send_held(struct lane *lane, struct cursor *from)
 {
 	size_t size = MIN(from->left, hold_room(lane));
 
@@ -66,7 +52,7 @@ static ssize_t hold(struct lane *lane, struct cursor *from)
 
 ssize_t lane_send(struct lane *lane, struct cursor *from, int flags)
 {
-	if (lane->end != END_OPEN || lane->rx == RX_CUT)
+	if (ending_stops_writes(lane_ending(lane)))
 		return -EPIPE;
 	/* TCP takes one more write, and learns from the reset that answers it. */
 	if (lane->phase == PHASE_UP && lane->peer_end == END_CLOSE && from->left) {
@@ -79,25 +65,20 @@ ssize_t lane_send(struct lane *lane, struct cursor *from, int flags)
 		return 0;
 	if (lane->tx == TX_LANE)
 		return send_on_link(lane, from);
-	return lane->tx == TX_RESEND ? -EAGAIN : hold(lane, from);
+	return lane->tx == TX_RESEND ? -EAGAIN : send_held(lane, from);
 }
 
 size_t lane_unread(const struct lane *lane)
 {
-	if (lane->rx == RX_TCP)
-		return flow_queued(lane->flow);
-	return lane->phase == PHASE_UP ? stream_unread(lane->stream) : stash_size(&lane->kept);
+	if (lane->phase == PHASE_UP)
+		return stream_unread(lane->stream);
+	return lane->rx == RX_TCP ? flow_queued(lane->flow) : stash_size(&lane->kept);
 }
 
 size_t lane_unsent(const struct lane *lane)
 {
 	return stash_size(&lane->owed) +
 	       (lane->phase == PHASE_UP ? stream_unposted(lane->stream) : 0);
-}
-
-static bool reads_ended(const struct lane *lane)
-{
-	return lane->read_shut || lane->peer_ended || lane->rx == RX_CUT;
 }
 
 static void take(struct lane *lane, struct cursor *to, size_t size, int flags)
@@ -135,21 +116,50 @@ ssize_t lane_receive(struct lane *lane, struct cursor *to, int flags)
 	}
 	if (lane->latched && !lane->flow->error)
 		return -ECONNRESET;
-	return reads_ended(lane) ? 0 : -EAGAIN;
+	return ending_stops_reads(lane_ending(lane)) ? 0 : -EAGAIN;
 }
 
-size_t lane_send_quickly(struct lane *lane, const void *bytes, size_t size)
+bool lane_progress(struct lane *lane)
+{
+	if (!lane || lane->phase != PHASE_UP)
+		return false;
+	stream_progress(lane->stream);
+	return true;
+}
+
+bool lane_is_steady(const struct lane *lane)
+{
+	const struct stream *stream = lane->stream;
+
+	return lane->phase == PHASE_UP && !lane->tcp_news && lane->urge == URGE_NONE &&
+	       lane->end == END_OPEN && !lane->read_shut && !stash_size(&lane->owed) &&
+	       lane->stall_at == NEVER && lane->fragment_until == NEVER &&
+	       stream->phase == STREAM_LIVE && stream->peer_end == END_OPEN &&
+	       stream->peer_left == END_OPEN && !stream->stalled && !stream->unfetched &&
+	       stream->tx.writable;
+}
+
+uint32_t lane_take_link_edges(struct lane *lane)
+{
+	uint32_t edges = lane->stream->edges;
+
+	lane->stream->edges = 0;
+	return edges;
+}
+
+bool lane_send_quickly(struct lane *lane, const void *bytes, size_t size, bool hold)
 {
 	uint32_t burst = lane->stream->link->burst;
 
-	if ((burst && size > burst) || !stream_send_whole(lane->stream, bytes, size))
-		return 0;
+	if (hold ? !stream_hold(lane->stream, bytes, size)
+		 : (burst && size > burst) || !stream_send_whole(lane->stream, bytes, size))
+		return false;
 	return count_sent(lane, size);
 }
 
-size_t lane_queue_quickly(struct lane *lane, const void *bytes, size_t size)
+void lane_post_held(struct lane *lane)
 {
-	return stream_hold(lane->stream, bytes, size) ? count_sent(lane, size) : 0;
+	stream_flush(lane->stream);
 }
 
 size_t lane_receive_quickly(struct lane *lane, void *buffer, size_t size)
@@ -162,21 +172,8 @@ size_t lane_receive_quickly(struct lane *lane, void *buffer, size_t size)
 	return size;
 }
 
-static uint32_t receiving_events(const struct lane *lane)
-{
-	uint32_t urgent = lane->rx == RX_OVERLAP ? lane->tcp_events & (POLLPRI | POLLRDHUP) : 0;
-
-	if (lane->rx == RX_TCP)
-		return lane->tcp_events & (POLLIN | POLLPRI | POLLRDHUP);
-	if (reads_ended(lane))
-		return POLLIN | POLLRDHUP | urgent;
-	return (lane_unread(lane) >= (size_t)lane->flow->low_water ? POLLIN : 0) | urgent;
-}
-
 static bool is_writable(const struct lane *lane)
 {
-	if (lane->end != END_OPEN || lane->rx == RX_CUT)
-		return true;
 	switch (lane->tx) {
 	case TX_TCP:
 		return lane->tcp_events & POLLOUT;
@@ -192,20 +189,27 @@ static bool is_writable(const struct lane *lane)
 
 uint32_t lane_events(const struct lane *lane)
 {
-	uint32_t events = receiving_events(lane) | (is_writable(lane) ? POLLOUT : 0);
+	uint32_t events = is_writable(lane) ? POLLOUT : 0;
 
-	if (lane->rx == RX_CUT || ((events & POLLRDHUP) && lane->end != END_OPEN))
-		events |= POLLHUP;
-	if (lane->rx == RX_TCP || lane->rx == RX_OVERLAP)
-		events |= lane->tcp_events & (POLLERR | POLLHUP);
-	return events;
+	if (lane->rx == RX_TCP) {
+		events |= lane->tcp_events & (POLLIN | POLLPRI | FLOW_ENDED);
+		events |= ending_events(lane_ending(lane) & ENDED_WRITES);
+	} else {
+		events |= lane->rx == RX_OVERLAP ? lane->tcp_events & (POLLPRI | FLOW_ENDED) : 0;
+		events |= lane_unread(lane) >= (size_t)lane->flow->low_water ? POLLIN : 0;
+		events |= ending_events(lane_ending(lane));
+	}
+	/* The kernel does not know of a shutdown that is still due. */
+	return events | ((events & POLLRDHUP) && lane->end != END_OPEN ? POLLHUP : 0);
 }
 
-bool lane_is_connected(const struct lane *lane)
+/* The kernel's socket stays open both ways for as long as the lane is up. */
+int lane_tcp_state(const struct lane *lane)
 {
-	if (lane->rx == RX_CUT || (lane->peer_ended && lane->end != END_OPEN))
-		return false;
-	return lane->phase == PHASE_UP || flow_state(lane->flow) != TCP_CLOSE;
+	int ours = ending_state(lane_ending(lane));
+	int kernels = ours == TCP_CLOSE || lane->phase == PHASE_UP ? ours : flow_state(lane->flow);
+
+	return kernels == TCP_ESTABLISHED ? ours : kernels;
 }
 
 static void end_sending(struct lane *lane, enum stream_end end)
@@ -217,13 +221,13 @@ static void end_sending(struct lane *lane, enum stream_end end)
 			lane->fin_by = clock_now();
 	}
 	lane->end = MAX(lane->end, end);
-	if (lane->route.dormant)
-		route_rouse(&lane->route);
+	if (lane->route->dormant)
+		route_rouse(lane->route);
 }
 
 int lane_shutdown(struct lane *lane, int how)
 {
-	if (!lane_is_connected(lane))
+	if (lane_tcp_state(lane) == TCP_CLOSE)
 		return -ENOTCONN;
 	if (how != SHUT_RD)
 		end_sending(lane, END_SHUTDOWN);
@@ -241,15 +245,14 @@ int lane_shutdown(struct lane *lane, int how)
 
 void lane_close(struct lane *lane)
 {
-	const struct linger *linger = &lane->options.linger;
 	bool reset;
 
 	if (lane_closed(lane))
 		return;
-	flow_borrow_options(lane->flow, &lane->options);
-	reset = lane_unread(lane) || (linger->l_onoff && !linger->l_linger);
+	flow_borrow_options(lane->flow);
+	reset = ending_close_resets(lane_unread(lane), &lane->flow->options.linger);
 	if (reset)
-		lane->options.linger = (struct linger){ .l_onoff = 1 };
+		lane->flow->options.linger = (struct linger){ .l_onoff = 1 };
 	end_sending(lane, reset ? END_RESET : END_CLOSE);
 	lane->fin_due &= !reset;
 	lane->shut_rd_due = false;

@@ -5,7 +5,7 @@
 
 static void note_peer_end(struct lane *lane)
 {
-	const struct stream *stream = lane->route.stream;
+	const struct stream *stream = lane->route->stream;
 
 	lane->peer_ended = stream->peer_end != END_OPEN;
 	lane->peer_end = MAX(stream->peer_end, stream->peer_left);
@@ -16,7 +16,7 @@ static void stop_link(struct lane *lane, enum reason reason)
 {
 	struct stream *stream = lane->stream;
 
-	route_stop(&lane->route);
+	route_stop(lane->route);
 	if (lane->phase == PHASE_UP) {
 		struct iovec part;
 		uint64_t last = MIN(stream->rx.arrived, lane->deaf_from);
@@ -55,10 +55,10 @@ static void cut(struct lane *lane, enum reason reason)
 	lane->fin_due = lane->shut_rd_due = false;
 	lane->reset_at = lane->fin_by = lane->fragment_until = NEVER;
 	lane->latched = !lane->peer_ended && lane->peer_end != END_RESET && reason != REASON_CLOSED;
-	if (!lane->peer_ended)
-		flow->error = flow->error ? flow->error : ECONNRESET;
-	else
-		flow->error = lane->peer_end != END_CLOSE && lane->end == END_OPEN ? EPIPE : 0;
+	if (lane->peer_ended && lane->peer_end == END_CLOSE)
+		flow->error = 0;
+	else if (lane->peer_ended || !flow->error)
+		flow->error = ending_reset_error(lane_ending(lane));
 	if (!lane_closed(lane) && !(flow_events(flow) & POLLHUP))
 		flow_reset(flow->fd);
 }
@@ -92,7 +92,7 @@ static void come_back(struct lane *lane, enum reason reason)
 		lane->rx = RX_TCP;
 	/* Bytes that came after the close get TCP's answer, behind what we still send. */
 	if (lane_closed(lane) && stash_size(&lane->kept))
-		lane->options.linger = (struct linger){ .l_onoff = 1 };
+		lane->flow->options.linger = (struct linger){ .l_onoff = 1 };
 	if (lane->fin_by != NEVER)
 		lane->fin_by = clock_now() + STALL_SPAN_WHEN_LEAVING;
 	go_down(lane);
@@ -178,18 +178,19 @@ static bool holding_is_in_vain(const struct lane *lane, int64_t now)
 {
 	bool peer_spoke = lane->flow->received.bytes || (lane->tcp_events & POLLIN);
 
-	return now >= lane->hold_until || (peer_spoke && !lane->route.busy && lane->route.refused);
+	return now >= lane->hold_until ||
+	       (peer_spoke && !lane->route->busy && lane->route->refused);
 }
 
 static void seek(struct lane *lane, int64_t now)
 {
-	if (lane->tx == TX_HELD && !lane->route.busy && lane->route.state != ROUTE_NEW)
+	if (lane->tx == TX_HELD && !lane->route->busy && lane->route->state != ROUTE_NEW)
 		lane->hold_until = MIN(lane->hold_until, now + LANE_HOLD_SPAN);
-	if (!lane->route.busy && lane->route.failure) {
-		quit(lane, lane->route.failure);
-	} else if (route_is(&lane->route, ROUTE_LINKED)) {
+	if (!lane->route->busy && lane->route->failure) {
+		quit(lane, lane->route->failure);
+	} else if (route_is(lane->route, ROUTE_LINKED)) {
 		lane->phase = PHASE_MEETING;
-		lane->stream = lane->route.stream;
+		lane->stream = lane->route->stream;
 		lane->hold_until = NEVER;
 		meet_begin(lane);
 	} else if (lane->tx == TX_HELD && holding_is_in_vain(lane, now)) {
@@ -274,7 +275,7 @@ static bool has_stalled(struct lane *lane)
 	now = clock_now();
 	if (lane->stall_at == NEVER || lane->stall_mark != stream->tx.acked)
 		lane->stall_at = now + STALL_SPAN;
-	if (lane->leaving)
+	if (lane->leave_by)
 		lane->stall_at = MIN(lane->stall_at, now + STALL_SPAN_WHEN_LEAVING);
 	lane->stall_mark = stream->tx.acked;
 	return now >= lane->stall_at;
@@ -349,15 +350,15 @@ static void finish(struct lane *lane, int64_t now)
 		cut(lane, lane->urge_reason);
 	}
 	/* The peer needs nothing more from this process. */
-	if (lane->tx == TX_TCP && lane->options.borrowed) {
-		if (lane_closed(lane) && lane->options.linger.l_linger)
-			lane->options.linger.l_onoff =
+	if (lane->tx == TX_TCP && lane->flow->options.borrowed) {
+		if (lane_closed(lane) && lane->flow->options.linger.l_linger)
+			lane->flow->options.linger.l_onoff =
 				0; /* the last close may be the service thread's */
-		flow_restore_options(lane->flow, &lane->options);
+		flow_restore_options(lane->flow);
 	}
 }
 
-/* Everything that a transition can change, so that lane_step knows when to stop. */
+/* Everything that a transition can change, so that step_until_still knows when to stop. */
 static uint32_t state_of(const struct lane *lane)
 {
 	return lane->phase | lane->tx << 4 | lane->rx << 8 | lane->meeting.said << 12 |
@@ -368,7 +369,7 @@ static void step_once(struct lane *lane)
 {
 	int64_t now = clock_now();
 
-	if (lane->engaged)
+	if (lane->waits.engaged)
 		follow_tcp(lane, now);
 	if (lane->urge != URGE_NONE)
 		quit(lane, lane->urge_reason);
@@ -383,9 +384,9 @@ static void step_once(struct lane *lane)
 	if (lane->phase >= PHASE_QUITTING)
 		finish(lane, now);
 	else if (lane->tx == TX_TCP)
-		flow_restore_options(lane->flow, &lane->options);
-	if (lane->mark_lowered && lane->rx == RX_TCP) {
-		lane->mark_lowered = false;
+		flow_restore_options(lane->flow);
+	if (lane->flow->mark_lowered && lane->rx == RX_TCP) {
+		lane->flow->mark_lowered = false;
 		if (lane->flow->low_water > 1)
 			os_set_int(lane->flow->fd, SOL_SOCKET, SO_RCVLOWAT, lane->flow->low_water);
 	}

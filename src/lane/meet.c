@@ -29,7 +29,7 @@ void meet_begin(struct lane *lane)
 	uint8_t *nonce = meeting->transcript.parties[me].nonce;
 
 	lane->deadline = clock_now() + MEET_SPAN;
-	route_name_ends(&lane->route, &meeting->transcript);
+	route_name_ends(lane->route, meeting->transcript.parties);
 	if (os_call(getrandom, nonce, TOKEN_SIZE, GRND_NONBLOCK) != TOKEN_SIZE)
 		stream_kill(lane->stream, REASON_RESOURCES);
 	meeting->head_sizes[me] = (uint8_t)MIN(lane->flow->sent.bytes, FLOW_HEAD);
@@ -170,7 +170,7 @@ static bool may_pause(const struct lane *lane)
 {
 	const struct meeting *meeting = &lane->meeting;
 
-	if (!lane->engaged || lane->tx == TX_RESEND)
+	if (!lane->waits.engaged || lane->tx == TX_RESEND)
 		return false;
 	return lane->tx == TX_HELD || meeting->rank >= meeting->peer_rank ||
 	       (meeting->heard > FRAME_PAUSE && lane->flow->received.bytes >= meeting->peer_sent);
@@ -200,7 +200,7 @@ static enum reason say_ready(struct lane *lane)
 	 */
 	if (received > lane->meeting.peer_sent)
 		return REASON_PEER;
-	if (received < lane->meeting.peer_sent || lane->deaf_others)
+	if (received < lane->meeting.peer_sent || lane->waits.kernel_others)
 		return await_reader(lane);
 	lane->deadline = MAX(lane->deadline, clock_now() + PAUSE_SPAN);
 	if (flow_match_counts(lane->flow) == FLOW_DIFFERS)
@@ -208,7 +208,7 @@ static enum reason say_ready(struct lane *lane)
 	if (flow_queued(lane->flow))
 		return REASON_PEER;
 	lane->rx = RX_EXPECT;
-	lane->mark_lowered = true;
+	lane->flow->mark_lowered = true;
 	if (lane->flow->low_water > 1)
 		os_set_int(lane->flow->fd, SOL_SOCKET, SO_RCVLOWAT, 1);
 	say(lane, FRAME_READY, 0, NULL);

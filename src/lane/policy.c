@@ -4,6 +4,7 @@
 #include "core/os.h"
 #include "core/probe.h"
 #include "lane/flow.h"
+#include "peer/peer.h"
 
 #include <netinet/tcp.h>
 #include <sys/resource.h>
@@ -24,57 +25,31 @@
 /* Less fits no lane, and makes libibverbs print a warning. */
 #define LOCKED_MEMORY_MIN KIB(64)
 
-#define HOSTS 256U
-
-/* Hints, so hosts may share an entry. Each is the second until which it holds. */
-static atomic_uint answers_until[HOSTS];
-static atomic_uint silent_until[HOSTS];
-static atomic_uint plain_until[HOSTS];
-static atomic_uint moves_until[HOSTS];
-
-static unsigned int seconds_now(void)
+/* A service is a host and the server's port, since other programs on that host may well differ. */
+static in_port_t service_port(const struct flow *flow)
 {
-	return (unsigned int)(clock_coarse() / SECOND);
-}
-
-static unsigned int host_of(const struct flow *flow, in_port_t port)
-{
-	union addr host = addr_with_port(&flow->remote, port);
-
-	return addr_hash(&host) % HOSTS;
-}
-
-/* Other programs on the same host may well differ. */
-static unsigned int service_of(const struct flow *flow)
-{
-	return host_of(flow, addr_port(flow->accepted ? &flow->local : &flow->remote));
+	return addr_port(flow->accepted ? &flow->local : &flow->remote);
 }
 
 static bool service_gives_lanes(const struct flow *flow)
 {
-	return moves_until[service_of(flow)] > seconds_now();
+	return peer_recall(PEER_MOVES, &flow->remote, service_port(flow));
 }
 
 bool flow_peer_seems_plain(const struct flow *flow)
 {
-	return plain_until[service_of(flow)] > seconds_now();
+	return peer_recall(PEER_PLAIN, &flow->remote, service_port(flow));
 }
 
 void flow_note_plain_peer(const struct flow *flow)
 {
-	plain_until[service_of(flow)] = seconds_now() + REMEMBER_SECONDS;
-}
-
-void flow_note_answer(const struct flow *flow)
-{
-	answers_until[host_of(flow, 0)] = seconds_now() + REMEMBER_SECONDS;
+	peer_remember(PEER_PLAIN, &flow->remote, service_port(flow), true);
 }
 
 static bool host_is_silent(const struct flow *flow)
 {
-	unsigned int host = host_of(flow, 0);
-
-	return silent_until[host] > seconds_now() && answers_until[host] <= seconds_now();
+	return peer_recall(PEER_SILENT, &flow->remote, 0) &&
+	       !peer_recall(PEER_ANSWERS, &flow->remote, 0);
 }
 
 static void start_counting(struct flow *flow)
@@ -113,18 +88,6 @@ static enum reason check_rdma(const struct flow *flow, bool asked)
 	return flow->accepted && !asked && host_is_silent(flow) ? REASON_NO_ANSWER : REASON_NONE;
 }
 
-/* The kernel's source address for one of its own addresses is that address. */
-static bool peer_is_on_this_host(const struct flow *flow)
-{
-	union addr local = addr_with_port(&flow->local, 0);
-	union addr remote = addr_with_port(&flow->remote, 0);
-	union addr source;
-
-	if (addr_is_loopback(&local) || addr_is_loopback(&remote) || addr_equal(&local, &remote))
-		return true;
-	return !addr_source_for(&remote, &source) && addr_equal(&source, &remote);
-}
-
 static enum reason check_connection(const struct flow *flow)
 {
 	int state = flow_state(flow);
@@ -153,8 +116,9 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 	flow_learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
 		 (long long)(clock_now() / MILLISECOND));
-	flow->carrier =
-		flow->terms.shm && peer_is_on_this_host(flow) ? SIDELANE_SHM : SIDELANE_RDMA;
+	flow->carrier = flow->terms.shm && peer_is_on_this_host(&flow->local, &flow->remote)
+				? SIDELANE_SHM
+				: SIDELANE_RDMA;
 	if (flow->carrier == SIDELANE_RDMA)
 		reason = check_rdma(flow, asked);
 	if (!reason && !has_fds_to_spare())
@@ -229,7 +193,7 @@ static void count_setback(struct flow *flow, enum reason reason)
 	if (flow->for_good)
 		return;
 	if (reason == REASON_NO_ANSWER && !host_is_silent(flow))
-		silent_until[host_of(flow, 0)] = seconds_now() + REMEMBER_SECONDS;
+		peer_remember(PEER_SILENT, &flow->remote, 0, true);
 	flow->reason = reason;
 	flow_report(flow, reason);
 	start_counting(flow);
@@ -283,8 +247,8 @@ void flow_note_move(struct flow *flow)
 	flow->moves++;
 	if (!flow->for_good)
 		flow->reason = REASON_NONE;
-	plain_until[service_of(flow)] = 0;
-	moves_until[service_of(flow)] = seconds_now() + REMEMBER_SECONDS;
+	peer_remember(PEER_PLAIN, &flow->remote, service_port(flow), false);
+	peer_remember(PEER_MOVES, &flow->remote, service_port(flow), true);
 	flow_report(flow, REASON_NONE);
 }
 

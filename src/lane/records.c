@@ -119,8 +119,11 @@ enum tcp_head record_take(struct lane *lane, int64_t now)
 	head = kind_of(lane, &record);
 	if (head == HEAD_PAYLOAD)
 		return head;
-	/* They would sleep on if it went before they had woken. */
-	if (lane->deaf_readers)
+	/*
+	 * Leave the record in the socket until every thread blocked in recv has woken. Removing it
+	 * sooner would leave them asleep with nothing to wake them.
+	 */
+	if (lane->waits.kernel_readers)
 		return HEAD_NOTHING;
 	flow_drop(flow, sizeof(record));
 	lane->tcp_at = be64toh(record.number);
@@ -134,7 +137,7 @@ bool overlap_drop(struct lane *lane)
 	size_t queued = flow_queued(lane->flow);
 	size_t dropped = MIN(queued, lane->consumed - lane->tcp_at);
 	bool ended = lane->tcp_events & FLOW_ENDED;
-	bool hurried = lane->urge == URGE_HAND_OVER || lane->leaving || lane_closed(lane);
+	bool hurried = lane->urge == URGE_HAND_OVER || lane->leave_by || lane_closed(lane);
 
 	if (dropped)
 		dropped = flow_drop(lane->flow, dropped);

@@ -35,7 +35,7 @@ bool flow_is_hopeless(const struct flow *flow)
 
 	if (flow->terms.shm || !flow->terms.rdma)
 		return !flow->terms.shm;
-	now = (unsigned int)(clock_coarse() / SECOND) + 1;
+	now = clock_seconds() + 1;
 	if (checked_at != now) {
 		has_device = host_has_device();
 		checked_at = now;

@@ -3,9 +3,7 @@
 #define SIDELANE_LANE_WIRE_H
 
 #include "lane/flow.h"
-
-#define TOKEN_SIZE 16U
-#define LINK_NAME_SIZE 20U
+#include "peer/route.h"
 
 enum frame_type {
 	FRAME_INTRO,
@@ -32,14 +30,6 @@ struct note {
 };
 
 _Static_assert(sizeof(struct note) == 32, "a frame or a record is 32 bytes");
-
-/* What only one end of one link of one connection has. */
-struct party {
-	uint8_t nonce[TOKEN_SIZE];
-	uint8_t link_name[LINK_NAME_SIZE];
-	uint8_t ip[16];
-	uint8_t port[2];
-};
 
 /* The listening end's party, then the dialling end's: index it with flow.accepted. */
 struct transcript {

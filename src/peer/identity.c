@@ -1,11 +1,12 @@
-/* Asks the kernel who owns the far end of a TCP connection on this host. */
+/* Asks the kernel whether the far end of a TCP connection is on this host, and who owns it. */
 #include "core/os.h"
-#include "shm/shm.h"
+#include "peer/peer.h"
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
+#include <string.h>
 
 #define ANSWER_ROOM 512
 
@@ -58,7 +59,7 @@ static bool find_owner(const union addr *local, const union addr *remote, uid_t 
 	       answer.body.idiag_state != TCP_LISTEN && answer.body.idiag_inode;
 }
 
-uid_t shm_peer_user(int socket)
+uid_t peer_user(int socket)
 {
 	struct ucred peer = { .uid = (uid_t)-1 };
 	socklen_t size = sizeof(peer);
@@ -71,10 +72,22 @@ uid_t shm_peer_user(int socket)
  * Root and our own user could read our memory anyway. A socket that root made may be anyone's by
  * now, and then only the proof tells.
  */
-bool shm_user_is_plausible(uid_t user, const union addr *local, const union addr *remote)
+bool peer_user_is_plausible(uid_t user, const union addr *local, const union addr *remote)
 {
 	uid_t owner;
 
 	return !user || user == geteuid() ||
 	       (find_owner(local, remote, &owner) && (!owner || user == owner));
+}
+
+/* The kernel's source address for one of its own addresses is that address. */
+bool peer_is_on_this_host(const union addr *local, const union addr *remote)
+{
+	union addr ours = addr_with_port(local, 0);
+	union addr theirs = addr_with_port(remote, 0);
+	union addr source;
+
+	if (addr_is_loopback(&ours) || addr_is_loopback(&theirs) || addr_equal(&ours, &theirs))
+		return true;
+	return !addr_source_for(&theirs, &source) && addr_equal(&source, &theirs);
 }

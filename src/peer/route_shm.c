@@ -1,13 +1,29 @@
 /* The route to a peer on this host. */
 #include "core/os.h"
+#include "peer/peer.h"
 #include "peer/route.h"
+#include "shm/shm.h"
 
 #define TRIM_WORTH KIB(32)
 
+_Static_assert(SHM_RING <= ROUTE_RING_MAX, "a return can keep and resend a whole ring");
+
+struct shm_route {
+	struct route route;
+	int listener;	  /* or -1, as is caller */
+	int caller;	  /* accepted, and yet to send its memory */
+	uint32_t queued;  /* the stream's, at the last tick */
+	uint32_t trimmed; /* the same, when its ring's pages were last freed */
+	struct shm shm;
+	struct stream stream;
+};
+
+#define shm_of(base) container_of(base, struct shm_route, route)
+
 static void init(struct route *route)
 {
-	route->by_shm.listener = route->by_shm.caller = -1;
-	route->stream = &route->by_shm.stream;
+	shm_of(route)->listener = shm_of(route)->caller = -1;
+	route->stream = &shm_of(route)->stream;
 }
 
 static void close_watched(int *fd)
@@ -28,10 +44,10 @@ static void start_stream(struct route *route)
 {
 	struct hello peer;
 
-	stream_init(route->stream, &route->by_shm.shm.link, SHM_CREDITS, 0, &route->stats);
+	stream_init(route->stream, &shm_of(route)->shm.link, SHM_CREDITS, 0, &route->stats);
 	peer = stream_hello(route->stream);
 	peer.sidelane = true;
-	peer.lane_port = addr_port(&route->flow->remote);
+	peer.lane_port = addr_port(&route->remote);
 	stream_meet(route->stream, &peer);
 	stream_release(route->stream);
 	route->state = ROUTE_LINKED;
@@ -40,8 +56,7 @@ static void start_stream(struct route *route)
 
 static bool is_plausible(struct route *route, int socket)
 {
-	bool plausible = shm_user_is_plausible(shm_peer_user(socket), &route->flow->local,
-					       &route->flow->remote);
+	bool plausible = peer_user_is_plausible(peer_user(socket), &route->local, &route->remote);
 
 	if (!plausible)
 		route->refusals++;
@@ -50,17 +65,17 @@ static bool is_plausible(struct route *route, int socket)
 
 static void listen_for_peer(struct route *route)
 {
-	int fd = shm_listen(&route->flow->local, &route->flow->remote);
-	int rc = fd < 0 ? fd : service_watch(route->hooks.task, fd);
+	int fd = shm_listen(&route->local, &route->remote);
+	int rc = fd < 0 ? fd : service_watch(&route->owner->task, fd);
 
-	route->by_shm.listener = MAX(fd, -1);
+	shm_of(route)->listener = MAX(fd, -1);
 	if (rc)
 		route->failure = reason_of(rc);
 }
 
 static void take_memory(struct route *route)
 {
-	struct route_by_shm *by = &route->by_shm;
+	struct shm_route *by = shm_of(route);
 	int memory = shm_receive_memory(by->caller);
 	int rc = memory < 0 ? memory : shm_open_link(&by->shm, memory, by->caller, false);
 
@@ -87,7 +102,7 @@ static void take_memory(struct route *route)
 /* A later caller takes the place of one that is silent. */
 static void take_calls(struct route *route)
 {
-	struct route_by_shm *by = &route->by_shm;
+	struct shm_route *by = shm_of(route);
 	int caller;
 
 	if (by->caller >= 0)
@@ -98,7 +113,7 @@ static void take_calls(struct route *route)
 			route->failure = REASON_RESOURCES;
 		return;
 	}
-	if (!is_plausible(route, caller) || service_watch(route->hooks.task, caller)) {
+	if (!is_plausible(route, caller) || service_watch(&route->owner->task, caller)) {
 		shm_close_socket(caller);
 		return;
 	}
@@ -113,14 +128,14 @@ static int offer_memory(struct route *route, int socket)
 	int rc = memory < 0 ? memory : shm_send_memory(socket, memory);
 
 	if (!rc)
-		rc = shm_open_link(&route->by_shm.shm, memory, socket, true);
+		rc = shm_open_link(&shm_of(route)->shm, memory, socket, true);
 	os_private_close(memory);
 	return rc;
 }
 
 static void dial(struct route *route)
 {
-	int socket = shm_dial(&route->flow->remote, &route->flow->local);
+	int socket = shm_dial(&route->remote, &route->local);
 	int rc = socket;
 
 	if (socket >= 0)
@@ -140,7 +155,7 @@ static void dial(struct route *route)
 /* An idle lane gives back the pages that its bytes have passed through. */
 static int64_t tick(struct route *route, int64_t now)
 {
-	struct route_by_shm *by = &route->by_shm;
+	struct shm_route *by = shm_of(route);
 	const struct stream_tx *tx = &route->stream->tx;
 
 	if (tx->queued == by->queued && tx->acked - by->trimmed >= TRIM_WORTH) {
@@ -161,27 +176,28 @@ static void name_link(struct party *party, const struct shm *shm, uid_t user)
 /* A relay could give both ends the same memory, but each would then name the relay's user. */
 static void name_links(const struct route *route, struct party *ours, struct party *theirs)
 {
-	const struct shm *shm = &route->by_shm.shm;
+	const struct shm *shm = &shm_of(route)->shm;
 
 	name_link(ours, shm, geteuid());
-	name_link(theirs, shm, shm_peer_user(shm->link.fd));
+	name_link(theirs, shm, peer_user(shm->link.fd));
 }
 
 static void stop(struct route *route)
 {
-	shm_halt(&route->by_shm.shm);
+	shm_halt(&shm_of(route)->shm);
 	stream_progress(route->stream);
 	stream_kill(route->stream, REASON_NONE);
 }
 
 static void free_route(struct route *route)
 {
-	close_watched(&route->by_shm.listener);
-	close_watched(&route->by_shm.caller);
-	shm_close(&route->by_shm.shm);
+	close_watched(&shm_of(route)->listener);
+	close_watched(&shm_of(route)->caller);
+	shm_close(&shm_of(route)->shm);
 }
 
 const struct route_kind route_shm = {
+	.size = sizeof(struct shm_route),
 	.init = init,
 	.listen = listen_for_peer,
 	.dial = dial,

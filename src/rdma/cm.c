@@ -50,7 +50,7 @@ static void copy_event(struct cm_event *copy, const struct rdma_cm_event *event)
  * Closing an id waits for its fetched events to be acknowledged. So its struct cm is valid until
  * the acknowledgement, and that must come before anything that takes the owner's lock.
  */
-static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, struct cm_owner **owner)
+static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, struct owner **owner)
 {
 	struct rdma_cm_event *event;
 	int rc = 0;
@@ -73,16 +73,29 @@ static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, stru
 static void dispatch(struct task *task, bool readable)
 {
 	struct rdma_event_channel *channel = atomic_load(&shared.channel);
-	struct cm_owner *owner;
+	struct owner *owner;
 	struct cm_event event;
 	int rc = fetch(channel, &event, &owner);
 
 	(void)task;
 	(void)readable;
-	if (!rc)
-		owner->deliver(owner, &event);
-	else if (rc == -EACCES) /* after a change of credentials; it would stay readable for ever */
+	/* After a change of credentials, the channel would stay readable for ever. */
+	if (rc == -EACCES)
 		service_unwatch(channel->fd);
+	if (rc)
+		return;
+	if (owner)
+		owner->deliver(owner, &event.notice);
+	if (event.request && !event.notice.taken)
+		cm_dismiss(event.request, REASON_NO_LISTENER);
+}
+
+const struct cm_event *cm_take(struct notice *notice, const struct cm *listener)
+{
+	const struct cm_event *event = container_of(notice, struct cm_event, notice);
+
+	notice->taken = !event->request || event->serial == listener->serial;
+	return notice->taken ? event : NULL;
 }
 
 static int adopt_channel(struct rdma_event_channel *channel)
@@ -128,15 +141,14 @@ static int create_id(struct cm *cm, enum rdma_port_space space)
 	return rdma_create_id(atomic_load(&shared.channel), &cm->id, cm, space) ? last_error() : 0;
 }
 
-static void init(struct cm *cm, struct cm_owner *owner, enum cm_channel channel)
+static void init(struct cm *cm, struct owner *owner, enum cm_channel channel)
 {
 	*cm = (struct cm){ .owner = owner,
 			   .serial = atomic_fetch_add(&last_serial, 1) + 1,
 			   .channel = channel };
 }
 
-int cm_open(struct cm *cm, struct cm_owner *owner, enum rdma_port_space space,
-	    enum cm_channel channel)
+int cm_open(struct cm *cm, struct owner *owner, enum rdma_port_space space, enum cm_channel channel)
 {
 	int rc;
 
@@ -149,7 +161,7 @@ int cm_open(struct cm *cm, struct cm_owner *owner, enum rdma_port_space space,
 	return rc;
 }
 
-void cm_adopt(struct cm *cm, struct cm_owner *owner, struct rdma_cm_id *request)
+void cm_adopt(struct cm *cm, struct owner *owner, struct rdma_cm_id *request)
 {
 	init(cm, owner, CM_SHARED);
 	cm->id = request;
@@ -171,17 +183,10 @@ static void *destroy_slowly(void *id)
 	return NULL;
 }
 
-static void ignore(struct cm_owner *owner, const struct cm_event *event)
-{
-	(void)owner;
-	(void)event;
-}
-
 /* False if there is no thread to be had. */
 static bool destroy_aside(struct rdma_cm_id *id)
 {
-	static struct cm_owner nobody = { ignore };
-	static struct cm orphan = { .owner = &nobody };
+	static struct cm orphan;
 
 	id->context = &orphan;
 	return !service_spawn(destroy_slowly, id);
@@ -217,7 +222,7 @@ int cm_share(struct cm *cm)
 
 bool cm_fetch(struct cm *cm, struct cm_event *event)
 {
-	struct cm_owner *owner;
+	struct owner *owner;
 
 	if (!cm->id || cm->channel == CM_SHARED)
 		return false;

@@ -3,12 +3,14 @@
 #define SIDELANE_RDMA_CM_H
 
 #include "core/addr.h"
+#include "core/owner.h"
 #include "core/reason.h"
 
 #include <rdma/rdma_cma.h>
 
 /* A copy of an event, which is acknowledged before anyone acts on it. */
 struct cm_event {
+	struct notice notice;
 	enum rdma_cm_event_type type;
 	int status;
 	uint64_t serial;	    /* of the struct cm that it is for; a request's listener */
@@ -21,12 +23,6 @@ struct cm_event {
 	uint8_t data[UINT8_MAX];
 };
 
-/* Never freed: an event may arrive after its id was closed, which its serial reveals. */
-struct cm_owner {
-	/* Called by the service thread, with no lock held. */
-	void (*deliver)(struct cm_owner *owner, const struct cm_event *event);
-};
-
 enum cm_channel {
 	CM_SYNCHRONOUS, /* the caller fetches events, with cm_fetch */
 	CM_SHARED,	/* the service thread delivers them */
@@ -35,19 +31,21 @@ enum cm_channel {
 /* It must not move while open. The owner's lock guards it. */
 struct cm {
 	struct rdma_cm_id *id; /* NULL when closed */
-	struct cm_owner *owner;
-	uint64_t serial; /* 0 when closed */
+	struct owner *owner;
+	uint64_t serial; /* 0 when closed; it reveals an event for an earlier id */
 	enum cm_channel channel;
 	bool notifying; /* from cm_notify until the owner has had ESTABLISHED, and clears it */
 };
 
-int cm_open(struct cm *cm, struct cm_owner *owner, enum rdma_port_space space,
+int cm_open(struct cm *cm, struct owner *owner, enum rdma_port_space space,
 	    enum cm_channel channel);
-void cm_adopt(struct cm *cm, struct cm_owner *owner, struct rdma_cm_id *request);
+void cm_adopt(struct cm *cm, struct owner *owner, struct rdma_cm_id *request);
 void cm_close(struct cm *cm);
 /* Moves a synchronous id to the shared channel, and frees its fd. */
 int cm_share(struct cm *cm);
 bool cm_fetch(struct cm *cm, struct cm_event *event);
+/* The event that an owner was given, or NULL if that is a request for some other listener. */
+const struct cm_event *cm_take(struct notice *notice, const struct cm *listener);
 
 /* Fails with the errno that a kernel socket would give. */
 int cm_bind(struct cm *cm, const union addr *local, bool reuse, bool v6only);

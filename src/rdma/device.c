@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "core/os.h"
 #include "core/service.h"
+#include "rdma/rdma.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -298,7 +299,7 @@ static void watch(struct task *task, bool readable)
 	os_end_opening();
 }
 
-void device_vacate(int fd)
+void rdma_vacate(int fd)
 {
 	struct ibv_context **list = rdma_get_devices(NULL);
 

@@ -42,8 +42,6 @@ bool device_is_gone(const struct rdma_cm_id *id);
 uint32_t device_smallest_mtu(void);
 /* Closes our contexts, on which nothing may be left. */
 void device_close_all(void);
-/* Lets go of fd if librdmacm keeps it. Nothing else may be using librdmacm. */
-void device_vacate(int fd);
 
 static inline uint32_t device_mtu_bytes(enum ibv_mtu mtu)
 {

@@ -1,26 +1,22 @@
 /* Decides when a send is held, and sees that held bytes leave in time. */
 #include "rdma/merge.h"
 
-#include "tcp/tcp.h"
-
-/* So many sends of a run always leave at once. */
-#define MERGE_AFTER 4U
+#include "core/clock.h"
 
 #define SENDS_PER_CLOCK 8U
 
 /* Holding fewer sends than this is not worth the service thread's time. */
 #define WORTHWHILE 4U
-#define DOUBT_MAX 1024U
+#define PENALTY_MAX 1024U
 
 #define HOLDS 64U
 #define CACHE_LINE 64
 /* The service thread looks this many times after the last hold, so that a stream never wakes it. */
 #define LOOKS 8U
 
-/* Where the service thread finds held bytes. The lock of the sock guards setting and clearing it.
- */
+/* Where the service thread finds held bytes. The owner's lock guards setting and clearing it. */
 struct hold {
-	_Alignas(CACHE_LINE) struct sock *_Atomic sock;
+	_Alignas(CACHE_LINE) struct owner *_Atomic owner;
 	_Atomic int64_t due;
 };
 
@@ -33,38 +29,26 @@ static atomic_uint threads;
 static PER_PROCESS atomic_uint looks_left;
 static struct task backstop = { .run = look };
 
-static bool hold_bytes(struct sock *sock, const void *bytes, size_t size)
-{
-	return (sock->kind == &kind_tcp ? tcp_hold : connection_hold)(sock, bytes, size);
-}
-
-static bool post_bytes(struct sock *sock, const void *bytes, size_t size)
-{
-	return sock->kind == &kind_tcp ? tcp_send_quickly(sock, bytes, size)
-				       : connection_send_quickly(sock, bytes, size);
-}
-
 /* False if someone else has done it. */
-static bool post_held(struct hold *hold, struct sock *sock)
+static bool post_held(struct hold *hold, struct owner *owner)
 {
-	if (atomic_load(&hold->sock) != sock)
+	if (atomic_load(&hold->owner) != owner)
 		return false;
-	atomic_store(&hold->sock, NULL);
-	if (sock->kind && sock->kind->post_held)
-		sock->kind->post_held(sock);
+	atomic_store(&hold->owner, NULL);
+	owner->post_held(owner);
 	return true;
 }
 
 static int64_t look_at(struct hold *hold, int64_t now)
 {
-	struct sock *sock = atomic_load(&hold->sock);
+	struct owner *owner = atomic_load(&hold->owner);
 	int64_t due = atomic_load(&hold->due);
 
-	if (!sock || now < due)
-		return sock ? due : NEVER;
-	sock_lock(sock);
-	post_held(hold, sock);
-	sock_unlock(sock);
+	if (!owner || now < due)
+		return owner ? due : NEVER;
+	lock_take(&owner->lock);
+	post_held(hold, owner);
+	lock_release(&owner->lock);
 	return NEVER;
 }
 
@@ -88,16 +72,16 @@ static void look(struct task *task, bool readable)
 	service_schedule(task, next);
 }
 
-static bool begin_holding(struct sock *sock, int64_t now)
+static bool begin_holding(struct owner *owner, int64_t now)
 {
-	struct sock *none = NULL;
+	struct owner *none = NULL;
 
 	if (!own_hold)
 		own_hold = &holds[atomic_fetch_add(&threads, 1) % HOLDS];
-	if (atomic_load(&own_hold->sock))
+	if (atomic_load(&own_hold->owner))
 		return false;
 	atomic_store(&own_hold->due, now + MERGE_BACKSTOP);
-	if (!atomic_compare_exchange_strong(&own_hold->sock, &none, sock))
+	if (!atomic_compare_exchange_strong(&own_hold->owner, &none, owner))
 		return false;
 	if (atomic_load(&looks_left) != LOOKS && !atomic_exchange(&looks_left, LOOKS))
 		service_schedule(&backstop, now + MERGE_BACKSTOP);
@@ -121,20 +105,20 @@ static void note_post(int64_t start)
 APART void merge_release_locked(void)
 {
 	struct merge_run *run = &merge_run;
-	bool in_time = post_held(run->hold, run->sock);
+	bool in_time = post_held(run->hold, run->owner);
 
 	run->hold = NULL;
 	if (in_time && run->held >= WORTHWHILE)
-		run->doubt /= 2;
+		run->penalty /= 2;
 	else
-		run->doubt = MIN(2 * run->doubt + MERGE_AFTER, DOUBT_MAX);
+		run->penalty = MIN(2 * run->penalty + MERGE_AFTER, PENALTY_MAX);
 }
 
 APART void merge_release(void)
 {
-	sock_lock(merge_run.sock);
+	lock_take(&merge_run.owner->lock);
 	merge_release_locked();
-	sock_unlock(merge_run.sock);
+	lock_release(&merge_run.owner->lock);
 }
 
 static void release_in_run(void)
@@ -145,51 +129,33 @@ static void release_in_run(void)
 	note_post(start);
 }
 
-APART static bool send_first(struct sock *sock, const void *bytes, size_t size)
+APART static bool send_first(struct owner *owner, merge_put *put, const void *bytes, size_t size)
 {
 	int64_t now = clock_now();
 	bool sent;
 
-	if (now < merge_run.in_flight_until && begin_holding(sock, now)) {
-		if (hold_bytes(sock, bytes, size))
+	if (now < merge_run.in_flight_until && begin_holding(owner, now)) {
+		if (put(owner, bytes, size, true))
 			return true;
 		merge_run.hold = NULL;
-		post_held(own_hold, sock);
+		post_held(own_hold, owner);
 	}
-	sent = post_bytes(sock, bytes, size);
+	sent = put(owner, bytes, size, false);
 	note_post(now);
 	return sent;
 }
 
-/* A post into shared memory costs no more than holding does. */
-static bool gains_by_merging(const struct sock *sock)
-{
-	return sock->kind != &kind_tcp ||
-	       (sock->tcp.engaged && sock->tcp.flow.carrier == SIDELANE_RDMA);
-}
-
-static bool send_in_run(struct sock *sock, const void *bytes, size_t size)
+HOT bool merge_send(struct owner *owner, merge_put *put, const void *bytes, size_t size)
 {
 	struct merge_run *run = &merge_run;
 
-	if (run->hold && atomic_load_explicit(&run->hold->sock, memory_order_relaxed) == sock &&
-	    hold_bytes(sock, bytes, size)) {
+	if (run->hold && atomic_load_explicit(&run->hold->owner, memory_order_relaxed) == owner &&
+	    put(owner, bytes, size, true)) {
 		if (++run->held % SENDS_PER_CLOCK == 0 && clock_now() >= run->due)
 			release_in_run();
 		return true;
 	}
 	if (run->hold)
 		release_in_run();
-	return send_first(sock, bytes, size);
-}
-
-bool merge_send(struct sock *sock, const void *bytes, size_t size)
-{
-	struct merge_run *run = &merge_run;
-
-	if (++run->sends > MERGE_AFTER + run->doubt && size <= MERGE_SEND_MAX &&
-	    sock == run->sock && gains_by_merging(sock))
-		return send_in_run(sock, bytes, size);
-	merge_yield(sock);
-	return post_bytes(sock, bytes, size);
+	return send_first(owner, put, bytes, size);
 }

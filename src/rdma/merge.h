@@ -1,19 +1,22 @@
 /*
- * Merges a run of small sends into few posts. A run is one thread's sends on one socket with no
- * other call of ours between them, so a request's bytes never wait behind anything but its own.
+ * Merges a run of small sends into few RDMA posts. A run is one thread's sends on one socket with
+ * no other call of ours between them, so a request's bytes never wait behind anything but its own.
  */
 #ifndef SIDELANE_RDMA_MERGE_H
 #define SIDELANE_RDMA_MERGE_H
 
-#include "fd/sock.h"
+#include "core/owner.h"
+#include "core/util.h"
 
 #define MERGE_SEND_MAX KIB(2)
+/* So many sends of a run always leave at once. */
+#define MERGE_AFTER 4U
 
 /* Only its own thread touches it, inside the guard. */
 struct merge_run {
-	struct sock *sock;
+	struct owner *owner; /* the socket */
 	unsigned int sends;
-	unsigned int doubt;	 /* further sends to leave at once, since holding has not paid */
+	unsigned int penalty;	 /* further sends to post at once, since holding has not paid */
 	struct hold *hold;	 /* NULL unless bytes may be held */
 	unsigned int held;	 /* sends */
 	int64_t due;		 /* when those must leave */
@@ -22,11 +25,14 @@ struct merge_run {
 
 extern THREAD_LOCAL struct merge_run merge_run;
 
-/* Posts what this thread holds. The first needs no lock held, and the second that of its socket. */
+/* Sends all of the bytes or none. With hold, they wait in the ring for the owner's post_held. */
+typedef bool merge_put(struct owner *owner, const void *bytes, size_t size, bool hold);
+
+/* Posts what this thread holds. The first needs no lock held, and the second its socket's. */
 void merge_release(void);
 void merge_release_locked(void);
-/* As connection_send_quickly, for a connection or a tcp sock. */
-bool merge_send(struct sock *sock, const void *bytes, size_t size);
+/* For a send that merge_takes: holds it or posts it with put, and returns put's result. */
+bool merge_send(struct owner *owner, merge_put *put, const void *bytes, size_t size);
 
 /* A wait, a close and any call on a socket but a send begin with this, before they lock. */
 static inline void merge_end_run(void)
@@ -36,20 +42,30 @@ static inline void merge_end_run(void)
 		merge_release();
 }
 
-/* And a send with this. */
-static inline void merge_turn_to(struct sock *sock)
+/* A send begins with this instead. */
+static inline void merge_turn_to(struct owner *owner)
 {
-	if (sock == merge_run.sock)
+	if (owner == merge_run.owner)
 		return;
 	merge_end_run();
-	merge_run.sock = sock;
+	merge_run.owner = owner;
 }
 
-/* With sock locked: a send that merge_send does not take must not wait behind held bytes. */
-static inline void merge_yield(const struct sock *sock)
+/* With the owner locked: posts the held bytes, so that a send that is not merged can follow. */
+static inline void merge_yield(const struct owner *owner)
 {
-	if (merge_run.hold && sock == merge_run.sock)
+	if (merge_run.hold && owner == merge_run.owner)
 		merge_release_locked();
+}
+
+/* With the owner locked: counts a send, and returns whether it must go through merge_send. */
+static inline bool merge_takes(const struct owner *owner, size_t size)
+{
+	if (++merge_run.sends > MERGE_AFTER + merge_run.penalty && size <= MERGE_SEND_MAX &&
+	    owner == merge_run.owner)
+		return true;
+	merge_yield(owner);
+	return false;
 }
 
 #endif

@@ -1,5 +1,7 @@
 /* The route to a peer over RDMA. */
-#include "peer/route.h"
+#include "peer/peer.h"
+#include "rdma/conn.h"
+#include "rdma/rdma.h"
 
 #include <endian.h>
 
@@ -13,30 +15,42 @@
  */
 #define DIAL_PORT 18517
 
+struct rdma_lane {
+	struct route route;
+	struct cm listener;
+	struct cm cm;
+	struct conn conn;
+	struct conn_config config;
+	uint64_t posts; /* as of the last tick */
+	unsigned int looks_left;
+};
+
+#define rdma_of(base) container_of(base, struct rdma_lane, route)
+
 static void init(struct route *route)
 {
-	route->stream = &route->by_rdma.conn.stream;
-	route->by_rdma.config = (struct conn_config){ .tx_ring = RING,
-						      .rx_ring = RING,
-						      .depth = CONN_DEPTH,
-						      .credits = CONN_CREDITS,
-						      .inline_size = CONN_INLINE,
-						      .timeout = LANE_CONNECT_SPAN,
-						      .lane_port = addr_port(&route->flow->local) };
+	route->stream = &rdma_of(route)->conn.stream;
+	rdma_of(route)->config = (struct conn_config){ .tx_ring = RING,
+						       .rx_ring = RING,
+						       .depth = CONN_DEPTH,
+						       .credits = CONN_CREDITS,
+						       .inline_size = CONN_INLINE,
+						       .timeout = LANE_CONNECT_SPAN,
+						       .lane_port = addr_port(&route->local) };
 }
 
 static void drop_link(struct route *route)
 {
-	conn_destroy(&route->by_rdma.conn);
-	cm_close(&route->by_rdma.cm);
-	route->by_rdma.conn = (struct conn){ 0 };
+	conn_destroy(&rdma_of(route)->conn);
+	cm_close(&rdma_of(route)->cm);
+	rdma_of(route)->conn = (struct conn){ 0 };
 }
 
 static void prepare_link(struct route *route)
 {
-	route->by_rdma.conn = (struct conn){ .cm = &route->by_rdma.cm,
-					     .config = &route->by_rdma.config,
-					     .stats = &route->stats };
+	rdma_of(route)->conn = (struct conn){ .cm = &rdma_of(route)->cm,
+					      .config = &rdma_of(route)->config,
+					      .stats = &route->stats };
 	route->state = ROUTE_CONNECTING;
 }
 
@@ -68,12 +82,12 @@ static enum reason coarsen(enum reason reason)
 
 static void listen_for_peer(struct route *route)
 {
-	int rc = cm_open(route->hooks.listener, route->hooks.owner, RDMA_PS_TCP, CM_SHARED);
+	int rc = cm_open(&rdma_of(route)->listener, route->owner, RDMA_PS_TCP, CM_SHARED);
 
 	if (!rc)
-		rc = cm_bind(route->hooks.listener, &route->flow->local, false, true);
+		rc = cm_bind(&rdma_of(route)->listener, &route->local, false, true);
 	if (!rc)
-		rc = cm_listen(route->hooks.listener);
+		rc = cm_listen(&rdma_of(route)->listener);
 	if (rc)
 		route->failure = reason_of_errno(rc);
 }
@@ -91,7 +105,7 @@ static void on_dial_failed(struct route *route, struct failure failure)
 
 	if (failure.remote) {
 		route->refused = true;
-		flow_note_answer(route->flow);
+		peer_remember(PEER_ANSWERS, &route->remote, 0, true);
 	}
 	if (failure.remote && for_now)
 		wait_to_redial(route);
@@ -101,13 +115,13 @@ static void on_dial_failed(struct route *route, struct failure failure)
 
 static int open_dialler(struct route *route, in_port_t port)
 {
-	union addr source = addr_with_port(&route->flow->local, port);
-	int rc = cm_open(&route->by_rdma.cm, route->hooks.owner, RDMA_PS_TCP, CM_SHARED);
+	union addr source = addr_with_port(&route->local, port);
+	int rc = cm_open(&rdma_of(route)->cm, route->owner, RDMA_PS_TCP, CM_SHARED);
 
 	if (!rc)
-		rc = cm_bind(&route->by_rdma.cm, &source, true, true);
+		rc = cm_bind(&rdma_of(route)->cm, &source, true, true);
 	if (rc)
-		cm_close(&route->by_rdma.cm);
+		cm_close(&rdma_of(route)->cm);
 	return rc;
 }
 
@@ -122,9 +136,9 @@ static void dial(struct route *route)
 		return;
 	}
 	prepare_link(route);
-	conn_connect(&route->by_rdma.conn, &route->flow->remote, NULL);
-	if (route->by_rdma.conn.state == CONN_FAILED)
-		on_dial_failed(route, route->by_rdma.conn.failure);
+	conn_connect(&rdma_of(route)->conn, &route->remote, NULL);
+	if (rdma_of(route)->conn.state == CONN_FAILED)
+		on_dial_failed(route, rdma_of(route)->conn.failure);
 }
 
 static bool names_our_connection(const struct route *route, const struct cm_event *request)
@@ -135,7 +149,7 @@ static bool names_our_connection(const struct route *route, const struct cm_even
 	if (wire_decode_hello(&hello, request->data, request->data_size, true))
 		return false;
 	remote = addr_with_port(&remote, hello.lane_port);
-	return addr_equal(&remote, &route->flow->remote);
+	return addr_equal(&remote, &route->remote);
 }
 
 static void answer(struct route *route, const struct cm_event *request)
@@ -151,9 +165,9 @@ static void answer(struct route *route, const struct cm_event *request)
 		cm_dismiss(request->request, REASON_BACKLOG);
 		return;
 	}
-	cm_adopt(&route->by_rdma.cm, route->hooks.owner, request->request);
+	cm_adopt(&rdma_of(route)->cm, route->owner, request->request);
 	prepare_link(route);
-	reason = conn_accept(&route->by_rdma.conn, request);
+	reason = conn_accept(&rdma_of(route)->conn, request);
 	if (reason) {
 		cm_reject(request->request, reason);
 		route->failure = coarsen(reason);
@@ -163,7 +177,7 @@ static void answer(struct route *route, const struct cm_event *request)
 /* The acceptor waits for the CM's word too, and so never needs cm_notify. */
 static void follow_handshake(struct route *route)
 {
-	struct conn *conn = &route->by_rdma.conn;
+	struct conn *conn = &rdma_of(route)->conn;
 
 	if (conn->state == CONN_FAILED) {
 		on_dial_failed(route, conn->failure);
@@ -172,19 +186,23 @@ static void follow_handshake(struct route *route)
 	} else if (conn->state == CONN_OPEN && !conn->unconfirmed) {
 		route->state = ROUTE_LINKED;
 		route->due = clock_now() + FAILED_WRITE_CHECK;
-		flow_note_answer(route->flow);
-		cm_close(route->hooks.listener);
+		peer_remember(PEER_ANSWERS, &route->remote, 0, true);
+		cm_close(&rdma_of(route)->listener);
 	}
 }
 
-static void on_event(struct route *route, const struct cm_event *event)
+static void on_notice(struct route *route, struct notice *notice)
 {
+	const struct cm_event *event = cm_take(notice, &rdma_of(route)->listener);
+
+	if (!event)
+		return;
 	if (event->request) {
 		answer(route, event);
 	} else if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && route->state < ROUTE_LINKED) {
 		route->failure = REASON_NO_RDMA;
-	} else if (event->serial == route->by_rdma.cm.serial && route->state <= ROUTE_LINKED) {
-		conn_on_event(&route->by_rdma.conn, event);
+	} else if (event->serial == rdma_of(route)->cm.serial && route->state <= ROUTE_LINKED) {
+		conn_on_event(&rdma_of(route)->conn, event);
 		if (route->state < ROUTE_LINKED)
 			follow_handshake(route);
 	}
@@ -192,7 +210,7 @@ static void on_event(struct route *route, const struct cm_event *event)
 
 static int64_t tick(struct route *route, int64_t now)
 {
-	struct route_by_rdma *by = &route->by_rdma;
+	struct rdma_lane *by = rdma_of(route);
 	int64_t probe_at;
 
 	if (by->posts != route->stats.posts)
@@ -216,30 +234,38 @@ static void name_link(struct party *party, const union ibv_gid *gid, uint32_t qp
 
 static void name_links(const struct route *route, struct party *ours, struct party *theirs)
 {
-	const struct rdma_ib_addr *gids = &route->by_rdma.cm.id->route.addr.addr.ibaddr;
+	const struct rdma_ib_addr *gids = &rdma_of(route)->cm.id->route.addr.addr.ibaddr;
 
-	name_link(ours, &gids->sgid, route->by_rdma.conn.rc.qp->qp_num);
-	name_link(theirs, &gids->dgid, route->by_rdma.conn.peer_qp);
+	name_link(ours, &gids->sgid, rdma_of(route)->conn.rc.qp->qp_num);
+	name_link(theirs, &gids->dgid, rdma_of(route)->conn.peer_qp);
 }
 
 static void stop(struct route *route)
 {
-	conn_stop(&route->by_rdma.conn);
+	conn_stop(&rdma_of(route)->conn);
 }
 
 static void free_route(struct route *route)
 {
 	drop_link(route);
-	cm_close(route->hooks.listener);
+	cm_close(&rdma_of(route)->listener);
 }
 
 const struct route_kind route_rdma = {
+	.size = sizeof(struct rdma_lane),
 	.init = init,
 	.listen = listen_for_peer,
 	.dial = dial,
-	.on_event = on_event,
+	.on_notice = on_notice,
 	.tick = tick,
 	.name_links = name_links,
 	.stop = stop,
 	.free = free_route,
 };
+
+void rdma_release_all(void)
+{
+	kit_drop_spares();
+	cm_shut_down();
+	device_close_all();
+}

@@ -83,7 +83,7 @@ void sock_shed_id(struct sock *sock)
 	if (!device_is_gone(sock->cm.id))
 		return;
 	cm_close(&sock->cm);
-	service_schedule(&sock->task, clock_now());
+	service_schedule(&sock->owner.task, clock_now());
 }
 
 int64_t sock_listen_again(struct sock *sock, int64_t now)

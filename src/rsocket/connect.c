@@ -20,7 +20,7 @@ static int start(struct sock *sock, const union addr *to, struct cursor *early, 
 	sock->peer = *to;
 	sock->connect_unreported = true;
 	conn_connect(sock->conn, to, early);
-	service_schedule(&sock->task, MIN(sock->conn->deadline, clock_now() + CONNECT_CHECK));
+	service_schedule(&sock->owner.task, MIN(sock->conn->deadline, clock_now() + CONNECT_CHECK));
 	connection_update(sock);
 	return 0;
 }
@@ -30,7 +30,7 @@ static void take_events(struct sock *sock)
 	struct cm_event event;
 
 	while (connection_is_pending(sock) && cm_fetch(&sock->cm, &event))
-		sock->kind->on_event(sock, &event);
+		sock->kind->on_notice(sock, &event.notice);
 }
 
 /* However the wait ended, the rest is the service thread's, and the id's own fd can go. */
@@ -63,7 +63,7 @@ static int await_outcome(struct sock *sock, bool nonblock)
 	sock->connect_unreported = false;
 	if (sock->kind == &kind_connection)
 		return 0;
-	sock->read_shut = false;
+	sock->ending = 0;
 	return sock->error ? sock_take_error(sock) : -ECONNABORTED;
 }
 
@@ -72,14 +72,14 @@ static int disconnect(struct sock *sock)
 	if (sock->kind == &kind_listener)
 		return sock->kind->shutdown(sock, SHUT_RD);
 	if (sock->kind == &kind_connection) {
-		bool was_up = connection_is_pending(sock) || connection_is_up(sock);
+		bool was_up = connection_state(sock) != TCP_CLOSE;
 
 		connection_drop(sock);
 		if (was_up)
 			sock->error = ECONNRESET;
 	}
 	sock->connect_unreported = false;
-	sock->read_shut = false;
+	sock->ending = 0;
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 #include "core/board.h"
 #include "core/probe.h"
 #include "fd/sock.h"
+#include "rdma/merge.h"
 
 #include <stdlib.h>
 
@@ -18,9 +19,7 @@ int connection_init(struct sock *sock)
 	sock->kind = &kind_connection;
 	sock->error = 0;
 	sock->failure = failure_here(REASON_NONE);
-	sock->read_shut = false;
-	sock->write_shut = false;
-	sock->end_reported = false;
+	sock->ending = 0;
 	return 0;
 }
 
@@ -52,10 +51,15 @@ bool connection_is_pending(const struct sock *sock)
 	return sock->kind == &kind_connection && !conn_has_stream(sock->conn);
 }
 
+static unsigned int ending_of(const struct sock *sock)
+{
+	return sock->ending | (sock->conn->stream.peer_end != END_OPEN ? ENDED_PEER : 0U);
+}
+
 /* From here on it behaves as a TCP socket that has been reset. */
 static void report_end(struct sock *sock, int error)
 {
-	sock->end_reported = true;
+	sock->ending |= ENDED_RESET;
 	sock->error = error;
 	sock->conn->stream.edges |= POLLERR | POLLHUP;
 }
@@ -64,16 +68,16 @@ static void report_end(struct sock *sock, int error)
 static void note_death(struct sock *sock)
 {
 	const struct stream *stream = &sock->conn->stream;
-	bool both_ended = stream->peer_end != END_OPEN && stream->end_sent != END_OPEN;
+	/* Our end of stream counts only once it has been posted. */
+	unsigned int ending =
+		(ending_of(sock) & ENDED_PEER) | (stream->end_sent != END_OPEN ? ENDED_WRITES : 0U);
 
-	if (stream->phase != STREAM_DEAD || sock->end_reported || stream->peer_end >= END_CLOSE)
+	if (stream->phase != STREAM_DEAD || (sock->ending & ENDED_RESET) ||
+	    stream->peer_end >= END_CLOSE)
 		return;
 	sock->failure = failure_here(stream->fault);
 	PROBE(error, -1, reason_text(stream->fault));
-	if (both_ended || stream->end_sent >= END_CLOSE)
-		report_end(sock, 0);
-	else
-		report_end(sock, stream->peer_end != END_OPEN ? EPIPE : ECONNRESET);
+	report_end(sock, stream->end_sent >= END_CLOSE ? 0 : ending_reset_error(ending));
 }
 
 COLD static void show(struct sock *sock)
@@ -94,7 +98,7 @@ APART void connection_update(struct sock *sock)
 		sock->failure = conn->failure;
 		PROBE(error, -1, reason_text(conn->failure.reason));
 		sock->error = reason_errno(conn->failure.reason);
-		sock->read_shut = true;
+		sock->ending |= ENDED_READS;
 		connection_drop(sock);
 	} else if (conn_has_stream(conn)) {
 		if (!conn->shown)
@@ -121,23 +125,17 @@ static void progress(struct sock *sock)
 		update_if_needed(sock);
 }
 
-static bool reads_ended(const struct sock *sock)
+int connection_state(struct sock *sock)
 {
-	return sock->read_shut || sock->end_reported || sock->conn->stream.peer_end != END_OPEN;
-}
-
-static bool writes_ended(const struct sock *sock)
-{
-	return sock->write_shut || sock->end_reported;
+	if (!connection_has_stream(sock))
+		return connection_is_pending(sock) ? TCP_SYN_SENT : TCP_CLOSE;
+	progress(sock);
+	return ending_state(ending_of(sock));
 }
 
 bool connection_is_up(struct sock *sock)
 {
-	if (!connection_has_stream(sock))
-		return false;
-	progress(sock);
-	return !sock->end_reported &&
-	       !(sock->write_shut && sock->conn->stream.peer_end != END_OPEN);
+	return connection_has_stream(sock) && connection_state(sock) != TCP_CLOSE;
 }
 
 static size_t low_water(const struct sock *sock)
@@ -148,16 +146,15 @@ static size_t low_water(const struct sock *sock)
 HOT static uint32_t poll_connection(struct sock *sock)
 {
 	const struct stream *stream = &sock->conn->stream;
-	uint32_t events = 0;
+	uint32_t events;
 
 	if (connection_is_pending(sock))
 		return 0;
 	progress(sock);
-	if (reads_ended(sock))
-		events |= POLLIN | POLLRDHUP | (writes_ended(sock) ? POLLHUP : 0);
-	else if (stream_unread(stream) >= low_water(sock))
+	events = ending_events(ending_of(sock));
+	if (stream_unread(stream) >= low_water(sock))
 		events |= POLLIN;
-	if (writes_ended(sock) || stream->peer_end >= END_CLOSE || stream_writable(stream))
+	if (stream->peer_end >= END_CLOSE || stream_writable(stream))
 		events |= POLLOUT;
 	return events | (sock->error ? POLLERR : 0);
 }
@@ -170,7 +167,7 @@ int connection_check_send(struct sock *sock, const struct io *io)
 	/* An error is kept for the next call if this one has bytes to report. */
 	if (sock->error && !io->done)
 		return sock_take_error(sock);
-	return writes_ended(sock) ? -EPIPE : 0;
+	return ending_stops_writes(sock->ending) ? -EPIPE : 0;
 }
 
 static int send_bytes(struct sock *sock, struct io *io)
@@ -239,33 +236,36 @@ static int receive_bytes(struct sock *sock, struct io *io)
 	take_bytes(sock, io);
 	if (has_enough(sock, io))
 		return 0;
-	if (!reads_ended(sock))
+	if (!ending_stops_reads(ending_of(sock)))
 		return -EAGAIN;
 	return io->done || stream->peer_end != END_OPEN ? 0 : sock_take_error(sock);
 }
 
-bool connection_send_quickly(struct sock *sock, const void *bytes, size_t size)
+HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
 {
+	struct sock *sock = container_of(owner, struct sock, owner);
+
 	if (sock->conn->state != CONN_OPEN)
 		return false;
 	/* A reply follows a receive that has just polled. The next send makes up for it. */
-	if (!sock->just_received)
+	if (!hold && !sock->just_received)
 		progress(sock);
 	sock->just_received = false;
-	if (writes_ended(sock) || !stream_send_whole(&sock->conn->stream, bytes, size))
+	if (ending_stops_writes(sock->ending) ||
+	    !(hold ? stream_hold(&sock->conn->stream, bytes, size)
+		   : stream_send_whole(&sock->conn->stream, bytes, size)))
 		return false;
 	board_count(sock->conn->entry, BOARD_SENT, size);
-	update_if_needed(sock);
+	if (!hold)
+		update_if_needed(sock);
 	return true;
 }
 
-bool connection_hold(struct sock *sock, const void *bytes, size_t size)
+HOT bool connection_send_quickly(struct sock *sock, const void *bytes, size_t size)
 {
-	if (sock->conn->state != CONN_OPEN || writes_ended(sock) ||
-	    !stream_hold(&sock->conn->stream, bytes, size))
-		return false;
-	board_count(sock->conn->entry, BOARD_SENT, size);
-	return true;
+	if (merge_takes(&sock->owner, size))
+		return merge_send(&sock->owner, put, bytes, size);
+	return put(&sock->owner, bytes, size, false);
 }
 
 static void post_held(struct sock *sock)
@@ -286,7 +286,7 @@ ssize_t connection_receive_quickly(struct sock *sock, void *buffer, size_t size,
 	if (stream_unread(stream) < size)
 		progress(sock);
 	if (!stream_unread(stream))
-		return reads_ended(sock) ? 0 : -EAGAIN;
+		return ending_stops_reads(ending_of(sock)) ? 0 : -EAGAIN;
 	if (!(flags & MSG_WAITALL))
 		size = MIN(size, stream_unread(stream));
 	if (size > stream_unread(stream) || !stream_take_whole(stream, buffer, size))
@@ -307,10 +307,10 @@ static int shut(struct sock *sock, int how)
 	}
 	if (!connection_is_up(sock))
 		return -ENOTCONN;
-	sock->read_shut |= how != SHUT_WR;
-	sock->write_shut |= how != SHUT_RD;
-	if (sock->write_shut)
-		stream_end(&sock->conn->stream, sock->read_shut ? END_CLOSE : END_SHUTDOWN);
+	sock->ending |= ending_of_shutdown(how);
+	if (sock->ending & ENDED_WRITES)
+		stream_end(&sock->conn->stream,
+			   sock->ending & ENDED_READS ? END_CLOSE : END_SHUTDOWN);
 	sock->conn->stream.edges |= POLLIN | POLLOUT | POLLRDHUP;
 	connection_update(sock);
 	return 0;
@@ -333,18 +333,16 @@ static bool wake(struct sock *sock)
 	return link->ops->wake(link);
 }
 
-/* As with TCP, unread bytes or a linger time of zero make the peer see a reset. */
 static void close_connection(struct sock *sock)
 {
-	const struct linger *linger = &sock->options.linger;
 	struct stream *stream = &sock->conn->stream;
 	bool reset;
 
-	sock->write_shut = true;
+	sock->ending |= ENDED_WRITES;
 	if (connection_is_pending(sock))
 		return;
 	progress(sock);
-	reset = stream_unread(stream) || (linger->l_onoff && !linger->l_linger);
+	reset = ending_close_resets(stream_unread(stream), &sock->options.linger);
 	/* Only an established id can tell the peer of its going. */
 	conn_confirm(sock->conn);
 	stream_unmap_all(stream);
@@ -353,17 +351,18 @@ static void close_connection(struct sock *sock)
 	connection_update(sock);
 }
 
-static void on_event(struct sock *sock, const struct cm_event *event)
+static void on_notice(struct sock *sock, struct notice *notice)
 {
+	const struct cm_event *event = cm_take(notice, &sock->cm);
 	bool was_pending = connection_is_pending(sock);
 
-	if (event->serial != sock->cm.serial)
+	if (!event || event->serial != sock->cm.serial)
 		return;
 	conn_on_event(sock->conn, event);
 	if (was_pending && conn_has_stream(sock->conn)) {
 		sock_notify(sock, WATCH_RECHECK);
 		/* It was closed with early bytes still to deliver. */
-		if (sock->write_shut)
+		if (sock->ending & ENDED_WRITES)
 			close_connection(sock);
 	}
 	connection_update(sock);
@@ -415,7 +414,7 @@ const struct sock_kind kind_connection = {
 	.wait_fd = wait_fd,
 	.arm = arm,
 	.wake = wake,
-	.on_event = on_event,
+	.on_notice = on_notice,
 	.tick = tick,
 	.shed = shed,
 	.has_backlog = has_backlog,

@@ -59,7 +59,7 @@ int datagram_open(struct sock *sock)
 static void watch_resolvers(struct sock *sock, int64_t deadline_before)
 {
 	if (sock->dgram->next_deadline < deadline_before)
-		service_schedule(&sock->task, sock->dgram->next_deadline);
+		service_schedule(&sock->owner.task, sock->dgram->next_deadline);
 	update(sock);
 }
 
@@ -84,10 +84,8 @@ int datagram_connect(struct sock *sock, const struct sockaddr *to, socklen_t siz
 
 static uint32_t poll_datagram(struct sock *sock)
 {
-	uint32_t events = sock->read_shut ? POLLIN | POLLRDHUP : 0;
+	uint32_t events = ending_events(sock->ending) & ~(uint32_t)POLLOUT;
 
-	if (sock->read_shut && sock->write_shut)
-		events |= POLLHUP;
 	if (!sock->dgram)
 		return events | POLLOUT;
 	dgram_progress(sock->dgram);
@@ -121,7 +119,7 @@ static int send_datagram(struct sock *sock, struct io *io)
 	if (rc)
 		return rc;
 	poll_datagram(sock);
-	if (sock->error || sock->write_shut)
+	if (sock->error || ending_stops_writes(sock->ending))
 		return sock->error ? sock_take_error(sock) : -EPIPE;
 	deadline = sock->dgram->next_deadline;
 	rc = dgram_send(sock->dgram, &to, &io->data);
@@ -144,7 +142,7 @@ static int receive_datagram(struct sock *sock, struct io *io)
 	if (size < 0) {
 		bool blocking = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
 
-		return sock->read_shut && blocking ? 0 : -EAGAIN;
+		return ending_stops_reads(sock->ending) && blocking ? 0 : -EAGAIN;
 	}
 	if ((size_t)size > room)
 		io->result_flags |= MSG_TRUNC;
@@ -155,8 +153,7 @@ static int receive_datagram(struct sock *sock, struct io *io)
 /* As with UDP, it takes effect even where it reports that there is no peer. */
 static int shut(struct sock *sock, int how)
 {
-	sock->read_shut |= how != SHUT_WR;
-	sock->write_shut |= how != SHUT_RD;
+	sock->ending |= ending_of_shutdown(how);
 	sock_notify(sock, POLLIN | POLLOUT | POLLRDHUP);
 	return sock->peer.sa.sa_family ? 0 : -ENOTCONN;
 }
@@ -176,9 +173,11 @@ static bool wake(struct sock *sock)
 	return dgram_wake(sock->dgram);
 }
 
-static void on_event(struct sock *sock, const struct cm_event *event)
+static void on_notice(struct sock *sock, struct notice *notice)
 {
-	if (!sock->dgram)
+	const struct cm_event *event = cm_take(notice, &sock->cm);
+
+	if (!event || !sock->dgram)
 		return;
 	dgram_on_event(sock->dgram, event);
 	update(sock);
@@ -240,7 +239,7 @@ const struct sock_kind kind_datagram = {
 	.wait_fd = wait_fd,
 	.arm = arm,
 	.wake = wake,
-	.on_event = on_event,
+	.on_notice = on_notice,
 	.tick = tick,
 	.shed = shed,
 	.has_backlog = has_backlog,

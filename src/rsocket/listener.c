@@ -27,7 +27,7 @@ static enum reason admit(struct sock *sock, struct sock *child, const struct cm_
 		sock_free(child);
 		return reason;
 	}
-	service_schedule(&child->task, clock_now() + CONN_CONFIRM_AFTER);
+	service_schedule(&child->owner.task, clock_now() + CONN_CONFIRM_AFTER);
 	TAILQ_INSERT_TAIL(&sock->listener->backlog, child, in_backlog);
 	sock->listener->count++;
 	return REASON_NONE;
@@ -53,11 +53,12 @@ static enum reason answer(struct sock *sock, const struct cm_event *event)
 	return reason;
 }
 
-static void on_event(struct sock *sock, const struct cm_event *event)
+static void on_notice(struct sock *sock, struct notice *notice)
 {
+	const struct cm_event *event = cm_take(notice, &sock->cm);
 	enum reason reason;
 
-	if (!event->request)
+	if (!event || !event->request)
 		return;
 	reason = answer(sock, event);
 	if (!reason) {
@@ -121,7 +122,7 @@ const struct sock_kind kind_listener = {
 	.poll = poll_listener,
 	.send = refuse_send,
 	.shutdown = shut,
-	.on_event = on_event,
+	.on_notice = on_notice,
 	.tick = sock_listen_again,
 	.shed = sock_shed_id,
 	.destroy = destroy,
@@ -141,7 +142,7 @@ static int start_listening(struct sock *sock)
 	TAILQ_INIT(&listener->backlog);
 	sock->listener = listener;
 	sock->kind = &kind_listener;
-	sock->read_shut = false;
+	sock->ending = 0;
 	return 0;
 }
 

@@ -206,19 +206,6 @@ int options_export(const void *from, size_t from_size, void *value, socklen_t *s
 	return 0;
 }
 
-static uint8_t tcp_state(struct sock *sock)
-{
-	if (sock->kind == &kind_listener)
-		return TCP_LISTEN;
-	if (connection_is_pending(sock))
-		return TCP_SYN_SENT;
-	if (!connection_is_up(sock))
-		return TCP_CLOSE;
-	if (sock->conn->stream.peer_end != END_OPEN)
-		return TCP_CLOSE_WAIT;
-	return sock->write_shut ? TCP_FIN_WAIT2 : TCP_ESTABLISHED;
-}
-
 /* Replaces what the placeholder cannot know. The kernel has checked the arguments. */
 static void correct(struct sock *sock, int64_t option, void *value, socklen_t *size)
 {
@@ -241,7 +228,9 @@ static void correct(struct sock *sock, int64_t option, void *value, socklen_t *s
 		break;
 	case OPTION(IPPROTO_TCP, TCP_INFO):
 		if (*size)
-			*(uint8_t *)value = tcp_state(sock);
+			*(uint8_t *)value = sock->kind == &kind_listener
+						    ? TCP_LISTEN
+						    : (uint8_t)connection_state(sock);
 		return;
 	default:
 		return;

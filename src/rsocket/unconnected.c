@@ -3,7 +3,7 @@
 
 static uint32_t unconnected_poll(struct sock *sock)
 {
-	return POLLOUT | POLLHUP | (sock->read_shut ? POLLIN | POLLRDHUP : 0) |
+	return POLLOUT | POLLHUP | (sock->ending & ENDED_READS ? POLLIN | POLLRDHUP : 0) |
 	       (sock->error ? POLLERR : 0);
 }
 

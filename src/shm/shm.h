@@ -55,11 +55,4 @@ int shm_take_rings(int socket);
 void shm_close_stranger(int fd);
 void shm_close_socket(int socket);
 
-/* identity.c */
-
-/* The user behind a Unix socket, or -1. */
-uid_t shm_peer_user(int socket);
-/* Whether that user may hold the far end of a TCP connection. */
-bool shm_user_is_plausible(uid_t user, const union addr *local, const union addr *remote);
-
 #endif

@@ -25,6 +25,19 @@ bool tcp_watch(struct sock *sock)
 	return tcp->watched_fd >= 0;
 }
 
+/* Tells the lane how the program is waiting. */
+static void note_waits(struct sock *sock)
+{
+	struct lane_waits waits = { .engaged = sock->tcp.engaged };
+	const struct watcher *watcher;
+
+	LIST_FOREACH(watcher, &sock->watchers, link) {
+		waits.kernel_readers |= watcher->deaf && (watcher->mask & POLLIN);
+		waits.kernel_others |= watcher->deaf && !(watcher->mask & POLLIN);
+	}
+	lane_note_waits(sock->tcp.lane, waits);
+}
+
 /* Only a lane that has yet to touch the stream is ever refused, so giving up is enough. */
 static void engage(struct sock *sock)
 {
@@ -36,8 +49,7 @@ static void engage(struct sock *sock)
 		return;
 	}
 	tcp->engaged = true;
-	tcp->lane->engaged = true;
-	tcp->lane->tcp_news = true;
+	lane_note_tcp_news(tcp->lane);
 	/* The kernel may have had an edge for whatever is unread. */
 	tcp->bytes_shown = tcp->bytes_read;
 	tcp->ends_shown = 0;
@@ -51,7 +63,7 @@ static void disengage(struct sock *sock)
 	struct tcp *tcp = &sock->tcp;
 
 	tcp->engaged = false;
-	tcp->lane->engaged = false;
+	note_waits(sock);
 	tcp->wants_one_shots = false;
 	tcp_unwatch(tcp);
 	set_give_back(sock);
@@ -68,23 +80,12 @@ void tcp_drop_own_fd(struct tcp *tcp)
 	tcp->own_fd = false;
 }
 
-static void note_sleepers(const struct sock *sock, struct lane *lane)
-{
-	const struct watcher *watcher;
-
-	lane->deaf_readers = lane->deaf_others = false;
-	LIST_FOREACH(watcher, &sock->watchers, link) {
-		lane->deaf_readers |= watcher->deaf && (watcher->mask & POLLIN);
-		lane->deaf_others |= watcher->deaf && !(watcher->mask & POLLIN);
-	}
-}
-
 /* Returns whether the lane must take another step. */
 static bool follow_engagement(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 	bool wanted = lane_needs_engaging(tcp->lane) ||
-		      (tcp->wants_one_shots && tcp->lane->phase <= PHASE_MEETING);
+		      (tcp->wants_one_shots && lane_stage(tcp->lane) == LANE_MOVING);
 
 	if (wanted == tcp->engaged)
 		return false;
@@ -96,11 +97,11 @@ static void follow_wait_fd(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 
-	if (tcp->has_wait_fd == !!tcp->lane->stream)
+	if (tcp->wait_fd == lane_wait_fd(tcp->lane))
 		return;
-	if (tcp->has_wait_fd)
+	if (tcp->wait_fd >= 0)
 		sock_forget_wait_fd(sock);
-	tcp->has_wait_fd = tcp->lane->stream;
+	tcp->wait_fd = lane_wait_fd(tcp->lane);
 	sock_notify(sock, WATCH_RECHECK);
 }
 
@@ -111,8 +112,8 @@ bool tcp_may_wait_unseen(const struct sock *sock)
 
 static bool needs_checking(const struct sock *sock)
 {
-	return sock->tcp.engaged && sock->handles && sock->tcp.lane->rx != RX_TCP &&
-	       sock->tcp.lane->rx != RX_CUT && tcp_may_wait_unseen(sock);
+	return sock->tcp.engaged && sock->handles && lane_hides_arrivals(sock->tcp.lane) &&
+	       tcp_may_wait_unseen(sock);
 }
 
 /* Such a program would sleep for ever on the silent kernel socket, so give it back. */
@@ -139,11 +140,9 @@ static int64_t next_due(const struct sock *sock)
 
 	if (!tcp->lane)
 		return NEVER;
-	if (lane_is_over(tcp->lane))
-		return 1; /* at once, to free it */
 	due = lane_due(tcp->lane);
-
-	if (tcp->share && tcp->engaged && tcp->lane->phase != PHASE_UP && tcp->lane->rx != RX_CUT)
+	/* Another process's nudge does not work on a full socket. */
+	if (tcp->share && tcp->engaged && tcp_is_changing(tcp))
 		due = MIN(due, clock_now() + SHARED_CHECK);
 	return needs_checking(sock) ? MIN(due, MAX(tcp->check_at, 1)) : due;
 }
@@ -171,50 +170,50 @@ static void follow_lane(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 	struct lane *lane = tcp->lane;
+	uint32_t edges;
 	int64_t due;
 
-	if (share_is_withdrawn(sock) && lane->urge != URGE_HAND_OVER) {
+	if (share_is_withdrawn(sock)) {
 		flow_give_up(&tcp->flow, REASON_FORK);
 		lane_urge(lane, URGE_HAND_OVER, REASON_FORK);
 	}
 	do {
-		if (lane->phase != PHASE_UP)
-			note_sleepers(sock, lane);
+		note_waits(sock);
 		lane_step(lane);
 	} while (follow_engagement(sock));
 	follow_wait_fd(sock);
-	if (lane->changed && tcp->engaged && !LIST_EMPTY(&sock->watchers))
-		lane->edges |= edges_of_change(tcp);
-	lane->changed = false;
-	sock_publish(sock, &lane->edges, lane_has_backlog(lane));
+	edges = lane_take_edges(lane);
+	if ((edges & LANE_CHANGED) && tcp->engaged && !LIST_EMPTY(&sock->watchers))
+		edges |= edges_of_change(tcp);
+	edges &= ~LANE_CHANGED;
+	sock_publish(sock, &edges, lane_has_backlog(lane));
 	due = next_due(sock);
 	if (due < tcp->due) {
 		tcp->due = due;
-		service_schedule(&sock->task, due);
+		service_schedule(&sock->owner.task, due);
 	}
 }
 
 /* An edge with no watcher needs no telling: a new watcher looks at the socket first. */
-bool tcp_settle(struct sock *sock)
+bool tcp_notify_quickly(struct sock *sock)
 {
-	struct lane *lane = sock->tcp.lane;
+	struct tcp *tcp = &sock->tcp;
+	uint32_t edges;
 
-	if (!lane_is_steady(lane))
+	if (!lane_is_steady(tcp->lane))
 		return false;
-	if (lane->stream->edges && !LIST_EMPTY(&sock->watchers))
-		sock_notify(sock, lane->stream->edges);
-	lane->stream->edges = 0;
+	edges = lane_take_link_edges(tcp->lane);
+	if (edges && !LIST_EMPTY(&sock->watchers))
+		sock_notify(sock, edges);
 	return true;
 }
 
-bool tcp_glide(struct sock *sock)
+bool tcp_poll_quickly(struct sock *sock)
 {
-	struct lane *lane = sock->tcp.lane;
+	struct tcp *tcp = &sock->tcp;
 
-	if (!lane || lane->phase != PHASE_UP || share_is_withdrawn(sock) || sock->tcp.flow.error)
-		return false;
-	stream_progress(lane->stream);
-	return tcp_settle(sock);
+	return !share_is_withdrawn(sock) && !tcp->flow.error && lane_progress(tcp->lane) &&
+	       tcp_notify_quickly(sock);
 }
 
 APART void tcp_update_fully(struct sock *sock)
@@ -239,10 +238,10 @@ void tcp_on_news(struct task *task, bool readable)
 
 	sock_lock(sock);
 	if (sock->kind == &kind_tcp && sock->tcp.engaged)
-		sock->tcp.lane->tcp_news = true;
+		lane_note_tcp_news(sock->tcp.lane);
 	sock_unlock(sock);
 	(void)readable;
-	tend_task(&sock->task, false);
+	tend_task(&sock->owner.task, false);
 }
 
 COLD void tcp_attempt(struct sock *sock, bool asked)
@@ -259,8 +258,7 @@ COLD void tcp_attempt(struct sock *sock, bool asked)
 		return;
 	reason = flow_begin_attempt(&tcp->flow, asked);
 	if (!reason && !service_start())
-		tcp->lane = lane_open(&tcp->flow, (struct route_hooks){ &sock->cm, &sock->owner,
-									&sock->task, &sock->lock });
+		tcp->lane = lane_open(&tcp->flow, &sock->owner);
 	if (!tcp->lane)
 		flow_set_back(&tcp->flow, reason ? reason : REASON_RESOURCES);
 	tcp_update(sock);
@@ -294,9 +292,8 @@ void tcp_prepare_to_send(struct sock *sock)
 		return;
 	if (!tcp->engaged)
 		engage(sock);
-	note_sleepers(sock, tcp->lane);
-	if (tcp->engaged && tcp->lane->urge == URGE_NONE && !tcp->lane->deaf_others)
-		lane_hold(tcp->lane);
+	note_waits(sock);
+	lane_hold_first_bytes(tcp->lane);
 	tcp_update(sock);
 }
 
@@ -313,7 +310,7 @@ void tcp_want_one_shot(struct sock *sock)
 {
 	struct tcp *tcp = &sock->tcp;
 
-	if (!tcp->lane || tcp->lane->phase > PHASE_MEETING || tcp->flow.for_good)
+	if (lane_stage(tcp->lane) != LANE_MOVING || tcp->flow.for_good)
 		return;
 	tcp->wants_one_shots = true;
 	tcp_update(sock);
@@ -325,7 +322,7 @@ void tcp_free_lane(struct sock *sock)
 
 	if (tcp->engaged)
 		disengage(sock);
-	tcp->has_wait_fd = false;
+	tcp->wait_fd = -1;
 	lane_free(tcp->lane);
 	tcp->lane = NULL;
 }
@@ -339,17 +336,16 @@ int64_t tcp_tick(struct sock *sock, int64_t now)
 	if (tcp->lane) {
 		tcp_update(sock);
 		check_for_unseen_waits(sock, now);
-		lane_check_idle(tcp->lane, now);
-		route_tend(&tcp->lane->route, clock_now());
+		lane_tend(tcp->lane, now);
 		tcp_update(sock);
-		if (lane_is_over(tcp->lane) && route_is(&tcp->lane->route, ROUTE_FREED))
+		if (lane_is_over(tcp->lane))
 			tcp_free_lane(sock);
 	}
 	/* A closed socket lingers for as long as its going could cost a byte. */
 	if (sock->closed_by && tcp->engaged && lane_has_bytes_at_stake(tcp->lane))
 		sock->closed_by = MAX(sock->closed_by, now + SOCK_LINGER);
 	tcp->due = next_due(sock);
-	if (tcp->lane && tcp->lane->leaving)
+	if (tcp->lane && self_exiting)
 		tcp->due = MIN(tcp->due, now + SHARED_CHECK);
 	/* An exit may be waiting for the lane to end, or for this thread to be done with it. */
 	if (self_exiting)

@@ -5,6 +5,7 @@
 #include "epoll/set.h"
 #include "fd/calls.h"
 #include "fd/table.h"
+#include "rdma/rdma.h"
 #include "tcp/tcp.h"
 #include "wait/wait.h"
 
@@ -24,7 +25,7 @@ static void prod(struct sock *sock)
 	if (!sock->tcp.lane || self_is_owner())
 		tcp_update(sock);
 	else
-		service_schedule(&sock->task, clock_now());
+		service_schedule(&sock->owner.task, clock_now());
 }
 
 COLD void handover_begin(struct sock *sock, int fd, enum reason reason)
@@ -43,7 +44,7 @@ typedef bool condition(const struct sock *sock);
 /* Naps, since a bell would be one more fd at a time when we may be giving them up. */
 static bool await(struct sock *sock, condition *is_met, int64_t deadline)
 {
-	struct naps naps = { .deadline = deadline, .lock = &sock->lock };
+	struct naps naps = { .deadline = deadline, .lock = &sock->owner.lock };
 	uint32_t generation = sock->generation;
 
 	while (!is_met(sock) && os_nap(&naps)) {
@@ -66,7 +67,7 @@ static bool has_no_lane(const struct sock *sock)
 
 static bool has_no_link(const struct sock *sock)
 {
-	return !sock->tcp.lane || route_is(&sock->tcp.lane->route, ROUTE_FREED);
+	return !sock->tcp.lane || lane_is_unlinked(sock->tcp.lane);
 }
 
 static bool owes_nothing(const struct sock *sock)
@@ -174,7 +175,7 @@ void call_flush(enum reason reason)
 	if (!guard_enter())
 		return;
 	FOR_EACH_LANE(sock) {
-		sock->tcp.lane->leaving = true;
+		lane_note_leaving(sock->tcp.lane, true);
 		if (!sock->closed_by)
 			lane_urge(sock->tcp.lane, URGE_RETURN, reason);
 		tcp_update(sock);
@@ -210,7 +211,7 @@ static void vacate(int fd)
 	service_vacate(fd, !any_lane);
 	board_vacate(fd);
 	if (os_private_is_borrowed(fd))
-		device_vacate(fd);
+		rdma_vacate(fd);
 	while (os_private_has(fd) && os_nap(&naps))
 		continue;
 }
@@ -228,7 +229,7 @@ void call_pause(enum reason reason, int fd)
 	await_all(has_no_link, NEVER);
 	if (service_is_running()) {
 		service_stop();
-		route_release_all();
+		rdma_release_all();
 	}
 	if (fd >= 0)
 		vacate(fd);
@@ -270,7 +271,7 @@ void call_resume(void)
 	if (atomic_load(&pauses) && atomic_fetch_sub(&pauses, 1) == 1) {
 		wait_withhold_bells(false);
 		FOR_EACH_LANE(held)
-			held->tcp.lane->leaving = false;
+			lane_note_leaving(held->tcp.lane, false);
 		sock = next_with_lane(sock_first_made());
 		if (sock) {
 			service_start();

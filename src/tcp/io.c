@@ -4,6 +4,7 @@
 #include "core/unwind.h"
 #include "fd/calls.h"
 #include "fd/table.h"
+#include "rdma/merge.h"
 #include "tcp/tcp.h"
 #include "wait/wait.h"
 
@@ -125,30 +126,37 @@ static int receive_step(struct sock *sock, struct io *io)
 	}
 }
 
-bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
+HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
 {
-	if (!tcp_glide(sock) || !lane_send_quickly(sock->tcp.lane, bytes, size))
+	struct sock *sock = container_of(owner, struct sock, owner);
+	struct tcp *tcp = &sock->tcp;
+
+	if (hold)
+		return tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error &&
+		       lane_send_quickly(tcp->lane, bytes, size, true);
+	if (!tcp_poll_quickly(sock) || !lane_send_quickly(tcp->lane, bytes, size, false))
 		return false;
-	if (!tcp_settle(sock))
+	if (!tcp_notify_quickly(sock))
 		tcp_update_fully(sock);
 	return true;
 }
 
-bool tcp_hold(struct sock *sock, const void *bytes, size_t size)
+/* Only RDMA gains by merging: a post into shared memory costs no more than holding does. */
+HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
 {
-	struct lane *lane = sock->tcp.lane;
-
-	return lane && lane_is_steady(lane) && !sock->tcp.flow.error &&
-	       lane_queue_quickly(lane, bytes, size);
+	if (sock->tcp.flow.carrier == SIDELANE_RDMA && sock->tcp.engaged &&
+	    merge_takes(&sock->owner, size))
+		return merge_send(&sock->owner, put, bytes, size);
+	return put(&sock->owner, bytes, size, false);
 }
 
 void tcp_post_held(struct sock *sock)
 {
-	struct lane *lane = sock->tcp.lane;
+	struct tcp *tcp = &sock->tcp;
 
-	if (!lane || lane->phase != PHASE_UP)
+	if (lane_stage(tcp->lane) != LANE_UP)
 		return;
-	stream_flush(lane->stream);
+	lane_post_held(tcp->lane);
 	tcp_update(sock);
 }
 
@@ -156,15 +164,15 @@ ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int fl
 {
 	struct tcp *tcp = &sock->tcp;
 
-	if (!tcp->waits_seen || tcp->flow.low_water > 1 || !tcp_glide(sock))
+	if (!tcp->waits_seen || tcp->flow.low_water > 1 || !tcp_poll_quickly(sock))
 		return 0;
-	if (!stream_unread(tcp->lane->stream))
+	if (!lane_unread(tcp->lane))
 		return -EAGAIN;
-	if ((flags & MSG_WAITALL) && stream_unread(tcp->lane->stream) < size)
+	if ((flags & MSG_WAITALL) && lane_unread(tcp->lane) < size)
 		return 0;
 	size = lane_receive_quickly(tcp->lane, buffer, size);
 	tcp->bytes_read += size;
-	if (!tcp_settle(sock))
+	if (!tcp_notify_quickly(sock))
 		tcp_update_fully(sock);
 	return (ssize_t)size;
 }

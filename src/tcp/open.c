@@ -5,6 +5,8 @@
 #include "fd/table.h"
 #include "tcp/tcp.h"
 
+#include <netinet/tcp.h>
+
 /* Returns it locked, or NULL, which leaves the fd to the kernel. */
 static struct sock *track(int fd, const struct sock_kind *kind)
 {
@@ -17,7 +19,8 @@ static struct sock *track(int fd, const struct sock_kind *kind)
 					    .low_water = 1,
 					    .terms = lane_usual_terms },
 				  .due = NEVER,
-				  .watched_fd = -1 };
+				  .watched_fd = -1,
+				  .wait_fd = -1 };
 	sock->in_kernel = true;
 	return sock;
 }
@@ -133,5 +136,5 @@ bool call_tcp_has_ended(int fd)
 	if (sock_enter(fd, &sock))
 		return false;
 	tcp_update(sock);
-	return sock_leave(sock, sock->tcp.engaged && !lane_is_connected(sock->tcp.lane));
+	return sock_leave(sock, sock->tcp.engaged && lane_tcp_state(sock->tcp.lane) == TCP_CLOSE);
 }

@@ -102,18 +102,6 @@ static bool is_borrowable(int64_t option)
 	return concern_of(option) == BORROWED;
 }
 
-static struct flow_options *borrowed_options(struct sock *sock)
-{
-	struct lane *lane = sock->tcp.lane;
-
-	return lane && lane->options.borrowed ? &lane->options : NULL;
-}
-
-static bool mark_is_lowered(const struct sock *sock)
-{
-	return sock->tcp.lane && sock->tcp.lane->mark_lowered;
-}
-
 static void learn_low_water(struct sock *sock, int fd)
 {
 	int mark = os_get_int(fd, SOL_SOCKET, SO_RCVLOWAT);
@@ -124,7 +112,7 @@ static void learn_low_water(struct sock *sock, int fd)
 static void follow_low_water(struct sock *sock, int fd)
 {
 	learn_low_water(sock, fd);
-	if (mark_is_lowered(sock))
+	if (sock->tcp.flow.mark_lowered)
 		os_set_int(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
 	sock_notify(sock, POLLIN);
 }
@@ -145,7 +133,7 @@ void tcp_learn_options(struct sock *sock)
 	sock->tcp.options_known = true;
 	learn_timeout(sock, SO_RCVTIMEO);
 	learn_timeout(sock, SO_SNDTIMEO);
-	if (!mark_is_lowered(sock))
+	if (!sock->tcp.flow.mark_lowered)
 		learn_low_water(sock, fd);
 }
 
@@ -177,7 +165,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 {
 	int64_t option = OPTION(level, name);
 	int64_t *timeout = timeout_set_by(sock, option);
-	struct flow_options *borrowed;
+	bool borrowed;
 	int rc;
 
 	if (option == OPTION(SOL_RDMA, SIDELANE_CARRIER))
@@ -193,12 +181,12 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	if ((timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT)) &&
 	    share_is_owned_elsewhere(sock))
 		share_claim(sock);
-	borrowed = is_borrowable(option) ? borrowed_options(sock) : NULL;
+	borrowed = is_borrowable(option) && sock->tcp.flow.options.borrowed;
 	if (borrowed)
-		flow_restore_options(&sock->tcp.flow, borrowed);
+		flow_restore_options(&sock->tcp.flow);
 	rc = os_setsockopt(fd, level, name, value, size);
 	if (borrowed)
-		flow_borrow_options(&sock->tcp.flow, borrowed);
+		flow_borrow_options(&sock->tcp.flow);
 	sock->tcp.adds_control |= !rc && concern_of(option) == ADDS_CONTROL;
 	if (sock->tcp.lane && level == SOL_SOCKET &&
 	    (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
@@ -220,11 +208,10 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 static int report_lane(struct sock *sock, void *value, socklen_t *size)
 {
 	const struct flow *flow = &sock->tcp.flow;
-	const struct lane *lane = sock->tcp.lane;
-	bool up = lane && lane->phase == PHASE_UP;
+	bool up = lane_stage(sock->tcp.lane) == LANE_UP;
 	struct sidelane_lane report = {
 		.carrier = up ? flow->carrier : SIDELANE_TCP,
-		.changing = lane && !up && lane->rx != RX_CUT,
+		.changing = tcp_is_changing(&sock->tcp),
 		.for_good = flow->for_good,
 		.attempts = flow->attempts,
 		.moves = flow->moves,
@@ -244,31 +231,20 @@ static int report_lane(struct sock *sock, void *value, socklen_t *size)
 	return options_export(&report, sizeof(report), value, size);
 }
 
-/* The kernel's socket stays open both ways for as long as a lane carries it. */
-static uint8_t state_on_lane(const struct lane *lane, uint8_t kernels)
-{
-	if (!lane_is_connected(lane))
-		return TCP_CLOSE;
-	if (kernels != TCP_ESTABLISHED)
-		return kernels;
-	if (lane->peer_ended)
-		return TCP_CLOSE_WAIT;
-	return lane->end == END_OPEN ? TCP_ESTABLISHED : TCP_FIN_WAIT2;
-}
-
 /* Replaces what the kernel cannot know. It has checked the arguments. */
 static void correct(struct sock *sock, int64_t option, void *value, socklen_t *size)
 {
-	const struct flow_options *borrowed = borrowed_options(sock);
 	struct tcp *tcp = &sock->tcp;
+	const struct flow_options *borrowed =
+		tcp->flow.options.borrowed ? &tcp->flow.options : NULL;
 
 	if (option == OPTION(SOL_SOCKET, SO_ERROR) &&
-	    (tcp->flow.error || (tcp->engaged && tcp->lane->rx == RX_CUT))) {
+	    (tcp->flow.error || (tcp->engaged && lane_stage(tcp->lane) == LANE_CUT))) {
 		options_export(&tcp->flow.error, sizeof(int), value, size);
 		tcp->flow.error = 0;
 	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp->engaged && *size) {
-		*(uint8_t *)value = state_on_lane(tcp->lane, *(uint8_t *)value);
-	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && mark_is_lowered(sock)) {
+		*(uint8_t *)value = (uint8_t)lane_tcp_state(tcp->lane);
+	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && sock->tcp.flow.mark_lowered) {
 		options_export(&tcp->flow.low_water, sizeof(int), value, size);
 	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {
 		options_export(&borrowed->linger, sizeof(borrowed->linger), value, size);

@@ -18,7 +18,7 @@ static void note_end(struct sock *sock)
 static void keep_socket_open(struct sock *sock, int fd)
 {
 	struct tcp *tcp = &sock->tcp;
-	struct naps naps = { .deadline = NEVER, .lock = &sock->lock };
+	struct naps naps = { .deadline = NEVER, .lock = &sock->owner.lock };
 	int copy = os_dup_aside(fd);
 
 	if (copy >= 0) {
@@ -30,7 +30,7 @@ static void keep_socket_open(struct sock *sock, int fd)
 	handover_begin(sock, fd, REASON_CLOSED);
 	while (tcp->engaged && os_nap(&naps)) {
 		if (tcp->engaged)
-			tcp->lane->tcp_news = true;
+			lane_note_tcp_news(tcp->lane);
 		tcp_update(sock);
 	}
 	tcp->flow.fd = -1;
@@ -70,11 +70,11 @@ void tcp_vacate(struct sock *sock, int fd)
 
 int64_t tcp_patience(const struct sock *sock)
 {
-	const struct lane *lane = sock->tcp.lane;
+	const struct flow *flow = &sock->tcp.flow;
 
-	if (!sock->tcp.engaged || !lane->options.borrowed || !lane->options.linger.l_onoff)
+	if (!sock->tcp.engaged || !flow->options.borrowed || !flow->options.linger.l_onoff)
 		return 0;
-	return clock_span((uint32_t)lane->options.linger.l_linger, 0);
+	return clock_span((uint32_t)flow->options.linger.l_linger, 0);
 }
 
 void tcp_inherit(struct sock *sock)
@@ -83,11 +83,12 @@ void tcp_inherit(struct sock *sock)
 
 	tcp->lane = NULL;
 	tcp->flow.entry = NULL;
-	tcp->engaged = tcp->has_wait_fd = tcp->wants_one_shots = false;
+	tcp->flow.options.borrowed = tcp->flow.mark_lowered = false;
+	tcp->engaged = tcp->wants_one_shots = false;
 	tcp->was_watched |= !LIST_EMPTY(&sock->watchers);
 	tcp->due = NEVER;
 	tcp->calls = 0;
-	tcp->watched_fd = -1;
+	tcp->watched_fd = tcp->wait_fd = -1;
 	/* It was made while the fork was under way, and the parent does not know that we have it.
 	 */
 	if (!tcp->share) {
@@ -104,10 +105,9 @@ HOT static uint32_t poll_tcp(struct sock *sock)
 	struct tcp *tcp = &sock->tcp;
 	uint32_t events;
 
-	if (tcp_glide(sock))
+	if (tcp_poll_quickly(sock))
 		return POLLOUT |
-		       (stream_unread(tcp->lane->stream) >= (size_t)tcp->flow.low_water ? POLLIN
-											: 0);
+		       (lane_unread(tcp->lane) >= (size_t)tcp->flow.low_water ? POLLIN : 0);
 	tcp_update_fully(sock);
 	events = tcp->engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow);
 	tcp->wants_room |= !(events & POLLOUT);
@@ -116,25 +116,23 @@ HOT static uint32_t poll_tcp(struct sock *sock)
 
 static int wait_fd(const struct sock *sock)
 {
-	return sock->tcp.has_wait_fd ? sock->tcp.lane->route.stream->link->fd : -1;
+	return sock->tcp.wait_fd;
 }
 
 static bool arm(struct sock *sock)
 {
-	return stream_arm(sock->tcp.lane->route.stream);
+	return lane_arm(sock->tcp.lane);
 }
 
 static bool wake(struct sock *sock)
 {
-	struct link *link = sock->tcp.lane->route.stream->link;
-
-	return link->ops->wake(link);
+	return lane_wake(sock->tcp.lane);
 }
 
-static void on_event(struct sock *sock, const struct cm_event *event)
+static void on_notice(struct sock *sock, struct notice *notice)
 {
 	if (sock->tcp.lane)
-		route_on_event(&sock->tcp.lane->route, event);
+		lane_on_notice(sock->tcp.lane, notice);
 	tcp_update(sock);
 }
 
@@ -149,16 +147,14 @@ static void close_tcp(struct sock *sock)
 	struct lane *lane = tcp->lane;
 
 	note_end(sock);
-	if (lane && self_exiting && !lane->leaving) {
+	if (lane && self_exiting && lane_note_leaving(lane, true)) {
 		if (self_is_exiting_thread)
 			self_hold_until = NEVER;
-		lane->leaving = true;
-		tcp->leave_by = clock_now() + LAST_RECORD_WAIT;
-		service_schedule(&sock->task, clock_now());
+		service_schedule(&sock->owner.task, clock_now());
 	}
 	if (lane && !tcp->engaged)
 		lane_urge(lane, URGE_UNLINK, REASON_CLOSED);
-	else if (lane && (share_has_other_holders(sock) || lane->urge == URGE_HAND_OVER))
+	else if (lane && (share_has_other_holders(sock) || lane_is_handing_over(lane)))
 		handover_begin(sock, tcp->flow.fd, REASON_CLOSED);
 	else if (lane)
 		lane_close(lane);
@@ -166,16 +162,9 @@ static void close_tcp(struct sock *sock)
 	share_release(sock);
 }
 
-/* At exit the kernel frees the link, and a peer that is stopped must not hold the process up. */
 static bool finished(const struct sock *sock)
 {
-	const struct tcp *tcp = &sock->tcp;
-
-	if (!tcp->lane || !self_exiting || tcp->lane->route.busy)
-		return !tcp->lane;
-	return !tcp->engaged ||
-	       (tcp->lane->leaving && !tcp->lane->fin_due && clock_now() >= tcp->leave_by &&
-		!lane_has_bytes_at_stake(tcp->lane));
+	return !sock->tcp.lane || (self_exiting && lane_allows_exit(sock->tcp.lane));
 }
 
 static void destroy(struct sock *sock)
@@ -194,7 +183,7 @@ const struct sock_kind kind_tcp = {
 	.wait_fd = wait_fd,
 	.arm = arm,
 	.wake = wake,
-	.on_event = on_event,
+	.on_notice = on_notice,
 	.tick = tcp_tick,
 	.has_backlog = has_backlog,
 	.close = close_tcp,

@@ -18,17 +18,26 @@
 /* Grows whenever a sock is engaged, after which what the kernel said of it may be wrong. */
 extern atomic_uint tcp_engagements;
 
-/* The short ways of tcp_update, with and without a look at the link. False if they do not do. */
-bool tcp_glide(struct sock *sock);
-bool tcp_settle(struct sock *sock);
+/*
+ * Fast paths of tcp_update, for a socket whose lane is up. The first polls the link, and the second
+ * does not. They return false if the caller must use tcp_update_fully.
+ */
+bool tcp_poll_quickly(struct sock *sock);
+bool tcp_notify_quickly(struct sock *sock);
 void tcp_update_fully(struct sock *sock);
 
 static inline void tcp_update(struct sock *sock)
 {
 	const struct tcp *tcp = &sock->tcp;
 
-	if (tcp->lane ? !tcp_glide(sock) : tcp->flow.for_good || tcp->own_fd)
+	if (tcp->lane ? !tcp_poll_quickly(sock) : tcp->flow.for_good || tcp->own_fd)
 		tcp_update_fully(sock);
+}
+
+/* Whether a move or a return is under way. */
+static inline bool tcp_is_changing(const struct tcp *tcp)
+{
+	return lane_stage(tcp->lane) == LANE_MOVING || lane_stage(tcp->lane) == LANE_RETURNING;
 }
 
 void tcp_on_news(struct task *task, bool readable);
@@ -67,7 +76,6 @@ void tcp_inherit(struct sock *sock);
 ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction);
 /* As those of connection.c. */
 bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size);
-bool tcp_hold(struct sock *sock, const void *bytes, size_t size);
 void tcp_post_held(struct sock *sock);
 ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags);
 int tcp_shutdown(struct sock *sock, int how);

@@ -84,7 +84,7 @@ static void spin_once(struct block *block)
 	for (int64_t now; (now = clock_now()) < block->spin_until;) {
 		spin_relax(now);
 		block->spinning = true;
-		if (lock_try(&block->sock->lock))
+		if (lock_try(&block->sock->owner.lock))
 			return;
 	}
 	spin_note_result(false);

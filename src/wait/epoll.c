@@ -26,7 +26,8 @@ static bool is_idle_set(int fd)
 {
 	struct sock *inner = table_get(fd);
 
-	if (!inner || !inner->is_set || !atomic_load(&inner->members) || !lock_try(&inner->lock))
+	if (!inner || !inner->is_set || !atomic_load(&inner->members) ||
+	    !lock_try(&inner->owner.lock))
 		return false;
 	if (table_get(fd) == inner)
 		set_settle(inner);

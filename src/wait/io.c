@@ -72,7 +72,7 @@ APART static ssize_t send_message(struct sock *sock, const struct msghdr *messag
 	ssize_t rc =
 		message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
 
-	merge_yield(sock);
+	merge_yield(&sock->owner);
 	if (rc)
 		return sock_leave(sock, rc);
 	io.to = message->msg_namelen ? message->msg_name : NULL;
@@ -125,7 +125,8 @@ static bool is_plain(const struct sock *sock, const void *buffer, size_t size, i
 static bool send_quickly(struct sock *sock, const void *buffer, size_t size, int flags)
 {
 	return is_plain(sock, buffer, size, flags & ~(MSG_WAITALL | MSG_MORE)) &&
-	       merge_send(sock, buffer, size);
+	       (sock->kind == &kind_tcp ? tcp_send_quickly : connection_send_quickly)(sock, buffer,
+										      size);
 }
 
 /* Copying a short list twice costs less than the whole way. Returns 0 if nothing was done. */

@@ -101,10 +101,10 @@ void lane_hold(struct lane *held)
 	tcp.held = true;
 }
 
-void route_name_ends(const struct route *route, struct transcript *names)
+void route_name_ends(const struct route *route, struct party parties[2])
 {
 	(void)route;
-	*names = transcript;
+	memcpy(parties, transcript.parties, sizeof(transcript.parties));
 }
 
 /* Flips bits in up to three bytes, and says whether that left a difference. */
@@ -168,12 +168,12 @@ static void check_record(struct input *input, uint8_t options)
 	lane.consumed = take(input, 8);
 	lane.meeting.transcript = transcript;
 	lane.rx = options & 1 ? RX_LANE : RX_EXPECT;
-	lane.deaf_readers = options & 2;
+	lane.waits.kernel_readers = options & 2;
 	lane.tcp_events = POLLIN | (options & 4 ? POLLRDHUP : 0);
 	due = genuine && tcp.queued >= sizeof(struct note) && is_in_turn(type, offset);
 
 	head = record_take(&lane, 0);
-	if (due && !lane.deaf_readers) {
+	if (due && !lane.waits.kernel_readers) {
 		require(head == (type == RECORD_MOVE ? HEAD_MOVE : HEAD_RETURN));
 		require(tcp.dropped == sizeof(struct note) && lane.tcp_at == offset);
 		require(tcp.given_up == (type == RECORD_RETURN_FOR_GOOD));
@@ -281,7 +281,7 @@ static void begin_meeting(struct input *input)
 	said.head_sizes[flow.accepted] = (uint8_t)MIN(flow.sent.bytes, FLOW_HEAD);
 	lane.meeting.head_seen = (uint8_t)MIN(flow.received.bytes, FLOW_HEAD);
 	lane.stream = &stream;
-	lane.engaged = true;
+	lane.waits.engaged = true;
 	meet_begin(&lane);
 	/* In place of the random nonce, so that an input always does the same. */
 	lane.meeting.transcript.parties[flow.accepted] = transcript.parties[flow.accepted];

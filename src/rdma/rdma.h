@@ -1,0 +1,14 @@
+/* What the layers above RDMA need of it, with none of its types. */
+#ifndef SIDELANE_RDMA_RDMA_H
+#define SIDELANE_RDMA_RDMA_H
+
+#include "peer/route.h"
+
+extern const struct route_kind route_rdma;
+
+/* Closes all that RDMA has open. No route may be left, and the service thread must be stopped. */
+void rdma_release_all(void);
+/* Moves one of the fds that librdmacm keeps to another number. Nothing may be using librdmacm. */
+void rdma_vacate(int fd);
+
+#endif
