@@ -124,9 +124,9 @@ static int take_private_fd(int from, int to, int flags)
 
 	if (current_mode == MODE_DIRECT)
 		return -EBUSY;
-	call_pause(REASON_FD_TAKEN, to);
+	process_pause(REASON_FD_TAKEN, to);
 	rc = os_private_has(to) ? -EBUSY : copy_onto(from, to, flags);
-	call_resume();
+	process_resume();
 	return rc;
 }
 

@@ -26,7 +26,7 @@
 	X(int, getsockname, call_getsockname, (int fd, struct sockaddr *addr, socklen_t *size), \
 	  (fd, addr, size), is_direct(fd)) \
 	X(int, getpeername, shim_getpeername, (int fd, struct sockaddr *addr, socklen_t *size), \
-	  (fd, addr, size), is_direct(fd) || (tcp_engagements && is_carried(fd))) \
+	  (fd, addr, size), is_direct(fd) || (sock_engagements && is_carried(fd))) \
 	X(int, setsockopt, call_setsockopt, \
 	  (int fd, int level, int name, const void *value, socklen_t size), \
 	  (fd, level, name, value, size), minds_option(fd, level, name)) \
@@ -40,10 +40,10 @@
 	  (fd, parts, count), is_carried(fd)) \
 	X(ssize_t, recv, RECV, (int fd, void *buffer, size_t size, int flags), \
 	  (fd, buffer, size, flags), is_carried(fd)) \
-	X(ssize_t, recvfrom, shim_recvfrom, \
+	X(ssize_t, recvfrom, call_recvfrom, \
 	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
 	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
-	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
+	X(ssize_t, recvmsg, call_recvmsg, (int fd, struct msghdr *message, int flags), \
 	  (fd, message, flags), is_carried(fd)) \
 	X(int, recvmmsg, shim_recvmmsg, \
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
@@ -143,7 +143,7 @@
  *
  *     X(result type, libc's name, parameters, arguments, what readies the lanes)
  *
- * The last is true if call_resume must follow.
+ * The last is true if process_resume must follow.
  */
 #define PREPARED_INTERCEPTS(X) \
 	X(int, execve, (const char *path, WORDS argv, WORDS envp), (path, argv, envp), before_exec()) \
@@ -237,13 +237,13 @@
 /* Handlers that only drop or add an argument. */
 #define ACCEPT(...) shim_accept(__VA_ARGS__, 0, false)
 #define ACCEPT4(...) shim_accept(__VA_ARGS__, true)
-#define RECV(...) shim_recvfrom(__VA_ARGS__, NULL, NULL)
-#define SEND(...) shim_sendto(__VA_ARGS__, NULL, 0)
+#define RECV(...) call_recvfrom(__VA_ARGS__, NULL, NULL)
+#define SEND(...) call_sendto(__VA_ARGS__, NULL, 0)
 #define WRITE(...) call_sendto(__VA_ARGS__, 0, NULL, 0)
 #define SPLICE(in, in_at, out, ...) shim_splice(in, out)
 #define READ_CHK(fd, buffer, size, room) call_read(fd, buffer, size)
 #define RECV_CHK(fd, buffer, size, room, flags) RECV(fd, buffer, size, flags)
-#define RECVFROM_CHK(fd, buffer, size, room, ...) shim_recvfrom(fd, buffer, size, __VA_ARGS__)
+#define RECVFROM_CHK(fd, buffer, size, room, ...) call_recvfrom(fd, buffer, size, __VA_ARGS__)
 #define POLL_CHK(fds, count, timeout, room) shim_poll(fds, count, timeout)
 #define PPOLL_CHK(fds, count, timeout, mask, room) shim_ppoll(fds, count, timeout, mask)
 #define EPOLL_CREATE(size) shim_epoll_create(0)

@@ -10,37 +10,12 @@ static int hand_over(int fd, enum reason reason)
 	return CALL_PASS;
 }
 
-/* Returns 0 if the receive is for us to make. */
-static int screen_receive(int fd, int flags)
-{
-	if (!(flags & (MSG_OOB | MSG_ERRQUEUE)) || current_mode == MODE_DIRECT)
-		return 0;
-	return flags & MSG_ERRQUEUE ? CALL_PASS : hand_over(fd, REASON_URGENT);
-}
-
-ssize_t shim_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
-		      socklen_t *from_size)
-{
-	int rc = screen_receive(fd, flags);
-
-	return rc ? rc : call_recvfrom(fd, buffer, size, flags, from, from_size);
-}
-
-ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags)
-{
-	int rc = screen_receive(fd, flags);
-
-	return rc ? rc : call_recvmsg(fd, message, flags);
-}
-
-/* Returns 0 if the send is for us to make. */
+/* A fast open to a loopback address makes a direct socket the kernel's. Returns 0 if ours. */
 static int screen_send(int fd, int flags, const struct sockaddr *to, socklen_t to_size)
 {
-	if (!(flags & (MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY)))
-		return 0;
-	if (current_mode == MODE_DIRECT)
-		return flags & MSG_FASTOPEN ? direct_yield_loopback(fd, to, to_size, true) : 0;
-	return hand_over(fd, flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
+	return (flags & MSG_FASTOPEN) && current_mode == MODE_DIRECT
+		       ? direct_yield_loopback(fd, to, to_size, true)
+		       : 0;
 }
 
 ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
@@ -119,7 +94,7 @@ int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 	    !call_getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &error_size) && error)
 		return -error;
 	while (done < MIN(count, IOV_MAX)) {
-		ssize_t size = shim_recvmsg(fd, list ? &list[done].msg_hdr : NULL,
+		ssize_t size = call_recvmsg(fd, list ? &list[done].msg_hdr : NULL,
 					    flags & ~MSG_WAITFORONE);
 
 		if (size == CALL_PASS && done && list)

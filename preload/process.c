@@ -51,7 +51,7 @@ bool before_exec(void)
 	owner = self_is_owner();
 	call_hand_over_all(owner ? REASON_EXEC : REASON_FORK, true);
 	if (owner)
-		call_flush(REASON_EXEC);
+		process_flush(REASON_EXEC);
 	return owner;
 }
 
@@ -67,7 +67,7 @@ bool before_daemon(void)
 {
 	if (!shim_has_tcp() || !self_is_owner())
 		return false;
-	call_flush(REASON_DAEMON);
+	process_flush(REASON_DAEMON);
 	return true;
 }
 
@@ -89,7 +89,7 @@ bool before_leaving_context(enum reason reason)
 {
 	if (!shim_has_tcp() || !self_is_owner())
 		return false;
-	call_pause(reason, -1);
+	process_pause(reason, -1);
 	return true;
 }
 
@@ -98,7 +98,7 @@ bool before_seccomp(void)
 {
 	if (shim_mode() != MODE_LANES || guard.inside || self_restricted || !self_is_owner())
 		return false;
-	call_flush_for_good(REASON_SECCOMP);
+	process_restrict(REASON_SECCOMP);
 	return false;
 }
 
@@ -136,7 +136,7 @@ int wrap_prctl(int option, ...)
 	paused = before_prctl(option, words[0], words[1]);
 	rc = REAL(prctl)(option, words[0], words[1], words[2], words[3]);
 	if (paused)
-		call_resume();
+		process_resume();
 	return rc;
 }
 

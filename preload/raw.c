@@ -136,7 +136,7 @@ static long intercept(long number, const long *word)
 	paused = prepare(number, word);
 	result = REAL(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);
 	if (paused)
-		call_resume();
+		process_resume();
 	return result;
 }
 

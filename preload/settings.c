@@ -53,7 +53,7 @@ static enum mode take_effect(void)
 		wire_set_key(settings.key, settings.key_size);
 	if (!settings.values[SETTING_COUNTERS].number)
 		board_forgo(BOARD_UNWANTED);
-	lanes_are_on = !direct;
+	self_has_lanes = !direct;
 	lane_usual_terms = terms_of(settings.values);
 	if (settings.rule_count)
 		lane_terms_by_rules = terms_by_rules;

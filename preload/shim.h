@@ -3,12 +3,14 @@
 #define SIDELANE_PRELOAD_SHIM_H
 
 #include "core/guard.h"
-#include "fd/calls.h"
+#include "epoll/epoll.h"
+#include "epoll/pace.h"
 #include "fd/table.h"
 #include "intercepts.h"
 #include "process/process.h"
-#include "tcp/tcp.h"
-#include "wait/spin.h"
+#include "rsocket/calls.h"
+#include "tcp/calls.h"
+#include "wait/calls.h"
 
 #include <aio.h>
 #include <linux/close_range.h>
@@ -146,9 +148,6 @@ int direct_bind(int fd, const struct sockaddr *addr, socklen_t size);
 
 /* io.c */
 
-ssize_t shim_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
-		      socklen_t *from_size);
-ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags);
 ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
 		    socklen_t to_size);
 ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags);
@@ -194,7 +193,7 @@ bool before_closing_stream(FILE *stream);
 /* self_is_owner, without a system call unless there is cause for doubt. */
 bool shim_is_owner(void);
 
-/* Each of these returns whether call_resume must follow. */
+/* Each of these returns whether process_resume must follow. */
 
 bool before_losing_sight(int fd, enum reason reason);
 bool before_exec(void);

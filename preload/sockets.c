@@ -42,7 +42,7 @@ int shim_epoll_create(int flags)
 		return call_epoll_create(flags);
 	fd = os_result(REAL(epoll_create1)(flags));
 	if (fd >= 0)
-		call_tcp_set_created(fd);
+		call_epoll_created(fd);
 	return fd;
 }
 

@@ -52,7 +52,7 @@ VARIADIC_INTERCEPTS(X)
 		result rc = REAL(name) arguments;       \
                                                         \
 		if (paused)                             \
-			call_resume();                  \
+			process_resume();               \
 		return rc;                              \
 	}
 PREPARED_INTERCEPTS(X)

@@ -1,29 +1,20 @@
 /* The public face of libsidelane.so: each r* call, with errno as its callers expect. */
 #include "core/clock.h"
 #include "core/guard.h"
+#include "epoll/epoll.h"
 #include "fd/calls.h"
-#include "rdma/device.h"
+#include "rsocket/calls.h"
+#include "wait/calls.h"
 
 #include <sidelane/rsocket.h>
 #include <stdarg.h>
-
-static int check_device(void)
-{
-	bool present;
-
-	if (!guard_enter())
-		return -EDEADLK;
-	present = device_present();
-	guard_leave();
-	return present ? 0 : -ENODEV;
-}
 
 EXPORT int rsocket(int domain, int type, int protocol)
 {
 	int rc = call_check_socket(domain, type, protocol);
 
 	if (!rc)
-		rc = check_device();
+		rc = call_check_device();
 	return (int)guard_result(rc ? rc : call_socket(domain, type, protocol));
 }
 

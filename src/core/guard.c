@@ -1,10 +1,7 @@
-/* Each thread's marker of being inside the library, and how it steps outside to sleep. */
+/* Each thread's marker of being inside the library, and the signals that it holds meanwhile. */
 #include "core/guard.h"
 
-#include "core/clock.h"
-#include "core/os.h"
-
-#include <limits.h>
+#include <unistd.h>
 
 THREAD_LOCAL struct guard guard;
 atomic_bool guard_sees_handlers;
@@ -52,126 +49,6 @@ const sigset_t *guard_hold_signals(void)
 		guard.mask = before;
 	guard.holds_signals = true;
 	return &guard.mask;
-}
-
-static void step_in(int saved_errno)
-{
-	errno = saved_errno;
-	guard_enter();
-}
-
-/* A sleep in ppoll on fds, or else in epoll_pwait. */
-struct sleep {
-	struct pollfd *fds;
-	nfds_t count;
-	struct epoll_event *events;
-	int set;
-	int64_t deadline;
-	const sigset_t *mask;
-};
-
-static int sleep_outside(const struct sleep *sleep, const sigset_t *mask)
-{
-	bool timed = sleep->deadline != NEVER;
-	struct timespec left = timed ? clock_until(sleep->deadline) : (struct timespec){ 0 };
-	int64_t left_ms = MIN(howmany(clock_span_of(&left), MILLISECOND), INT_MAX);
-	int saved_errno = errno;
-	int rc = os_result(
-		sleep->events ? os_epoll_pwait(sleep->set, sleep->events, (int)sleep->count,
-					       timed ? (int)left_ms : -1, mask)
-			      : os_ppoll(sleep->fds, sleep->count, timed ? &left : NULL, mask));
-
-	step_in(saved_errno);
-	return rc;
-}
-
-/* A handler that ran as the last sleep ended counts as having interrupted this one. */
-static bool take_missed(void)
-{
-	if (!guard.missed)
-		return false;
-	guard.handled = guard.missed;
-	guard.missed = 0;
-	return true;
-}
-
-static int sleep_holding(const struct sleep *sleep)
-{
-	sigset_t program;
-	int rc;
-
-	if (take_missed())
-		return -EINTR;
-	program = *guard_hold_signals();
-	guard.holds_signals = false;
-	guard_leave_quickly();
-	rc = sleep_outside(sleep, sleep->mask ? sleep->mask : &program);
-	guard.mask = program;
-	guard.holds_signals = true;
-	return rc;
-}
-
-/* False, and still inside, if signals are held or one was missed. */
-static bool step_out(void)
-{
-	if (guard.missed)
-		return false;
-	guard_leave_quickly();
-	if (!guard.holds_signals)
-		return true;
-	guard_enter();
-	return false;
-}
-
-static int sleep_once(const struct sleep *sleep)
-{
-	return step_out() ? sleep_outside(sleep, sleep->mask) : sleep_holding(sleep);
-}
-
-/* A signal just before the first sleep is like one just before the call. */
-static int sleep_thriftily(const struct sleep *sleep)
-{
-	int rc;
-
-	guard.handled = 0;
-	rc = guard.slept || !guard_sees_handlers ? sleep_holding(sleep) : sleep_once(sleep);
-	guard.missed = rc == -EINTR ? 0 : guard.handled;
-	guard.slept = true;
-	return rc;
-}
-
-int guard_sleep(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask)
-{
-	return sleep_holding(&(struct sleep){ fds, count, .deadline = deadline, .mask = mask });
-}
-
-int guard_sleep_once(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask)
-{
-	return sleep_once(&(struct sleep){ fds, count, .deadline = deadline, .mask = mask });
-}
-
-int guard_poll(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask)
-{
-	return sleep_thriftily(&(struct sleep){ fds, count, .deadline = deadline, .mask = mask });
-}
-
-int guard_epoll(int set, struct epoll_event *events, int max, int64_t deadline,
-		const sigset_t *mask)
-{
-	return sleep_thriftily(&(struct sleep){ NULL, (nfds_t)max, events, set, deadline, mask });
-}
-
-int guard_peek(int fd)
-{
-	int saved_errno = guard.saved_errno;
-	char byte;
-	int rc;
-
-	if (!step_out())
-		return -EBUSY;
-	rc = os_result(os_recv(fd, &byte, 1, MSG_PEEK));
-	step_in(saved_errno);
-	return rc;
 }
 
 /* A handler runs with its signal blocked, and one that was left by siglongjmp no longer does. */

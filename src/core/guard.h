@@ -7,12 +7,10 @@
 
 #include "core/util.h"
 
-#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <sys/epoll.h>
 
 enum {
 	HANDLED_RESTARTING = 1,
@@ -96,24 +94,14 @@ static inline void guard_leave(void)
  * first sleep, so that a signal that comes between two sleeps interrupts the second.
  */
 const sigset_t *guard_hold_signals(void);
-/* ppoll as the program would call it: outside the guard, and with its mask unless given one. */
-int guard_sleep(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
-/* The same, but signals are not held first. For a sleep that is as a rule its call's only one. */
-int guard_sleep_once(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
-/* Call at the start of a wait that may use the next two. */
+
+/* Call before the first sleep of a call. */
 static inline void guard_begin_wait(void)
 {
 	guard.slept = false;
 	guard.missed = 0;
 }
 
-/* guard_sleep, but the first of a call spares holding signals if their handlers are relayed. */
-int guard_poll(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
-/* The same in epoll_pwait, which may overrun by a millisecond. */
-int guard_epoll(int set, struct epoll_event *events, int max, int64_t deadline,
-		const sigset_t *mask);
-/* Sleeps as the program's own recv would, but takes no byte. -EBUSY if a signal is at hand. */
-int guard_peek(int fd);
 /* Whether this may be a signal handler, where malloc and its like could deadlock. */
 bool guard_in_handler(void);
 

@@ -1,4 +1,4 @@
-/* The register of private fds, and bells. */
+/* The register of private fds, and eventfds. */
 #include "core/os.h"
 #include "core/clock.h"
 #include "core/sanitizer.h"
@@ -211,21 +211,21 @@ void os_close_parents_fds(void)
 			os_private_close(fd);
 }
 
-int os_bell_open(void)
+int os_eventfd_open(void)
 {
 	return os_private_add(os_call(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
-void os_bell_ring(int bell)
+void os_eventfd_signal(int eventfd)
 {
 	uint64_t one = 1;
 
-	os_call(write, bell, &one, sizeof(one));
+	os_call(write, eventfd, &one, sizeof(one));
 }
 
-void os_bell_clear(int bell)
+void os_eventfd_clear(int eventfd)
 {
 	uint64_t count;
 
-	os_call(read, bell, &count, sizeof(count));
+	os_call(read, eventfd, &count, sizeof(count));
 }

@@ -209,9 +209,9 @@ extern atomic_bool os_opening;
 /* Closes private fds, unless borrowed, so that a child keeps no connection or port alive. */
 void os_close_parents_fds(void);
 
-/* A bell is a private eventfd that is readable from os_bell_ring until os_bell_clear. */
-int os_bell_open(void);
-void os_bell_ring(int bell);
-void os_bell_clear(int bell);
+/* A private eventfd, which is readable from os_eventfd_signal until os_eventfd_clear. */
+int os_eventfd_open(void);
+void os_eventfd_signal(int eventfd);
+void os_eventfd_clear(int eventfd);
 
 #endif

@@ -6,6 +6,8 @@
 atomic_int self_id;
 unsigned int self_forks;
 atomic_bool self_restricted;
+bool self_has_lanes;
+PER_PROCESS atomic_int self_pauses;
 PER_PROCESS atomic_bool self_exiting;
 THREAD_LOCAL bool self_is_exiting_thread;
 PER_PROCESS _Atomic int64_t self_hold_until;

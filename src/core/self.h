@@ -13,6 +13,10 @@ extern atomic_int self_id;
 extern unsigned int self_forks;
 /* The program has installed a seccomp filter, which may forbid even getpid. */
 extern atomic_bool self_restricted;
+/* The shim follows real TCP sockets, and is not in direct mode. */
+extern bool self_has_lanes;
+/* How many calls have paused the lanes, and are yet to resume them. */
+extern atomic_int self_pauses;
 extern atomic_bool self_exiting;
 extern THREAD_LOCAL bool self_is_exiting_thread;
 /* Until when self_await_exit holds other threads, or 0. */

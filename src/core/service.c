@@ -22,9 +22,9 @@ static PER_PROCESS struct {
 	atomic_bool stopping;
 	pthread_t thread;
 	atomic_int thread_id;
-	int set; /* an epoll set, or -1; this and bell are fixed while running */
-	int bell;
-} service = { .timers = TAILQ_HEAD_INITIALIZER(service.timers), .set = -1, .bell = -1 };
+	int set; /* an epoll set, or -1; this and eventfd are fixed while running */
+	int eventfd;
+} service = { .timers = TAILQ_HEAD_INITIALIZER(service.timers), .set = -1, .eventfd = -1 };
 
 static void check_company(struct task *task, bool readable);
 
@@ -81,7 +81,7 @@ void service_schedule(struct task *task, int64_t due)
 	}
 	pthread_mutex_unlock(&service.lock);
 	if (ring)
-		os_bell_ring(service.bell);
+		os_eventfd_signal(service.eventfd);
 }
 
 void service_cancel(struct task *task)
@@ -204,7 +204,7 @@ static void *serve(void *unused)
 				sanitizer_take_over(task);
 				task->run(task, true);
 			} else {
-				os_bell_clear(service.bell);
+				os_eventfd_clear(service.eventfd);
 			}
 		}
 		if (atomic_load(&service.stopping))
@@ -246,9 +246,9 @@ int service_spawn(void *(*run)(void *), void *argument)
 static void close_fds(void)
 {
 	os_private_close(service.set);
-	os_private_close(service.bell);
+	os_private_close(service.eventfd);
 	service.set = -1;
-	service.bell = -1;
+	service.eventfd = -1;
 }
 
 static int open_fds(void)
@@ -257,10 +257,10 @@ static int open_fds(void)
 
 	close_fds();
 	service.set = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
-	service.bell = os_bell_open();
-	rc = MIN(service.set, service.bell);
+	service.eventfd = os_eventfd_open();
+	rc = MIN(service.set, service.eventfd);
 	if (rc >= 0)
-		rc = os_epoll_add(service.set, service.bell, EPOLLIN, NULL);
+		rc = os_epoll_add(service.set, service.eventfd, EPOLLIN, NULL);
 	if (rc < 0)
 		close_fds();
 	return rc;
@@ -268,7 +268,7 @@ static int open_fds(void)
 
 static int start(void)
 {
-	int rc = service.set < 0 || service.bell < 0 ? open_fds() : 0;
+	int rc = service.set < 0 || service.eventfd < 0 ? open_fds() : 0;
 
 	if (!rc)
 		rc = spawn(&service.thread, NULL, serve, NULL);
@@ -301,7 +301,7 @@ void service_stop(void)
 	if (!atomic_load(&service.running))
 		return;
 	atomic_store(&service.stopping, true);
-	os_bell_ring(service.bell);
+	os_eventfd_signal(service.eventfd);
 	pthread_join(service.thread, NULL);
 	/* A joined thread still counts for a moment, and unshare wants a process without any. */
 	naps.deadline = clock_now() + THREAD_GONE_WAIT;
@@ -318,15 +318,15 @@ void service_vacate(int fd, bool idle)
 		close_fds();
 	else if (fd == service.set)
 		service.set = os_private_renumber(fd);
-	else if (fd == service.bell)
-		service.bell = os_private_renumber(fd);
+	else if (fd == service.eventfd)
+		service.eventfd = os_private_renumber(fd);
 	pthread_mutex_unlock(&service.lock);
 }
 
 void service_reset(void)
 {
 	TAILQ_INIT(&service.timers);
-	service.set = service.bell = -1;
+	service.set = service.eventfd = -1;
 	if (has_main_key)
 		pthread_setspecific(main_key, &main_key);
 }

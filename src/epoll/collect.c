@@ -1,4 +1,4 @@
-/* Goes through a set's hot items: reports those that are ready, and cools the rest. */
+/* Goes through a set's hot items: reports those that are ready, and arms the rest. */
 #include "core/os.h"
 #include "epoll/set.h"
 
@@ -6,22 +6,23 @@
 /* A socket that has been quiet for this many waits is armed, and then costs nothing. */
 #define IDLE_WAITS_MAX 4
 
+THREAD_LOCAL unsigned int pace_writes;
+
 static void wake_member(struct set *set, struct item *item)
 {
 	/* Other watchers count on being told of the wake-up. */
 	bool alone = LIST_FIRST(&item->watcher.sock->watchers) == &item->watcher &&
 		     !LIST_NEXT(&item->watcher, link);
 
-	if (set->door || item->wait_fd < 0 || !alone) {
+	if (set->beacon || item->wait_fd < 0 || !alone) {
 		sock_wake(item->watcher.sock);
-		/* Even if there was no wake-up to take, or the poll would come back to it for ever.
-		 */
+		/* Otherwise a poll would spin on a wait fd that had no wake-up to take. */
 		if (set->hidden)
 			item_heat(item);
 		return;
 	}
 	lock_take(&set->hot_lock);
-	set->door = item;
+	set->beacon = item;
 	lock_release(&set->hot_lock);
 	item_heat(item);
 }
@@ -29,7 +30,7 @@ static void wake_member(struct set *set, struct item *item)
 void set_wake_members(struct set *set)
 {
 	struct epoll_event woken[WAKE_BATCH];
-	int rounds = atomic_load(&set->sock->members) / WAKE_BATCH;
+	int rounds = set->members / WAKE_BATCH;
 	int count;
 
 	/* Bounded, since the wait fds on a removed device may stay readable. */
@@ -38,7 +39,7 @@ void set_wake_members(struct set *set)
 		for (int i = 0; i < count; i++) {
 			struct item *item = woken[i].data.ptr;
 
-			if (!item || item == set->door)
+			if (!item || item == set->beacon)
 				continue;
 			set->pace.gap /= 2;
 			sock_lock(item->watcher.sock);
@@ -109,14 +110,14 @@ static bool examine(struct item *item, enum pass pass, struct harvest *harvest)
 	return !item->spent;
 }
 
-/* The door's wake-up must be taken before it can be armed again. */
+/* The beacon's wake-up must be taken before it can be armed again. */
 static bool stays_hot(struct item *item, enum pass pass, struct harvest *harvest)
 {
 	if (examine(item, pass, harvest))
 		return true;
-	if (item->set->door != item)
+	if (item->set->beacon != item)
 		return false;
-	item->set->door = NULL;
+	item->set->beacon = NULL;
 	sock_wake(item->watcher.sock);
 	return examine(item, PASS_LAST, harvest);
 }
@@ -143,7 +144,7 @@ static bool end_pass(struct set *set)
 
 	lock_take(&set->hot_lock);
 	set->passing = false;
-	set_fit_bell(set);
+	set_update_eventfd(set);
 	any = !TAILQ_EMPTY(&set->hot);
 	lock_release(&set->hot_lock);
 	return any;
@@ -174,4 +175,29 @@ void set_collect(struct set *set, enum pass pass, struct harvest *harvest)
 			item_free(item);
 	}
 	set->any_hot = end_pass(set);
+}
+
+bool set_cool_all(struct set *set)
+{
+	if (set->inner >= 0)
+		set_collect(set, PASS_LAST, &(struct harvest){ .max = 1 });
+	return set->inner < 0 || !set->any_hot;
+}
+
+void set_settle(struct set *set)
+{
+	if (set->inner >= 0)
+		set_wake_members(set);
+	set_cool_all(set);
+}
+
+struct item *set_first_hot(struct set *set)
+{
+	struct item *item;
+
+	lock_take(&set->hot_lock);
+	item = TAILQ_FIRST(&set->hot);
+	set_update_eventfd(set);
+	lock_release(&set->hot_lock);
+	return item;
 }

@@ -1,15 +1,14 @@
 /*
- * A repoll set. Its fd is a kernel epoll set that holds the ordinary fds and one entry of ours:
- * an inner epoll set, with the wait fds of idle sockets and a bell that rings while any is hot.
- * So the fd itself can be polled, and a wait touches only the sockets that have news.
+ * An epoll set. Its fd is a kernel set, the outer one, which holds the ordinary fds and one entry
+ * of ours: an inner set, with the wait fds of idle sockets and an eventfd. A socket that has had
+ * news lately is hot: it is on a list that each wait scans, and the eventfd is readable meanwhile.
+ * So the program can poll the set's fd, and a wait touches only the sockets that have news.
  */
 #ifndef SIDELANE_EPOLL_SET_H
 #define SIDELANE_EPOLL_SET_H
 
-#include "fd/sock.h"
-#include "wait/spin.h"
-
-#include <sys/epoll.h>
+#include "epoll/epoll.h"
+#include "epoll/pace.h"
 
 enum item_place {
 	ITEM_OURS,   /* it is hot, or else its socket is armed with its wait fd in inner */
@@ -33,7 +32,7 @@ struct item {
 	bool hot;
 	TAILQ_ENTRY(item) in_hot;
 	struct item *next_dead;
-	/* Guarded by the lock of the set's sock. */
+	/* Guarded by the set's lock. */
 	LIST_ENTRY(item) in_set;
 	unsigned int idle_waits;
 	int64_t idle_since;
@@ -50,54 +49,64 @@ struct nested {
 	struct epoll_event event;
 };
 
-/* Made when the first socket is added. The lock of its sock guards what hot_lock does not. */
 struct set {
-	struct sock *sock; /* fixed, as is the next */
-	bool hidden;	   /* it is quiet.c's, and has no outer set */
+	struct sock sock;
+	atomic_int members;	   /* sockets whose events are ours to report */
+	atomic_uint waits_begun;   /* in the kernel */
+	atomic_uint waits_drained; /* the latest of those that left no event behind */
+	atomic_uint swaps;	   /* of registrations, between the kernel and us */
+	atomic_bool needs_us;	   /* for every wait: it is newly inherited, or holds other sets */
+	atomic_bool gives_edges;   /* it is in another set, with EPOLLET */
+	/* Guarded by the sock's lock. */
+	bool hidden;	 /* it is a thread's own, for wait/quiet.c, and has no outer set */
+	bool inherited;	 /* through fork, and not yet waited on */
+	bool shared;	 /* the outer set also holds the entry of a parent process */
+	bool any_hot;	 /* after the last pass */
+	bool ours_first; /* ordinary fds filled the last wait, so the next starts with sockets */
 	LIST_HEAD(, nested) nested;
 	LIST_HEAD(, item) items;
 	struct pace pace;
 	struct item *spare; /* freed last */
-	bool any_hot;	    /* after the last pass */
-	bool ours_first;    /* ordinary fds filled the last wait, so the next starts with sockets */
-	atomic_uint swaps;  /* of registrations, between the kernel and us */
+	/* Guarded by hot_lock. */
 	struct lock hot_lock;
-	int outer;	  /* one of the program's fds for it */
-	atomic_int inner; /* -1, as is bell, until an item is ours */
-	int bell;
+	int outer;	  /* one of the program's fds for the set, or -1 until a socket is added */
+	atomic_int inner; /* -1, as is eventfd, until an item is ours */
+	int eventfd;
 	struct item_list hot;
 	struct item *_Atomic dead; /* not ours, and closed */
-	/* Its wait fd is left readable, which keeps inner so and spares ringing and clearing. */
-	struct item *_Atomic door;
-	bool rung;
-	bool passing; /* a waiter is going through the hot list, and will see to the bell */
+	/* A hot item whose wait fd is left readable. That keeps inner readable without eventfd. */
+	struct item *_Atomic beacon;
+	bool signalled; /* eventfd is readable */
+	bool passing;	/* a thread is going through the hot list, and will update eventfd */
 };
 
-/* The item's socket must be locked. */
-void item_heat(struct item *item);
-/* With hot_lock held: makes inner readable if, and only if, it should be. */
-void set_fit_bell(struct set *set);
-/* With its socket locked too: the item is no longer the door, if it was. */
-void set_shut_door(const struct item *item);
-struct item *item_of(struct watcher *watcher);
-/* The item's socket must not be locked. */
-void item_free(struct item *item);
-/* Returns it locked, or NULL. */
-struct sock *set_new_hidden(void);
-/* With both locked. NULL if memory is short. */
-struct item *set_add_hidden(struct set *set, struct sock *member, const struct epoll_event *event);
-/* These need the set locked. */
-struct item *set_first_hot(struct set *set);
-void set_lose_fd(struct sock *sock, int fd);
-/* Lets go of fd if it is the set's own. */
-void set_vacate(struct sock *sock, int fd);
+#define set_of(base) container_of(base, struct set, sock)
 
-/* set_hot.c: these need the set locked. */
+/* item.c: each needs the lock of the item's socket, unless it says otherwise. */
+
+/* With hot_lock held: makes inner readable if, and only if, an item is hot. */
+void set_update_eventfd(struct set *set);
+/* Needs no lock. */
+int set_open_inner(struct set *set);
+/* With the set locked too. The new item is PARKED. Returns NULL if memory is short. */
+struct item *item_new(struct set *set, struct sock *member, int fd);
+struct item *item_find(const struct set *set, struct sock *member, int fd);
+/* Moves a registration between the kernel and us, or renews it after its event has changed. */
+int item_move(struct item *item, enum item_place to);
+void item_heat(struct item *item);
+/* With the set locked too. Neither tells the kernel, and the second locks the socket itself. */
+void item_unlink(struct item *item);
+void item_free(struct item *item);
+
+/* set.c: returns a hidden set, locked, or NULL. */
+struct set *set_new_hidden(void);
+
+/* collect.c: these need the set's lock. */
 
 enum pass {
-	PASS_FIRST, /* of a wait: sockets that have long been quiet are cooled */
-	PASS_SPIN,  /* none is cooled */
-	PASS_LAST,  /* before sleeping: all that are not ready are cooled */
+	PASS_FIRST, /* of a wait: sockets that have long been idle are armed, and cease to be hot */
+	PASS_SPIN,  /* all stay hot */
+	PASS_LAST,  /* before sleeping: all that are not ready are armed */
 };
 
 struct harvest {
@@ -111,19 +120,10 @@ struct harvest {
 void set_wake_members(struct set *set);
 void set_collect(struct set *set, enum pass pass, struct harvest *harvest);
 
-/* set_place.c: these need the lock of any member that they touch, but no set's. */
-
-int set_open_inner(struct set *set);
-void item_drop_wait_fd(struct item *item);
-void item_place(struct item *item, enum item_place place);
-/* epoll_ctl on the program's own set. */
-int item_control(struct item *item, int op, int fd);
-/*
- * Swaps the kernel's registrations for ours. A one-shot stays, and so stays deaf: only the
- * program's next change tells whether it has fired.
- */
-int set_take_over(struct sock *member);
-void set_give_back(struct sock *member);
-void set_forget_member_fd(struct sock *member, int fd);
+/* Arms every socket that is not ready, and returns whether that was all of them. */
+bool set_cool_all(struct set *set);
+/* Makes the set's fd readable only if a wait on it would return something. */
+void set_settle(struct set *set);
+struct item *set_first_hot(struct set *set);
 
 #endif

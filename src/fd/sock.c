@@ -1,69 +1,82 @@
-/* Makes and recycles socks, and keeps their watchers informed. */
+/* Makes, closes and recycles socks, and keeps their watchers informed. */
 #include "fd/sock.h"
 
 #include "core/os.h"
 #include "core/sanitizer.h"
-#include "tcp/tcp.h"
+
+#include <pthread.h>
 
 #define REUSED_FROM offsetof(struct sock, kind)
-/* By bytes, so that little of the last page is wasted. */
-#define SLAB_SOCKS (KIB(256) / (unsigned int)sizeof(struct sock))
+#define SLAB_SIZE KIB(256)
 
+atomic_uint sock_engagements;
 static struct sock *_Atomic made;
-static PER_PROCESS pthread_mutex_t free_lock;
-static PER_PROCESS struct sock *free_lists[2]; /* by is_set */
-static struct sock *slab;		       /* guarded by free_lock too */
-static PER_PROCESS unsigned int slab_left;
+static atomic_size_t made_count;
+static PER_PROCESS pthread_mutex_t free_lock; /* guards the free lists, and the next two */
+static char *slab;
+static PER_PROCESS size_t slab_left;
 
-/* Not from malloc, since a signal handler may call socket or accept. */
-static struct sock *make(bool is_set)
+/* Does not use malloc, since a signal handler may call socket or accept. */
+static struct sock *make(const struct sock_type *type)
 {
 	struct sock *sock;
 
-	if (!slab_left) {
-		slab = os_map(SLAB_SOCKS * sizeof(*slab));
-		slab_left = slab ? SLAB_SOCKS : 0;
-		sanitizer_holds_pointers(slab, slab_left * sizeof(*slab));
+	if (slab_left < type->size) {
+		slab = os_map(SLAB_SIZE);
+		slab_left = slab ? SLAB_SIZE : 0;
+		sanitizer_holds_pointers(slab, slab_left);
 	}
 	if (!slab_left)
 		return NULL;
-	sock = slab++;
-	slab_left--;
-	sock->is_set = is_set;
-	sock->owner.task.run = tend_task;
-	sock->tcp_task.run = tcp_on_news;
-	sock->owner.deliver = tend_notice;
-	sock->owner.post_held = tend_held;
-	sock->next_made = atomic_load(&made);
-	atomic_store(&made, sock);
+	sock = (struct sock *)slab;
+	slab += type->size;
+	slab_left -= type->size;
+	background_init(sock);
+	sock->type = type;
+	sock->is_set = type->is_set;
+	sock->next_made = made;
+	made_count++;
+	made = sock;
 	return sock;
 }
 
-struct sock *sock_first_made(void)
+size_t sock_count(void)
 {
-	return atomic_load(&made);
+	return made_count;
 }
 
-struct sock *sock_new(const struct sock_kind *kind, int family)
+struct sock *sock_next(struct sock *last, const struct sock_type *type)
 {
-	bool is_set = kind == &kind_set;
+	if (last)
+		sock_unlock(last);
+	for (struct sock *sock = last ? last->next_made : made; sock; sock = sock->next_made) {
+		if (type && sock->type != type)
+			continue;
+		sock_lock(sock);
+		if (sock->kind)
+			return sock;
+		sock_unlock(sock);
+	}
+	return NULL;
+}
+
+struct sock *sock_new(const struct sock_type *type, const struct sock_kind *kind)
+{
 	struct sock *sock;
 
 	pthread_mutex_lock(&free_lock);
-	sock = free_lists[is_set];
+	sock = *type->free_list;
 	if (sock)
-		free_lists[is_set] = sock->next_free;
+		*type->free_list = sock->next_free;
 	else
-		sock = make(is_set);
+		sock = make(type);
 	pthread_mutex_unlock(&free_lock);
 	if (!sock)
 		return NULL;
 	sock_lock(sock);
-	memset((char *)sock + REUSED_FROM, 0, offsetof(struct sock, options) - REUSED_FROM);
-	sock->family = family;
-	sock->tended_fd = -1;
-	sock->name = addr_any(family, 0);
-	sock->options = options_default;
+	memset((char *)sock + REUSED_FROM, 0, type->size - REUSED_FROM);
+	sock->background_fd = -1;
+	sock->recv_timeout = sock->send_timeout = NEVER;
 	sock->kind = kind;
 	return sock;
 }
@@ -72,12 +85,13 @@ static void recycle(struct sock *sock)
 {
 	sock->kind = NULL;
 	pthread_mutex_lock(&free_lock);
-	sock->next_free = free_lists[sock->is_set];
-	free_lists[sock->is_set] = sock;
+	sock->next_free = *sock->type->free_list;
+	*sock->type->free_list = sock;
 	pthread_mutex_unlock(&free_lock);
 }
 
-void sock_retire(struct sock *sock)
+/* Unlinks every watcher, and makes every call that is blocked on the sock fail. */
+static void retire(struct sock *sock)
 {
 	struct watcher *watcher;
 
@@ -90,15 +104,32 @@ void sock_retire(struct sock *sock)
 
 void sock_free(struct sock *sock)
 {
-	sock_retire(sock);
+	retire(sock);
 	sock_forget_wait_fd(sock);
-	if (sock->kind->destroy)
-		sock->kind->destroy(sock);
-	cm_close(&sock->cm);
-	if (sock->kind != &kind_tcp || sock->tcp.flow.attempts)
-		service_cancel(&sock->owner.task);
-	options_free(&sock->options);
+	sock->type->destroy(sock);
 	recycle(sock);
+}
+
+void sock_close_if_unused(struct sock *sock)
+{
+	if (sock->handles || sock->calls)
+		return;
+	retire(sock);
+	sock->type->close(sock);
+}
+
+void sock_put(struct sock *sock)
+{
+	if (!sock)
+		return;
+	sock_lock(sock);
+	sock->handles--;
+	/* The caller may be a signal handler that came just before its thread's call went to sleep.
+	 */
+	if (!sock->handles && sock->calls)
+		sock_notify(sock, WATCH_RECHECK);
+	sock_close_if_unused(sock);
+	sock_unlock(sock);
 }
 
 void sock_watch(struct sock *sock, struct watcher *watcher)
@@ -135,51 +166,47 @@ bool sock_take_wakeup(struct sock *sock)
 
 void sock_wake(struct sock *sock)
 {
-	if (sock_take_wakeup(sock) && sock->tended_fd >= 0) {
-		sock->tended = false;
-		tend_soon(sock);
+	if (sock_take_wakeup(sock) && sock->background_fd >= 0) {
+		sock->in_background = false;
+		background_soon(sock);
 	}
 }
 
 void sock_forget_wait_fd(struct sock *sock)
 {
 	sock_notify(sock, WATCH_FD_GONE);
-	if (sock->tended_fd >= 0)
-		service_unwatch(sock->tended_fd);
-	sock->tended_fd = -1;
-	sock->tended = false;
-}
-
-/* Other threads may have been anywhere: trust no pointer, and touch nothing of the parent's. */
-static void inherit(struct sock *sock)
-{
-	bool unused = (sock->kind == &kind_unconnected || sock->kind == &kind_datagram) &&
-		      !sock->cm.id && !sock->conn;
-
-	if (sock->kind == &kind_tcp)
-		tcp_inherit(sock);
-	sock->shared_set |= sock->is_set && sock->members;
-	sock->special = sock->inherited_set = sock->is_set;
-	sock->members = 0;
-	LIST_INIT(&sock->watchers);
-	sock->tended = false;
-	sock->tended_fd = -1;
-	sock->cm = (struct cm){ 0 };
-	sock->conn = NULL;
-	sock->options.conn.route = NULL;
-	/* A set goes on serving its ordinary fds. */
-	if (!unused && sock->kind != &kind_set && sock->kind != &kind_tcp)
-		sock->kind = &kind_inherited;
+	if (sock->background_fd >= 0)
+		service_unwatch(sock->background_fd);
+	sock->background_fd = -1;
+	sock->in_background = false;
 }
 
 void sock_inherit_all(void)
 {
-	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
-		atomic_store(&sock->owner.lock.state, LOCK_FREE);
+	for (struct sock *sock = made; sock; sock = sock->next_made) {
+		sock->owner.lock.state = LOCK_FREE;
 		sock->generation++;
-		if (sock->kind && sock->handles)
-			inherit(sock);
-		else
+		if (!sock->kind || !sock->handles) {
 			recycle(sock);
+			continue;
+		}
+		sock->was_watched |= !LIST_EMPTY(&sock->watchers);
+		LIST_INIT(&sock->watchers);
+		sock->calls = 0;
+		sock->in_background = false;
+		sock->background_fd = -1;
+		sock->type->inherit(sock);
+	}
+}
+
+void sock_claim_watched(void)
+{
+	for (struct sock *sock = made; sock; sock = sock->next_made) {
+		if (!sock->type->begin_wait)
+			continue;
+		sock_lock(sock);
+		if (sock->kind && sock->was_watched)
+			sock->type->begin_wait(sock, 0);
+		sock_unlock(sock);
 	}
 }

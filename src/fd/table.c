@@ -4,7 +4,6 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "rdma/merge.h"
-#include "wait/spin.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -117,17 +116,6 @@ int table_enter(int fd, bool set, struct sock **sock)
 		return -EDEADLK;
 	merge_end_run();
 	return table_acquire_or_leave(fd, set, sock);
-}
-
-int wait_enter(bool may_sleep)
-{
-	if (!guard_enter())
-		return -EDEADLK;
-	merge_end_run();
-	guard_begin_wait();
-	if (may_sleep)
-		spin_take_turns();
-	return 0;
 }
 
 int send_enter(int fd, struct sock **sock)

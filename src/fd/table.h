@@ -4,6 +4,8 @@
 
 #include "fd/sock.h"
 
+#include <pthread.h>
+
 #define TABLE_PAGE 1024U
 #define TABLE_PAGES 4096U
 
@@ -42,8 +44,7 @@ static inline bool table_carries(int fd)
 {
 	struct sock *sock = table_get(fd);
 
-	return sock && !sock->is_set &&
-	       !atomic_load_explicit(&sock->in_kernel, memory_order_acquire);
+	return sock && sock->state >= STATE_PLAIN;
 }
 
 /* Makes sure that table_swap has a slot for fd. */
@@ -73,8 +74,7 @@ static inline int io_enter(int fd, struct sock **sock)
 	return sock_enter(fd, sock);
 }
 
-/* Its two halves, for a poll or an epoll wait. */
-int wait_enter(bool may_sleep);
+/* The second half of table_enter, for a caller that is inside the guard. */
 int table_acquire_or_leave(int fd, bool set, struct sock **sock);
 
 /* sock_enter for a send, which may continue a run. */
@@ -84,5 +84,14 @@ int send_enter(int fd, struct sock **sock);
 long sock_leave(struct sock *sock, long result);
 /* EBADF if fd is closed, else the given error. */
 int table_miss(int fd, int error_if_open);
+
+/* fds.c */
+
+/* A locked sock for a new fd, or NULL. */
+struct sock *sock_new_for(int fd, const struct sock_type *type, const struct sock_kind *kind);
+/* Unlocks sock, which may be NULL, and puts it in fd's reserved slot. Hold no other lock. */
+void sock_install(int fd, struct sock *sock);
+/* The same for an fd that we made, which it closes if sock is NULL. Returns fd or an error. */
+int sock_install_own(int fd, struct sock *sock);
 
 #endif

@@ -160,6 +160,13 @@ uint32_t flow_events(const struct flow *flow)
 			    : os_events(flow->fd, POLLIN | POLLOUT | POLLPRI | POLLRDHUP);
 }
 
+void flow_learn_low_water(struct flow *flow)
+{
+	int mark = os_get_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT);
+
+	flow->low_water = MAX(mark, 1);
+}
+
 uint32_t flow_send_budget(const struct flow *flow)
 {
 	int locks = os_get_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK);

@@ -24,8 +24,7 @@ struct lane_terms {
 	bool by_rule; /* a rule chose the last two */
 };
 
-/* Set once, before the first socket. The third is NULL without rules; port is the server's. */
-extern bool lanes_are_on;
+/* Set once, before the first socket. The second is NULL without rules; port is the server's. */
 extern struct lane_terms lane_usual_terms;
 extern struct lane_terms (*lane_terms_by_rules)(const union addr *peer, in_port_t port);
 
@@ -96,6 +95,7 @@ size_t flow_drop(struct flow *flow, size_t size);
 size_t flow_queued(const struct flow *flow);
 size_t flow_unacked(const struct flow *flow);
 uint32_t flow_events(const struct flow *flow);
+void flow_learn_low_water(struct flow *flow);
 /* How much may be outside the kernel: no limit, unless the program has set its send buffer. */
 uint32_t flow_send_budget(const struct flow *flow);
 /* One of the kernel's TCP_ESTABLISHED and so on, or 0. */

@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-bool lanes_are_on;
 struct lane_terms lane_usual_terms;
 struct lane_terms (*lane_terms_by_rules)(const union addr *peer, in_port_t port);
 

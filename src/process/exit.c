@@ -1,7 +1,8 @@
 /* Delivers what was written before the process exits, as the kernel does for TCP. */
 #include "core/guard.h"
+#include "lane/flow.h"
 #include "process/process.h"
-#include "wait/wait.h"
+#include "wait/block.h"
 
 #include <stdlib.h>
 
@@ -9,20 +10,18 @@
 static bool has_something_to_deliver(const struct sock *sock)
 {
 	return sock->kind && sock->kind->finished &&
-	       (sock->handles || sock->closed_by || sock->tcp.calls);
+	       (sock->handles || sock->closed_by || sock->calls);
 }
 
 /* A close by another thread ends the wait, but not the need for it. */
 static void finish_sock(struct sock *sock, int64_t deadline)
 {
-	sock_lock(sock);
 	while (has_something_to_deliver(sock)) {
 		if (!sock->closed_by)
-			sock->kind->close(sock);
-		if (sock_await_finished(sock, clock_left(deadline), false))
+			sock->kind->end(sock);
+		if (block_until_finished(sock, deadline))
 			break;
 	}
-	sock_unlock(sock);
 }
 
 /* Nothing is freed: other threads may still be using their sockets. */
@@ -30,14 +29,14 @@ void process_finish(void)
 {
 	int64_t deadline;
 
-	if (!sock_first_made() || self_restricted || !self_is_owner() || !guard_enter())
+	if (!sock_count() || self_restricted || !self_is_owner() || !guard_enter())
 		return;
 	self_exiting = self_is_exiting_thread = true;
 	/* First without waiting, so that all deliver at once. */
-	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
+	FOR_EACH_SOCK(sock, NULL)
 		finish_sock(sock, 0);
 	deadline = clock_now() + SOCK_LINGER;
-	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made)
+	FOR_EACH_SOCK(sock, NULL)
 		finish_sock(sock, deadline);
 	/* An exit handler that runs after ours may need the other threads. */
 	if (self_hold_until)
@@ -56,7 +55,6 @@ static void finish_at_exit(int status, void *unused)
 /* on_exit from here runs after every library's destructor, any of which may still write. */
 __attribute__((constructor)) static void watch_exit(void)
 {
-	device_on_removal = tend_removal;
 	on_exit(finish_at_exit, NULL);
 	at_quick_exit(process_finish);
 }

@@ -6,9 +6,10 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/self.h"
+#include "fd/sock.h"
 #include "process/process.h"
 #include "rdma/merge.h"
-#include "tcp/tcp.h"
+#include "tcp/calls.h"
 
 /* The linker gathers the PER_PROCESS variables between these. */
 extern char __start_per_process[] __attribute__((visibility("hidden")));
@@ -27,8 +28,8 @@ static void begin_anew(void)
 
 static void share_sockets(void)
 {
-	if (guarded)
-		share_before_fork();
+	if (guarded && !self_restricted)
+		tcp_share_sockets();
 }
 
 enum moment {

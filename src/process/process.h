@@ -9,5 +9,12 @@ void process_before_fork(void);
 void process_after_fork(bool child);
 /* Ends every connection, and waits a bounded time for what was written to be delivered. */
 void process_finish(void);
+/* Leaves nothing that would be lost with this process's memory, until process_resume. */
+void process_flush(enum reason reason);
+/* Ends every link and the service thread until process_resume, and frees fd unless it is -1. */
+void process_pause(enum reason reason, int fd);
+void process_resume(void);
+/* Hands every socket over to TCP, and makes no system call of our own from then on. */
+void process_restrict(enum reason reason);
 
 #endif

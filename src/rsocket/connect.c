@@ -1,112 +1,113 @@
 /* connect: a blocking caller drives its own synchronous id, and the service thread any other. */
-#include "fd/calls.h"
-#include "fd/table.h"
-#include "wait/wait.h"
+#include "rsocket/rsock.h"
 
-static int start(struct sock *sock, const union addr *to, struct cursor *early, bool nonblock)
+static int start(struct rsock *rs, const union addr *to, struct cursor *early, bool nonblock)
 {
 	/* Binding even an unbound socket tells its port at once, which getsockname may ask for. */
-	int rc = sock_bind_id(sock, to->sa.sa_family, nonblock ? CM_SHARED : CM_SYNCHRONOUS);
+	int rc = rsock_bind_id(rs, to->sa.sa_family, nonblock ? CM_SHARED : CM_SYNCHRONOUS);
 
 	if (!rc && nonblock)
-		rc = cm_share(&sock->cm);
+		rc = cm_share(&rs->cm);
 	if (!rc)
-		rc = connection_init(sock);
+		rc = connection_init(rs);
 	if (rc) {
-		if (!sock->bound)
-			cm_close(&sock->cm);
+		if (!rs->bound)
+			cm_close(&rs->cm);
 		return rc;
 	}
-	sock->peer = *to;
-	sock->connect_unreported = true;
-	conn_connect(sock->conn, to, early);
-	service_schedule(&sock->owner.task, MIN(sock->conn->deadline, clock_now() + CONNECT_CHECK));
-	connection_update(sock);
+	rs->peer = *to;
+	rs->connect_unreported = true;
+	conn_connect(rs->conn, to, early);
+	service_schedule(&rs->sock.owner.task,
+			 MIN(rs->conn->deadline, clock_now() + CONNECT_CHECK));
+	connection_update(rs);
 	return 0;
-}
-
-static void take_events(struct sock *sock)
-{
-	struct cm_event event;
-
-	while (connection_is_pending(sock) && cm_fetch(&sock->cm, &event))
-		sock->kind->on_notice(sock, &event.notice);
 }
 
 /* However the wait ended, the rest is the service thread's, and the id's own fd can go. */
-static void share_id(struct sock *sock)
+static void share_id(struct rsock *rs)
 {
-	if (sock->kind != &kind_connection || !cm_share(&sock->cm))
+	if (rs->sock.kind != &kind_connection || !cm_share(&rs->cm))
 		return;
-	if (connection_is_pending(sock))
-		conn_fail(sock->conn, failure_here(REASON_RESOURCES));
+	if (connection_is_pending(rs))
+		conn_fail(rs->conn, failure_here(REASON_RESOURCES));
 	else
-		stream_kill(&sock->conn->stream, REASON_RESOURCES);
-	connection_update(sock);
+		stream_kill(&rs->conn->stream, REASON_RESOURCES);
+	connection_update(rs);
 }
 
-static int await_outcome(struct sock *sock, bool nonblock)
+/* A step may have left its event in the id, where sharing would lose it: so fetch events first. */
+static int await_step(struct sock *sock, struct io *io)
 {
-	struct block block = block_on(sock, POLLOUT, nonblock ? 0 : sock->options.send_timeout);
-	int rc = 0;
+	struct rsock *rs = rsock_of(sock);
+	struct cm_event event;
 
-	/* A step may have left its event in the id, which sharing would lose: fetch it first. */
-	for (take_events(sock); !rc && connection_is_pending(sock); take_events(sock)) {
-		block.also_fd = sock->cm.channel == CM_SYNCHRONOUS ? sock->cm.id->channel->fd : -1;
-		rc = block_wait(&block);
-		if (rc == -EBADF)
-			return rc;
-	}
-	share_id(sock);
-	if (connection_is_pending(sock))
-		return rc;
-	sock->connect_unreported = false;
-	if (sock->kind == &kind_connection)
+	while (connection_is_pending(rs) && cm_fetch(&rs->cm, &event))
+		sock->kind->on_notice(sock, &event.notice);
+	if (!connection_is_pending(rs))
 		return 0;
-	sock->ending = 0;
-	return sock->error ? sock_take_error(sock) : -ECONNABORTED;
+	io->also = (struct pollfd){ .fd = rs->cm.id->channel->fd,
+				    .events = rs->cm.channel == CM_SYNCHRONOUS ? POLLIN : 0 };
+	return -EAGAIN;
 }
 
-static int disconnect(struct sock *sock)
+static int await_outcome(struct rsock *rs, bool nonblock)
 {
-	if (sock->kind == &kind_listener)
-		return sock->kind->shutdown(sock, SHUT_RD);
-	if (sock->kind == &kind_connection) {
-		bool was_up = connection_state(sock) != TCP_CLOSE;
+	int rc = block_until(&rs->sock, &(struct io){ .events = POLLOUT }, await_step,
+			     nonblock ? 0 : rs->sock.send_timeout);
 
-		connection_drop(sock);
+	if (rc == -EBADF)
+		return rc;
+	share_id(rs);
+	if (connection_is_pending(rs))
+		return rc;
+	rs->connect_unreported = false;
+	if (rs->sock.kind == &kind_connection)
+		return 0;
+	rs->ending = 0;
+	return rs->error ? rsock_take_error(rs) : -ECONNABORTED;
+}
+
+static int disconnect(struct rsock *rs)
+{
+	if (rs->sock.kind == &kind_listener)
+		return rs->sock.kind->shutdown(&rs->sock, SHUT_RD);
+	if (rs->sock.kind == &kind_connection) {
+		bool was_up = connection_state(rs) != TCP_CLOSE;
+
+		connection_drop(rs);
 		if (was_up)
-			sock->error = ECONNRESET;
+			rs->error = ECONNRESET;
 	}
-	sock->connect_unreported = false;
-	sock->ending = 0;
+	rs->connect_unreported = false;
+	rs->ending = 0;
 	return 0;
 }
 
-int stream_connect(struct sock *sock, const struct sockaddr *to, socklen_t size,
+int stream_connect(struct rsock *rs, const struct sockaddr *to, socklen_t size,
 		   struct cursor *early, bool nonblock)
 {
 	int family = addr_family_of(to, size);
-	bool again = sock->connect_unreported || connection_is_pending(sock);
+	bool again = rs->connect_unreported || connection_is_pending(rs);
 	union addr remote;
 	int rc;
 
 	if (family < 0)
 		return family;
-	if (sock->kind == &kind_inherited)
+	if (rs->sock.kind == &kind_inherited)
 		return -EINVAL;
 	if (family == AF_UNSPEC)
-		return early ? -EOPNOTSUPP : disconnect(sock);
+		return early ? -EOPNOTSUPP : disconnect(rs);
 	if (!again) {
-		if (sock->kind != &kind_unconnected)
+		if (rs->sock.kind != &kind_unconnected)
 			return -EISCONN;
-		rc = sock_import(sock, &remote, to, size);
+		rc = rsock_import(rs, &remote, to, size);
 		if (!rc)
-			rc = start(sock, &remote, early, nonblock);
+			rc = start(rs, &remote, early, nonblock);
 		if (rc)
 			return rc;
 	}
-	rc = await_outcome(sock, nonblock);
+	rc = await_outcome(rs, nonblock);
 	if (rc == -EAGAIN)
 		return again ? -EALREADY : -EINPROGRESS;
 	return rc;
@@ -114,14 +115,14 @@ int stream_connect(struct sock *sock, const struct sockaddr *to, socklen_t size,
 
 int call_connect(int fd, const struct sockaddr *addr, socklen_t size)
 {
-	struct sock *sock;
-	int rc = sock_enter(fd, &sock);
+	struct rsock *rs;
+	int rc = rsock_enter(fd, &rs);
 
 	if (rc)
 		return rc;
-	if (sock->kind == &kind_datagram)
-		rc = datagram_connect(sock, addr, size);
+	if (rs->sock.kind == &kind_datagram)
+		rc = datagram_connect(rs, addr, size);
 	else
-		rc = stream_connect(sock, addr, size, NULL, sock->nonblock);
-	return (int)sock_leave(sock, rc);
+		rc = stream_connect(rs, addr, size, NULL, rs->sock.nonblock);
+	return (int)sock_leave(&rs->sock, rc);
 }

@@ -1,39 +1,39 @@
 /* A datagram socket, with UDP's behaviour. */
 #include "dgram/dgram.h"
-#include "fd/sock.h"
+#include "rsocket/rsock.h"
 
 #include <stdlib.h>
 
 /* Unlike a stream socket, one of AF_INET6 also takes plain IPv4 addresses. */
-static int import_peer(const struct sock *sock, union addr *out, const struct sockaddr *user,
+static int import_peer(const struct rsock *rs, union addr *out, const struct sockaddr *user,
 		       socklen_t size)
 {
-	if (sock->family == AF_INET6 && addr_family_of(user, size) == AF_INET)
-		return sock->options.v6only ? -ENETUNREACH : addr_import(out, AF_INET, user, size);
-	return sock_import(sock, out, user, size);
+	if (rs->family == AF_INET6 && addr_family_of(user, size) == AF_INET)
+		return rs->options.v6only ? -ENETUNREACH : addr_import(out, AF_INET, user, size);
+	return rsock_import(rs, out, user, size);
 }
 
-static void update(struct sock *sock)
+static void update(struct rsock *rs)
 {
-	struct dgram *dgram = sock->dgram;
+	struct dgram *dgram = rs->dgram;
 
 	if (dgram->error)
-		sock->error = dgram->error;
+		rs->error = dgram->error;
 	dgram->error = 0;
-	sock->failure = dgram->failure;
-	sock_publish(sock, &dgram->edges, dgram_has_backlog(dgram));
+	rs->failure = dgram->failure;
+	sock_publish(&rs->sock, &dgram->edges, dgram_has_backlog(dgram));
 }
 
-int datagram_open(struct sock *sock)
+int datagram_open(struct rsock *rs)
 {
-	const struct options *options = &sock->options;
-	union addr asked = sock->name;
+	const struct options *options = &rs->options;
+	union addr asked = rs->name;
 	struct dgram *dgram = calloc(1, sizeof(*dgram));
-	int rc = dgram ? sock_bind_name(sock, CM_SHARED) : -ENOMEM;
+	int rc = dgram ? rsock_bind_name(rs, CM_SHARED) : -ENOMEM;
 
 	if (!rc) {
-		dgram->listener = &sock->cm;
-		dgram->stats = &sock->stats;
+		dgram->listener = &rs->cm;
+		dgram->stats = &rs->stats;
 		dgram->config = (struct dgram_config){
 			.rx_bytes = options->rx_ring_chosen ? options->conn.rx_ring : 0,
 			.tos = options->conn.tos,
@@ -41,89 +41,91 @@ int datagram_open(struct sock *sock)
 			.timeout = options->conn.timeout,
 		};
 		rc = dgram_open(dgram);
-		sock->failure = dgram->failure;
+		rs->failure = dgram->failure;
 	}
 	if (rc) {
-		cm_close(&sock->cm);
-		sock->name = asked;
-		sock->bound = false;
+		cm_close(&rs->cm);
+		rs->name = asked;
+		rs->bound = false;
 		free(dgram);
 		return rc;
 	}
-	sock->dgram = dgram;
-	sock_notify(sock, WATCH_RECHECK);
+	rs->dgram = dgram;
+	sock_notify(&rs->sock, WATCH_RECHECK);
 	return 0;
 }
 
 /* After any call that may have started to look for a peer. */
-static void watch_resolvers(struct sock *sock, int64_t deadline_before)
+static void watch_resolvers(struct rsock *rs, int64_t deadline_before)
 {
-	if (sock->dgram->next_deadline < deadline_before)
-		service_schedule(&sock->owner.task, sock->dgram->next_deadline);
-	update(sock);
+	if (rs->dgram->next_deadline < deadline_before)
+		service_schedule(&rs->sock.owner.task, rs->dgram->next_deadline);
+	update(rs);
 }
 
-int datagram_connect(struct sock *sock, const struct sockaddr *to, socklen_t size)
+int datagram_connect(struct rsock *rs, const struct sockaddr *to, socklen_t size)
 {
 	union addr peer = { 0 };
-	int rc = addr_family_of(to, size) == AF_UNSPEC ? 0 : import_peer(sock, &peer, to, size);
+	int rc = addr_family_of(to, size) == AF_UNSPEC ? 0 : import_peer(rs, &peer, to, size);
 
-	if (!rc && peer.sa.sa_family && !sock->dgram)
-		rc = datagram_open(sock);
-	if (rc || !sock->dgram)
+	if (!rc && peer.sa.sa_family && !rs->dgram)
+		rc = datagram_open(rs);
+	if (rc || !rs->dgram)
 		return rc;
 	if (peer.sa.sa_family)
-		rc = dgram_check_reach(sock->dgram, &peer);
+		rc = dgram_check_reach(rs->dgram, &peer);
 	if (!rc) {
-		sock->peer = peer;
-		sock->dgram->only = peer;
+		rs->peer = peer;
+		rs->dgram->only = peer;
 	}
-	update(sock);
+	update(rs);
 	return rc;
 }
 
 static uint32_t poll_datagram(struct sock *sock)
 {
-	uint32_t events = ending_events(sock->ending) & ~(uint32_t)POLLOUT;
+	struct rsock *rs = rsock_of(sock);
+	uint32_t events = ending_events(rs->ending) & ~(uint32_t)POLLOUT;
 
-	if (!sock->dgram)
+	if (!rs->dgram)
 		return events | POLLOUT;
-	dgram_progress(sock->dgram);
-	update(sock);
-	return events | (dgram_readable(sock->dgram) ? POLLIN : 0) |
-	       (dgram_writable(sock->dgram) ? POLLOUT : 0) | (sock->error ? POLLERR : 0);
+	dgram_progress(rs->dgram);
+	update(rs);
+	return events | (dgram_readable(rs->dgram) ? POLLIN : 0) |
+	       (dgram_writable(rs->dgram) ? POLLOUT : 0) | (rs->error ? POLLERR : 0);
 }
 
-static int destination(const struct sock *sock, const struct io *io, union addr *to)
+static int destination(const struct rsock *rs, const struct io *io, union addr *to)
 {
 	int rc;
 
-	*to = sock->peer;
+	*to = rs->peer;
 	if (!io->to)
 		return to->sa.sa_family ? 0 : -EDESTADDRREQ;
-	rc = import_peer(sock, to, io->to, io->to_size);
+	rc = import_peer(rs, to, io->to, io->to_size);
 	return rc || addr_port(to) ? rc : -EINVAL;
 }
 
 static int send_datagram(struct sock *sock, struct io *io)
 {
+	struct rsock *rs = rsock_of(sock);
 	size_t size = io->data.left;
 	int64_t deadline;
 	union addr to;
-	int rc = io->flags & MSG_OOB ? -EOPNOTSUPP : destination(sock, io, &to);
+	int rc = io->flags & MSG_OOB ? -EOPNOTSUPP : destination(rs, io, &to);
 
 	/* UDP raises no SIGPIPE. */
 	io->flags |= MSG_NOSIGNAL;
-	if (!rc && !sock->dgram)
-		rc = datagram_open(sock);
+	if (!rc && !rs->dgram)
+		rc = datagram_open(rs);
 	if (rc)
 		return rc;
 	poll_datagram(sock);
-	if (sock->error || ending_stops_writes(sock->ending))
-		return sock->error ? sock_take_error(sock) : -EPIPE;
-	deadline = sock->dgram->next_deadline;
-	rc = dgram_send(sock->dgram, &to, &io->data);
-	watch_resolvers(sock, deadline);
+	if (rs->error || ending_stops_writes(rs->ending))
+		return rs->error ? rsock_take_error(rs) : -EPIPE;
+	deadline = rs->dgram->next_deadline;
+	rc = dgram_send(rs->dgram, &to, &io->data);
+	watch_resolvers(rs, deadline);
 	if (!rc)
 		io->done = size;
 	return rc;
@@ -131,19 +133,21 @@ static int send_datagram(struct sock *sock, struct io *io)
 
 static int receive_datagram(struct sock *sock, struct io *io)
 {
+	struct rsock *rs = rsock_of(sock);
 	size_t room = io->data.left;
 	ssize_t size = -EAGAIN;
 
 	poll_datagram(sock);
-	if (sock->error)
-		return sock_take_error(sock);
-	if (sock->dgram)
-		size = dgram_receive(sock->dgram, &io->data, io->flags & MSG_PEEK, io->from);
+	if (rs->error)
+		return rsock_take_error(rs);
+	if (rs->dgram)
+		size = dgram_receive(rs->dgram, &io->data, io->flags & MSG_PEEK, &io->from);
 	if (size < 0) {
 		bool blocking = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
 
-		return ending_stops_reads(sock->ending) && blocking ? 0 : -EAGAIN;
+		return ending_stops_reads(rs->ending) && blocking ? 0 : -EAGAIN;
 	}
+	io->family = rs->family;
 	if ((size_t)size > room)
 		io->result_flags |= MSG_TRUNC;
 	io->done = io->flags & MSG_TRUNC ? (size_t)size : MIN((size_t)size, room);
@@ -153,82 +157,94 @@ static int receive_datagram(struct sock *sock, struct io *io)
 /* As with UDP, it takes effect even where it reports that there is no peer. */
 static int shut(struct sock *sock, int how)
 {
-	sock->ending |= ending_of_shutdown(how);
+	struct rsock *rs = rsock_of(sock);
+
+	rs->ending |= ending_of_shutdown(how);
 	sock_notify(sock, POLLIN | POLLOUT | POLLRDHUP);
-	return sock->peer.sa.sa_family ? 0 : -ENOTCONN;
+	return rs->peer.sa.sa_family ? 0 : -ENOTCONN;
 }
 
 static int wait_fd(const struct sock *sock)
 {
-	return sock->dgram ? sock->dgram->fd : -1;
+	const struct rsock *rs = rsock_of(sock);
+
+	return rs->dgram ? rs->dgram->fd : -1;
 }
 
 static bool arm(struct sock *sock)
 {
-	return dgram_arm(sock->dgram);
+	return dgram_arm(rsock_of(sock)->dgram);
 }
 
 static bool wake(struct sock *sock)
 {
-	return dgram_wake(sock->dgram);
+	return dgram_wake(rsock_of(sock)->dgram);
 }
 
 static void on_notice(struct sock *sock, struct notice *notice)
 {
-	const struct cm_event *event = cm_take(notice, &sock->cm);
+	struct rsock *rs = rsock_of(sock);
+	const struct cm_event *event = cm_take(notice, &rs->cm);
 
-	if (!event || !sock->dgram)
+	if (!event || !rs->dgram)
 		return;
-	dgram_on_event(sock->dgram, event);
-	update(sock);
+	dgram_on_event(rs->dgram, event);
+	update(rs);
 }
 
 static int64_t tick(struct sock *sock, int64_t now)
 {
+	struct rsock *rs = rsock_of(sock);
 	int64_t again;
 	int64_t next;
 
-	if (!sock->dgram)
+	if (!rs->dgram)
 		return NEVER;
-	next = dgram_tick(sock->dgram, now);
-	update(sock);
-	again = sock_listen_again(sock, now);
+	next = dgram_tick(rs->dgram, now);
+	update(rs);
+	again = rsock_listen_again(sock, now);
 	return MIN(next, again);
 }
 
-static void shed(struct sock *sock)
+void datagram_shed(struct rsock *rs)
 {
-	if (!sock->dgram)
+	if (!rs->dgram)
 		return;
-	dgram_shed(sock->dgram);
-	update(sock);
-	sock_shed_id(sock);
+	dgram_shed(rs->dgram);
+	update(rs);
+	rsock_shed_id(rs);
 }
 
 static bool has_backlog(const struct sock *sock)
 {
-	return sock->dgram && dgram_has_backlog(sock->dgram);
+	const struct rsock *rs = rsock_of(sock);
+
+	return rs->dgram && dgram_has_backlog(rs->dgram);
 }
 
 /* The port is free at once, even while datagrams wait for their peers. */
-static void close_datagram(struct sock *sock)
+static void end_datagram(struct sock *sock)
 {
+	struct rsock *rs = rsock_of(sock);
+
 	if (!sock->handles)
-		cm_close(&sock->cm);
-	if (sock->dgram)
+		cm_close(&rs->cm);
+	if (rs->dgram)
 		poll_datagram(sock);
 }
 
 static bool finished(const struct sock *sock)
 {
-	return !sock->dgram || dgram_finished(sock->dgram);
+	const struct rsock *rs = rsock_of(sock);
+
+	return !rs->dgram || dgram_finished(rs->dgram);
 }
 
-static void destroy(struct sock *sock)
+void datagram_release(struct rsock *rs)
 {
-	if (sock->dgram)
-		dgram_close(sock->dgram);
-	free(sock->dgram);
+	if (rs->dgram)
+		dgram_close(rs->dgram);
+	free(rs->dgram);
 }
 
 const struct sock_kind kind_datagram = {
@@ -241,9 +257,7 @@ const struct sock_kind kind_datagram = {
 	.wake = wake,
 	.on_notice = on_notice,
 	.tick = tick,
-	.shed = shed,
 	.has_backlog = has_backlog,
-	.close = close_datagram,
+	.end = end_datagram,
 	.finished = finished,
-	.destroy = destroy,
 };

@@ -1,111 +1,113 @@
 /* A listening socket. The service thread answers requests, so a connect never waits for accept. */
 #include "core/guard.h"
 #include "core/os.h"
-#include "fd/calls.h"
-#include "fd/table.h"
-#include "wait/wait.h"
+#include "rsocket/rsock.h"
 
 #include <stdlib.h>
 
 struct listener {
-	TAILQ_HEAD(, sock) backlog;
+	TAILQ_HEAD(, rsock) backlog;
 	unsigned int count;
 	unsigned int limit;
 };
 
-static enum reason admit(struct sock *sock, struct sock *child, const struct cm_event *event)
+static enum reason admit(struct rsock *rs, struct rsock *child, const struct cm_event *event)
 {
 	enum reason reason;
 
-	cm_adopt(&child->cm, &child->owner, event->request);
+	rsock_init(child, rs->family, RDMA_PS_TCP);
+	child->sock.recv_timeout = rs->sock.recv_timeout;
+	child->sock.send_timeout = rs->sock.send_timeout;
+	cm_adopt(&child->cm, &child->sock.owner, event->request);
 	child->peer = cm_remote(event->request);
-	reason = options_inherit(&child->options, &sock->options) || connection_init(child)
+	reason = options_inherit(&child->options, &rs->options) || connection_init(child)
 			 ? REASON_RESOURCES
 			 : conn_accept(child->conn, event);
 	if (reason) {
 		cm_reject(event->request, reason);
-		sock_free(child);
+		sock_free(&child->sock);
 		return reason;
 	}
-	service_schedule(&child->owner.task, clock_now() + CONN_CONFIRM_AFTER);
-	TAILQ_INSERT_TAIL(&sock->listener->backlog, child, in_backlog);
-	sock->listener->count++;
+	service_schedule(&child->sock.owner.task, clock_now() + CONN_CONFIRM_AFTER);
+	TAILQ_INSERT_TAIL(&rs->listener->backlog, child, in_backlog);
+	rs->listener->count++;
 	return REASON_NONE;
 }
 
-static enum reason answer(struct sock *sock, const struct cm_event *event)
+static enum reason answer(struct rsock *rs, const struct cm_event *event)
 {
 	enum reason reason = REASON_RESOURCES;
-	struct sock *child = NULL;
+	struct rsock *child = NULL;
 
-	if (!cm_request_is_for(event->request, &sock->name))
+	if (!cm_request_is_for(event->request, &rs->name))
 		reason = REASON_NO_LISTENER;
-	else if (sock->listener->count > sock->listener->limit) /* Linux too takes one more. */
+	else if (rs->listener->count > rs->listener->limit) /* Linux too takes one more. */
 		reason = REASON_BACKLOG;
 	else
-		child = sock_new(&kind_unconnected, sock->family);
+		child = rsock_of(sock_new(rs->sock.type, &kind_unconnected));
 	if (!child) {
 		cm_dismiss(event->request, reason);
 		return reason;
 	}
-	reason = admit(sock, child, event);
-	sock_unlock(child);
+	reason = admit(rs, child, event);
+	sock_unlock(&child->sock);
 	return reason;
 }
 
 static void on_notice(struct sock *sock, struct notice *notice)
 {
-	const struct cm_event *event = cm_take(notice, &sock->cm);
+	struct rsock *rs = rsock_of(sock);
+	const struct cm_event *event = cm_take(notice, &rs->cm);
 	enum reason reason;
 
 	if (!event || !event->request)
 		return;
-	reason = answer(sock, event);
+	reason = answer(rs, event);
 	if (!reason) {
 		sock_notify(sock, POLLIN);
 		return;
 	}
-	sock->failure = failure_here(reason);
-	sock->stats.refused++;
-	sock->stats.malformed += reason == REASON_MALFORMED;
+	rs->failure = failure_here(reason);
+	rs->stats.refused++;
+	rs->stats.malformed += reason == REASON_MALFORMED;
 }
 
 static uint32_t poll_listener(struct sock *sock)
 {
-	return sock->listener->count ? POLLIN : 0;
+	return rsock_of(sock)->listener->count ? POLLIN : 0;
 }
 
-static struct sock *pop(struct listener *listener)
+static struct rsock *pop(struct listener *listener)
 {
-	struct sock *child = TAILQ_FIRST(&listener->backlog);
+	struct rsock *child = TAILQ_FIRST(&listener->backlog);
 
 	if (child) {
 		TAILQ_REMOVE(&listener->backlog, child, in_backlog);
 		listener->count--;
-		sock_lock(child);
+		sock_lock(&child->sock);
 	}
 	return child;
 }
 
 /* Connections that were never accepted are reset. */
-static void destroy(struct sock *sock)
+void listener_release(struct rsock *rs)
 {
-	struct sock *child;
+	struct rsock *child;
 
-	cm_close(&sock->cm);
-	while ((child = pop(sock->listener))) {
-		sock_free(child);
-		sock_unlock(child);
+	cm_close(&rs->cm);
+	while ((child = pop(rs->listener))) {
+		sock_free(&child->sock);
+		sock_unlock(&child->sock);
 	}
-	free(sock->listener);
-	sock->listener = NULL;
+	free(rs->listener);
+	rs->listener = NULL;
 }
 
 static int shut(struct sock *sock, int how)
 {
 	if (how == SHUT_WR)
 		return 0;
-	destroy(sock);
+	listener_release(rsock_of(sock));
 	sock->kind = &kind_unconnected;
 	sock_notify(sock, POLLOUT | POLLHUP);
 	return 0;
@@ -123,64 +125,57 @@ const struct sock_kind kind_listener = {
 	.send = refuse_send,
 	.shutdown = shut,
 	.on_notice = on_notice,
-	.tick = sock_listen_again,
-	.shed = sock_shed_id,
-	.destroy = destroy,
+	.tick = rsock_listen_again,
 };
 
-static int start_listening(struct sock *sock)
+static int start_listening(struct rsock *rs)
 {
 	struct listener *listener = calloc(1, sizeof(*listener));
-	int rc = listener ? sock_bind_name(sock, CM_SHARED) : -ENOMEM;
+	int rc = listener ? rsock_bind_name(rs, CM_SHARED) : -ENOMEM;
 
 	if (!rc)
-		rc = cm_listen(&sock->cm);
+		rc = cm_listen(&rs->cm);
 	if (rc) {
 		free(listener);
 		return rc;
 	}
 	TAILQ_INIT(&listener->backlog);
-	sock->listener = listener;
-	sock->kind = &kind_listener;
-	sock->ending = 0;
+	rs->listener = listener;
+	rs->sock.kind = &kind_listener;
+	rs->ending = 0;
 	return 0;
 }
 
 int call_listen(int fd, int backlog)
 {
-	struct sock *sock;
-	int rc = sock_enter(fd, &sock);
+	struct rsock *rs;
+	int rc = rsock_enter(fd, &rs);
 
 	if (rc)
 		return rc;
-	if (sock->kind == &kind_unconnected && !sock->connect_unreported)
-		rc = start_listening(sock);
-	else if (sock->kind != &kind_listener)
-		rc = sock->kind == &kind_datagram ? -EOPNOTSUPP : -EINVAL;
+	if (rs->sock.kind == &kind_unconnected && !rs->connect_unreported)
+		rc = start_listening(rs);
+	else if (rs->sock.kind != &kind_listener)
+		rc = rs->sock.kind == &kind_datagram ? -EOPNOTSUPP : -EINVAL;
 	if (!rc)
-		sock->listener->limit = MIN((unsigned int)backlog, SOMAXCONN);
-	return (int)sock_leave(sock, rc);
+		rs->listener->limit = MIN((unsigned int)backlog, SOMAXCONN);
+	return (int)sock_leave(&rs->sock, rc);
 }
 
-static int await_connection(struct sock *sock)
+static int await_connection(struct sock *sock, struct io *io)
 {
-	struct block block =
-		block_on(sock, POLLIN, sock->nonblock ? 0 : sock->options.recv_timeout);
-	int rc = 0;
-
-	while (!rc && sock->kind == &kind_listener && !sock->listener->count)
-		rc = block_wait(&block);
-	if (rc || sock->kind == &kind_listener)
-		return rc;
+	(void)io;
+	if (sock->kind == &kind_listener)
+		return rsock_of(sock)->listener->count ? 0 : -EAGAIN;
 	return sock->kind == &kind_datagram ? -EOPNOTSUPP : -EINVAL;
 }
 
 /* Whatever can fail comes first, so that a failure leaves the connection in the backlog. */
-static int make_fd(struct sock *sock, struct sockaddr *addr, socklen_t *size, int flags)
+static int make_fd(struct rsock *rs, struct sockaddr *addr, socklen_t *size, int flags)
 {
-	const struct sock *first = TAILQ_FIRST(&sock->listener->backlog);
-	int rc = addr ? addr_export(&first->peer, sock->family, addr, size) : 0;
-	int fd = rc ? rc : os_socket(sock->family, SOCK_STREAM | flags, 0);
+	const struct rsock *first = TAILQ_FIRST(&rs->listener->backlog);
+	int rc = addr ? addr_export(&first->peer, rs->family, addr, size) : 0;
+	int fd = rc ? rc : os_socket(rs->family, SOCK_STREAM | flags, 0);
 
 	rc = fd < 0 ? 0 : table_reserve(fd);
 	if (rc)
@@ -190,22 +185,25 @@ static int make_fd(struct sock *sock, struct sockaddr *addr, socklen_t *size, in
 
 int call_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags)
 {
-	struct sock *sock;
-	struct sock *child;
-	int rc = io_enter(fd, &sock);
+	struct rsock *rs;
+	struct rsock *child;
+	int rc = rsock_enter_io(fd, &rs);
 
 	if (rc)
 		return rc;
-	rc = flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC) ? -EINVAL : await_connection(sock);
+	rc = flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)
+		     ? -EINVAL
+		     : block_until(&rs->sock, &(struct io){ .events = POLLIN }, await_connection,
+				   rs->sock.nonblock ? 0 : rs->sock.recv_timeout);
 	if (!rc)
-		rc = make_fd(sock, addr, size, flags);
+		rc = make_fd(rs, addr, size, flags);
 	if (rc < 0)
-		return (int)sock_leave(sock, rc);
-	child = pop(sock->listener);
-	sock_unlock(sock);
-	child->nonblock = flags & SOCK_NONBLOCK;
+		return (int)sock_leave(&rs->sock, rc);
+	child = pop(rs->listener);
+	sock_unlock(&rs->sock);
+	child->sock.nonblock = flags & SOCK_NONBLOCK;
 	options_replay(&child->options, rc);
-	sock_install(rc, child);
+	sock_install(rc, &child->sock);
 	guard_leave();
 	return rc;
 }

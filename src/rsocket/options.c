@@ -1,14 +1,10 @@
 /* The kernel's socket options: the placeholder checks and keeps them, and we act on some. */
 #include "core/os.h"
-#include "fd/calls.h"
-#include "fd/table.h"
-#include "tcp/tcp.h"
+#include "rsocket/rsock.h"
 
-#include <netinet/tcp.h>
 #include <stdlib.h>
-#include <sys/time.h>
 
-const struct options options_default = {
+static const struct options defaults = {
 	.conn = { .tx_ring = KIB(256),
 		  .rx_ring = KIB(256),
 		  .depth = CONN_DEPTH,
@@ -17,33 +13,22 @@ const struct options options_default = {
 		  .iomaps = 64,
 		  .timeout = CONNECT_TIMEOUT },
 	.low_water = 1,
-	.recv_timeout = NEVER,
-	.send_timeout = NEVER,
 };
+
+void rsock_init(struct rsock *rs, int family, enum rdma_port_space port_space)
+{
+	rs->sock.state = STATE_ENGAGED;
+	rs->family = family;
+	rs->port_space = port_space;
+	rs->name = addr_any(family, 0);
+	rs->options = defaults;
+}
 
 static int kernel_int(int placeholder, int level, int name)
 {
 	int value = os_get_int(placeholder, level, name);
 
 	return MAX(value, 0);
-}
-
-static int64_t kernel_timeout(int placeholder, int name)
-{
-	struct timeval value = { 0 };
-	socklen_t size = sizeof(value);
-
-	os_getsockopt(placeholder, SOL_SOCKET, name, &value, &size);
-	return timerisset(&value) ? clock_span(value.tv_sec, value.tv_usec * MICROSECOND) : NEVER;
-}
-
-bool options_timeout_is_negative(const void *value, socklen_t size)
-{
-	struct timeval span = { 0 };
-
-	if (value && size >= sizeof(span))
-		memcpy(&span, value, sizeof(span));
-	return span.tv_sec < 0;
 }
 
 void options_follow(struct options *options, int placeholder, int level, int name)
@@ -62,12 +47,6 @@ void options_follow(struct options *options, int placeholder, int level, int nam
 		break;
 	case OPTION(SOL_SOCKET, SO_LINGER):
 		os_getsockopt(placeholder, level, name, &options->linger, &size);
-		break;
-	case OPTION(SOL_SOCKET, SO_RCVTIMEO):
-		options->recv_timeout = kernel_timeout(placeholder, name);
-		break;
-	case OPTION(SOL_SOCKET, SO_SNDTIMEO):
-		options->send_timeout = kernel_timeout(placeholder, name);
 		break;
 	case OPTION(IPPROTO_TCP, TCP_KEEPIDLE):
 		options->keepidle = kernel_int(placeholder, level, name);
@@ -130,15 +109,6 @@ int options_inherit(struct options *child, const struct options *listener)
 	return 0;
 }
 
-/* A tcp sock has neither, and may be closed in a signal handler. */
-void options_free(struct options *options)
-{
-	if (options->conn.route)
-		free(options->conn.route);
-	if (options->saved)
-		free(options->saved);
-}
-
 void options_replay(const struct options *options, int placeholder)
 {
 	for (unsigned int i = 0; i < options->saved_count; i++) {
@@ -148,15 +118,19 @@ void options_replay(const struct options *options, int placeholder)
 	}
 }
 
-static int set_kernel_option(struct sock *sock, int fd, int level, int name, const void *value,
-			     socklen_t size)
+int options_set(struct sock *sock, int fd, int level, int name, const void *value, socklen_t size)
 {
-	struct options *options = &sock->options;
+	struct rsock *rs = rsock_of(sock);
+	struct options *options = &rs->options;
 	int64_t option = OPTION(level, name);
 	int rc;
 
-	if (option == OPTION(IPPROTO_IPV6, IPV6_V6ONLY) && sock->family == AF_INET6 &&
-	    (sock->bound || sock->kind == &kind_connection))
+	if (level == SOL_RDMA)
+		return (int)size <= 0 ? -EINVAL
+		       : value	      ? options_set_rdma(rs, name, value, size)
+				      : -EFAULT;
+	if (option == OPTION(IPPROTO_IPV6, IPV6_V6ONLY) && rs->family == AF_INET6 &&
+	    (rs->bound || sock->kind == &kind_connection))
 		return -EINVAL;
 	rc = make_room_to_save(options);
 	if (!rc)
@@ -165,10 +139,9 @@ static int set_kernel_option(struct sock *sock, int fd, int level, int name, con
 		return rc;
 	save(options, level, name, value, size);
 	options_follow(options, fd, level, name);
-	if (option == OPTION(SOL_SOCKET, SO_RCVTIMEO) && options_timeout_is_negative(value, size))
-		options->recv_timeout = 0;
-	if (option == OPTION(SOL_SOCKET, SO_SNDTIMEO) && options_timeout_is_negative(value, size))
-		options->send_timeout = 0;
+	if (option == OPTION(SOL_SOCKET, SO_RCVTIMEO) || option == OPTION(SOL_SOCKET, SO_SNDTIMEO))
+		*(name == SO_RCVTIMEO ? &sock->recv_timeout : &sock->send_timeout) =
+			option_timeout_is_negative(value, size) ? 0 : option_timeout(fd, name);
 	if (option == OPTION(SOL_SOCKET, SO_SNDBUF))
 		options->conn.tx_ring = ring_size(value);
 	if (option == OPTION(SOL_SOCKET, SO_RCVBUF)) {
@@ -180,81 +153,49 @@ static int set_kernel_option(struct sock *sock, int fd, int level, int name, con
 	return 0;
 }
 
-int call_setsockopt(int fd, int level, int name, const void *value, socklen_t size)
-{
-	struct sock *sock;
-	int rc = sock_enter(fd, &sock);
-
-	if (rc)
-		return rc;
-	if (sock->kind == &kind_tcp)
-		rc = tcp_set_option(sock, fd, level, name, value, size);
-	else if (level != SOL_RDMA)
-		rc = set_kernel_option(sock, fd, level, name, value, size);
-	else if ((int)size <= 0)
-		rc = -EINVAL;
-	else
-		rc = value ? options_set_rdma(sock, name, value, size) : -EFAULT;
-	return (int)sock_leave(sock, rc);
-}
-
-int options_export(const void *from, size_t from_size, void *value, socklen_t *size)
-{
-	*size = (socklen_t)MIN(*size, from_size);
-	if (*size)
-		memcpy(value, from, *size);
-	return 0;
-}
-
 /* Replaces what the placeholder cannot know. The kernel has checked the arguments. */
-static void correct(struct sock *sock, int64_t option, void *value, socklen_t *size)
+static void correct(struct rsock *rs, int64_t option, void *value, socklen_t *size)
 {
-	bool sized = connection_has_stream(sock);
+	bool sized = connection_has_stream(rs);
 	int answer;
 
 	switch (option) {
 	case OPTION(SOL_SOCKET, SO_ERROR):
-		sock->kind->poll(sock);
-		answer = -sock_take_error(sock);
+		rs->sock.kind->poll(&rs->sock);
+		answer = -rsock_take_error(rs);
 		break;
 	case OPTION(SOL_SOCKET, SO_ACCEPTCONN):
-		answer = sock->kind == &kind_listener;
+		answer = rs->sock.kind == &kind_listener;
 		break;
 	case OPTION(SOL_SOCKET, SO_SNDBUF):
-		answer = (int)(sized ? sock->conn->params.send_ring : sock->options.conn.tx_ring);
+		answer = (int)(sized ? rs->conn->params.send_ring : rs->options.conn.tx_ring);
 		break;
 	case OPTION(SOL_SOCKET, SO_RCVBUF):
-		answer = (int)(sized ? sock->conn->params.recv_ring : sock->options.conn.rx_ring);
+		answer = (int)(sized ? rs->conn->params.recv_ring : rs->options.conn.rx_ring);
 		break;
 	case OPTION(IPPROTO_TCP, TCP_INFO):
 		if (*size)
-			*(uint8_t *)value = sock->kind == &kind_listener
+			*(uint8_t *)value = rs->sock.kind == &kind_listener
 						    ? TCP_LISTEN
-						    : (uint8_t)connection_state(sock);
+						    : (uint8_t)connection_state(rs);
 		return;
 	default:
 		return;
 	}
-	options_export(&answer, sizeof(answer), value, size);
+	option_export(&answer, sizeof(answer), value, size);
 }
 
-int call_getsockopt(int fd, int level, int name, void *value, socklen_t *size)
+int options_get(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size)
 {
-	struct sock *sock;
-	int rc = sock_enter(fd, &sock);
+	struct rsock *rs = rsock_of(sock);
+	int rc;
 
-	if (rc)
-		return rc;
-	if (sock->kind == &kind_tcp) {
-		rc = tcp_get_option(sock, fd, level, name, value, size);
-	} else if (level != SOL_RDMA) {
-		rc = os_getsockopt(fd, level, name, value, size);
-		if (!rc)
-			correct(sock, OPTION(level, name), value, size);
-	} else if (size && (int)*size < 0) {
-		rc = -EINVAL;
-	} else {
-		rc = size && value ? options_get_rdma(sock, name, value, size) : -EFAULT;
-	}
-	return (int)sock_leave(sock, rc);
+	if (level == SOL_RDMA && size && (int)*size < 0)
+		return -EINVAL;
+	if (level == SOL_RDMA)
+		return size && value ? options_get_rdma(rs, name, value, size) : -EFAULT;
+	rc = os_getsockopt(fd, level, name, value, size);
+	if (!rc)
+		correct(rs, OPTION(level, name), value, size);
+	return rc;
 }

@@ -1,6 +1,6 @@
 /* The options of level SOL_RDMA: rsocket's, and ours. */
 #include "dgram/dgram.h"
-#include "fd/sock.h"
+#include "rsocket/rsock.h"
 
 #include <infiniband/sa.h>
 #include <stdlib.h>
@@ -62,16 +62,16 @@ static int set_number(struct conn_config *config, int name, uint32_t number)
 	}
 }
 
-int options_set_rdma(struct sock *sock, int name, const void *value, socklen_t size)
+int options_set_rdma(struct rsock *rs, int name, const void *value, socklen_t size)
 {
-	struct conn_config *config = &sock->options.conn;
+	struct conn_config *config = &rs->options.conn;
 	int number = -1;
 
 	if ((name < RDMA_SQSIZE || name > RDMA_ROUTE) && name != SIDELANE_REQUIRE_ECE &&
 	    name != SIDELANE_CONNECT_TIMEOUT)
 		return -ENOPROTOOPT;
 	/* Each of them shapes the handshake. A listener's apply to later connections. */
-	if (sock->kind == &kind_connection)
+	if (rs->sock.kind == &kind_connection)
 		return -EINVAL;
 	if (name == RDMA_ROUTE)
 		return set_route(config, value, size);
@@ -82,32 +82,32 @@ int options_set_rdma(struct sock *sock, int name, const void *value, socklen_t s
 	return number < 0 ? -EINVAL : set_number(config, name, (uint32_t)number);
 }
 
-static int get_route(const struct sock *sock, void *value, socklen_t *size)
+static int get_route(const struct rsock *rs, void *value, socklen_t *size)
 {
-	const struct conn_config *config = &sock->options.conn;
+	const struct conn_config *config = &rs->options.conn;
 	struct ibv_path_data path;
 
 	if (config->route)
-		return options_export(config->route, config->route_size, value, size);
-	if (sock->kind != &kind_connection || !cm_path(&sock->cm, &path))
-		return options_export(NULL, 0, value, size);
-	return options_export(&path, sizeof(path), value, size);
+		return option_export(config->route, config->route_size, value, size);
+	if (rs->sock.kind != &kind_connection || !cm_path(&rs->cm, &path))
+		return option_export(NULL, 0, value, size);
+	return option_export(&path, sizeof(path), value, size);
 }
 
-static int get_reason(struct sock *sock, char *value, socklen_t *size)
+static int get_reason(struct rsock *rs, char *value, socklen_t *size)
 {
 	if (!*size)
 		return -EINVAL;
-	sock->kind->poll(sock);
-	failure_describe(sock->failure, value, *size);
+	rs->sock.kind->poll(&rs->sock);
+	failure_describe(rs->failure, value, *size);
 	*size = (socklen_t)strlen(value) + 1;
 	return 0;
 }
 
 /* params is NULL until there is a connection. */
-static int get_number(struct sock *sock, int name, const struct sidelane_params *params)
+static int get_number(struct rsock *rs, int name, const struct sidelane_params *params)
 {
-	const struct conn_config *config = &sock->options.conn;
+	const struct conn_config *config = &rs->options.conn;
 
 	switch (name) {
 	case RDMA_SQSIZE:
@@ -121,36 +121,36 @@ static int get_number(struct sock *sock, int name, const struct sidelane_params 
 	case SIDELANE_CONNECT_TIMEOUT:
 		return (int)(config->timeout / MILLISECOND);
 	case SIDELANE_MAX_DATAGRAM:
-		if (sock->kind != &kind_datagram)
+		if (rs->sock.kind != &kind_datagram)
 			return -ENOPROTOOPT;
-		return dgram_max_payload(sock->dgram, sock->peer.sa.sa_family ? &sock->peer : NULL);
+		return dgram_max_payload(rs->dgram, rs->peer.sa.sa_family ? &rs->peer : NULL);
 	default:
 		return -ENOPROTOOPT;
 	}
 }
 
-int options_get_rdma(struct sock *sock, int name, void *value, socklen_t *size)
+int options_get_rdma(struct rsock *rs, int name, void *value, socklen_t *size)
 {
-	const struct conn_config *config = &sock->options.conn;
-	bool connected = connection_has_stream(sock);
-	const struct sidelane_params *params = connected ? &sock->conn->params : NULL;
+	const struct conn_config *config = &rs->options.conn;
+	bool connected = connection_has_stream(rs);
+	const struct sidelane_params *params = connected ? &rs->conn->params : NULL;
 	int number;
 
 	switch (name) {
 	case RDMA_ROUTE:
-		return get_route(sock, value, size);
+		return get_route(rs, value, size);
 	case SIDELANE_PARAMS:
-		return params ? options_export(params, sizeof(*params), value, size) : -ENOTCONN;
+		return params ? option_export(params, sizeof(*params), value, size) : -ENOTCONN;
 	case SIDELANE_REASON:
-		return get_reason(sock, value, size);
+		return get_reason(rs, value, size);
 	case SIDELANE_REQUIRE_ECE:
-		return options_export(&config->required_ece, sizeof(config->required_ece), value,
-				      size);
+		return option_export(&config->required_ece, sizeof(config->required_ece), value,
+				     size);
 	case SIDELANE_STATS:
-		sock->kind->poll(sock);
-		return options_export(&sock->stats, sizeof(sock->stats), value, size);
+		rs->sock.kind->poll(&rs->sock);
+		return option_export(&rs->stats, sizeof(rs->stats), value, size);
 	default:
-		number = get_number(sock, name, params);
-		return number < 0 ? number : options_export(&number, sizeof(number), value, size);
+		number = get_number(rs, name, params);
+		return number < 0 ? number : option_export(&number, sizeof(number), value, size);
 	}
 }

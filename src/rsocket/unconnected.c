@@ -1,30 +1,35 @@
 /* Sockets that can carry nothing: one that is not connected, and one inherited through fork. */
-#include "fd/sock.h"
+#include "rsocket/rsock.h"
 
 static uint32_t unconnected_poll(struct sock *sock)
 {
-	return POLLOUT | POLLHUP | (sock->ending & ENDED_READS ? POLLIN | POLLRDHUP : 0) |
-	       (sock->error ? POLLERR : 0);
+	struct rsock *rs = rsock_of(sock);
+
+	return POLLOUT | POLLHUP | (rs->ending & ENDED_READS ? POLLIN | POLLRDHUP : 0) |
+	       (rs->error ? POLLERR : 0);
 }
 
 static int unconnected_send(struct sock *sock, struct io *io)
 {
+	struct rsock *rs = rsock_of(sock);
+
 	if (io->done)
 		return 0;
-	return sock->error ? sock_take_error(sock) : -EPIPE;
+	return rs->error ? rsock_take_error(rs) : -EPIPE;
 }
 
 static int unconnected_receive(struct sock *sock, struct io *io)
 {
+	struct rsock *rs = rsock_of(sock);
+
 	if (io->done)
 		return 0;
-	if (sock->error)
-		return sock_take_error(sock);
-	return sock->connect_unreported ? 0 : -ENOTCONN;
+	if (rs->error)
+		return rsock_take_error(rs);
+	return rs->connect_unreported ? 0 : -ENOTCONN;
 }
 
 const struct sock_kind kind_unconnected = {
-	.shed = sock_shed_id,
 	.poll = unconnected_poll,
 	.send = unconnected_send,
 	.receive = unconnected_receive,

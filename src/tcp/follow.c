@@ -1,12 +1,9 @@
-/* Starts a TCP socket's lanes, and keeps its waits, fds and timer in step with them. */
-#include "core/guard.h"
+/* Keeps a TCP socket's state, waits, fds and timer in step with its lane. */
 #include "core/os.h"
-#include "epoll/set.h"
-#include "fd/calls.h"
+#include "epoll/epoll.h"
 #include "tcp/tcp.h"
 
-atomic_uint tcp_engagements;
-static atomic_bool waits_unseen; /* it has happened in this process */
+atomic_bool tcp_has_waited_unseen;
 
 void tcp_unwatch(struct tcp *tcp)
 {
@@ -15,60 +12,54 @@ void tcp_unwatch(struct tcp *tcp)
 	tcp->watched_fd = -1;
 }
 
-bool tcp_watch(struct sock *sock)
+bool tcp_watch(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
-
 	tcp_unwatch(tcp);
-	if (!service_watch_edges(&sock->tcp_task, tcp->flow.fd))
+	if (!service_watch_edges(&tcp->sock.news, tcp->flow.fd))
 		tcp->watched_fd = tcp->flow.fd;
 	return tcp->watched_fd >= 0;
 }
 
 /* Tells the lane how the program is waiting. */
-static void note_waits(struct sock *sock)
+static void note_waits(struct tcp *tcp)
 {
-	struct lane_waits waits = { .engaged = sock->tcp.engaged };
+	struct lane_waits waits = { .engaged = tcp_is_engaged(tcp) };
 	const struct watcher *watcher;
 
-	LIST_FOREACH(watcher, &sock->watchers, link) {
-		waits.kernel_readers |= watcher->deaf && (watcher->mask & POLLIN);
-		waits.kernel_others |= watcher->deaf && !(watcher->mask & POLLIN);
+	LIST_FOREACH(watcher, &tcp->sock.watchers, link) {
+		waits.kernel_readers |= watcher->in_kernel && (watcher->mask & POLLIN);
+		waits.kernel_others |= watcher->in_kernel && !(watcher->mask & POLLIN);
 	}
-	lane_note_waits(sock->tcp.lane, waits);
+	lane_note_waits(tcp->lane, waits);
 }
 
 /* Only a lane that has yet to touch the stream is ever refused, so giving up is enough. */
-static void engage(struct sock *sock)
+static void engage(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
-
-	if (!share_engage(sock)) {
+	if (tcp->sock.state != STATE_PLAIN || !share_engage(tcp)) {
 		flow_give_up(&tcp->flow, REASON_FORK);
 		lane_urge(tcp->lane, URGE_UNLINK, REASON_FORK);
 		return;
 	}
-	tcp->engaged = true;
+	tcp->sock.state = STATE_ENGAGED;
 	lane_note_tcp_news(tcp->lane);
 	/* The kernel may have had an edge for whatever is unread. */
-	tcp->bytes_shown = tcp->bytes_read;
-	tcp->ends_shown = 0;
-	atomic_fetch_add(&tcp_engagements, 1);
-	if (!tcp_watch(sock) || set_take_over(sock))
+	tcp->shown.bytes = tcp->bytes_read;
+	tcp->shown.ends = 0;
+	atomic_fetch_add(&sock_engagements, 1);
+	if (!tcp_watch(tcp) || epoll_take_over(&tcp->sock))
 		lane_urge(tcp->lane, URGE_UNLINK, REASON_RESOURCES);
 }
 
-static void disengage(struct sock *sock)
+static void disengage(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
-
-	tcp->engaged = false;
-	note_waits(sock);
+	tcp->sock.state = STATE_PLAIN;
+	note_waits(tcp);
 	tcp->wants_one_shots = false;
 	tcp_unwatch(tcp);
-	set_give_back(sock);
-	share_disengage(sock);
-	sock_notify(sock, WATCH_RECHECK);
+	epoll_give_back(&tcp->sock, tcp->flow.fd);
+	share_disengage(tcp);
+	sock_notify(&tcp->sock, WATCH_RECHECK);
 }
 
 void tcp_drop_own_fd(struct tcp *tcp)
@@ -81,70 +72,65 @@ void tcp_drop_own_fd(struct tcp *tcp)
 }
 
 /* Returns whether the lane must take another step. */
-static bool follow_engagement(struct sock *sock)
+static bool follow_engagement(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
 	bool wanted = lane_needs_engaging(tcp->lane) ||
 		      (tcp->wants_one_shots && lane_stage(tcp->lane) == LANE_MOVING);
 
-	if (wanted == tcp->engaged)
+	if (wanted == tcp_is_engaged(tcp))
 		return false;
-	(wanted ? engage : disengage)(sock);
+	(wanted ? engage : disengage)(tcp);
 	return wanted;
 }
 
-static void follow_wait_fd(struct sock *sock)
+static void follow_wait_fd(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
-
 	if (tcp->wait_fd == lane_wait_fd(tcp->lane))
 		return;
 	if (tcp->wait_fd >= 0)
-		sock_forget_wait_fd(sock);
+		sock_forget_wait_fd(&tcp->sock);
 	tcp->wait_fd = lane_wait_fd(tcp->lane);
-	sock_notify(sock, WATCH_RECHECK);
+	sock_notify(&tcp->sock, WATCH_RECHECK);
 }
 
-bool tcp_may_wait_unseen(const struct sock *sock)
+bool tcp_may_wait_unseen(const struct tcp *tcp)
 {
-	return !sock->tcp.waits_seen && (sock->nonblock || sock->tcp.empty_reads);
+	return !tcp->waits.seen && (tcp->sock.nonblock || tcp->waits.empty_reads);
 }
 
-static bool needs_checking(const struct sock *sock)
+static bool needs_checking(const struct tcp *tcp)
 {
-	return sock->tcp.engaged && sock->handles && lane_hides_arrivals(sock->tcp.lane) &&
-	       tcp_may_wait_unseen(sock);
+	return tcp_is_engaged(tcp) && tcp->sock.handles && lane_hides_arrivals(tcp->lane) &&
+	       tcp_may_wait_unseen(tcp);
 }
 
-/* Such a program would sleep for ever on the silent kernel socket, so give it back. */
-static void check_for_unseen_waits(struct sock *sock, int64_t now)
+/* A program that waits past the shim would sleep for ever on the silent kernel socket. */
+static void check_for_unseen_waits(struct tcp *tcp, int64_t now)
 {
-	struct tcp *tcp = &sock->tcp;
-	uint64_t before = tcp->left_unread;
+	uint64_t before = tcp->waits.left_unread;
 
-	if (!needs_checking(sock) || now < tcp->check_at)
+	if (!needs_checking(tcp) || now < tcp->waits.check_at)
 		return;
-	tcp->check_at = now + UNSEEN_CHECK;
-	tcp->left_unread = lane_events(tcp->lane) & POLLIN ? tcp->flow.lane_received + 1 : 0;
-	if (!before || before != tcp->left_unread)
+	tcp->waits.check_at = now + UNSEEN_CHECK;
+	tcp->waits.left_unread = lane_events(tcp->lane) & POLLIN ? tcp->flow.lane_received + 1 : 0;
+	if (!before || before != tcp->waits.left_unread)
 		return;
-	atomic_store(&waits_unseen, true);
+	tcp_has_waited_unseen = true;
 	flow_give_up(&tcp->flow, REASON_UNSEEN);
 	lane_urge(tcp->lane, URGE_RETURN, REASON_UNSEEN);
 }
 
-static int64_t next_due(const struct sock *sock)
+static int64_t next_due(const struct tcp *tcp)
 {
-	const struct tcp *tcp = &sock->tcp;
 	int64_t due;
 
 	if (!tcp->lane)
 		return NEVER;
 	due = lane_due(tcp->lane);
 	/* Another process's nudge does not work on a full socket. */
-	if (tcp->share && tcp->engaged && tcp_is_changing(tcp))
+	if (tcp->share && tcp_is_engaged(tcp) && tcp_is_changing(tcp))
 		due = MIN(due, clock_now() + SHARED_CHECK);
-	return needs_checking(sock) ? MIN(due, MAX(tcp->check_at, 1)) : due;
+	return needs_checking(tcp) ? MIN(due, MAX(tcp->waits.check_at, 1)) : due;
 }
 
 /* A move or a return is no event to the program, so only what is new to it makes an edge. */
@@ -153,175 +139,95 @@ static uint32_t edges_of_change(struct tcp *tcp)
 	uint32_t events = lane_events(tcp->lane);
 	uint32_t ends = events & (FLOW_ENDED | POLLPRI);
 	uint64_t bytes = tcp->bytes_read + lane_unread(tcp->lane);
-	uint32_t edges = ends & ~tcp->ends_shown ? events : 0;
+	uint32_t edges = ends & ~tcp->shown.ends ? events : 0;
 
-	if (bytes != tcp->bytes_shown && bytes != tcp->bytes_read)
+	if (bytes != tcp->shown.bytes && bytes != tcp->bytes_read)
 		edges |= POLLIN;
-	if (tcp->wants_room && (events & POLLOUT)) {
+	if (tcp->shown.full && (events & POLLOUT)) {
 		edges |= POLLOUT;
-		tcp->wants_room = false;
+		tcp->shown.full = false;
 	}
-	tcp->bytes_shown = bytes;
-	tcp->ends_shown = ends;
+	tcp->shown.bytes = bytes;
+	tcp->shown.ends = ends;
 	return edges | WATCH_RECHECK;
 }
 
-static void follow_lane(struct sock *sock)
+static void follow_lane(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
 	struct lane *lane = tcp->lane;
 	uint32_t edges;
 	int64_t due;
 
-	if (share_is_withdrawn(sock)) {
+	if (share_is_withdrawn(tcp)) {
 		flow_give_up(&tcp->flow, REASON_FORK);
 		lane_urge(lane, URGE_HAND_OVER, REASON_FORK);
 	}
 	do {
-		note_waits(sock);
+		note_waits(tcp);
 		lane_step(lane);
-	} while (follow_engagement(sock));
-	follow_wait_fd(sock);
+	} while (follow_engagement(tcp));
+	follow_wait_fd(tcp);
 	edges = lane_take_edges(lane);
-	if ((edges & LANE_CHANGED) && tcp->engaged && !LIST_EMPTY(&sock->watchers))
+	if ((edges & LANE_CHANGED) && tcp_is_engaged(tcp) && !LIST_EMPTY(&tcp->sock.watchers))
 		edges |= edges_of_change(tcp);
 	edges &= ~LANE_CHANGED;
-	sock_publish(sock, &edges, lane_has_backlog(lane));
-	due = next_due(sock);
+	sock_publish(&tcp->sock, &edges, lane_has_backlog(lane));
+	due = next_due(tcp);
 	if (due < tcp->due) {
 		tcp->due = due;
-		service_schedule(&sock->owner.task, due);
+		service_schedule(&tcp->sock.owner.task, due);
 	}
 }
 
 /* An edge with no watcher needs no telling: a new watcher looks at the socket first. */
-bool tcp_notify_quickly(struct sock *sock)
+bool tcp_notify_quickly(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
 	uint32_t edges;
 
 	if (!lane_is_steady(tcp->lane))
 		return false;
 	edges = lane_take_link_edges(tcp->lane);
-	if (edges && !LIST_EMPTY(&sock->watchers))
-		sock_notify(sock, edges);
+	if (edges && !LIST_EMPTY(&tcp->sock.watchers))
+		sock_notify(&tcp->sock, edges);
 	return true;
 }
 
-bool tcp_poll_quickly(struct sock *sock)
+bool tcp_poll_quickly(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
-
-	return !share_is_withdrawn(sock) && !tcp->flow.error && lane_progress(tcp->lane) &&
-	       tcp_notify_quickly(sock);
+	return !share_is_withdrawn(tcp) && !tcp->flow.error && lane_progress(tcp->lane) &&
+	       tcp_notify_quickly(tcp);
 }
 
-APART void tcp_update_fully(struct sock *sock)
+APART void tcp_update_fully(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
-
 	if (tcp->lane)
-		follow_lane(sock);
-	if (tcp->engaged)
+		follow_lane(tcp);
+	if (tcp_is_engaged(tcp))
 		return;
-	if (!tcp->calls)
+	if (!tcp->sock.calls)
 		tcp_drop_own_fd(tcp);
-	/* We stay to report an error that we took, and at exit to spare other threads a SIGPIPE. */
-	if (tcp->flow.for_good && !tcp->flow.error && !self_exiting &&
-	    !share_is_engaged_elsewhere(sock))
-		atomic_store_explicit(&sock->in_kernel, true, memory_order_release);
+	/* Calls stay ours to report an error that we took, and at exit to spare other threads a
+	 * SIGPIPE. */
+	if (tcp->sock.state == STATE_PLAIN && tcp->flow.for_good && !tcp->flow.error &&
+	    !self_exiting && !share_is_engaged_elsewhere(tcp))
+		tcp->sock.state = STATE_KERNEL;
 }
 
-void tcp_on_news(struct task *task, bool readable)
+void tcp_prepare_to_send(struct tcp *tcp)
 {
-	struct sock *sock = container_of(task, struct sock, tcp_task);
-
-	sock_lock(sock);
-	if (sock->kind == &kind_tcp && sock->tcp.engaged)
-		lane_note_tcp_news(sock->tcp.lane);
-	sock_unlock(sock);
-	(void)readable;
-	tend_task(&sock->owner.task, false);
-}
-
-COLD void tcp_attempt(struct sock *sock, bool asked)
-{
-	struct tcp *tcp = &sock->tcp;
-	enum reason reason;
-
-	if (tcp->lane || !tcp->connected || !handover_allows_attempts() ||
-	    (!service_is_running() && guard_in_handler()))
-		return;
-	if (!tcp->flow.for_good)
-		tcp_learn_options(sock);
-	if (tcp->flow.for_good)
-		return;
-	reason = flow_begin_attempt(&tcp->flow, asked);
-	if (!reason && !service_start())
-		tcp->lane = lane_open(&tcp->flow, &sock->owner);
-	if (!tcp->lane)
-		flow_set_back(&tcp->flow, reason ? reason : REASON_RESOURCES);
-	tcp_update(sock);
-}
-
-void tcp_use(struct sock *sock)
-{
-	struct tcp *tcp = &sock->tcp;
-
-	if (tcp->share)
-		share_claim(sock);
-	if (tcp->flow.attempts)
-		return;
-	/* Where no lane is to be had, the kernel gets the socket at once. */
-	if (tcp->flow.terms.eager ? !waits_unseen || !tcp_may_wait_unseen(sock)
-				  : flow_is_hopeless(&tcp->flow))
-		tcp_attempt(sock, false);
-}
-
-void tcp_begin_wait(struct sock *sock)
-{
-	sock->tcp.waits_seen = true;
-	tcp_use(sock);
-}
-
-void tcp_prepare_to_send(struct sock *sock)
-{
-	struct tcp *tcp = &sock->tcp;
-
 	if (!tcp->lane || !lane_wants_to_hold(tcp->lane))
 		return;
-	if (!tcp->engaged)
-		engage(sock);
-	note_waits(sock);
+	if (!tcp_is_engaged(tcp))
+		engage(tcp);
+	note_waits(tcp);
 	lane_hold_first_bytes(tcp->lane);
-	tcp_update(sock);
+	tcp_update(tcp);
 }
 
-void tcp_note_edge_interest(struct sock *sock)
+void tcp_free_lane(struct tcp *tcp)
 {
-	const struct flow *flow = &sock->tcp.flow;
-
-	if (!sock->tcp.connected ||
-	    ((flow->sent.bytes || !flow->accepted) && !(flow_events(flow) & POLLOUT)))
-		sock->tcp.wants_room = true;
-}
-
-void tcp_want_one_shot(struct sock *sock)
-{
-	struct tcp *tcp = &sock->tcp;
-
-	if (lane_stage(tcp->lane) != LANE_MOVING || tcp->flow.for_good)
-		return;
-	tcp->wants_one_shots = true;
-	tcp_update(sock);
-}
-
-void tcp_free_lane(struct sock *sock)
-{
-	struct tcp *tcp = &sock->tcp;
-
-	if (tcp->engaged)
-		disengage(sock);
+	if (tcp_is_engaged(tcp))
+		disengage(tcp);
 	tcp->wait_fd = -1;
 	lane_free(tcp->lane);
 	tcp->lane = NULL;
@@ -329,26 +235,32 @@ void tcp_free_lane(struct sock *sock)
 
 int64_t tcp_tick(struct sock *sock, int64_t now)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 
 	/* The caller schedules what we return. */
 	tcp->due = 0;
 	if (tcp->lane) {
-		tcp_update(sock);
-		check_for_unseen_waits(sock, now);
+		tcp_update(tcp);
+		check_for_unseen_waits(tcp, now);
 		lane_tend(tcp->lane, now);
-		tcp_update(sock);
+		tcp_update(tcp);
 		if (lane_is_over(tcp->lane))
-			tcp_free_lane(sock);
+			tcp_free_lane(tcp);
 	}
 	/* A closed socket lingers for as long as its going could cost a byte. */
-	if (sock->closed_by && tcp->engaged && lane_has_bytes_at_stake(tcp->lane))
+	if (sock->closed_by && tcp_is_engaged(tcp) && lane_has_bytes_at_stake(tcp->lane))
 		sock->closed_by = MAX(sock->closed_by, now + SOCK_LINGER);
-	tcp->due = next_due(sock);
+	tcp->due = next_due(tcp);
 	if (tcp->lane && self_exiting)
 		tcp->due = MIN(tcp->due, now + SHARED_CHECK);
 	/* An exit may be waiting for the lane to end, or for this thread to be done with it. */
 	if (self_exiting)
 		sock_notify(sock, WATCH_RECHECK);
 	return tcp->due;
+}
+
+void tcp_update(struct tcp *tcp)
+{
+	if (tcp->lane ? !tcp_poll_quickly(tcp) : tcp->flow.for_good || tcp->own_fd)
+		tcp_update_fully(tcp);
 }

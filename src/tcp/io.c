@@ -2,11 +2,9 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/unwind.h"
-#include "fd/calls.h"
-#include "fd/table.h"
 #include "rdma/merge.h"
 #include "tcp/tcp.h"
-#include "wait/wait.h"
+#include "wait/block.h"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -22,23 +20,21 @@ static int take_error(struct flow *flow)
 	return -error;
 }
 
-static void note_traffic(struct sock *sock)
+static void note_traffic(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
-
 	if (!tcp->lane && !tcp->flow.for_good && flow_has_become_busy(&tcp->flow) &&
-	    !tcp_may_wait_unseen(sock))
-		tcp_attempt(sock, false);
+	    !tcp_may_wait_unseen(tcp))
+		tcp_attempt(tcp, false);
 }
 
 /* The kernel keeps an error for the next call if this one has bytes to report, and so do we. */
-static int conclude(struct sock *sock, struct io *io, ssize_t rc)
+static int conclude(struct tcp *tcp, struct io *io, ssize_t rc)
 {
-	struct flow *flow = &sock->tcp.flow;
+	struct flow *flow = &tcp->flow;
 
 	if (rc > 0) {
 		io->done += (size_t)rc;
-		note_traffic(sock);
+		note_traffic(tcp);
 	} else if (rc == -ENOTSOCK) {
 		/* The fd was closed behind our back, and now names something else. */
 		flow_give_up(flow, REASON_UNSEEN);
@@ -46,63 +42,67 @@ static int conclude(struct sock *sock, struct io *io, ssize_t rc)
 	} else if (io->done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT) {
 		flow->error = (int)-rc;
 	}
-	tcp_update(sock);
+	tcp_update(tcp);
 	return (int)MIN(rc, 0);
 }
 
-/* A step that ends a wait may have changed what there is to do, and tells no caller of it. */
-static bool has_changed(struct sock *sock, uint32_t direction, bool was_engaged)
+/*
+ * Whether the call must wait, and on what. A step of the lane since the try may have brought what
+ * the call wants, and would tell no sleeper of that.
+ */
+static bool must_wait(struct tcp *tcp, struct io *io, bool was_engaged)
 {
-	struct tcp *tcp = &sock->tcp;
+	bool engaged = tcp_is_engaged(tcp);
 
-	if (!tcp->engaged)
-		return was_engaged;
-	return lane_events(tcp->lane) & direction;
+	io->also =
+		(struct pollfd){ .fd = tcp->flow.fd, .events = (short)(engaged ? 0 : io->events) };
+	return engaged ? !(lane_events(tcp->lane) & io->events) : !was_engaged;
 }
 
-static int send_step(struct sock *sock, struct io *io)
+int tcp_send(struct sock *sock, struct io *io)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 	int rc;
 
-	tcp_update(sock);
+	tcp_update(tcp);
 	if (tcp->flow.error)
 		return io->done ? 0 : take_error(&tcp->flow);
-	tcp_prepare_to_send(sock);
+	tcp_prepare_to_send(tcp);
 	for (;;) {
-		bool engaged = tcp->engaged;
+		bool engaged = tcp_is_engaged(tcp);
 		ssize_t sent = engaged ? lane_send(tcp->lane, &io->data, io->flags)
 				       : flow_send(&tcp->flow, &io->data, io->flags);
 
-		tcp->wants_room = io->data.left;
-		rc = conclude(sock, io, sent);
+		tcp->shown.full = io->data.left;
+		rc = conclude(tcp, io, sent);
 		if (rc ? rc != -EAGAIN : !io->data.left)
 			return rc;
-		if (!has_changed(sock, POLLOUT, engaged))
+		if (must_wait(tcp, io, engaged))
 			return -EAGAIN;
 	}
 }
 
-static bool has_too_few(struct sock *sock, const struct io *io)
+static bool has_too_few(struct tcp *tcp, const struct io *io)
 {
-	struct tcp *tcp = &sock->tcp;
-	uint32_t events = sock->kind->poll(sock);
-	size_t unread = tcp->engaged ? lane_unread(tcp->lane) : flow_queued(&tcp->flow);
+	uint32_t events = tcp->sock.kind->poll(&tcp->sock);
+	size_t unread = tcp_is_engaged(tcp) ? lane_unread(tcp->lane) : flow_queued(&tcp->flow);
 
-	tcp->short_of_bytes = unread < io->wanted && !(events & (FLOW_ENDED | POLLPRI));
-	return tcp->short_of_bytes;
+	return unread < io->wanted && !(events & (FLOW_ENDED | POLLPRI));
 }
 
-static int receive_step(struct sock *sock, struct io *io)
+int tcp_receive(struct sock *sock, struct io *io)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 
-	if (io->wanted > 1 && has_too_few(sock, io))
+	io->short_of_bytes = io->wanted > 1 && has_too_few(tcp, io);
+	if (io->short_of_bytes) {
+		io->also = (struct pollfd){ .fd = tcp->flow.fd,
+					    .events = tcp_is_engaged(tcp) ? 0 : POLLIN };
 		return -EAGAIN;
-	tcp->short_of_bytes = false;
-	tcp_update(sock);
+	}
+	tcp_update(tcp);
 	for (;;) {
-		bool engaged = tcp->engaged;
+		bool engaged = tcp_is_engaged(tcp);
 		ssize_t got = engaged ? lane_receive(tcp->lane, &io->data, io->flags)
 				      : flow_receive(&tcp->flow, &io->data, io->flags);
 		int rc;
@@ -111,40 +111,41 @@ static int receive_step(struct sock *sock, struct io *io)
 			got = take_error(&tcp->flow);
 		if (got > 0 && !(io->flags & MSG_PEEK))
 			tcp->bytes_read += (uint64_t)got;
-		tcp->empty_reads = got == -EAGAIN ? tcp->empty_reads + 1 : 0;
-		tcp->waits_seen |= tcp->empty_reads >= SPINNING_READS;
-		if (tcp->empty_reads == 1 && tcp_may_wait_unseen(sock))
-			tcp_update_fully(sock);
-		rc = conclude(sock, io, got);
+		tcp->waits.empty_reads = got == -EAGAIN ? tcp->waits.empty_reads + 1 : 0;
+		tcp->waits.seen |= tcp->waits.empty_reads >= SPINNING_READS;
+		if (tcp->waits.empty_reads == 1 && tcp_may_wait_unseen(tcp))
+			tcp_update_fully(tcp);
+		rc = conclude(tcp, io, got);
 		if (got > 0 && (io->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
 		    io->data.left)
 			rc = -EAGAIN;
 		if (rc != -EAGAIN)
 			return rc;
-		if (!has_changed(sock, POLLIN, engaged))
+		if (must_wait(tcp, io, engaged))
 			return -EAGAIN;
 	}
 }
 
 HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
 {
-	struct sock *sock = container_of(owner, struct sock, owner);
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = container_of(owner, struct tcp, sock.owner);
 
 	if (hold)
 		return tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error &&
 		       lane_send_quickly(tcp->lane, bytes, size, true);
-	if (!tcp_poll_quickly(sock) || !lane_send_quickly(tcp->lane, bytes, size, false))
+	if (!tcp_poll_quickly(tcp) || !lane_send_quickly(tcp->lane, bytes, size, false))
 		return false;
-	if (!tcp_notify_quickly(sock))
-		tcp_update_fully(sock);
+	if (!tcp_notify_quickly(tcp))
+		tcp_update_fully(tcp);
 	return true;
 }
 
 /* Only RDMA gains by merging: a post into shared memory costs no more than holding does. */
 HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
 {
-	if (sock->tcp.flow.carrier == SIDELANE_RDMA && sock->tcp.engaged &&
+	struct tcp *tcp = tcp_of(sock);
+
+	if (tcp->flow.carrier == SIDELANE_RDMA && tcp_is_engaged(tcp) &&
 	    merge_takes(&sock->owner, size))
 		return merge_send(&sock->owner, put, bytes, size);
 	return put(&sock->owner, bytes, size, false);
@@ -152,19 +153,19 @@ HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
 
 void tcp_post_held(struct sock *sock)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 
 	if (lane_stage(tcp->lane) != LANE_UP)
 		return;
 	lane_post_held(tcp->lane);
-	tcp_update(sock);
+	tcp_update(tcp);
 }
 
-ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
+HOT ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 
-	if (!tcp->waits_seen || tcp->flow.low_water > 1 || !tcp_poll_quickly(sock))
+	if (!tcp->waits.seen || tcp->flow.low_water > 1 || !tcp_poll_quickly(tcp))
 		return 0;
 	if (!lane_unread(tcp->lane))
 		return -EAGAIN;
@@ -172,8 +173,8 @@ ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int fl
 		return 0;
 	size = lane_receive_quickly(tcp->lane, buffer, size);
 	tcp->bytes_read += size;
-	if (!tcp_notify_quickly(sock))
-		tcp_update_fully(sock);
+	if (!tcp_notify_quickly(tcp))
+		tcp_update_fully(tcp);
 	return (ssize_t)size;
 }
 
@@ -184,12 +185,12 @@ struct call {
 	unsigned int forks;
 };
 
-/* The child of a handler that forked does not count it. */
+/* If a signal handler forked during the call, the child does not count the call. */
 static void end_call(const struct call *call)
 {
 	if (call->sock->generation != call->generation)
 		return;
-	call->sock->tcp.calls--;
+	call->sock->calls--;
 	sock_close_if_unused(call->sock);
 }
 
@@ -204,12 +205,11 @@ static void abandon_call(void *argument)
 	sock_leave(call->sock, 0);
 }
 
-/* What that child makes of the wait that it came back from. */
-static int resume_in_child(const struct call *call, uint32_t direction)
+/* The result of the interrupted wait in such a child. */
+static int resume_in_child(const struct call *call, const struct io *io)
 {
 	const struct sock *sock = call->sock;
-	int64_t timeout =
-		direction == POLLIN ? sock->options.recv_timeout : sock->options.send_timeout;
+	int64_t timeout = io->events == POLLIN ? sock->recv_timeout : sock->send_timeout;
 
 	if (timeout != NEVER || !restart_is_due())
 		return -EINTR;
@@ -219,124 +219,145 @@ static int resume_in_child(const struct call *call, uint32_t direction)
 		       : -EBADF;
 }
 
-/* A receive that gives up waiting for its low-water mark, or for a whole peek, takes what there is.
- */
-static ssize_t receive_enough(struct sock *sock, struct io *io)
+/* A receive that gives up on its low-water mark, or on a whole peek, takes what there is. */
+static ssize_t receive_enough(struct tcp *tcp, struct io *io)
 {
-	size_t mark = (size_t)sock->tcp.flow.low_water;
+	size_t mark = (size_t)tcp->flow.low_water;
 	ssize_t rc;
 
 	if (io->flags & MSG_WAITALL)
 		io->wanted = io->flags & MSG_PEEK ? io->data.left : 0;
 	else
 		io->wanted = MIN(io->data.left, mark);
-	rc = io_run(sock, io, POLLIN, receive_step);
+	rc = io_run(&tcp->sock, io, tcp_receive);
 	if (io->wanted <= 1 || (rc != -EAGAIN && rc != -EINTR))
 		return rc;
 	io->wanted = 0;
-	receive_step(sock, io);
+	tcp_receive(&tcp->sock, io);
 	return io->done ? (ssize_t)io->done : rc;
 }
 
-static ssize_t transfer(struct sock *sock, struct io *io, uint32_t direction)
+static ssize_t transfer(struct tcp *tcp, struct io *io)
 {
-	io_step *step = direction == POLLIN ? receive_step : send_step;
+	struct sock *sock = &tcp->sock;
 	struct call call = { sock, sock->generation, self_forks };
-	bool may_block;
 	struct unwind unwind;
+	bool may_block;
 	ssize_t rc;
 
-	if (io->takes_control && sock->tcp.adds_control &&
-	    !handover_now(sock, sock->tcp.flow.fd, REASON_OPTION))
-		return -EBADF;
-	tcp_use(sock);
-	may_block = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
-	sock->tcp.waits_seen |= may_block && direction == POLLIN;
+	tcp_use(tcp);
+	may_block = io_may_block(sock, io->flags);
+	tcp->waits.seen |= may_block && io->events == POLLIN;
 	if (may_block)
-		tcp_learn_options(sock);
-	if (atomic_load(&sock->in_kernel))
+		tcp_learn_options(tcp);
+	if (sock->state < STATE_PLAIN)
 		return CALL_PASS;
 	if (!may_block)
-		return io_run(sock, io, direction, step);
-	sock->tcp.calls++;
+		return io_run(sock, io, io_try);
+	sock->calls++;
 	unwind_push(&unwind, abandon_call, &call);
-	rc = direction == POLLIN ? receive_enough(sock, io) : io_run(sock, io, direction, step);
+	rc = io->events == POLLIN ? receive_enough(tcp, io) : io_run(sock, io, tcp_send);
 	unwind_pop(&unwind);
 	if (rc == -EBADF && sock->generation != call.generation)
-		return resume_in_child(&call, direction);
+		return resume_in_child(&call, io);
 	end_call(&call);
 	return rc;
 }
 
-ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction)
+/* Urgent data, the error queue and ancillary data are the kernel's alone. */
+ssize_t tcp_transfer(struct sock *sock, struct io *io)
 {
+	struct tcp *tcp = tcp_of(sock);
+	int tcp_only = io->events == POLLIN ? MSG_OOB : MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY;
 	ssize_t rc;
 
+	if (io->events == POLLIN && (io->flags & MSG_ERRQUEUE))
+		return CALL_PASS;
+	if (io->flags & tcp_only) {
+		handover_complete(tcp, tcp->flow.fd,
+				  io->flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
+		return CALL_PASS;
+	}
+	if (io->takes_control && tcp->options != OPTIONS_SUIT_LANES &&
+	    !handover_now(tcp, tcp->flow.fd, REASON_OPTION))
+		return -EBADF;
 	do
-		rc = transfer(sock, io, direction);
+		rc = transfer(tcp, io);
 	while (rc == -ERESTART);
 	return rc;
 }
 
 ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size)
 {
-	struct sock *sock;
 	struct tcp *tcp;
-	ssize_t rc = sock_enter(fd, &sock);
+	ssize_t rc = tcp_enter(fd, &tcp);
 
 	if (rc)
 		return rc;
-	tcp = &sock->tcp;
-	tcp_use(sock);
-	if (tcp->engaged || !sock->nonblock || tcp->flow.error || tcp->flow.sent.bytes < FLOW_HEAD)
-		return sock_leave(sock, CALL_PASS);
+	tcp_use(tcp);
+	if (tcp_is_engaged(tcp) || !tcp->sock.nonblock || tcp->flow.error ||
+	    tcp->flow.sent.bytes < FLOW_HEAD)
+		return sock_leave(&tcp->sock, CALL_PASS);
 	rc = flow_send_file(&tcp->flow, file, offset, size);
-	tcp->wants_room = rc != (ssize_t)size;
+	tcp->shown.full = rc != (ssize_t)size;
 	if (rc > 0)
-		note_traffic(sock);
-	return sock_leave(sock, rc);
+		note_traffic(tcp);
+	return sock_leave(&tcp->sock, rc);
 }
 
 int tcp_shutdown(struct sock *sock, int how)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 	int rc;
 
 	/* In eager mode, a program that only downloads often begins with this. */
 	if (how == SHUT_WR && !tcp->flow.received.bytes)
-		tcp_use(sock);
-	else if (tcp->share)
-		share_claim(sock);
-	tcp_update(sock);
+		tcp_use(tcp);
+	else
+		tcp_claim(tcp);
+	tcp_update(tcp);
 	if (how == SHUT_WR)
-		tcp_prepare_to_send(sock);
-	if (tcp->engaged) {
+		tcp_prepare_to_send(tcp);
+	if (tcp_is_engaged(tcp)) {
 		rc = lane_shutdown(tcp->lane, how);
 	} else {
 		rc = os_call(shutdown, tcp->flow.fd, how);
 		if (!rc && !tcp->flow.attempts)
 			flow_note_end(&tcp->flow);
 		if (!rc)
-			handover_begin(sock, tcp->flow.fd, REASON_HALF_CLOSED);
+			handover_begin(tcp, tcp->flow.fd, REASON_HALF_CLOSED);
 	}
-	tcp_update(sock);
+	tcp_update(tcp);
 	return rc;
+}
+
+void tcp_set_nonblock(struct sock *sock, bool nonblock)
+{
+	struct tcp *tcp = tcp_of(sock);
+
+	/* The flag is common to all holders, and the owning process would not learn of the change.
+	 */
+	if (nonblock != sock->nonblock && share_is_owned_elsewhere(tcp))
+		tcp_claim(tcp);
+	sock->nonblock = nonblock;
+	if (tcp->lane)
+		tcp_update_fully(tcp);
 }
 
 int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 	bool counts = request == SIOCINQ || request == SIOCOUTQ || request == SIOCOUTQNSD;
 	int rc;
 
-	if (counts && tcp->share)
-		share_claim(sock);
-	tcp_update(sock);
+	if (counts)
+		tcp_claim(tcp);
+	tcp_update(tcp);
 	/* The kernel checks the pointer for us. */
 	rc = os_call(ioctl, fd, request, argument);
 	if (!rc && request == FIONBIO)
-		sock_set_nonblock(sock, *(int *)argument);
-	if (rc || !counts || !tcp->engaged)
+		tcp_set_nonblock(sock, *(int *)argument);
+	if (rc || !counts || !tcp_is_engaged(tcp))
 		return rc;
 	if (request == SIOCINQ)
 		*(int *)argument = (int)lane_unread(tcp->lane);

@@ -66,30 +66,29 @@ bool tcp_minds_option(int level, int name)
 }
 
 /* Returns our copy of the time-out that the option sets, or NULL if it sets none. */
-static int64_t *timeout_set_by(struct sock *sock, int64_t option)
+static int64_t *timeout_set_by(struct tcp *tcp, int64_t option)
 {
 	switch (option) {
 	case OPTION(SOL_SOCKET, SO_RCVTIMEO_OLD):
 	case OPTION(SOL_SOCKET, SO_RCVTIMEO_NEW):
-		return &sock->options.recv_timeout;
+		return &tcp->sock.recv_timeout;
 	case OPTION(SOL_SOCKET, SO_SNDTIMEO_OLD):
 	case OPTION(SOL_SOCKET, SO_SNDTIMEO_NEW):
-		return &sock->options.send_timeout;
+		return &tcp->sock.send_timeout;
 	default:
 		return NULL;
 	}
 }
 
-static bool needs_tcp(struct sock *sock, int64_t option, const void *value, socklen_t size)
+static bool needs_tcp(struct tcp *tcp, int64_t option, const void *value, socklen_t size)
 {
-	const int64_t *timeout = timeout_set_by(sock, option);
+	const int64_t *timeout = timeout_set_by(tcp, option);
 	int number = 0;
 
-	/* The kernel would not tell another holder, or an accepted socket, that a negative one has
-	 * come or gone. */
+	/* Another holder, or an accepted socket, could not learn of a negative time-out. */
 	if (timeout)
-		return (sock->tcp.share || !sock->tcp.connected) &&
-		       (!*timeout || options_timeout_is_negative(value, size));
+		return (tcp->share || tcp->sock.state == STATE_NEW) &&
+		       (!*timeout || option_timeout_is_negative(value, size));
 	if (concern_of(option) != NEEDS_TCP_IF_ON)
 		return concern_of(option) == NEEDS_TCP;
 	if (value && size >= sizeof(number))
@@ -102,42 +101,15 @@ static bool is_borrowable(int64_t option)
 	return concern_of(option) == BORROWED;
 }
 
-static void learn_low_water(struct sock *sock, int fd)
+static void follow_low_water(struct tcp *tcp, int fd)
 {
-	int mark = os_get_int(fd, SOL_SOCKET, SO_RCVLOWAT);
-
-	sock->tcp.flow.low_water = MAX(mark, 1);
-}
-
-static void follow_low_water(struct sock *sock, int fd)
-{
-	learn_low_water(sock, fd);
-	if (sock->tcp.flow.mark_lowered)
+	flow_learn_low_water(&tcp->flow);
+	if (tcp->flow.mark_lowered)
 		os_set_int(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
-	sock_notify(sock, POLLIN);
+	sock_notify(&tcp->sock, POLLIN);
 }
 
-/* Our copy is 0 for a negative one, which the kernel reports as no limit. */
-static void learn_timeout(struct sock *sock, int name)
-{
-	if (*timeout_set_by(sock, OPTION(SOL_SOCKET, name)))
-		options_follow(&sock->options, sock->tcp.flow.fd, SOL_SOCKET, name);
-}
-
-void tcp_learn_options(struct sock *sock)
-{
-	int fd = sock->tcp.flow.fd;
-
-	if (sock->tcp.options_known)
-		return;
-	sock->tcp.options_known = true;
-	learn_timeout(sock, SO_RCVTIMEO);
-	learn_timeout(sock, SO_SNDTIMEO);
-	if (!sock->tcp.flow.mark_lowered)
-		learn_low_water(sock, fd);
-}
-
-static int ask_for_carrier(struct sock *sock, const void *value, socklen_t size)
+static int ask_for_carrier(struct tcp *tcp, const void *value, socklen_t size)
 {
 	int carrier;
 
@@ -148,70 +120,69 @@ static int ask_for_carrier(struct sock *sock, const void *value, socklen_t size)
 	memcpy(&carrier, value, sizeof(carrier));
 	if (carrier < SIDELANE_TCP || carrier > SIDELANE_SHM)
 		return -EINVAL;
-	if (!sock->tcp.connected)
+	if (tcp->sock.state == STATE_NEW)
 		return -ENOTCONN;
-	if (sock->tcp.share)
-		share_claim(sock);
+	tcp_claim(tcp);
 	if (carrier != SIDELANE_TCP)
-		tcp_attempt(sock, true);
-	else if (sock->tcp.lane)
-		lane_urge(sock->tcp.lane, URGE_RETURN, REASON_ASKED);
-	tcp_update(sock);
+		tcp_attempt(tcp, true);
+	else if (tcp->lane)
+		lane_urge(tcp->lane, URGE_RETURN, REASON_ASKED);
+	tcp_update(tcp);
 	return 0;
 }
 
 int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *value,
 		   socklen_t size)
 {
+	struct tcp *tcp = tcp_of(sock);
 	int64_t option = OPTION(level, name);
-	int64_t *timeout = timeout_set_by(sock, option);
+	int64_t *timeout = timeout_set_by(tcp, option);
 	bool borrowed;
 	int rc;
 
 	if (option == OPTION(SOL_RDMA, SIDELANE_CARRIER))
-		return ask_for_carrier(sock, value, size);
-	if (needs_tcp(sock, option, value, size)) {
-		sock->tcp.needs_tcp = true;
-		if (!handover_now(sock, fd, REASON_OPTION))
+		return ask_for_carrier(tcp, value, size);
+	if (needs_tcp(tcp, option, value, size)) {
+		tcp->options = OPTIONS_NEED_TCP;
+		if (!handover_now(tcp, fd, REASON_OPTION))
 			return -EBADF;
 	}
-	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
-		share_claim(sock);
-	/* Its owner would go on with the old value. */
-	if ((timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT)) &&
-	    share_is_owned_elsewhere(sock))
-		share_claim(sock);
-	borrowed = is_borrowable(option) && sock->tcp.flow.options.borrowed;
+	if (is_borrowable(option) && share_is_engaged_elsewhere(tcp))
+		tcp_claim(tcp);
+	/* The owning process would go on with the old value. */
+	if ((timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT)) && share_is_owned_elsewhere(tcp))
+		tcp_claim(tcp);
+	borrowed = is_borrowable(option) && tcp->flow.options.borrowed;
 	if (borrowed)
-		flow_restore_options(&sock->tcp.flow);
+		flow_restore_options(&tcp->flow);
 	rc = os_setsockopt(fd, level, name, value, size);
 	if (borrowed)
-		flow_borrow_options(&sock->tcp.flow);
-	sock->tcp.adds_control |= !rc && concern_of(option) == ADDS_CONTROL;
-	if (sock->tcp.lane && level == SOL_SOCKET &&
-	    (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
-		lane_fit_budget(sock->tcp.lane);
-		tcp_update(sock);
+		flow_borrow_options(&tcp->flow);
+	if (!rc && concern_of(option) == ADDS_CONTROL)
+		tcp->options = MAX(tcp->options, OPTIONS_ADD_CONTROL);
+	if (tcp->lane && level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
+		lane_fit_budget(tcp->lane);
+		tcp_update(tcp);
 	}
 	if (!rc && option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
-		follow_low_water(sock, fd);
+		follow_low_water(tcp, fd);
 	if (!rc && timeout) {
-		if (options_timeout_is_negative(value, size))
+		if (option_timeout_is_negative(value, size))
 			*timeout = 0;
 		else if (!*timeout)
 			*timeout = NEVER;
-		sock->tcp.options_known = false;
+		tcp->options_known = false;
 	}
 	return rc;
 }
 
-static int report_lane(struct sock *sock, void *value, socklen_t *size)
+static int report_lane(struct tcp *tcp, void *value, socklen_t *size)
 {
-	const struct flow *flow = &sock->tcp.flow;
-	bool up = lane_stage(sock->tcp.lane) == LANE_UP;
+	const struct flow *flow = &tcp->flow;
+	bool up = lane_stage(tcp->lane) == LANE_UP;
 	struct sidelane_lane report = {
 		.carrier = up ? flow->carrier : SIDELANE_TCP,
-		.changing = tcp_is_changing(&sock->tcp),
+		.changing = tcp_is_changing(tcp),
 		.for_good = flow->for_good,
 		.attempts = flow->attempts,
 		.moves = flow->moves,
@@ -228,48 +199,48 @@ static int report_lane(struct sock *sock, void *value, socklen_t *size)
 	if ((int)*size < 0)
 		return -EINVAL;
 	snprintf(report.reason, sizeof(report.reason), "%s", up ? "" : reason_name(flow->reason));
-	return options_export(&report, sizeof(report), value, size);
+	return option_export(&report, sizeof(report), value, size);
 }
 
 /* Replaces what the kernel cannot know. It has checked the arguments. */
-static void correct(struct sock *sock, int64_t option, void *value, socklen_t *size)
+static void correct(struct tcp *tcp, int64_t option, void *value, socklen_t *size)
 {
-	struct tcp *tcp = &sock->tcp;
 	const struct flow_options *borrowed =
 		tcp->flow.options.borrowed ? &tcp->flow.options : NULL;
 
 	if (option == OPTION(SOL_SOCKET, SO_ERROR) &&
-	    (tcp->flow.error || (tcp->engaged && lane_stage(tcp->lane) == LANE_CUT))) {
-		options_export(&tcp->flow.error, sizeof(int), value, size);
+	    (tcp->flow.error || (tcp_is_engaged(tcp) && lane_stage(tcp->lane) == LANE_CUT))) {
+		option_export(&tcp->flow.error, sizeof(int), value, size);
 		tcp->flow.error = 0;
-	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp->engaged && *size) {
+	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp_is_engaged(tcp) && *size) {
 		*(uint8_t *)value = (uint8_t)lane_tcp_state(tcp->lane);
-	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && sock->tcp.flow.mark_lowered) {
-		options_export(&tcp->flow.low_water, sizeof(int), value, size);
+	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && tcp->flow.mark_lowered) {
+		option_export(&tcp->flow.low_water, sizeof(int), value, size);
 	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {
-		options_export(&borrowed->linger, sizeof(borrowed->linger), value, size);
+		option_export(&borrowed->linger, sizeof(borrowed->linger), value, size);
 	} else if (borrowed && is_borrowable(option)) {
-		options_export(option == OPTION(SOL_SOCKET, SO_KEEPALIVE) ? &borrowed->keepalive
-									  : &borrowed->keepidle,
-			       sizeof(int), value, size);
+		option_export(option == OPTION(SOL_SOCKET, SO_KEEPALIVE) ? &borrowed->keepalive
+									 : &borrowed->keepidle,
+			      sizeof(int), value, size);
 	}
 }
 
 int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size)
 {
+	struct tcp *tcp = tcp_of(sock);
 	int64_t option = OPTION(level, name);
 	int rc;
 
 	if (option == OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) &&
-	    !handover_now(sock, fd, REASON_OPTION))
+	    !handover_now(tcp, fd, REASON_OPTION))
 		return -EBADF;
-	if (is_borrowable(option) && share_is_engaged_elsewhere(sock))
-		share_claim(sock);
-	tcp_update(sock);
+	if (is_borrowable(option) && share_is_engaged_elsewhere(tcp))
+		tcp_claim(tcp);
+	tcp_update(tcp);
 	if (option == OPTION(SOL_RDMA, SIDELANE_LANE))
-		return report_lane(sock, value, size);
+		return report_lane(tcp, value, size);
 	rc = os_getsockopt(fd, level, name, value, size);
 	if (!rc)
-		correct(sock, option, value, size);
+		correct(tcp, option, value, size);
 	return rc;
 }

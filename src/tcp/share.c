@@ -4,7 +4,6 @@
  * to return. A process that leaves it alone costs it nothing.
  */
 #include "core/os.h"
-#include "fd/calls.h"
 #include "tcp/tcp.h"
 
 #include <fcntl.h>
@@ -23,6 +22,7 @@ struct share {
 struct share_area {
 	atomic_uint users; /* in this process */
 	size_t size;
+	struct share *next; /* the first that is unused */
 };
 
 static unsigned int mine(void)
@@ -30,17 +30,17 @@ static unsigned int mine(void)
 	return (unsigned int)self_id << OWNER_SHIFT;
 }
 
-static struct share_area *open_area(size_t count, struct share **shares)
+static struct share_area *open_area(size_t count)
 {
 	size_t page = (size_t)getpagesize();
-	size_t size = page + count * sizeof(**shares);
+	size_t size = page + count * sizeof(struct share);
 	struct share_area *area = os_map(size);
 
 	if (!area)
 		return NULL;
-	*shares = mmap((char *)area + page, size - page, PROT_READ | PROT_WRITE,
-		       MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-	if (*shares == MAP_FAILED) {
+	area->next = mmap((char *)area + page, size - page, PROT_READ | PROT_WRITE,
+			  MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	if (area->next == MAP_FAILED) {
 		munmap(area, size);
 		return NULL;
 	}
@@ -49,57 +49,32 @@ static struct share_area *open_area(size_t count, struct share **shares)
 	return area;
 }
 
-static void leave_area(struct share_area *area)
+void share_leave_area(struct share_area *area)
 {
 	if (area && atomic_fetch_sub(&area->users, 1) == 1 && !self_restricted)
 		munmap(area, area->size);
 }
 
-static bool can_move(const struct sock *sock)
+bool share_add_holder(struct tcp *tcp, struct share_area **area)
 {
-	return sock->kind == &kind_tcp && sock->handles &&
-	       (!sock->tcp.flow.for_good || sock->tcp.engaged);
-}
-
-static void add_holder(struct sock *sock)
-{
-	struct tcp *tcp = &sock->tcp;
 	unsigned int word = mine();
 
-	atomic_fetch_add(&tcp->share->holders, 1);
-	/* If nothing here depends on it yet, either process may be the one to go on with it. */
-	if (!tcp->lane && !tcp->calls && LIST_EMPTY(&sock->watchers))
-		atomic_compare_exchange_strong(&tcp->share->word, &word, 0);
-}
-
-void share_before_fork(void)
-{
-	struct sock *first = sock_first_made();
-	struct share_area *area = NULL;
-	struct share *next = NULL;
-	size_t count = 0;
-
-	if (self_restricted)
-		return;
-	for (struct sock *sock = first; sock; sock = sock->next_made)
-		count++;
-	for (struct sock *sock = first; sock; sock = sock->next_made) {
-		sock_lock(sock);
-		if (can_move(sock) && !sock->tcp.share &&
-		    (area || (area = open_area(count, &next)))) {
-			*next = (struct share){ mine() | (sock->tcp.engaged ? ENGAGED : 0), 1 };
-			sock->tcp.share = next++;
-			sock->tcp.share_area = area;
-			atomic_fetch_add(&area->users, 1);
-		}
-		if (sock->kind == &kind_tcp && sock->handles && sock->tcp.share) {
-			add_holder(sock);
-		} else if (can_move(sock)) {
-			handover_now(sock, sock->tcp.flow.fd, REASON_RESOURCES);
-		}
-		sock_unlock(sock);
+	if (!tcp->share) {
+		if (!*area && !(*area = open_area(sock_count())))
+			return false;
+		/* A socket that another thread has made since the count may find no room. */
+		if ((char *)((*area)->next + 1) > (char *)*area + (*area)->size)
+			return false;
+		tcp->share = (*area)->next++;
+		*tcp->share = (struct share){ word | (tcp_is_engaged(tcp) ? ENGAGED : 0), 1 };
+		tcp->share_area = *area;
+		(*area)->users++;
 	}
-	leave_area(area);
+	tcp->share->holders++;
+	/* If nothing here depends on the socket yet, either process may go on with it. */
+	if (!tcp->lane && !tcp->sock.calls && LIST_EMPTY(&tcp->sock.watchers))
+		atomic_compare_exchange_strong(&tcp->share->word, &word, 0);
+	return true;
 }
 
 static bool is_engaged_elsewhere(unsigned int word)
@@ -107,23 +82,22 @@ static bool is_engaged_elsewhere(unsigned int word)
 	return (word & ENGAGED) && word >> OWNER_SHIFT != (unsigned int)self_id;
 }
 
-bool share_is_owned_elsewhere(const struct sock *sock)
+bool share_is_owned_elsewhere(const struct tcp *tcp)
 {
-	unsigned int owner =
-		sock->tcp.share ? atomic_load(&sock->tcp.share->word) >> OWNER_SHIFT : 0;
+	unsigned int owner = tcp->share ? atomic_load(&tcp->share->word) >> OWNER_SHIFT : 0;
 
 	return owner && owner != (unsigned int)self_id;
 }
 
-bool share_is_engaged_elsewhere(const struct sock *sock)
+bool share_is_engaged_elsewhere(const struct tcp *tcp)
 {
-	return sock->tcp.share && is_engaged_elsewhere(atomic_load(&sock->tcp.share->word));
+	return tcp->share && is_engaged_elsewhere(atomic_load(&tcp->share->word));
 }
 
 /* The lock stays held: in this process nothing can be done with the socket meanwhile. */
-void share_withdraw(struct sock *sock, int fd)
+void share_withdraw(struct tcp *tcp, int fd)
 {
-	struct share *share = sock->tcp.share;
+	struct share *share = tcp->share;
 	unsigned int word = share ? atomic_fetch_or(&share->word, WITHDRAWN) : 0;
 	struct naps naps = { 0 };
 
@@ -142,69 +116,49 @@ void share_withdraw(struct sock *sock, int fd)
 		flow_reset(fd);
 }
 
-APART void share_claim(struct sock *sock)
+APART bool share_claim(struct tcp *tcp)
 {
-	struct tcp *tcp = &sock->tcp;
 	unsigned int word = atomic_load(&tcp->share->word);
 
-	if ((word & ~ENGAGED) == mine() || atomic_load(&sock->in_kernel))
-		return;
-	/* A registration that we cannot see would go on watching the kernel's socket. */
-	if (word || tcp->was_watched ||
-	    !atomic_compare_exchange_strong(&tcp->share->word, &word, mine())) {
-		handover_begin(sock, tcp->flow.fd, REASON_FORK);
-		return;
-	}
-	/* Another holder may have changed them. */
-	sock->nonblock = os_fcntl(tcp->flow.fd, F_GETFL, 0) & O_NONBLOCK;
+	if ((word & ~ENGAGED) == mine() || tcp->sock.state < STATE_PLAIN)
+		return true;
+	/* An inherited epoll registration would go on watching the kernel's socket. */
+	if (word || tcp->sock.was_watched ||
+	    !atomic_compare_exchange_strong(&tcp->share->word, &word, mine()))
+		return false;
+	/* Another holder may have changed the flag or the options. */
+	tcp->sock.nonblock = os_fcntl(tcp->flow.fd, F_GETFL, 0) & O_NONBLOCK;
 	tcp->options_known = false;
+	return true;
 }
 
-/* For a wait on an inherited epoll set, which may hold any of them. */
-void share_claim_watched(void)
+bool share_is_withdrawn(const struct tcp *tcp)
 {
-	for (struct sock *sock = sock_first_made(); sock; sock = sock->next_made) {
-		if (sock->is_set)
-			continue;
-		sock_lock(sock);
-		if (sock->kind == &kind_tcp && sock->tcp.share && sock->tcp.was_watched)
-			share_claim(sock);
-		sock_unlock(sock);
-	}
+	return tcp->share && (atomic_load(&tcp->share->word) & WITHDRAWN);
 }
 
-bool share_is_withdrawn(const struct sock *sock)
-{
-	return sock->tcp.share && (atomic_load(&sock->tcp.share->word) & WITHDRAWN);
-}
-
-bool share_engage(struct sock *sock)
+bool share_engage(struct tcp *tcp)
 {
 	unsigned int word = mine();
 
-	return !sock->tcp.share ||
-	       atomic_compare_exchange_strong(&sock->tcp.share->word, &word, word | ENGAGED);
+	return !tcp->share ||
+	       atomic_compare_exchange_strong(&tcp->share->word, &word, word | ENGAGED);
 }
 
-void share_disengage(struct sock *sock)
+void share_disengage(struct tcp *tcp)
 {
-	if (sock->tcp.share)
-		atomic_fetch_and(&sock->tcp.share->word, ~ENGAGED);
+	if (tcp->share)
+		atomic_fetch_and(&tcp->share->word, ~ENGAGED);
 }
 
-bool share_has_other_holders(const struct sock *sock)
+bool share_has_other_holders(const struct tcp *tcp)
 {
-	return sock->tcp.share && atomic_load(&sock->tcp.share->holders) > !sock->tcp.released;
+	return tcp->share && atomic_load(&tcp->share->holders) > !tcp->released;
 }
 
-void share_release(struct sock *sock)
+void share_release(struct tcp *tcp)
 {
-	if (sock->tcp.share && !sock->tcp.released)
-		atomic_fetch_sub(&sock->tcp.share->holders, 1);
-	sock->tcp.released = true;
-}
-
-void share_forget(struct sock *sock)
-{
-	leave_area(sock->tcp.share_area);
+	if (tcp->share && !tcp->released)
+		atomic_fetch_sub(&tcp->share->holders, 1);
+	tcp->released = true;
 }

@@ -1,24 +1,28 @@
-/* The kind of sock that is a real TCP socket: its fds, its operations and its end. */
+/* The operations of a real TCP socket that concern its fds, its waits and its end. */
 #include "tcp/tcp.h"
 
 #include "core/os.h"
-#include "epoll/set.h"
-#include "fd/calls.h"
-#include "fd/table.h"
-
-#include <fcntl.h>
+#include "epoll/epoll.h"
+#include "wait/block.h"
 
 /* The last holder speaks for the connection. */
-static void note_end(struct sock *sock)
+static void note_end(struct tcp *tcp)
 {
-	if (sock->tcp.connected && !share_has_other_holders(sock))
-		flow_note_end(&sock->tcp.flow);
+	if (tcp->sock.state != STATE_NEW && !share_has_other_holders(tcp))
+		flow_note_end(&tcp->flow);
 }
 
-static void keep_socket_open(struct sock *sock, int fd)
+static void on_news(struct sock *sock)
 {
-	struct tcp *tcp = &sock->tcp;
-	struct naps naps = { .deadline = NEVER, .lock = &sock->owner.lock };
+	struct tcp *tcp = tcp_of(sock);
+
+	if (tcp_is_engaged(tcp))
+		lane_note_tcp_news(tcp->lane);
+}
+
+static void keep_socket_open(struct tcp *tcp, int fd)
+{
+	struct naps naps = { .deadline = NEVER, .lock = &tcp->sock.owner.lock };
 	int copy = os_dup_aside(fd);
 
 	if (copy >= 0) {
@@ -27,166 +31,207 @@ static void keep_socket_open(struct sock *sock, int fd)
 		return;
 	}
 	/* With no fd to spare, all must be settled while the program's is still open. */
-	handover_begin(sock, fd, REASON_CLOSED);
-	while (tcp->engaged && os_nap(&naps)) {
-		if (tcp->engaged)
-			lane_note_tcp_news(tcp->lane);
-		tcp_update(sock);
+	handover_begin(tcp, fd, REASON_CLOSED);
+	while (tcp_is_engaged(tcp) && os_nap(&naps)) {
+		on_news(&tcp->sock);
+		tcp_update(tcp);
 	}
 	tcp->flow.fd = -1;
 }
 
-void tcp_lose_fd(struct sock *sock, int fd)
+static void lose_fd(struct sock *sock, int fd)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 	int other;
 
-	set_forget_member_fd(sock, fd);
+	epoll_forget_fd(sock, fd);
 	if (tcp->flow.fd != fd)
 		return;
 	other = sock->handles > 1 ? table_find(sock) : -1;
 	if (other < 0)
-		note_end(sock);
+		note_end(tcp);
 	tcp_unwatch(tcp);
-	if (other < 0 && (tcp->engaged ? lane_check_fd(tcp->lane) : tcp->calls))
-		keep_socket_open(sock, fd);
+	if (other < 0 && (tcp_is_engaged(tcp) ? lane_check_fd(tcp->lane) : sock->calls))
+		keep_socket_open(tcp, fd);
 	else
 		tcp->flow.fd = other;
-	if (tcp->engaged && !tcp_watch(sock))
+	if (tcp_is_engaged(tcp) && !tcp_watch(tcp))
 		lane_urge(tcp->lane, URGE_HAND_OVER, REASON_RESOURCES);
 }
 
-void tcp_vacate(struct sock *sock, int fd)
+static void vacate(struct sock *sock, int fd)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 
 	if (!tcp->own_fd || tcp->flow.fd != fd)
 		return;
 	tcp_unwatch(tcp);
 	tcp->flow.fd = os_private_renumber(fd);
-	if (tcp->engaged)
-		tcp_watch(sock);
+	if (tcp_is_engaged(tcp))
+		tcp_watch(tcp);
 }
 
-int64_t tcp_patience(const struct sock *sock)
+/* The kernel would linger for the program, but the lane has borrowed that option. */
+static void linger(struct sock *sock)
 {
-	const struct flow *flow = &sock->tcp.flow;
+	struct tcp *tcp = tcp_of(sock);
+	const struct flow_options *options = &tcp->flow.options;
+	bool lingers = tcp_is_engaged(tcp) && options->borrowed && options->linger.l_onoff;
 
-	if (!sock->tcp.engaged || !flow->options.borrowed || !flow->options.linger.l_onoff)
-		return 0;
-	return clock_span((uint32_t)flow->options.linger.l_linger, 0);
+	block_linger(sock, lingers ? clock_span((uint32_t)options->linger.l_linger, 0) : 0, true);
 }
 
-void tcp_inherit(struct sock *sock)
+static void inherit(struct sock *sock)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 
 	tcp->lane = NULL;
 	tcp->flow.entry = NULL;
 	tcp->flow.options.borrowed = tcp->flow.mark_lowered = false;
-	tcp->engaged = tcp->wants_one_shots = false;
-	tcp->was_watched |= !LIST_EMPTY(&sock->watchers);
+	tcp->wants_one_shots = false;
 	tcp->due = NEVER;
-	tcp->calls = 0;
 	tcp->watched_fd = tcp->wait_fd = -1;
-	/* It was made while the fork was under way, and the parent does not know that we have it.
-	 */
+	/* The socket was made during the fork, and the parent does not know that we hold it. */
 	if (!tcp->share) {
 		tcp->flow.for_good = true;
 		if (!tcp->flow.reason || tcp->flow.reason == REASON_SEEKING ||
 		    tcp->flow.reason == REASON_SHORT)
 			tcp->flow.reason = REASON_FORK;
 	}
-	sock->in_kernel = !tcp->share || !tcp->connected;
+	if (sock->state != STATE_NEW)
+		sock->state = tcp->share ? STATE_PLAIN : STATE_KERNEL;
 }
 
 HOT static uint32_t poll_tcp(struct sock *sock)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 	uint32_t events;
 
-	if (tcp_poll_quickly(sock))
+	if (tcp_poll_quickly(tcp))
 		return POLLOUT |
 		       (lane_unread(tcp->lane) >= (size_t)tcp->flow.low_water ? POLLIN : 0);
-	tcp_update_fully(sock);
-	events = tcp->engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow);
-	tcp->wants_room |= !(events & POLLOUT);
+	tcp_update_fully(tcp);
+	events = tcp_is_engaged(tcp) ? lane_events(tcp->lane) : flow_events(&tcp->flow);
+	tcp->shown.full |= !(events & POLLOUT);
 	return events | (tcp->flow.error ? POLLERR : 0);
 }
 
 static int wait_fd(const struct sock *sock)
 {
-	return sock->tcp.wait_fd;
+	return tcp_of(sock)->wait_fd;
 }
 
 static bool arm(struct sock *sock)
 {
-	return lane_arm(sock->tcp.lane);
+	return lane_arm(tcp_of(sock)->lane);
 }
 
 static bool wake(struct sock *sock)
 {
-	return lane_wake(sock->tcp.lane);
+	return lane_wake(tcp_of(sock)->lane);
 }
 
 static void on_notice(struct sock *sock, struct notice *notice)
 {
-	if (sock->tcp.lane)
-		lane_on_notice(sock->tcp.lane, notice);
-	tcp_update(sock);
+	struct tcp *tcp = tcp_of(sock);
+
+	if (tcp->lane)
+		lane_on_notice(tcp->lane, notice);
+	tcp_update(tcp);
 }
 
 static bool has_backlog(const struct sock *sock)
 {
-	return sock->tcp.lane && lane_has_backlog(sock->tcp.lane);
+	const struct tcp *tcp = tcp_of(sock);
+
+	return tcp->lane && lane_has_backlog(tcp->lane);
 }
 
-static void close_tcp(struct sock *sock)
+static void end_tcp(struct sock *sock)
 {
-	struct tcp *tcp = &sock->tcp;
+	struct tcp *tcp = tcp_of(sock);
 	struct lane *lane = tcp->lane;
 
-	note_end(sock);
+	note_end(tcp);
 	if (lane && self_exiting && lane_note_leaving(lane, true)) {
 		if (self_is_exiting_thread)
 			self_hold_until = NEVER;
 		service_schedule(&sock->owner.task, clock_now());
 	}
-	if (lane && !tcp->engaged)
+	if (lane && !tcp_is_engaged(tcp))
 		lane_urge(lane, URGE_UNLINK, REASON_CLOSED);
-	else if (lane && (share_has_other_holders(sock) || lane_is_handing_over(lane)))
-		handover_begin(sock, tcp->flow.fd, REASON_CLOSED);
+	else if (lane && (share_has_other_holders(tcp) || lane_is_handing_over(lane)))
+		handover_begin(tcp, tcp->flow.fd, REASON_CLOSED);
 	else if (lane)
 		lane_close(lane);
-	tcp_update(sock);
-	share_release(sock);
+	tcp_update(tcp);
+	share_release(tcp);
 }
 
 static bool finished(const struct sock *sock)
 {
-	return !sock->tcp.lane || (self_exiting && lane_allows_exit(sock->tcp.lane));
+	const struct tcp *tcp = tcp_of(sock);
+
+	return !tcp->lane || (self_exiting && lane_allows_exit(tcp->lane));
 }
 
 static void destroy(struct sock *sock)
 {
-	if (sock->tcp.lane)
-		tcp_free_lane(sock);
-	tcp_drop_own_fd(&sock->tcp);
-	share_forget(sock);
-	board_release(&sock->tcp.flow.entry);
+	struct tcp *tcp = tcp_of(sock);
+
+	if (tcp->lane)
+		tcp_free_lane(tcp);
+	tcp_drop_own_fd(tcp);
+	share_leave_area(tcp->share_area);
+	if (tcp->flow.attempts)
+		service_cancel(&sock->owner.task);
+	board_release(&tcp->flow.entry);
 }
 
-const struct sock_kind kind_tcp = {
+static void keep_error(struct sock *sock, int error)
+{
+	tcp_of(sock)->flow.error = error;
+}
+
+static void end_wait(struct sock *sock)
+{
+	tcp_update(tcp_of(sock));
+}
+
+static PER_PROCESS struct sock *free_list;
+const struct sock_type tcp_type = {
+	.size = sizeof(struct tcp),
+	.free_list = &free_list,
+	.transfer = tcp_transfer,
+	.set_option = tcp_set_option,
+	.get_option = tcp_get_option,
+	.ioctl = tcp_ioctl,
+	.keep_error = keep_error,
+	.close = linger,
+	.begin_wait = tcp_begin_wait,
+	.end_wait = end_wait,
+	.set_nonblock = tcp_set_nonblock,
+	.lose_fd = lose_fd,
+	.vacate = vacate,
+	.inherit = inherit,
+	.destroy = destroy,
+};
+
+const struct sock_kind tcp_kind = {
 	.poll = poll_tcp,
-	.shutdown = tcp_shutdown,
+	.send = tcp_send,
+	.receive = tcp_receive,
+	.send_quickly = tcp_send_quickly,
+	.receive_quickly = tcp_receive_quickly,
 	.post_held = tcp_post_held,
+	.shutdown = tcp_shutdown,
 	.wait_fd = wait_fd,
 	.arm = arm,
 	.wake = wake,
+	.on_news = on_news,
 	.on_notice = on_notice,
 	.tick = tcp_tick,
 	.has_backlog = has_backlog,
-	.close = close_tcp,
+	.end = end_tcp,
 	.finished = finished,
-	.destroy = destroy,
 };

@@ -1,37 +1,65 @@
 /*
- * Real TCP sockets, which a lane may carry for a while. Such a sock is in one of three conditions:
- *
- *   in_kernel  It is not connected, or is on TCP for good. Its calls go straight to libc.
- *   plain      We make each send and receive, to count its bytes, and the kernel does the waiting.
- *   engaged    A lane decides what the program sees, and the service thread watches the socket.
- *
- * Functions that take a sock need it locked.
+ * A real TCP socket, which a lane may carry for a while. Its sock's state says who serves it, and
+ * functions that take one need its lock.
  */
 #ifndef SIDELANE_TCP_TCP_H
 #define SIDELANE_TCP_TCP_H
 
-#include "fd/sock.h"
+#include "fd/calls.h"
+#include "fd/table.h"
 #include "lane/lane.h"
+#include "tcp/calls.h"
 
-/* tcp_follow.c: keeps the sock in step with its lane. */
+/* What the program's options rule out. It only grows, and an accepted socket has its listener's. */
+enum tcp_options {
+	OPTIONS_SUIT_LANES,
+	OPTIONS_ADD_CONTROL, /* a recvmsg with room for ancillary data needs TCP */
+	OPTIONS_NEED_TCP,
+};
 
-/* Grows whenever a sock is engaged, after which what the kernel said of it may be wrong. */
-extern atomic_uint tcp_engagements;
+/* What epoll's edges have told the program so far. */
+struct shown {
+	uint64_t bytes; /* read or unread */
+	uint32_t ends;	/* the poll events that never clear */
+	bool full;	/* it has found no room to send, and is owed an edge */
+};
 
-/*
- * Fast paths of tcp_update, for a socket whose lane is up. The first polls the link, and the second
- * does not. They return false if the caller must use tcp_update_fully.
- */
-bool tcp_poll_quickly(struct sock *sock);
-bool tcp_notify_quickly(struct sock *sock);
-void tcp_update_fully(struct sock *sock);
+/* Whether the program waits for this socket through us, and not by io_uring or raw system calls. */
+struct waits {
+	bool seen;
+	unsigned int empty_reads; /* in a row */
+	int64_t check_at;	  /* when to see whether it has left bytes unread, or 0 */
+	uint64_t left_unread;	  /* at the last such check, one more than its bytes read; else 0 */
+};
 
-static inline void tcp_update(struct sock *sock)
+struct tcp {
+	struct sock sock;
+	struct flow flow;
+	struct lane *lane;   /* NULL between attempts */
+	struct share *share; /* NULL unless a fork may have given the socket to another process */
+	struct share_area *share_area;
+	int64_t due;	/* when the service thread will next look at it */
+	int watched_fd; /* which the service thread watches while it is engaged, or -1 */
+	int wait_fd;	/* the lane's, as the watchers know it, or -1 */
+	uint64_t bytes_read;
+	struct shown shown;
+	struct waits waits;
+	enum tcp_options options;
+	bool options_known;   /* the time-outs and the low-water mark */
+	bool own_fd;	      /* flow.fd is a private copy */
+	bool wants_one_shots; /* it stays engaged for the sake of a one-shot that it has taken over
+			       */
+	bool released;	      /* this process no longer counts among the holders of its share */
+};
+
+#define tcp_of(base) container_of(base, struct tcp, sock)
+
+extern const struct sock_type tcp_type;
+extern const struct sock_kind tcp_kind;
+
+static inline bool tcp_is_engaged(const struct tcp *tcp)
 {
-	const struct tcp *tcp = &sock->tcp;
-
-	if (tcp->lane ? !tcp_poll_quickly(sock) : tcp->flow.for_good || tcp->own_fd)
-		tcp_update_fully(sock);
+	return !sock_is_plain(&tcp->sock);
 }
 
 /* Whether a move or a return is under way. */
@@ -40,108 +68,88 @@ static inline bool tcp_is_changing(const struct tcp *tcp)
 	return lane_stage(tcp->lane) == LANE_MOVING || lane_stage(tcp->lane) == LANE_RETURNING;
 }
 
-void tcp_on_news(struct task *task, bool readable);
-void tcp_attempt(struct sock *sock, bool asked);
-/* These begin every send or receive, and every wait. */
-void tcp_use(struct sock *sock);
-void tcp_begin_wait(struct sock *sock);
-/* Whether its program may be waiting for it by raw system calls or io_uring. */
-bool tcp_may_wait_unseen(const struct sock *sock);
+/* share.c: which of the processes that hold a socket may move it. */
+
+/* Before a fork: counts the child as a holder. Returns false if memory is short. */
+bool share_add_holder(struct tcp *tcp, struct share_area **area);
+void share_leave_area(struct share_area *area);
+/* Makes the socket this process's. Returns false if another process has used it. */
+bool share_claim(struct tcp *tcp);
+/* Puts the socket on TCP for good in every process, and waits for another's lane to return. */
+void share_withdraw(struct tcp *tcp, int fd);
+bool share_is_withdrawn(const struct tcp *tcp);
+/* Returns false if the socket has been withdrawn. */
+bool share_engage(struct tcp *tcp);
+void share_disengage(struct tcp *tcp);
+bool share_has_other_holders(const struct tcp *tcp);
+bool share_is_owned_elsewhere(const struct tcp *tcp);
+bool share_is_engaged_elsewhere(const struct tcp *tcp);
+void share_release(struct tcp *tcp);
+
+/* follow.c: keeps the socket in step with its lane. */
+
+/* Steps the lane, and acts on what it has done. Call after anything that may have changed it. */
+void tcp_update(struct tcp *tcp);
+void tcp_update_fully(struct tcp *tcp);
+/*
+ * Fast paths of tcp_update, for a socket whose lane is up. The first polls the link, and the second
+ * does not. They return false if the caller must use tcp_update_fully.
+ */
+bool tcp_poll_quickly(struct tcp *tcp);
+bool tcp_notify_quickly(struct tcp *tcp);
 /* Starts to hold the first bytes, if that is worth it. */
-void tcp_prepare_to_send(struct sock *sock);
-/* The kernel has taken an edge-triggered interest in a plain sock's room. */
-void tcp_note_edge_interest(struct sock *sock);
-void tcp_want_one_shot(struct sock *sock);
-/* Has the service thread watch the kernel's socket by flow.fd. False if it cannot. */
-bool tcp_watch(struct sock *sock);
+void tcp_prepare_to_send(struct tcp *tcp);
+/* Whether the program may be waiting for the socket by raw system calls or io_uring. */
+bool tcp_may_wait_unseen(const struct tcp *tcp);
+extern atomic_bool tcp_has_waited_unseen; /* for any socket of this process */
+/* Has the service thread watch the kernel's socket by flow.fd. Returns false if it cannot. */
+bool tcp_watch(struct tcp *tcp);
 void tcp_unwatch(struct tcp *tcp);
 void tcp_drop_own_fd(struct tcp *tcp);
-/* These two are for the service thread. */
+void tcp_free_lane(struct tcp *tcp);
 int64_t tcp_tick(struct sock *sock, int64_t now);
-void tcp_free_lane(struct sock *sock);
 
-/* tcp.c */
+/* moves.c: the moves and returns that the program's calls bring about. */
 
-/* The program is about to close fd, which has left the table. */
-void tcp_lose_fd(struct sock *sock, int fd);
-/* Lets go of fd if it is the sock's own. */
-void tcp_vacate(struct sock *sock, int fd);
-/* How long a close waits. */
-int64_t tcp_patience(const struct sock *sock);
-void tcp_inherit(struct sock *sock);
+/* Reads the options that an accepted socket may have from its listener. */
+void tcp_learn_options(struct tcp *tcp);
+void tcp_attempt(struct tcp *tcp, bool asked);
+/* Makes a socket that a fork has shared this process's, or else TCP's for good. */
+void tcp_claim(struct tcp *tcp);
+/* These begin every send or receive, and every wait. */
+void tcp_use(struct tcp *tcp);
+void tcp_begin_wait(struct sock *sock, uint32_t epoll_events);
+/* Starts a return to TCP for good. fd is the caller's own, even in a vfork child. */
+void handover_begin(struct tcp *tcp, int fd, enum reason reason);
+/* Waits without the lock until is_met or the deadline. False if the socket was closed meanwhile. */
+bool handover_await(struct tcp *tcp, bool (*is_met)(const struct tcp *), int64_t deadline);
+/* Begins the return and waits for it. False if the socket was closed meanwhile. */
+bool handover_now(struct tcp *tcp, int fd, enum reason reason);
+/* The same, for a socket that is about to pass to code that we do not control. */
+void handover_complete(struct tcp *tcp, int fd, enum reason reason);
 
-/* tcp_io.c */
+/* io.c and options.c: operations of tcp_type and tcp_kind. */
 
-/* Returns the call's result, or CALL_PASS. */
-ssize_t tcp_transfer(struct sock *sock, struct io *io, uint32_t direction);
-/* As those of connection.c. */
+ssize_t tcp_transfer(struct sock *sock, struct io *io);
+io_step tcp_send, tcp_receive;
 bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size);
-void tcp_post_held(struct sock *sock);
 ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags);
+void tcp_post_held(struct sock *sock);
 int tcp_shutdown(struct sock *sock, int how);
+void tcp_set_nonblock(struct sock *sock, bool nonblock);
 int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument);
-/* The kernel's own sendfile where that will do, and otherwise CALL_PASS. */
-ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size);
-
-/* tcp_options.c */
-
 int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *value,
 		   socklen_t size);
 int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size);
-/* Whether a lane has anything to do with this option. It needs no sock. */
-bool tcp_minds_option(int level, int name);
-/* Reads the options that an accepted socket may have from its listener. */
-void tcp_learn_options(struct sock *sock);
 
-/* tcp_open.c: these follow a call that libc has made, and leave errno alone. */
+/* As sock_enter. A library that has TCP sockets has no other sockets. */
+static inline int tcp_enter(int fd, struct tcp **tcp)
+{
+	struct sock *sock = NULL;
+	int rc = sock_enter(fd, &sock);
 
-void call_tcp_created(int fd, int family, int type, int protocol);
-void call_tcp_accepted(int listener, int fd, int flags);
-void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size);
-void call_tcp_set_created(int fd);
-/* Whether a lane knows that the connection has ended, although the kernel does not. */
-bool call_tcp_has_ended(int fd);
-
-/* share.c: which of the processes that hold a socket may move it. */
-
-void share_before_fork(void);
-/* Makes it this process's, or if another has used it, TCP's for good. */
-void share_claim(struct sock *sock);
-void share_claim_watched(void);
-/* Puts it on TCP for good in every process, and waits for another's lane to return. */
-void share_withdraw(struct sock *sock, int fd);
-bool share_is_withdrawn(const struct sock *sock);
-/* False if it has been withdrawn. */
-bool share_engage(struct sock *sock);
-void share_disengage(struct sock *sock);
-bool share_has_other_holders(const struct sock *sock);
-bool share_is_owned_elsewhere(const struct sock *sock);
-bool share_is_engaged_elsewhere(const struct sock *sock);
-/* For a close, and for freeing the sock. */
-void share_release(struct sock *sock);
-void share_forget(struct sock *sock);
-
-/* handover.c: returns to TCP that the program's calls bring about. */
-
-/*
- * Puts it on TCP for good, and waits only for another process's lane. fd is the caller's, even in a
- * vfork child.
- */
-void handover_begin(struct sock *sock, int fd, enum reason reason);
-/* The same, but waits for ours too, without the lock. False if the sock was closed meanwhile. */
-bool handover_now(struct sock *sock, int fd, enum reason reason);
-bool handover_allows_attempts(void);
-
-void call_hand_over(int fd, enum reason reason);
-/* Every socket, or those that another program would inherit. */
-void call_hand_over_all(enum reason reason, bool only_inheritable);
-/* Leaves nothing that would be lost with this process's memory. Call call_resume afterwards. */
-void call_flush(enum reason reason);
-/* Ends every link and the service thread, and frees fd unless it is -1. Call call_resume
- * afterwards. */
-void call_pause(enum reason reason, int fd);
-void call_resume(void);
-/* Hands everything over, and makes no system call of our own from then on. */
-void call_flush_for_good(enum reason reason);
+	*tcp = tcp_of(sock);
+	return rc;
+}
 
 #endif

@@ -1,133 +1,184 @@
-/* The wait inside a blocking call: spin, arm, then sleep. */
-#include "core/guard.h"
+/* The wait inside a call on one socket. */
+#include "core/os.h"
+#include "fd/table.h"
 #include "wait/wait.h"
 
-enum {
-	SLOT_SOCKET,
-	SLOT_ALSO,
-	SLOTS
+struct block {
+	struct wait wait;
+	struct io *io;
+	io_step *step;
+	size_t done; /* io's, when this round of waiting began */
+	int result;  /* of the last try */
+	struct interest interest;
+	struct pollfd fds[4]; /* the wait fd, io's other fd, and two for the sleep's own */
 };
 
-static int sleep_once(const struct block *block)
+#define block_of(base) container_of(base, struct block, wait)
+
+static int try_again(struct wait *wait, int64_t now)
 {
-	struct pollfd fds[SLOTS + 2] = { [SLOT_ALSO] = { .fd = block->also_fd, .events = POLLIN } };
-	struct interest interest;
-	struct waiter waiter;
-	int rc;
+	struct block *block = block_of(wait);
+	struct sock *sock = wait->held;
 
-	waiter_open(&waiter, &interest, 1);
-	waiter_watch(&waiter, 0, block->sock, block->events, &fds[SLOT_SOCKET]);
-	sock_unlock(block->sock);
-	if (block->restartable)
-		rc = waiter_sleep_restartably(&waiter, fds, SLOTS);
-	else
-		rc = waiter_sleep(&waiter, fds, SLOTS, block->deadline, NULL);
-	waiter_close(&waiter);
-	sock_lock(block->sock);
-	return MIN(rc, 0);
-}
-
-/* Where it can, it sleeps in the kernel's own recv, which knows all about restarts and closes. */
-static int sleep_plainly(const struct block *block)
-{
-	struct sock *sock = block->sock;
-	struct pollfd fds[2] = { { .fd = sock->tcp.flow.fd, .events = (short)block->events } };
-	struct interest interest;
-	struct waiter waiter;
-	/* The kernel's poll knows the low-water mark, but nothing waits for more behind a peek. */
-	bool picky = block->events == POLLIN && sock->tcp.short_of_bytes;
-	bool blind = picky && flow_events(&sock->tcp.flow) & POLLIN;
-	int error = 0;
-	int rc = -EBUSY;
-
-	waiter_open(&waiter, &interest, 1);
-	waiter_watch_deafly(&waiter, 0, sock, block->events);
-	sock_unlock(sock);
-	if (blind)
-		fds[0].events = POLLRDHUP;
-	if (block->restartable && block->events == POLLIN && !picky)
-		rc = waiter_peek(&waiter, fds[0].fd);
-	if (rc == -EBUSY) {
-		guard_hold_signals();
-		rc = waiter_sleep(
-			&waiter, fds, 1,
-			MIN(block->deadline, clock_now() + (blind ? WAIT_SLICE : FD_SLICE)), NULL);
-		if (rc == -EINTR && block->restartable && restart_is_due())
-			rc = 0;
-	} else if (rc < 0 && rc != -EINTR && rc != -EAGAIN) {
-		error = rc == -EBADF || rc == -ENOTSOCK || rc == -ENOTCONN ? 0 : -rc;
-		rc = 0;
-	}
-	waiter_close(&waiter);
-	sock_lock(sock);
-	if (error)
-		sock->tcp.flow.error = error;
-	return MIN(rc, 0);
-}
-
-/* A call whose spins keep paying never sleeps, and only a sleep lets held signals in. */
-static int let_signals_in(struct block *block, int64_t now)
-{
-	int rc;
-
-	block->signals_from = now + SIGNAL_CHECK;
-	sock_unlock(block->sock);
-	rc = guard_sleep(NULL, 0, now, NULL);
-	sock_lock(block->sock);
-	return rc == -EINTR && block->restartable && restart_is_due() ? 0 : rc;
-}
-
-/* Leaves the lock to a thread that has real work, and never queues behind one while spinning. */
-static void spin_once(struct block *block)
-{
-	sock_unlock(block->sock);
-	for (int64_t now; (now = clock_now()) < block->spin_until;) {
-		spin_relax(now);
-		block->spinning = true;
-		if (lock_try(&block->sock->owner.lock))
-			return;
-	}
-	spin_note_result(false);
-	block->spinning = false;
-	sock_lock(block->sock);
-	block->spun = true;
-}
-
-int block_wait(struct block *block)
-{
-	struct sock *sock = block->sock;
-	bool plain = sock_is_plain(sock) && block->events != WATCH_ANY_EVENT;
-	int rc = 0;
-
-	if (!block->timeout)
-		return -EAGAIN;
-	if (!block->spin_until) {
-		int64_t now = clock_now();
-
-		if (!block->deadline) {
-			block->deadline = clock_after(now, block->timeout);
-			guard_begin_wait();
-		}
-		block->spin_until =
-			MIN(now + (plain || sock_wait_fd(sock) < 0 ? 0 : spin_begin(now)),
-			    block->deadline);
-		block->spun = block->spin_until <= now;
-	}
-	guard.handled = 0;
-	if (guard.missed || (!block->spun && guard.holds_signals && guard_sees_handlers &&
-			     clock_now() >= block->signals_from))
-		rc = let_signals_in(block, clock_now());
-	else if (!block->spun && !plain)
-		spin_once(block);
-	else if (block->deadline != NEVER && clock_now() >= block->deadline)
-		rc = -EAGAIN;
-	else if (plain)
-		rc = sleep_plainly(block);
-	else if (sock_arm(sock))
-		rc = sleep_once(block);
+	(void)now;
 	/* A call outlives a close, but one that is restarted after a handler finds its fd gone. */
-	if (sock->generation != block->generation ||
-	    (!rc && guard.handled && sock->tcp.calls && !sock->handles))
+	if (guard.handled && sock->calls && !sock->handles)
 		return -EBADF;
-	return rc;
+	guard.handled = 0;
+	block->result = block->step(sock, block->io);
+	return block->result != -EAGAIN || block->io->done != block->done;
+}
+
+static bool sleeps_in_kernel(const struct block *block)
+{
+	return sock_is_plain(block->wait.held) && block->io->also.events;
+}
+
+/* Where it can, this sleeps in the kernel's own recv, which knows all about restarts and closes. */
+static void watch_kernel(struct block *block, struct sleep *sleep)
+{
+	const struct io *io = block->io;
+	/* The kernel's poll knows the low-water mark, but nothing waits for more behind a peek. */
+	bool blind = io->short_of_bytes && (os_events(io->also.fd, POLLIN) & POLLIN);
+
+	sleep_watch_kernel(sleep, 0, block->wait.held, io->events);
+	block->fds[0] = (struct pollfd){ io->also.fd, (short)(blind ? POLLRDHUP : io->events), 0 };
+	sleep->count = 1;
+	sleep->call = block->wait.restartable && io->events == POLLIN && !io->short_of_bytes
+			      ? SLEEP_PEEK
+			      : SLEEP_POLL;
+	/* ppoll follows an fd's number, which a close may give to another file. */
+	sleep->deadline = MIN(sleep->deadline, clock_now() + (blind ? WAIT_SLICE : FD_SLICE));
+	if (sleep->call == SLEEP_POLL)
+		guard_hold_signals();
+}
+
+static void arm(struct wait *wait, struct sleep *sleep)
+{
+	struct block *block = block_of(wait);
+	const struct io *io = block->io;
+
+	sleep->fds = block->fds;
+	if (sleeps_in_kernel(block)) {
+		watch_kernel(block, sleep);
+	} else if (sock_arm(wait->held)) {
+		sleep_watch(sleep, 0, wait->held, io->events, &block->fds[0]);
+		block->fds[1] = io->also;
+		sleep->count = io->also.events ? 2 : 1;
+		sleep->call = SLEEP_POLL;
+	}
+}
+
+static int after_sleep(struct wait *wait, const struct sleep *sleep, int result)
+{
+	if (result < 0 && (sleep->call != SLEEP_PEEK || result == -EINTR || result == -EAGAIN))
+		return result;
+	/* The kernel gives a connection's error only once, and the peek has taken it. */
+	if (result < 0 && result != -EBADF && result != -ENOTSOCK && result != -ENOTCONN)
+		wait->held->type->keep_error(wait->held, -result);
+	return try_again(wait, 0);
+}
+
+APART static int wait_for(struct sock *sock, struct io *io, io_step *step, int64_t timeout,
+			  size_t done_before)
+{
+	int64_t now = clock_now();
+	uint32_t generation = sock->generation;
+	struct block block = { .wait = { try_again, arm, after_sleep, clock_after(now, timeout),
+					 .held = sock, .interests = &block.interest,
+					 .interest_count = 1 },
+			       .io = io,
+			       .step = step };
+	int rc;
+
+	guard_begin_wait();
+	guard.handled = 0;
+	/* Each round ends when some bytes have moved, and the next may spin again. */
+	do {
+		int64_t span =
+			sleeps_in_kernel(&block) || sock_wait_fd(sock) < 0 ? 0 : spin_begin(now);
+
+		block.done = io->done;
+		/* The kernel restarts no call that has a time-out, or that has moved some bytes. */
+		block.wait.restartable = timeout == NEVER && io->done == done_before;
+		rc = wait_run(&block.wait, span ? now + span : 0);
+	} while (rc > 0 && block.result == -EAGAIN && (now = clock_now()) < block.wait.deadline);
+	if (sock->generation != generation)
+		return -EBADF;
+	return rc > 0 ? block.result : rc ? rc : -EAGAIN;
+}
+
+int block_until(struct sock *sock, struct io *io, io_step *step, int64_t timeout)
+{
+	size_t done_before = io->done;
+	int rc = step(sock, io);
+
+	return rc == -EAGAIN && timeout ? wait_for(sock, io, step, timeout, done_before) : rc;
+}
+
+int io_try(struct sock *sock, struct io *io)
+{
+	io_step *step = io->events == POLLIN ? sock->kind->receive : sock->kind->send;
+
+	return step ? step(sock, io) : -ENOTCONN;
+}
+
+ssize_t io_run(struct sock *sock, struct io *io, io_step *step)
+{
+	int64_t timeout = io->events == POLLIN ? sock->recv_timeout : sock->send_timeout;
+	int rc = block_until(sock, io, step, io_may_block(sock, io->flags) ? timeout : 0);
+
+	return io->done ? (ssize_t)io->done : rc;
+}
+
+ssize_t io_leave_send(struct sock *sock, const struct io *io, ssize_t result)
+{
+	sock_leave(sock, 0);
+	if (result < 0)
+		self_await_exit();
+	if (result == -EPIPE && !(io->flags & MSG_NOSIGNAL) && !self_exiting)
+		raise(SIGPIPE);
+	return result;
+}
+
+static int check_finished(struct sock *sock, struct io *io)
+{
+	(void)io;
+	sock->kind->poll(sock);
+	return sock_finished(sock) ? 0 : -EAGAIN;
+}
+
+static int await_finished(struct sock *sock, int64_t deadline)
+{
+	return block_until(sock, &(struct io){ .events = WATCH_ANY_EVENT }, check_finished,
+			   clock_left(deadline));
+}
+
+bool block_until_finished(struct sock *sock, int64_t deadline)
+{
+	int rc;
+
+	while ((rc = await_finished(sock, deadline)) == -EINTR)
+		continue;
+	return rc != -EBADF;
+}
+
+void block_linger(struct sock *sock, int64_t timeout, bool interruptible)
+{
+	int64_t deadline;
+
+	if (sock->kind->end)
+		sock->kind->end(sock);
+	if (sock_finished(sock)) {
+		sock_free(sock);
+		return;
+	}
+	deadline = clock_now() + MIN(timeout, INT32_MAX * SECOND);
+	sock->closed_by = MAX(deadline, clock_now() + SOCK_LINGER);
+	/* In case this thread is cancelled while it waits. */
+	service_schedule(&sock->owner.task, deadline);
+	/* Any handled signal ends the kernel's lingering, and the delivery goes on. */
+	if (interruptible ? await_finished(sock, deadline) != -EBADF
+			  : block_until_finished(sock, deadline))
+		background_now(sock);
 }

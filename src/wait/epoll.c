@@ -1,19 +1,28 @@
-/* Waits on a repoll set, at a cost that follows what is ready. */
-#include "core/guard.h"
+/* Waits on an epoll set, at a cost that follows what is ready. */
 #include "core/os.h"
 #include "epoll/set.h"
-#include "fd/calls.h"
 #include "fd/table.h"
-#include "tcp/tcp.h"
 #include "wait/wait.h"
 
-/* Returns how many are left. */
-static int drop_marker(const struct sock *sock, struct epoll_event *events, int count)
+struct set_wait {
+	struct wait wait;
+	struct set *set;
+	int fd;
+	struct harvest harvest;
+	struct pollfd outer;
+	bool first;	     /* it has yet to arm */
+	bool whole_ms;	     /* the time-out is one that epoll_pwait can keep */
+	unsigned int ticket; /* from waits_begun, for the kernel's part of a pass */
+	unsigned int swaps;  /* the set's, before that pass */
+};
+
+/* Drops the entry of the inner set, and returns how many are left. */
+static int drop_marker(const struct set *set, struct epoll_event *events, int count)
 {
 	int kept = 0;
 
 	for (int i = 0; i < count; i++)
-		if (events[i].data.ptr != sock)
+		if (events[i].data.ptr != set)
 			events[kept++] = events[i];
 	return kept;
 }
@@ -26,11 +35,10 @@ static bool is_idle_set(int fd)
 {
 	struct sock *inner = table_get(fd);
 
-	if (!inner || !inner->is_set || !atomic_load(&inner->members) ||
-	    !lock_try(&inner->owner.lock))
+	if (!inner || !inner->is_set || !set_of(inner)->members || !lock_try(&inner->owner.lock))
 		return false;
 	if (table_get(fd) == inner)
-		set_settle(inner);
+		set_settle(set_of(inner));
 	sock_unlock(inner);
 	return !os_events(fd, POLLIN);
 }
@@ -52,44 +60,35 @@ static bool is_false_alarm(const struct set *set, int fd, const struct epoll_eve
 	return found;
 }
 
-static int drop_idle_sets(const struct sock *sock, int fd, struct epoll_event *events, int count)
+/* Takes in the events that the kernel gave. Returns whether the inner set had news, or an error. */
+static int sift(struct set_wait *call, int got)
 {
-	int kept = 0;
-
-	if (!sock->set || LIST_EMPTY(&sock->set->nested))
-		return count;
-	for (int i = 0; i < count; i++)
-		if (!is_false_alarm(sock->set, fd, &events[i]))
-			events[kept++] = events[i];
-	return kept;
-}
-
-/* Returns whether the inner set had news, or a negative errno. */
-static int sift(struct sock *sock, int fd, unsigned int ticket, int got, struct harvest *harvest)
-{
+	struct harvest *harvest = &call->harvest;
 	struct epoll_event *events = harvest->events + harvest->count;
-	int kept = drop_marker(sock, events, got);
+	int kept = drop_marker(call->set, events, got);
 
 	if (got >= 0 && got < harvest->max - harvest->count)
-		atomic_store(&sock->waits_drained, ticket);
-	if (kept && sock->set)
-		pace_reset(&sock->set->pace);
-	harvest->count += drop_idle_sets(sock, fd, events, kept);
+		call->set->waits_drained = call->ticket;
+	if (kept)
+		pace_reset(&call->set->pace);
+	for (int i = 0; i < kept; i++)
+		if (!is_false_alarm(call->set, call->fd, &events[i]))
+			harvest->events[harvest->count++] = events[i];
 	return got < 0 ? got : kept < got;
 }
 
-static int collect_ordinary(struct sock *sock, int fd, struct harvest *harvest)
+static int collect_ordinary(struct set_wait *call)
 {
+	struct harvest *harvest = &call->harvest;
 	int room = harvest->max - harvest->count;
-	unsigned int ticket = atomic_fetch_add(&sock->waits_begun, 1) + 1;
 
-	return sift(sock, fd, ticket,
-		    room ? os_epoll_wait(fd, harvest->events + harvest->count, room, 0) : 0,
-		    harvest);
+	call->ticket = ++call->set->waits_begun;
+	return sift(call,
+		    room ? os_epoll_wait(call->fd, harvest->events + harvest->count, room, 0) : 0);
 }
 
-/* A socket that changed hands during a pass may have been reported by both. */
-COLD static void fold_twins(struct harvest *harvest)
+/* A socket that moved between the kernel and us during a pass may have been reported by both. */
+COLD static void fold_duplicates(struct harvest *harvest)
 {
 	struct epoll_event *events = harvest->events;
 	int kept = 0;
@@ -107,207 +106,147 @@ COLD static void fold_twins(struct harvest *harvest)
 	harvest->count = kept;
 }
 
-static bool has_ours(const struct sock *sock)
-{
-	return sock->set && sock->set->inner >= 0;
-}
-
-static unsigned int swaps_of(const struct sock *sock)
-{
-	return sock->set ? atomic_load(&sock->set->swaps) : 0;
-}
-
 /* Follows the kernel's part of a pass, which gave news, with ours. */
-static void collect_rest(struct sock *sock, int news, enum pass pass, struct harvest *harvest)
+static void collect_rest(struct set_wait *call, int news, enum pass pass)
 {
-	if (!has_ours(sock) || news < 0)
+	if (call->set->inner < 0 || news < 0)
 		return;
-	sock->set->ours_first = harvest->count == harvest->max;
+	call->set->ours_first = call->harvest.count == call->harvest.max;
 	if (news)
-		set_wake_members(sock->set);
-	set_collect(sock->set, pass, harvest);
+		set_wake_members(call->set);
+	set_collect(call->set, pass, &call->harvest);
 }
 
-/* Returns the pass's result. swaps is from before it. */
-static int conclude(struct sock *sock, int fd, int news, unsigned int swaps,
-		    struct harvest *harvest)
+/* Returns the pass's result. */
+static int conclude(struct set_wait *call, int news)
 {
-	if (swaps_of(sock) != swaps)
-		fold_twins(harvest);
+	struct harvest *harvest = &call->harvest;
+
+	if (call->set->swaps != call->swaps)
+		fold_duplicates(harvest);
 	/* With no inner set of our own, the entry is a parent process's. */
-	sock->shared_set |= news > 0 && !has_ours(sock);
+	call->set->shared |= news > 0 && call->set->inner < 0;
 	/* Our entry may have taken the only place, from an ordinary fd that is ready. */
 	if (news > 0 && !harvest->count && harvest->max == 1)
-		news = collect_ordinary(sock, fd, harvest);
+		news = collect_ordinary(call);
 	return harvest->count ? harvest->count : MIN(news, 0);
 }
 
-static int collect(struct sock *sock, int fd, enum pass pass, struct harvest *harvest)
+static int collect(struct set_wait *call, enum pass pass)
 {
-	struct set *set = has_ours(sock) ? sock->set : NULL;
-	unsigned int swaps = swaps_of(sock);
+	struct set *set = call->set;
 	int news;
 
-	if (set && pass != PASS_LAST && !pace_is_look_due(&set->pace, harvest->now)) {
-		set_collect(set, pass, harvest);
-		return harvest->count;
+	call->swaps = set->swaps;
+	if (set->inner >= 0 && pass != PASS_LAST &&
+	    !pace_is_look_due(&set->pace, call->harvest.now)) {
+		set_collect(set, pass, &call->harvest);
+		return call->harvest.count;
 	}
-	if (set && set->ours_first) {
+	if (set->inner >= 0 && set->ours_first) {
 		set->ours_first = false;
 		set_wake_members(set);
-		set_collect(set, pass, harvest);
-		news = collect_ordinary(sock, fd, harvest);
+		set_collect(set, pass, &call->harvest);
+		news = collect_ordinary(call);
 	} else {
-		news = collect_ordinary(sock, fd, harvest);
-		collect_rest(sock, news, pass, harvest);
+		news = collect_ordinary(call);
+		collect_rest(call, news, pass);
 	}
-	return conclude(sock, fd, news, swaps, harvest);
+	return conclude(call, news);
 }
 
-/* Cools every item that is not ready, and returns whether that was all of them. */
-static bool cool_all(struct sock *sock)
+static int scan_in_spin(struct wait *wait, int64_t now)
 {
-	struct harvest nothing = { .max = 1 };
+	struct set_wait *call = container_of(wait, struct set_wait, wait);
 
-	if (!has_ours(sock))
-		return true;
-	set_collect(sock->set, PASS_LAST, &nothing);
-	return !sock->set->any_hot;
+	call->harvest.now = now;
+	return collect(call, PASS_SPIN);
 }
 
-void set_settle(struct sock *sock)
-{
-	if (has_ours(sock))
-		set_wake_members(sock->set);
-	cool_all(sock);
-}
-
-/* Other threads may have the set between these two. */
-static uint32_t step_aside(struct sock *sock)
-{
-	uint32_t generation = sock->generation;
-
-	sock_unlock(sock);
-	return generation;
-}
-
-static int step_back(struct sock *sock, uint32_t generation, int result)
-{
-	sock_lock(sock);
-	/* A handler may have closed the set, or forked. */
-	return sock->generation == generation || result == -EINTR ? result : -EBADF;
-}
-
-/* A pass whose first part is the sleep, so that waking costs no further call on the program's set.
+/*
+ * The first sleep is in epoll_pwait, as the kernel's part of a pass, so that waking costs no
+ * further call. Later ones are in ppoll, since epoll_pwait counts milliseconds and would end late.
  */
-static int sleep_in_epoll(struct sock *sock, int fd, struct harvest *harvest, int64_t deadline,
-			  const sigset_t *mask)
+static void arm(struct wait *wait, struct sleep *sleep)
 {
-	unsigned int ticket = atomic_fetch_add(&sock->waits_begun, 1) + 1;
-	unsigned int swaps = swaps_of(sock);
-	uint32_t generation = step_aside(sock);
-	int64_t start = clock_now();
-	int rc = guard_epoll(fd, harvest->events, harvest->max, deadline, mask);
+	struct set_wait *call = container_of(wait, struct set_wait, wait);
+	struct set *set = call->set;
 
-	spin_note_sleep(clock_now() - start);
-	rc = step_back(sock, generation, rc);
-	if (rc < 0)
-		return rc;
-	rc = sift(sock, fd, ticket, rc, harvest);
-	/* One that the kernel has reported may have become ours since, and ours can wait. */
-	if (harvest->count && swaps_of(sock) != swaps)
-		return harvest->count;
-	collect_rest(sock, rc, PASS_LAST, harvest);
-	return conclude(sock, fd, rc, swaps, harvest);
-}
-
-static int sleep_in_poll(struct sock *sock, int fd, struct harvest *harvest, int64_t deadline,
-			 const sigset_t *mask)
-{
+	pace_reset(&set->pace);
 	/* The parent's entry may keep the fd readable, with nothing for us. */
-	struct pollfd outer = { .fd = sock->shared_set ? -1 : fd, .events = POLLIN };
-	uint32_t generation = step_aside(sock);
-	int rc = wait_in_kernel(
-		&outer, 1, outer.fd < 0 ? MIN(deadline, clock_now() + WAIT_SLICE) : deadline, mask);
-
-	rc = step_back(sock, generation, rc);
-	return rc < 0 ? rc : collect(sock, fd, PASS_LAST, harvest);
-}
-
-static int sleep_until(struct sock *sock, int fd, struct harvest *harvest, int64_t timeout,
-		       int64_t deadline, const sigset_t *mask)
-{
-	/* epoll_pwait counts milliseconds, and would be late after a sleep that came to nothing. */
-	bool whole = timeout == NEVER || timeout % MILLISECOND == 0;
-	int rc = cool_all(sock) && whole && !sock->shared_set
-			 ? sleep_in_epoll(sock, fd, harvest, deadline, mask)
-			 : collect(sock, fd, PASS_LAST, harvest);
-
-	while (!rc && clock_now() < deadline)
-		rc = sleep_in_poll(sock, fd, harvest, deadline, mask);
-	return rc;
-}
-
-static int spin(struct sock *sock, int fd, struct harvest *harvest, int64_t until)
-{
-	int rc = 0;
-
-	while (!rc && (harvest->now = clock_now()) < until) {
-		uint32_t generation = step_aside(sock);
-
-		spin_relax(harvest->now);
-		rc = step_back(sock, generation, 0);
-		if (!rc)
-			rc = collect(sock, fd, PASS_SPIN, harvest);
+	call->outer = (struct pollfd){ .fd = set->shared ? -1 : call->fd, .events = POLLIN };
+	sleep->fds = &call->outer;
+	if (!call->first) {
+		sleep->call = SLEEP_POLL;
+		sleep->count = 1;
+		sleep->deadline = set->shared ? MIN(wait->deadline, clock_now() + WAIT_SLICE)
+					      : wait->deadline;
+	} else if (set_cool_all(set) && call->whole_ms && !set->shared) {
+		sleep->call = SLEEP_EPOLL;
+		sleep->events = call->harvest.events;
+		sleep->count = (nfds_t)call->harvest.max;
+		call->ticket = ++set->waits_begun;
+		call->swaps = set->swaps;
 	}
-	spin_note_result(rc);
-	return rc;
+	call->first = false;
 }
 
-static int look(struct sock *sock, int fd, struct harvest *harvest)
+static int after_sleep(struct wait *wait, const struct sleep *sleep, int result)
+{
+	struct set_wait *call = container_of(wait, struct set_wait, wait);
+
+	if (result < 0 || sleep->call != SLEEP_EPOLL)
+		return result < 0 ? result : collect(call, PASS_LAST);
+	result = sift(call, result);
+	/* A socket that the kernel has reported may have become ours since, and ours can wait. */
+	if (call->harvest.count && call->set->swaps != call->swaps)
+		return call->harvest.count;
+	collect_rest(call, result, PASS_LAST);
+	return conclude(call, result);
+}
+
+static int look(struct set_wait *call)
 {
 	int rc;
 
-	if (!sock->set || !pace_is_busy(&sock->set->pace))
-		return collect(sock, fd, PASS_LAST, harvest);
-	rc = collect(sock, fd, PASS_FIRST, harvest);
+	if (!pace_is_busy(&call->set->pace))
+		return collect(call, PASS_LAST);
+	rc = collect(call, PASS_FIRST);
 	if (rc)
 		return rc;
 	/*
 	 * A wait never ends empty without asking the kernel. A set that is watched for edges must
 	 * also cease to be readable, and only the shim would know that it is not.
 	 */
-	sock->set->pace.looked_at = 0;
-	return collect(sock, fd, !lanes_are_on || sock->gives_edges ? PASS_LAST : PASS_SPIN,
-		       harvest);
+	call->set->pace.looked_at = 0;
+	return collect(call, !self_has_lanes || call->set->gives_edges ? PASS_LAST : PASS_SPIN);
 }
 
-static int run(struct sock *sock, int fd, struct harvest *harvest, int64_t timeout,
-	       const sigset_t *mask)
+static int run(struct set_wait *call, int64_t timeout)
 {
-	int64_t start = harvest->now = clock_now();
-	int64_t span = timeout ? spin_begin(start) : 0;
+	struct set *set = call->set;
+	int64_t now = call->harvest.now = clock_now();
+	int64_t span = timeout ? spin_begin(now) : 0;
 	int rc = 0;
 
 	if (!timeout)
-		rc = look(sock, fd, harvest);
-	else if (span || (sock->set && pace_is_busy(&sock->set->pace)))
-		rc = collect(sock, fd, PASS_FIRST, harvest);
-	if (!rc && span && sock->set && sock->set->any_hot)
-		rc = spin(sock, fd, harvest, start + MIN(span, timeout));
-	if (rc > 0 && sock->set)
-		pace_extend(&sock->set->pace);
-	if (rc || !timeout)
-		return rc;
-	if (sock->set)
-		pace_reset(&sock->set->pace);
-	return sleep_until(sock, fd, harvest, timeout, clock_after(start, timeout), mask);
+		rc = look(call);
+	else if (span || pace_is_busy(&set->pace))
+		rc = collect(call, PASS_FIRST);
+	if (!rc && timeout) {
+		call->wait.deadline = clock_after(now, timeout);
+		call->whole_ms = timeout == NEVER || timeout % MILLISECOND == 0;
+		rc = wait_run(&call->wait, span && set->any_hot ? now + span : 0);
+	}
+	if (rc > 0 && call->first)
+		pace_extend(&set->pace);
+	return rc;
 }
 
 int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t timeout,
 		    const sigset_t *mask)
 {
-	struct harvest harvest = { .events = events, .max = max };
+	struct set_wait call;
 	struct sock *sock;
 	int rc;
 
@@ -319,38 +258,52 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 		rc = table_acquire_or_leave(set_fd, true, &sock);
 	if (rc)
 		return rc;
-	if (sock->inherited_set) {
-		sock->inherited_set = false;
-		share_claim_watched();
-	}
-	atomic_store(&sock->special, sock->set && !LIST_EMPTY(&sock->set->nested));
-	rc = (int)sock_leave(sock, events ? run(sock, set_fd, &harvest, timeout, mask) : -EFAULT);
+	call = (struct set_wait){ .wait = { scan_in_spin, arm, after_sleep, .mask = mask,
+					    .held = sock },
+				  .set = set_of(sock),
+				  .fd = set_fd,
+				  .harvest = { .events = events, .max = max },
+				  .first = true };
+	if (call.set->inherited)
+		sock_claim_watched();
+	call.set->inherited = false;
+	atomic_store_explicit(&call.set->needs_us, !LIST_EMPTY(&call.set->nested),
+			      memory_order_release);
+	rc = (int)sock_leave(sock, events ? run(&call, timeout) : -EFAULT);
 	self_await_exit();
 	return rc;
 }
 
+/* The program may pass any fd as a set's. */
+static struct set *set_named(int fd)
+{
+	struct sock *sock = table_get(fd);
+
+	return sock && sock->is_set ? set_of(sock) : NULL;
+}
+
 bool call_epoll_is_ours(int set_fd)
 {
-	const struct sock *sock = table_get(set_fd);
+	const struct set *set = set_named(set_fd);
 
-	return sock && (atomic_load(&sock->members) || atomic_load(&sock->special));
+	return set && (set->members || set->needs_us);
 }
 
 unsigned int call_epoll_begin(int set_fd)
 {
-	struct sock *sock = table_get(set_fd);
+	struct set *set = set_named(set_fd);
 
-	return sock ? atomic_fetch_add(&sock->waits_begun, 1) + 1 : 0;
+	return set ? ++set->waits_begun : 0;
 }
 
 int call_epoll_sift(int set_fd, unsigned int ticket, struct epoll_event *events, int count, int max)
 {
-	struct sock *sock = table_get(set_fd);
+	struct set *set = set_named(set_fd);
 
 	self_await_exit();
-	if (!sock)
+	if (!set)
 		return count;
 	if (count < max)
-		atomic_store_explicit(&sock->waits_drained, ticket, memory_order_relaxed);
-	return drop_marker(sock, events, count);
+		atomic_store_explicit(&set->waits_drained, ticket, memory_order_relaxed);
+	return drop_marker(set, events, count);
 }

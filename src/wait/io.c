@@ -1,74 +1,12 @@
-/* The send and receive calls: checks their arguments, and retries a socket until it is done. */
-#include "fd/calls.h"
+/* The send and receive calls: checks their arguments, and tries a socket's fast path first. */
 #include "fd/table.h"
 #include "rdma/merge.h"
-#include "tcp/tcp.h"
 #include "wait/wait.h"
-
-static int64_t timeout_of(const struct sock *sock, int flags, int64_t configured)
-{
-	return sock->nonblock || (flags & MSG_DONTWAIT) ? 0 : configured;
-}
-
-ssize_t io_run(struct sock *sock, struct io *io, uint32_t direction, io_step *step)
-{
-	const struct options *options = &sock->options;
-	int64_t timeout = direction == POLLIN ? options->recv_timeout : options->send_timeout;
-	struct block block = block_on(sock, direction, timeout_of(sock, io->flags, timeout));
-	size_t done_before = io->done;
-	int rc;
-
-	while ((rc = step(sock, io)) == -EAGAIN) {
-		if (io->done != done_before) {
-			done_before = io->done;
-			block_note_progress(&block);
-		}
-		rc = block_wait(&block);
-		if (rc)
-			break;
-	}
-	block_end(&block);
-	return io->done ? (ssize_t)io->done : rc;
-}
-
-ssize_t io_leave_send(struct sock *sock, const struct io *io, ssize_t result)
-{
-	sock_leave(sock, 0);
-	if (result < 0)
-		self_await_exit();
-	if (result == -EPIPE && !(io->flags & MSG_NOSIGNAL) && !self_exiting)
-		raise(SIGPIPE);
-	return result;
-}
-
-/* The socket's kind may change between tries. */
-static int send_step(struct sock *sock, struct io *io)
-{
-	return sock->kind->send ? sock->kind->send(sock, io) : -ENOTCONN;
-}
-
-static int receive_step(struct sock *sock, struct io *io)
-{
-	return sock->kind->receive ? sock->kind->receive(sock, io) : -ENOTCONN;
-}
-
-/* Bytes that the connect took count as sent, unless it failed. */
-static ssize_t send_with_connect(struct sock *sock, struct io *io)
-{
-	size_t size = io->data.left;
-	int rc = stream_connect(sock, io->to, io->to_size, &io->data,
-				!timeout_of(sock, io->flags, NEVER));
-
-	io->done = size - io->data.left;
-	if (!rc)
-		return io->data.left ? io_run(sock, io, POLLOUT, send_step) : (ssize_t)io->done;
-	return (rc == -EINPROGRESS || rc == -EINTR) && io->done ? (ssize_t)io->done : rc;
-}
 
 /* This and receive_message end the call that send_enter or io_enter began. */
 APART static ssize_t send_message(struct sock *sock, const struct msghdr *message, int flags)
 {
-	struct io io = { .flags = flags };
+	struct io io = { .events = POLLOUT, .flags = flags };
 	ssize_t rc =
 		message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
 
@@ -77,38 +15,28 @@ APART static ssize_t send_message(struct sock *sock, const struct msghdr *messag
 		return sock_leave(sock, rc);
 	io.to = message->msg_namelen ? message->msg_name : NULL;
 	io.to_size = message->msg_namelen;
-	if (sock->kind == &kind_tcp)
-		rc = tcp_transfer(sock, &io, POLLOUT);
-	else if ((flags & MSG_FASTOPEN) && sock->kind != &kind_datagram)
-		rc = send_with_connect(sock, &io);
-	else
-		rc = io_run(sock, &io, POLLOUT, send_step);
-	return io_leave_send(sock, &io, rc);
+	return io_leave_send(sock, &io, sock->type->transfer(sock, &io));
 }
 
 APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, int flags,
 				     socklen_t *name_size)
 {
-	union addr source = { .sa.sa_family = AF_UNSPEC };
-	struct io io = { .flags = flags,
-			 .from = &source,
+	struct io io = { .events = POLLIN,
+			 .flags = flags,
 			 .takes_control = message->msg_controllen };
 	ssize_t rc = cursor_init(&io.data, message->msg_iov, message->msg_iovlen);
-	int family = sock->family;
 
 	/* Checked first, so that a bad address costs no data. */
 	if (!rc && message->msg_name && (!name_size || (int)*name_size < 0))
 		rc = name_size ? -EINVAL : -EFAULT;
-	if (!rc && sock->kind == &kind_tcp)
-		rc = tcp_transfer(sock, &io, POLLIN);
-	else if (!rc)
-		rc = flags & MSG_ERRQUEUE ? -EAGAIN : io_run(sock, &io, POLLIN, receive_step);
+	if (!rc)
+		rc = sock->type->transfer(sock, &io);
 	if (sock_leave(sock, rc) <= 0)
 		self_await_exit();
 	if (rc < 0)
 		return rc;
-	if (message->msg_name && source.sa.sa_family)
-		addr_export(&source, family, message->msg_name, name_size);
+	if (message->msg_name && io.from.sa.sa_family)
+		addr_export(&io.from, io.family, message->msg_name, name_size);
 	else if (message->msg_name && name_size)
 		*name_size = 0;
 	message->msg_flags = io.result_flags;
@@ -116,20 +44,19 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 	return rc;
 }
 
-static bool is_plain(const struct sock *sock, const void *buffer, size_t size, int flags)
+static bool suits_fast_path(const void *buffer, size_t size, int flags)
 {
-	return (sock->kind == &kind_connection || sock->kind == &kind_tcp) && buffer &&
-	       (ssize_t)size > 0 && !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL));
+	return buffer && (ssize_t)size > 0 &&
+	       !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_WAITALL));
 }
 
 static bool send_quickly(struct sock *sock, const void *buffer, size_t size, int flags)
 {
-	return is_plain(sock, buffer, size, flags & ~(MSG_WAITALL | MSG_MORE)) &&
-	       (sock->kind == &kind_tcp ? tcp_send_quickly : connection_send_quickly)(sock, buffer,
-										      size);
+	return sock->kind->send_quickly && suits_fast_path(buffer, size, flags & ~MSG_MORE) &&
+	       sock->kind->send_quickly(sock, buffer, size);
 }
 
-/* Copying a short list twice costs less than the whole way. Returns 0 if nothing was done. */
+/* Copying a short list twice costs less than the general path. Returns 0 if nothing was done. */
 static size_t gather_quickly(struct sock *sock, const struct msghdr *message, int flags)
 {
 	uint8_t bytes[MERGE_SEND_MAX];
@@ -212,10 +139,9 @@ ssize_t call_writev(int fd, const struct iovec *parts, int count)
 
 static ssize_t receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
 {
-	if (!is_plain(sock, buffer, size, flags & ~MSG_WAITALL))
+	if (!sock->kind->receive_quickly || !suits_fast_path(buffer, size, flags))
 		return 0;
-	return sock->kind == &kind_tcp ? tcp_receive_quickly(sock, buffer, size, flags)
-				       : connection_receive_quickly(sock, buffer, size, flags);
+	return sock->kind->receive_quickly(sock, buffer, size, flags);
 }
 
 /* Each try is as a call of its own, so a prompt reply is spared all that a wait must prepare. */
@@ -234,7 +160,7 @@ HOT ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct s
 		/* A stream names no sender. */
 		if (rc > 0 && from)
 			*from_size = 0;
-		if (rc > 0 || (rc && !timeout_of(sock, flags, NEVER)))
+		if (rc > 0 || (rc && !io_may_block(sock, flags)))
 			return sock_leave(sock, rc);
 		if (!rc || !spin_allows_try(tries))
 			break;
@@ -267,28 +193,4 @@ ssize_t call_readv(int fd, const struct iovec *parts, int count)
 ssize_t call_read(int fd, void *buffer, size_t size)
 {
 	return size ? call_recvfrom(fd, buffer, size, 0, NULL, NULL) : call_readv(fd, NULL, 0);
-}
-
-int call_shutdown(int fd, int how)
-{
-	struct sock *sock;
-	int rc = sock_enter(fd, &sock);
-
-	if (rc)
-		return rc;
-	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
-		rc = -EINVAL;
-	else
-		rc = sock->kind->shutdown ? sock->kind->shutdown(sock, how) : -ENOTCONN;
-	return (int)sock_leave(sock, rc);
-}
-
-void call_put_back_error(int fd, int error)
-{
-	struct sock *sock;
-
-	if (error != -ECONNRESET || sock_enter(fd, &sock))
-		return;
-	*(sock->kind == &kind_tcp ? &sock->tcp.flow.error : &sock->error) = ECONNRESET;
-	sock_leave(sock, 0);
 }

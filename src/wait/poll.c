@@ -1,10 +1,8 @@
 /* poll over our sockets and ordinary fds together. */
-#include "core/guard.h"
 #include "core/os.h"
 #include "core/unwind.h"
-#include "fd/calls.h"
+#include "epoll/set.h"
 #include "fd/table.h"
-#include "tcp/tcp.h"
 #include "wait/quiet.h"
 #include "wait/wait.h"
 
@@ -18,43 +16,44 @@ static THREAD_LOCAL struct pace pace;
 static THREAD_LOCAL uint32_t paced_digest; /* of the fds that the last look was at */
 
 struct poller {
+	struct wait wait;
 	struct pollfd *fds;
 	nfds_t count;
 	struct pollfd *kernel; /* what the kernel polls in place of each, and one more */
-	struct interest *interests;
 	bool *ordinary;
 	bool any_ordinary;
 	bool any_wait_fd;
 	bool any_ours;
+	int ready;	      /* of ours, as of the scan before a sleep */
 	uint32_t digest;      /* of the ordinary fds */
 	uint32_t engagements; /* as of the last scan */
 };
 
 /*
- * Looks at one of our sockets, or returns false if the kernel must. With a waiter, one that is not
+ * Looks at one of our sockets, or returns false if the kernel must. With a sleep, one that is not
  * ready is left armed and watched.
  */
-static bool look(struct poller *poller, nfds_t i, struct sock *sock, struct waiter *waiter)
+static bool look(struct poller *poller, nfds_t i, struct sock *sock, struct sleep *sleep)
 {
 	struct pollfd *entry = &poller->fds[i];
 	uint32_t mask = (uint16_t)entry->events;
 
-	if (sock->kind == &kind_tcp)
-		tcp_begin_wait(sock);
+	if (sock->type->begin_wait)
+		sock->type->begin_wait(sock, 0);
 	if (!sock_is_plain(sock))
-		entry->revents = (short)sock_ready(sock, mask, waiter);
+		entry->revents = (short)sock_ready(sock, mask, sleep);
 	/* Looking may itself have ended a lane. */
 	if (sock_is_plain(sock)) {
-		if (waiter)
-			waiter_watch_deafly(waiter, i, sock, sock_edges_for(mask));
+		if (sleep)
+			sleep_watch_kernel(sleep, i, sock, sock_edges_for(mask));
 		return false;
 	}
 	sock->was_ready |= entry->revents;
 	poller->any_ours = true;
 	poller->kernel[i] = (struct pollfd){ .fd = -1 };
 	poller->any_wait_fd |= sock_wait_fd(sock) >= 0;
-	if (waiter && !entry->revents)
-		waiter_watch(waiter, i, sock, sock_edges_for(mask), &poller->kernel[i]);
+	if (sleep && !entry->revents)
+		sleep_watch(sleep, i, sock, sock_edges_for(mask), &poller->kernel[i]);
 	return true;
 }
 
@@ -62,24 +61,24 @@ static bool is_live_set(int fd)
 {
 	const struct sock *sock = table_get(fd);
 
-	return sock && sock->is_set && atomic_load(&sock->members);
+	return sock && sock->is_set && set_of(sock)->members;
 }
 
 /* Returns how many of ours are ready. */
-static int scan(struct poller *poller, struct waiter *waiter)
+static int scan(struct poller *poller, struct sleep *sleep)
 {
 	int ready = 0;
 
 	poller->any_ordinary = poller->any_ours = false;
 	poller->digest = 0;
-	poller->engagements = atomic_load(&tcp_engagements);
+	poller->engagements = atomic_load(&sock_engagements);
 	for (nfds_t i = 0; i < poller->count; i++) {
 		struct pollfd *entry = &poller->fds[i];
 		bool ours = table_carries(entry->fd) || is_live_set(entry->fd);
 		struct sock *sock = ours ? table_acquire_any(entry->fd) : NULL;
 
 		poller->ordinary[i] =
-			!sock || sock->is_set || !look(poller, i, sock, ready ? NULL : waiter);
+			!sock || sock->is_set || !look(poller, i, sock, ready ? NULL : sleep);
 		if (poller->ordinary[i]) {
 			entry->revents = 0;
 			poller->kernel[i] = *entry;
@@ -90,7 +89,7 @@ static int scan(struct poller *poller, struct waiter *waiter)
 		}
 		ready += entry->revents != 0;
 		if (sock && sock->is_set)
-			set_settle(sock);
+			set_settle(set_of(sock));
 		if (sock)
 			sock_unlock(sock);
 	}
@@ -104,11 +103,11 @@ static short confirm(const struct poller *poller, const struct pollfd *found)
 	uint32_t events;
 
 	if (is_live_set(found->fd) && (sock = table_acquire(found->fd, true))) {
-		set_settle(sock);
+		set_settle(set_of(sock));
 		sock_unlock(sock);
 		return (short)os_events(found->fd, (uint16_t)found->events);
 	}
-	if (poller->engagements == atomic_load(&tcp_engagements) ||
+	if (poller->engagements == atomic_load(&sock_engagements) ||
 	    !(sock = table_acquire(found->fd, false)))
 		return found->revents;
 	events = sock_ready(sock, (uint16_t)found->events, false);
@@ -138,22 +137,6 @@ static int glance(struct poller *poller, int ready)
 		     os_result(os_ppoll(poller->kernel, poller->count, &no_wait, NULL)));
 }
 
-static int sleep_once(struct poller *poller, int64_t deadline, const sigset_t *mask)
-{
-	struct waiter waiter;
-	int ready;
-
-	waiter_open(&waiter, poller->interests, poller->count);
-	ready = scan(poller, &waiter);
-	if (ready)
-		ready = glance(poller, ready);
-	else
-		ready = merge(poller, 0,
-			      waiter_sleep(&waiter, poller->kernel, poller->count, deadline, mask));
-	waiter_close(&waiter);
-	return ready;
-}
-
 /* While lanes keep a thread busy, its other fds are looked at only now and then. */
 static int glance_if_due(struct poller *poller, int ready)
 {
@@ -169,22 +152,36 @@ static int glance_if_due(struct poller *poller, int ready)
 	return all;
 }
 
-static int spin(struct poller *poller, int64_t until)
+static int scan_in_spin(struct wait *wait, int64_t now)
 {
-	int ready = 0;
+	struct poller *poller = container_of(wait, struct poller, wait);
 
-	for (int64_t now; !ready && (now = clock_now()) < until;) {
-		spin_relax(now);
-		ready = glance_if_due(poller, scan(poller, NULL));
-	}
-	spin_note_result(ready);
-	return ready;
+	(void)now;
+	return glance_if_due(poller, scan(poller, NULL));
 }
 
-static int run(struct poller *poller, int64_t timeout, const sigset_t *mask)
+static void arm(struct wait *wait, struct sleep *sleep)
+{
+	struct poller *poller = container_of(wait, struct poller, wait);
+
+	pace_reset(&pace);
+	poller->ready = scan(poller, sleep);
+	sleep->call = poller->ready ? SLEEP_NOT : SLEEP_POLL;
+	sleep->fds = poller->kernel;
+	sleep->count = poller->count;
+}
+
+static int after_sleep(struct wait *wait, const struct sleep *sleep, int result)
+{
+	struct poller *poller = container_of(wait, struct poller, wait);
+	int ready = sleep->call ? merge(poller, 0, result) : glance(poller, poller->ready);
+
+	return ready ? ready : glance(poller, scan(poller, NULL));
+}
+
+static int run(struct poller *poller, int64_t timeout)
 {
 	int ready = scan(poller, NULL);
-	int64_t deadline;
 	int64_t span;
 	int64_t now;
 
@@ -196,26 +193,17 @@ static int run(struct poller *poller, int64_t timeout, const sigset_t *mask)
 	if (poller->any_ours && (ready || timeout))
 		pace_extend(&pace);
 	/* Even a poll that does not wait lets in the signals that its mask unblocks. */
-	if (ready || (!timeout && !mask))
+	if (ready || (!timeout && !poller->wait.mask))
 		return ready;
 	now = clock_now();
-	deadline = clock_after(now, timeout);
 	span = poller->any_ours && poller->any_wait_fd ? spin_begin(now) : 0;
-	if (span)
-		ready = spin(poller, now + MIN(span, timeout));
-	while (!ready) {
-		pace_reset(&pace);
-		ready = sleep_once(poller, deadline, mask);
-		if (!ready)
-			ready = glance(poller, scan(poller, NULL));
-		if (deadline != NEVER && clock_now() >= deadline)
-			break;
-	}
-	return ready;
+	poller->wait.deadline = clock_after(now, timeout);
+	poller->wait.interest_count = poller->count;
+	return wait_run(&poller->wait, span ? now + span : 0);
 }
 
 /* Polls the entries that are not quiet. Returns -EAGAIN if it must be called again. */
-static int run_loud(struct poller *poller, struct loud *loud, int64_t timeout, const sigset_t *mask)
+static int run_loud(struct poller *poller, struct loud *loud, int64_t timeout)
 {
 	struct pollfd *rest = &loud->fds[loud->count];
 	bool any_quiet = loud->quiet_fd >= 0;
@@ -224,7 +212,8 @@ static int run_loud(struct poller *poller, struct loud *loud, int64_t timeout, c
 	*rest = (struct pollfd){ .fd = loud->quiet_fd, .events = POLLIN };
 	poller->fds = loud->fds;
 	poller->count = loud->count + any_quiet;
-	rc = run(poller, any_quiet ? MIN(timeout, FD_SLICE) : timeout, mask);
+	/* ppoll follows an fd's number, and the program may take that of the quiet sockets' set. */
+	rc = run(poller, any_quiet ? MIN(timeout, FD_SLICE) : timeout);
 	if (rc > 0 && rest->revents) {
 		quiet_take_news();
 		return -EAGAIN;
@@ -232,7 +221,7 @@ static int run_loud(struct poller *poller, struct loud *loud, int64_t timeout, c
 	return !rc && any_quiet && timeout > FD_SLICE ? -EAGAIN : rc;
 }
 
-static int run_many(struct poller *poller, struct loud *loud, int64_t timeout, const sigset_t *mask)
+static int run_many(struct poller *poller, struct loud *loud, int64_t timeout)
 {
 	int64_t deadline = timeout ? clock_after(clock_now(), timeout) : 0;
 	struct pollfd *fds = poller->fds;
@@ -241,7 +230,7 @@ static int run_many(struct poller *poller, struct loud *loud, int64_t timeout, c
 
 	for (;;) {
 		quiet_sift(fds, count, loud);
-		rc = run_loud(poller, loud, timeout, mask);
+		rc = run_loud(poller, loud, timeout);
 		if (rc != -EAGAIN)
 			break;
 		timeout = timeout == NEVER ? NEVER : clock_left(deadline);
@@ -252,7 +241,7 @@ static int run_many(struct poller *poller, struct loud *loud, int64_t timeout, c
 	return rc;
 }
 
-static int run_on_heap(struct poller *poller, int64_t timeout, const sigset_t *mask)
+static int run_on_heap(struct poller *poller, int64_t timeout)
 {
 	size_t each = sizeof(struct interest) + 2 * sizeof(struct pollfd) + sizeof(uint32_t) +
 		      sizeof(bool);
@@ -265,17 +254,17 @@ static int run_on_heap(struct poller *poller, int64_t timeout, const sigset_t *m
 	if (poller->count > FD_SETSIZE && !getrlimit(RLIMIT_NOFILE, &limit) &&
 	    poller->count > limit.rlim_cur)
 		return -EINVAL;
-	poller->interests = reallocarray(NULL, room, each);
-	if (!poller->interests)
+	poller->wait.interests = reallocarray(NULL, room, each);
+	if (!poller->wait.interests)
 		return -ENOMEM;
-	poller->kernel = (struct pollfd *)(poller->interests + room);
+	poller->kernel = (struct pollfd *)(poller->wait.interests + room);
 	loud.fds = poller->kernel + room;
 	loud.places = (uint32_t *)(loud.fds + room);
 	poller->ordinary = (bool *)(loud.places + room);
-	unwind_push(&unwind, free, poller->interests);
-	rc = run_many(poller, &loud, timeout, mask);
+	unwind_push(&unwind, free, poller->wait.interests);
+	rc = run_many(poller, &loud, timeout);
 	unwind_pop(&unwind);
-	free(poller->interests);
+	free(poller->wait.interests);
 	return rc;
 }
 
@@ -284,10 +273,11 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 	struct interest interests[ON_STACK];
 	struct pollfd kernel[ON_STACK + 1];
 	bool ordinary[ON_STACK];
-	struct poller poller = { .fds = fds,
+	struct poller poller = { .wait = { scan_in_spin, arm, after_sleep, .mask = mask,
+					   .interests = interests },
+				 .fds = fds,
 				 .count = count,
 				 .kernel = kernel,
-				 .interests = interests,
 				 .ordinary = ordinary };
 	int rc;
 
@@ -297,7 +287,7 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 	rc = wait_enter(timeout);
 	if (rc)
 		return rc;
-	rc = count <= ON_STACK ? run(&poller, timeout, mask) : run_on_heap(&poller, timeout, mask);
+	rc = count <= ON_STACK ? run(&poller, timeout) : run_on_heap(&poller, timeout);
 	guard_leave();
 	self_await_exit();
 	return rc;

@@ -3,7 +3,6 @@
 
 #include "core/guard.h"
 #include "epoll/set.h"
-#include "fd/calls.h"
 #include "fd/table.h"
 
 #include <stdlib.h>
@@ -19,7 +18,7 @@ struct memo {
 };
 
 static THREAD_LOCAL struct {
-	struct sock *set;
+	struct set *set;
 	uint32_t generation; /* of set, which a fork frees */
 	struct memo *memos;  /* by fd */
 	unsigned int room;
@@ -50,10 +49,10 @@ static bool lock_set(void)
 {
 	if (!quiet.set)
 		return false;
-	sock_lock(quiet.set);
-	if (quiet.set->generation == quiet.generation)
+	sock_lock(&quiet.set->sock);
+	if (quiet.set->sock.generation == quiet.generation)
 		return true;
-	sock_unlock(quiet.set);
+	sock_unlock(&quiet.set->sock);
 	forget_all();
 	return false;
 }
@@ -62,8 +61,8 @@ static void drop_set(void)
 {
 	if (!lock_set())
 		return;
-	sock_free(quiet.set);
-	sock_unlock(quiet.set);
+	sock_free(&quiet.set->sock);
+	sock_unlock(&quiet.set->sock);
 	forget_all();
 }
 
@@ -86,7 +85,7 @@ static bool make_set(void)
 	pthread_once(&key_once, make_key);
 	quiet.set = has_key && !pthread_setspecific(key, &key) ? set_new_hidden() : NULL;
 	if (quiet.set)
-		quiet.generation = quiet.set->generation;
+		quiet.generation = quiet.set->sock.generation;
 	return quiet.set;
 }
 
@@ -101,7 +100,7 @@ static void forget_hot(void)
 {
 	struct item *item;
 
-	while ((item = set_first_hot(quiet.set->set)))
+	while ((item = set_first_hot(quiet.set)))
 		forget(item);
 }
 
@@ -163,8 +162,8 @@ void quiet_sift(struct pollfd *fds, nfds_t count, struct loud *loud)
 
 	if (lock_set()) {
 		forget_hot();
-		inner = quiet.set->set->inner;
-		sock_unlock(quiet.set);
+		inner = quiet.set->inner;
+		sock_unlock(&quiet.set->sock);
 	}
 	/* The program has taken the set's fd, and there was no other number for it. */
 	if (inner < 0)
@@ -178,8 +177,8 @@ void quiet_take_news(void)
 {
 	if (!lock_set())
 		return;
-	set_wake_members(quiet.set->set);
-	sock_unlock(quiet.set);
+	set_wake_members(quiet.set);
+	sock_unlock(&quiet.set->sock);
 }
 
 static bool make_room(void)
@@ -209,9 +208,12 @@ static void adopt(const struct pollfd *entry)
 	sock = table_acquire(entry->fd, false);
 	if (!sock)
 		return;
-	memo->item = sock->was_ready || sock_is_plain(sock)
-			     ? NULL
-			     : set_add_hidden(quiet.set->set, sock, &event);
+	memo->item = sock->was_ready || sock_is_plain(sock) ? NULL
+							    : item_new(quiet.set, sock, entry->fd);
+	if (memo->item) {
+		memo->item->event = event;
+		item_move(memo->item, ITEM_OURS);
+	}
 	memo->sock = memo->item ? sock : NULL;
 	memo->events = entry->events;
 	sock->was_ready = false;
@@ -238,6 +240,7 @@ void quiet_adopt(const struct loud *loud)
 {
 	int64_t now = clock_coarse();
 
+	/* A socket is idle if it has reported nothing from one adoption to the next. */
 	if (now < quiet.adopt_at)
 		return;
 	quiet.adopt_at = now + POLL_IDLE_SPAN;
@@ -248,5 +251,5 @@ void quiet_adopt(const struct loud *loud)
 			adopt(&loud->fds[i]);
 	quiet.seen_count = 0;
 	set_settle(quiet.set);
-	sock_unlock(quiet.set);
+	sock_unlock(&quiet.set->sock);
 }

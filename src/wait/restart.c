@@ -1,13 +1,13 @@
 /*
- * SA_RESTART for a call that sleeps in ppoll, which fails with EINTR after any handler and does not
- * say which one ran. If the program has handlers of both kinds, the restarting signals are kept out
- * of the sleep: a signalfd ends it, and they are let in on their own.
+ * Decides whether SA_RESTART restarts a call, since ppoll fails with EINTR after any handler and
+ * does not say which one ran. The shim's relay says so. Without it, the answer is yes if every
+ * handler restarts. If the program has both kinds, the restarting signals are kept out of the
+ * sleep: a signalfd ends it, and they are let in on their own.
  *
  * Looking up the handlers takes a system call per signal, so the result is kept, and renewed when
  * a signal comes or a sleep grows long. A restarting handler installed since may thus interrupt
- * one short sleep. The shim needs this only for the handlers that it does not relay.
+ * one short sleep.
  */
-#include "core/guard.h"
 #include "core/os.h"
 #include "core/unwind.h"
 #include "wait/wait.h"
@@ -79,7 +79,7 @@ static struct handlers handlers_here(bool fresh)
 	return (struct handlers){ known_restarting & here, known_interrupting & here };
 }
 
-static sigset_t set_of(uint64_t bits)
+static sigset_t sigset_of(uint64_t bits)
 {
 	sigset_t set;
 
@@ -94,50 +94,6 @@ static void close_slot(void *slot)
 	os_private_close(((struct pollfd *)slot)->fd);
 }
 
-static int sleep_without(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_t deadline,
-			 uint64_t restarting)
-{
-	sigset_t mask = set_of(restarting);
-	struct pollfd *slot = &fds[count];
-	struct unwind unwind;
-	bool came;
-	int rc;
-
-	*slot = (struct pollfd){ os_private_add(signalfd(-1, &mask, SFD_CLOEXEC)), POLLIN, 0 };
-	if (slot->fd < 0)
-		deadline = clock_now() + WAIT_SLICE;
-	sigorset(&mask, &mask, guard_hold_signals());
-	unwind_push(&unwind, close_slot, slot);
-	rc = waiter_sleep(waiter, fds, count + 1, deadline, &mask);
-	unwind_pop(&unwind);
-	came = slot->revents || slot->fd < 0;
-	close_slot(slot);
-	if (rc >= 0 && came) {
-		struct pollfd bell;
-
-		/* One that has ceased to restart stays pending, and interrupts the next sleep. */
-		mask = set_of(~handlers_here(true).restarting);
-		waiter_sleep(waiter, &bell, 0, 0, &mask);
-	}
-	return rc;
-}
-
-static int sleep_once(struct waiter *waiter, struct pollfd *fds, nfds_t count, bool fresh)
-{
-	int64_t deadline = fresh ? NEVER : clock_now() + HANDLERS_STALE_AFTER;
-	struct handlers handlers = handlers_here(fresh);
-	int rc;
-
-	if (handlers.restarting && handlers.interrupting)
-		rc = sleep_without(waiter, fds, count, deadline, handlers.restarting);
-	else
-		rc = waiter_sleep(waiter, fds, count, deadline, NULL);
-	/* The handler may have removed itself, or be newer than what we knew. */
-	if (rc == -EINTR && !handlers.interrupting && !handlers_here(true).interrupting)
-		return 1;
-	return rc;
-}
-
 /* If no handler that the shim relays has run, it was glibc's or one installed by a raw call. */
 bool restart_is_due(void)
 {
@@ -146,15 +102,54 @@ bool restart_is_due(void)
 	return !handlers_here(true).interrupting;
 }
 
-int waiter_sleep_restartably(struct waiter *waiter, struct pollfd *fds, nfds_t count)
+static int sleep_without(struct sleep *sleep, uint64_t restarting)
 {
+	sigset_t mask = sigset_of(restarting);
+	struct pollfd *slot = &sleep->fds[sleep->count++];
+	struct unwind unwind;
+	bool came;
 	int rc;
 
-	if (guard_sees_handlers) {
-		guard.handled = 0;
-		rc = waiter_sleep(waiter, fds, count, NEVER, NULL);
-		return rc == -EINTR && restart_is_due() ? 1 : rc;
+	*slot = (struct pollfd){ os_private_add(signalfd(-1, &mask, SFD_CLOEXEC)), POLLIN, 0 };
+	if (slot->fd < 0)
+		sleep->deadline = clock_now() + WAIT_SLICE;
+	sigorset(&mask, &mask, guard_hold_signals());
+	sleep->mask = &mask;
+	unwind_push(&unwind, close_slot, slot);
+	rc = sleep_run(sleep);
+	unwind_pop(&unwind);
+	came = slot->revents || slot->fd < 0;
+	close_slot(slot);
+	sleep->count--;
+	if (rc >= 0 && came) {
+		/* A signal that has ceased to restart stays pending, and interrupts the next sleep.
+		 */
+		mask = sigset_of(~handlers_here(true).restarting);
+		sleep_on(sleep, 0, 0);
 	}
-	rc = sleep_once(waiter, fds, count, false);
-	return rc || waiter->bell < 0 ? rc : sleep_once(waiter, fds, count, true);
+	sleep->mask = NULL;
+	return rc;
+}
+
+static int sleep_knowing(struct sleep *sleep, bool fresh)
+{
+	struct handlers handlers = handlers_here(fresh);
+	int rc;
+
+	sleep->deadline = fresh ? NEVER : clock_now() + HANDLERS_STALE_AFTER;
+	if (!handlers.restarting || !handlers.interrupting)
+		rc = sleep_run(sleep);
+	else
+		rc = sleep_without(sleep, handlers.restarting);
+	/* The handler that ran may have removed itself, so a later look would not find it. */
+	if (rc == -EINTR && handlers.interrupting)
+		guard.handled = HANDLED_INTERRUPTING;
+	return rc;
+}
+
+int restart_sleep(struct sleep *sleep)
+{
+	int rc = sleep_knowing(sleep, false);
+
+	return rc || sleep->eventfd < 0 ? rc : sleep_knowing(sleep, true);
 }

@@ -2,7 +2,7 @@
 #include "core/clock.h"
 #include "core/os.h"
 #include "core/unwind.h"
-#include "fd/calls.h"
+#include "wait/calls.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

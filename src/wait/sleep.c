@@ -1,98 +1,80 @@
-/* Puts a thread to sleep on sockets and fds, and wakes it. */
-#include "wait/wait.h"
-
-#include "core/guard.h"
+/* Puts a thread to sleep in the kernel, with the program's signals and cancellation, and wakes it.
+ */
 #include "core/os.h"
 #include "core/unwind.h"
-#include "tcp/tcp.h"
+#include "wait/wait.h"
 
-#define SPARE_BELLS 64
+#define SPARES 64
 
-/* Each holds a bell's fd plus one, or 0. */
-static PER_PROCESS atomic_int spare_bells[SPARE_BELLS];
+/* Each holds an eventfd plus one, or 0. */
+static PER_PROCESS atomic_int spares[SPARES];
 static PER_PROCESS atomic_bool withholding;
 
-static int take_bell(void)
+static int take_eventfd(void)
 {
-	for (size_t i = 0; i < SPARE_BELLS; i++) {
-		int held = atomic_load(&spare_bells[i]) ? atomic_exchange(&spare_bells[i], 0) : 0;
+	for (size_t i = 0; i < SPARES; i++) {
+		int held = atomic_load(&spares[i]) ? atomic_exchange(&spares[i], 0) : 0;
 
 		if (held)
 			return held - 1;
 	}
-	return atomic_load(&withholding) ? -1 : os_bell_open();
+	return atomic_load(&withholding) ? -1 : os_eventfd_open();
 }
 
-static void return_bell(int bell)
+static void return_eventfd(int eventfd)
 {
-	for (size_t i = 0; i < SPARE_BELLS && !atomic_load(&withholding); i++) {
+	for (size_t i = 0; i < SPARES && !atomic_load(&withholding); i++) {
 		int empty = 0;
 
-		if (atomic_compare_exchange_strong(&spare_bells[i], &empty, bell + 1))
+		if (atomic_compare_exchange_strong(&spares[i], &empty, eventfd + 1))
 			return;
 	}
-	os_private_close(bell);
+	os_private_close(eventfd);
 }
 
-void wait_withhold_bells(bool on)
+void wait_withhold_eventfds(bool on)
 {
 	atomic_store(&withholding, on);
-	for (size_t i = 0; on && i < SPARE_BELLS; i++)
-		os_private_close(atomic_exchange(&spare_bells[i], 0) - 1);
+	for (size_t i = 0; on && i < SPARES; i++)
+		os_private_close(atomic_exchange(&spares[i], 0) - 1);
 }
 
-void waiter_open(struct waiter *waiter, struct interest *interests, size_t count)
+static void wake(struct watcher *watcher, uint32_t events)
 {
-	waiter->hears = false;
-	waiter->bell = -1;
-	atomic_init(&waiter->rung, false);
-	waiter->interests = interests;
-	waiter->count = count;
-	waiter->forks = self_forks;
-	for (size_t i = 0; i < count; i++)
-		interests[i].watcher.sock = NULL;
-}
-
-static void ring(struct watcher *watcher, uint32_t events)
-{
-	struct waiter *waiter = container_of(watcher, struct interest, watcher)->waiter;
+	struct sleep *sleep = container_of(watcher, struct interest, watcher)->sleep;
 
 	(void)events;
-	if (!watcher->deaf && !atomic_exchange(&waiter->rung, true) && waiter->bell >= 0)
-		os_bell_ring(waiter->bell);
+	if (!watcher->in_kernel && !atomic_exchange(&sleep->woken, true) && sleep->eventfd >= 0)
+		os_eventfd_signal(sleep->eventfd);
 }
 
-void waiter_watch(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask,
-		  struct pollfd *slot)
+void sleep_watch(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask,
+		 struct pollfd *slot)
 {
-	struct interest *interest = &waiter->interests[index];
-
-	if (!waiter->hears)
-		waiter->bell = take_bell();
-	waiter->hears = true;
+	if (!sleep->wakeable)
+		sleep->eventfd = take_eventfd();
+	sleep->wakeable = true;
 	*slot = (struct pollfd){ .fd = sock_wait_fd(sock), .events = POLLIN };
-	*interest = (struct interest){ .watcher = { .mask = mask, .notify = ring },
-				       .waiter = waiter,
-				       .wait_fd = slot };
-	sock_watch(sock, &interest->watcher);
+	sleep->interests[index] =
+		(struct interest){ { .mask = mask, .notify = wake }, sleep, slot };
+	sock_watch(sock, &sleep->interests[index].watcher);
 }
 
-void waiter_watch_deafly(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask)
+void sleep_watch_kernel(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask)
 {
-	struct interest *interest = &waiter->interests[index];
-
-	*interest = (struct interest){ .watcher = { .deaf = true, .mask = mask, .notify = ring },
-				       .waiter = waiter };
-	sock_watch(sock, &interest->watcher);
+	sleep->interests[index] = (struct interest){
+		{ .in_kernel = true, .mask = mask, .notify = wake }, sleep, NULL
+	};
+	sock_watch(sock, &sleep->interests[index].watcher);
 }
 
-void waiter_close(struct waiter *waiter)
+void sleep_end(struct sleep *sleep)
 {
-	/* Its bell and its places in the lists were the parent's. */
-	if (waiter->forks != self_forks)
+	/* After a fork in a signal handler, the eventfd and the watchers are the parent's. */
+	if (sleep->forks != self_forks)
 		return;
-	for (size_t i = 0; i < waiter->count; i++) {
-		struct interest *interest = &waiter->interests[i];
+	for (size_t i = 0; i < sleep->interest_count; i++) {
+		struct interest *interest = &sleep->interests[i];
 		struct sock *sock = interest->watcher.sock;
 
 		if (!sock)
@@ -100,65 +82,109 @@ void waiter_close(struct waiter *waiter)
 		sock_lock(sock);
 		if (interest->watcher.linked) {
 			sock_unwatch(&interest->watcher);
-			/* A move may have been waiting for this sleeper to leave the kernel. */
-			if (interest->watcher.deaf)
-				tcp_update(sock);
+			/* A move may have been waiting for this thread to leave the kernel. */
+			if (interest->watcher.in_kernel)
+				sock->type->end_wait(sock);
 			else if (interest->wait_fd->revents)
 				sock_wake(sock);
 		}
 		sock_unlock(sock);
 	}
-	if (waiter->bell < 0)
+	if (sleep->eventfd < 0)
 		return;
-	/* Ringing needs a socket's lock, so any ring is complete by now. */
-	if (atomic_load(&waiter->rung))
-		os_bell_clear(waiter->bell);
-	return_bell(waiter->bell);
+	/* Waking needs a socket's lock, so any write to the eventfd is complete by now. */
+	if (sleep->woken)
+		os_eventfd_clear(sleep->eventfd);
+	return_eventfd(sleep->eventfd);
 }
 
-int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask)
-{
-	int64_t start = clock_now();
-	int rc = guard_poll(fds, count, deadline, mask);
-
-	spin_note_sleep(clock_now() - start);
-	return rc;
-}
-
-static void abandon(void *waiter)
+static void abandon(void *sleep)
 {
 	if (!guard_enter())
 		return;
-	waiter_close(waiter);
+	sleep_end(sleep);
 	guard_leave();
 }
 
-int waiter_peek(struct waiter *waiter, int fd)
+/* Call outside the guard. Returns inside it. */
+static int call_kernel(const struct sleep *sleep, nfds_t count, int64_t deadline,
+		       const sigset_t *mask)
 {
-	struct unwind unwind;
+	bool timed = deadline != NEVER && sleep->call != SLEEP_PEEK;
+	struct timespec left = timed ? clock_until(deadline) : (struct timespec){ 0 };
+	int left_ms = timed ? (int)MIN(howmany(clock_span_of(&left), MILLISECOND), INT_MAX) : -1;
+	int saved_errno = errno;
+	char byte;
 	int rc;
 
-	unwind_push(&unwind, abandon, waiter);
-	rc = guard_peek(fd);
-	unwind_pop(&unwind);
+	if (sleep->call == SLEEP_PEEK)
+		rc = os_result(os_recv(sleep->fds->fd, &byte, 1, MSG_PEEK));
+	else if (sleep->call == SLEEP_EPOLL)
+		rc = os_result(
+			os_epoll_pwait(sleep->fds->fd, sleep->events, (int)count, left_ms, mask));
+	else
+		rc = os_result(os_ppoll(sleep->fds, count, timed ? &left : NULL, mask));
+	errno = saved_errno;
+	guard_enter();
 	return rc;
 }
 
-int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_t deadline,
-		 const sigset_t *mask)
+/* Leaves the guard, unless signals are being held. */
+static bool step_out(void)
+{
+	guard_leave_quickly();
+	if (!guard.holds_signals)
+		return true;
+	guard_enter();
+	return false;
+}
+
+/*
+ * Signals are held between two sleeps, so that one that comes then interrupts the second. With the
+ * shim's relay a call's first sleep can spare that: a signal just before it is like one just before
+ * the call. A peek always can, since the kernel restarts it as it would the program's own recv.
+ */
+int sleep_on(struct sleep *sleep, nfds_t count, int64_t deadline)
 {
 	struct unwind unwind;
 	int rc;
 
-	fds[count] = (struct pollfd){ .fd = waiter->bell, .events = POLLIN };
-	unwind_push(&unwind, abandon, waiter);
-	if (!waiter->hears)
-		rc = guard_sleep_once(fds, count, deadline, mask);
-	else
-		rc = waiter->bell < 0 ? -EINVAL : wait_in_kernel(fds, count + 1, deadline, mask);
-	/* There is no bell, or it makes one more entry than the fd limit allows. */
-	if (rc == -EINVAL && waiter->hears)
-		rc = wait_in_kernel(fds, count, MIN(deadline, clock_now() + WAIT_SLICE), mask);
+	guard.handled = guard.missed;
+	guard.missed = 0;
+	if (guard.handled)
+		return -EINTR;
+	unwind_push(&unwind, abandon, sleep);
+	if (guard_sees_handlers && (!guard.slept || sleep->call == SLEEP_PEEK) && step_out()) {
+		rc = call_kernel(sleep, count, deadline, sleep->mask);
+	} else {
+		sigset_t program = *guard_hold_signals();
+
+		sleep->call = sleep->call == SLEEP_PEEK ? SLEEP_POLL : sleep->call;
+		guard.holds_signals = false;
+		guard_leave_quickly();
+		rc = call_kernel(sleep, count, deadline, sleep->mask ? sleep->mask : &program);
+		guard.mask = program;
+		guard.holds_signals = true;
+	}
 	unwind_pop(&unwind);
+	if (sleep->call != SLEEP_PEEK) {
+		guard.missed = rc == -EINTR ? 0 : guard.handled;
+		guard.slept = true;
+	}
+	return rc;
+}
+
+int sleep_run(struct sleep *sleep)
+{
+	int rc = -EINVAL;
+
+	if (sleep->wakeable)
+		sleep->fds[sleep->count] =
+			(struct pollfd){ .fd = sleep->eventfd, .events = POLLIN };
+	if (!sleep->wakeable || sleep->eventfd >= 0)
+		rc = sleep_on(sleep, sleep->count + sleep->wakeable, sleep->deadline);
+	/* There is no eventfd, or it makes one more entry than the limit on fds allows. */
+	if (rc == -EINVAL && sleep->wakeable)
+		rc = sleep_on(sleep, sleep->count, MIN(sleep->deadline, clock_now() + WAIT_SLICE));
 	return rc;
 }

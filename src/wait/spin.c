@@ -1,5 +1,5 @@
 /* Spins only while spinning pays, and shares the core with whoever else wants it. */
-#include "wait/spin.h"
+#include "wait/wait.h"
 
 #include "core/guard.h"
 #include "core/os.h"
@@ -19,7 +19,6 @@
 #define CROWDING_MAX 4
 #define DEARNESS_MAX 4
 
-THREAD_LOCAL unsigned int pace_writes;
 static atomic_int dearness; /* how often system calls have lately been slow */
 
 static THREAD_LOCAL struct {

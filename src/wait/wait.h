@@ -1,105 +1,99 @@
-/* Sleeping until one of some sockets or fds has news. */
+/* The one way to wait, for a blocking call, a poll and an epoll set alike. */
 #ifndef SIDELANE_WAIT_WAIT_H
 #define SIDELANE_WAIT_WAIT_H
 
-#include "core/clock.h"
-#include "fd/sock.h"
-#include "wait/spin.h"
-
-#include <signal.h>
+#include "core/guard.h"
+#include "wait/block.h"
+#include "wait/calls.h"
 
 /* One socket that a sleep depends on. */
 struct interest {
 	struct watcher watcher; /* its sock is NULL if unused */
-	struct waiter *waiter;
+	struct sleep *sleep;
 	const struct pollfd *wait_fd;
 };
 
+enum sleep_call {
+	SLEEP_NOT,   /* arming has found news */
+	SLEEP_POLL,  /* on fds */
+	SLEEP_PEEK,  /* in recv on the first of fds, or as SLEEP_POLL if a signal is at hand */
+	SLEEP_EPOLL, /* on the first of fds; it may overrun by a millisecond */
+};
+
 /*
- * A sleeper polls its sockets' wait fds, for news from peers, and a bell, for news from this
- * process. So nothing from a peer passes through another thread.
+ * One sleep in the kernel. The thread polls its sockets' wait fds, for news from peers, and an
+ * eventfd, for news from this process. So nothing from a peer passes through another thread.
  */
-struct waiter {
-	bool hears; /* false if it has only deaf interests, and so needs no bell */
-	int bell;   /* negative if there was no fd for one: it then sleeps in short slices */
-	atomic_bool rung;
+struct sleep {
+	enum sleep_call call;
+	struct pollfd *fds; /* with room for one more, or for two in a restartable wait */
+	nfds_t count;	    /* of fds, or for SLEEP_EPOLL of events */
+	struct epoll_event *events;
+	int64_t deadline;
+	const sigset_t *mask;
 	struct interest *interests;
-	size_t count;
+	size_t interest_count;
+	bool wakeable; /* it watches a socket that we serve */
+	int eventfd;   /* negative if there was no fd to spare: it then sleeps in short slices */
+	atomic_bool woken;
 	unsigned int forks;
 };
 
-void waiter_open(struct waiter *waiter, struct interest *interests, size_t count);
-/* With sock locked and armed: fills slot, and records the interest. */
-void waiter_watch(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask,
-		  struct pollfd *slot);
-/* With a plain sock locked: records that we sleep on the kernel's socket. */
-void waiter_watch_deafly(struct waiter *waiter, size_t index, struct sock *sock, uint32_t mask);
-/* guard_peek for a waiter that does not hear. */
-int waiter_peek(struct waiter *waiter, int fd);
-/* ppoll, outside the guard. fds has room for one more. No socket may be locked. */
-int waiter_sleep(struct waiter *waiter, struct pollfd *fds, nfds_t count, int64_t deadline,
-		 const sigset_t *mask);
-/* No socket may be locked. */
-void waiter_close(struct waiter *waiter);
-/* ppoll outside the guard, for a sleeper that watches no socket. */
-int wait_in_kernel(struct pollfd *fds, nfds_t count, int64_t deadline, const sigset_t *mask);
-
-/* While on, no sleeper gets a bell, and those that come back are closed. */
-void wait_withhold_bells(bool on);
-/*
- * restart.c: waiter_sleep without a deadline, for a call that SA_RESTART restarts. It returns
- * -EINTR only when that call must. fds has room for two more.
+/* The start of each caller's own struct. A step returns 0 to go on waiting, or the wait's result.
  */
-int waiter_sleep_restartably(struct waiter *waiter, struct pollfd *fds, nfds_t count);
-/* After -EINTR from a sleep before which guard.handled was cleared: whether to go on. */
-bool restart_is_due(void);
-
-/* The waiting of one blocking call on one socket. */
-struct block {
-	struct sock *sock;
-	uint32_t generation;
-	uint32_t events;
-	int64_t timeout;      /* 0 for a call that must not wait */
-	int64_t deadline;     /* 0 until the first wait */
-	int64_t spin_until;   /* 0 to spin again */
-	int64_t signals_from; /* when next to let held signals in between spins */
-	bool spun;
-	bool spinning; /* the last step was a turn of a spin */
-	bool restartable;
-	int also_fd; /* another fd to wake for, or -1 */
+struct wait {
+	/* Looks for news, in each turn of a spin. */
+	int (*scan)(struct wait *wait, int64_t now);
+	/* Arms the sockets, and says in sleep what to sleep on. */
+	void (*arm)(struct wait *wait, struct sleep *sleep);
+	/* Looks for news after that sleep, for which the kernel returned result. */
+	int (*rescan)(struct wait *wait, const struct sleep *sleep, int result);
+	int64_t deadline;
+	const sigset_t *mask;
+	bool restartable;  /* by a handler with SA_RESTART */
+	struct sock *held; /* NULL, or locked for each step and unlocked between them */
+	struct interest *interests;
+	size_t interest_count;
+	int64_t signals_from; /* when a spin next lets held signals in */
 };
 
-static inline struct block block_on(struct sock *sock, uint32_t events, int64_t timeout)
-{
-	return (struct block){ .sock = sock,
-			       .generation = sock->generation,
-			       .events = events,
-			       .timeout = timeout,
-			       .restartable = timeout == NEVER,
-			       .also_fd = -1 };
-}
+/* loop.c */
 
-/* Call when the tries have ended. */
-static inline void block_end(struct block *block)
-{
-	if (block->spinning)
-		spin_note_result(true);
-	block->spinning = false;
-}
-
-/* The kernel restarts no call that has a time-out, or that has moved some bytes. */
-static inline void block_note_progress(struct block *block)
-{
-	block_end(block);
-	block->spin_until = 0;
-	block->restartable = false;
-}
-
+/* Enters the guard for a poll or an epoll wait. */
+int wait_enter(bool may_sleep);
 /*
- * Call with the socket locked, after a try that made progress on it and failed. Takes one step, be
- * it to spin, arm or sleep, and returns with it locked: 0 to try again, -EAGAIN when out of time,
- * -EINTR, or -EBADF if it was closed, after which it may only be unlocked.
+ * After a first look has found nothing: spins until spin_until, unless that is 0, and then arms
+ * and sleeps at least once. Returns a step's result, 0 at the deadline, -EINTR, or -EBADF if the
+ * held sock was closed.
  */
-int block_wait(struct block *block);
+int wait_run(struct wait *wait, int64_t spin_until);
+
+/* sleep.c */
+
+/* With sock locked and armed: records the interest, and puts the wait fd in slot. */
+void sleep_watch(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask,
+		 struct pollfd *slot);
+/* With a plain sock locked: records that this thread sleeps on the kernel's socket. */
+void sleep_watch_kernel(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask);
+/* These need every socket unlocked. The first two leave the guard meanwhile. */
+int sleep_run(struct sleep *sleep);
+/* Sleeps on only so many of the fds. With none and no time, it just lets signals in. */
+int sleep_on(struct sleep *sleep, nfds_t count, int64_t deadline);
+void sleep_end(struct sleep *sleep);
+
+/* restart.c: sleep_run for a restartable wait, where the shim does not relay signal handlers. */
+int restart_sleep(struct sleep *sleep);
+
+/* spin.c */
+
+/* Returns how long the wait that this thread is starting may spin, which may be 0. */
+int64_t spin_begin(int64_t now);
+/* Whether a receive may look once more before it begins a wait. */
+bool spin_allows_try(unsigned int tries);
+/* These two may yield the core, so hold no lock: in each turn of a spin, and before a poll. */
+void spin_relax(int64_t now);
+void spin_take_turns(void);
+void spin_note_result(bool paid);
+void spin_note_sleep(int64_t span);
 
 #endif

@@ -1,23 +1,11 @@
-/* How long a waiting thread spins, and how often it asks the kernel while its sockets keep it busy.
- */
-#ifndef SIDELANE_WAIT_SPIN_H
-#define SIDELANE_WAIT_SPIN_H
+/* How often a wait asks the kernel about other fds, while our sockets keep its thread busy. */
+#ifndef SIDELANE_EPOLL_PACE_H
+#define SIDELANE_EPOLL_PACE_H
 
 #include "core/clock.h"
 #include "core/util.h"
 
 #include <stdbool.h>
-
-/* For the wait that this thread is starting. It may be 0. */
-int64_t spin_begin(int64_t now);
-/* Whether a receive may look once more before it begins a wait. */
-bool spin_allows_try(unsigned int tries);
-/* One turn of a spin, with no lock held. */
-void spin_relax(int64_t now);
-/* Begins a wait on many sockets, inside the guard and with no lock held. */
-void spin_take_turns(void);
-void spin_note_result(bool paid);
-void spin_note_sleep(int64_t span);
 
 /* One set's or one thread's looks at the fds that only the kernel can judge. */
 struct pace {

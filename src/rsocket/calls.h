@@ -1,0 +1,23 @@
+/* The calls that only an rsocket has. fd/calls.h gives their conventions. */
+#ifndef SIDELANE_RSOCKET_CALLS_H
+#define SIDELANE_RSOCKET_CALLS_H
+
+#include <sys/socket.h>
+
+/* Returns -ENODEV if the host has no RDMA device. */
+int call_check_device(void);
+/* The arguments must have passed call_check_socket. */
+int call_socket(int family, int type, int protocol);
+/* Leaves an unconnected socket to the kernel from now on, and does nothing to any other. */
+int call_disown(int fd);
+int call_bind(int fd, const struct sockaddr *addr, socklen_t size);
+int call_getsockname(int fd, struct sockaddr *addr, socklen_t *size);
+int call_getpeername(int fd, struct sockaddr *addr, socklen_t *size);
+int call_listen(int fd, int backlog);
+int call_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags);
+int call_connect(int fd, const struct sockaddr *addr, socklen_t size);
+off_t call_iomap(int fd, void *buffer, size_t size, int protection, int flags, off_t offset);
+int call_iounmap(int fd, void *buffer, size_t size);
+ssize_t call_iowrite(int fd, const void *buffer, size_t size, off_t offset, int flags);
+
+#endif

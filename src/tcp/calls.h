@@ -1,0 +1,38 @@
+/* What the shim and src/process may ask of the real TCP sockets. No lock may be held. */
+#ifndef SIDELANE_TCP_CALLS_H
+#define SIDELANE_TCP_CALLS_H
+
+#include "core/reason.h"
+
+#include <sys/socket.h>
+
+/* open.c: the first three follow a call that libc has made. */
+
+void call_tcp_created(int fd, int family, int type, int protocol);
+void call_tcp_accepted(int listener, int fd, int flags);
+void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size);
+/* Whether a lane knows that the connection has ended, although the kernel does not. */
+bool call_tcp_has_ended(int fd);
+/* The kernel's own sendfile where that will do, and otherwise CALL_PASS. */
+ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size);
+/* Whether a lane has anything to do with this option. */
+bool tcp_minds_option(int level, int name);
+
+/* handover.c: brings connections back to TCP before a call that a lane could not survive. */
+
+void call_hand_over(int fd, enum reason reason);
+/* The same for every socket, or for those that another program would inherit. */
+void call_hand_over_all(enum reason reason, bool only_inheritable);
+
+/* The rest are for callers inside the guard. */
+
+/* Leaves nothing that would be lost with this process's memory. */
+void tcp_flush_lanes(enum reason reason);
+/* Ends every link. Returns whether any lane is still on its way back to TCP. */
+bool tcp_unlink_lanes(enum reason reason);
+/* Undoes both, since the process has stayed. */
+void tcp_resume_lanes(void);
+/* Gives each socket that may move a word that the child will share. */
+void tcp_share_sockets(void);
+
+#endif

@@ -1,0 +1,128 @@
+/* Starts the moves and the returns that the program's calls bring about. */
+#include "core/guard.h"
+#include "core/os.h"
+#include "tcp/tcp.h"
+
+void tcp_learn_options(struct tcp *tcp)
+{
+	struct sock *sock = &tcp->sock;
+
+	if (tcp->options_known)
+		return;
+	tcp->options_known = true;
+	/* Our copy is 0 for a negative time-out, which the kernel reports as no limit. */
+	if (sock->recv_timeout)
+		sock->recv_timeout = option_timeout(tcp->flow.fd, SO_RCVTIMEO);
+	if (sock->send_timeout)
+		sock->send_timeout = option_timeout(tcp->flow.fd, SO_SNDTIMEO);
+	if (!tcp->flow.mark_lowered)
+		flow_learn_low_water(&tcp->flow);
+}
+
+COLD void tcp_attempt(struct tcp *tcp, bool asked)
+{
+	enum reason reason;
+
+	if (tcp->lane || tcp->sock.state == STATE_NEW || tcp->flow.for_good || self_pauses ||
+	    self_exiting || self_restricted || (!service_is_running() && guard_in_handler()))
+		return;
+	tcp_learn_options(tcp);
+	reason = flow_begin_attempt(&tcp->flow, asked);
+	if (!reason && !service_start())
+		tcp->lane = lane_open(&tcp->flow, &tcp->sock.owner);
+	if (!tcp->lane)
+		flow_set_back(&tcp->flow, reason ? reason : REASON_RESOURCES);
+	tcp_update(tcp);
+}
+
+void tcp_claim(struct tcp *tcp)
+{
+	if (tcp->share && !share_claim(tcp))
+		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
+}
+
+void tcp_use(struct tcp *tcp)
+{
+	tcp_claim(tcp);
+	if (tcp->flow.attempts)
+		return;
+	/* Where no lane is to be had, the attempt gives the socket to the kernel at once. */
+	if (tcp->flow.terms.eager ? !tcp_has_waited_unseen || !tcp_may_wait_unseen(tcp)
+				  : flow_is_hopeless(&tcp->flow))
+		tcp_attempt(tcp, false);
+}
+
+void tcp_begin_wait(struct sock *sock, uint32_t epoll_events)
+{
+	struct tcp *tcp = tcp_of(sock);
+	const struct flow *flow = &tcp->flow;
+
+	tcp->waits.seen = true;
+	tcp_use(tcp);
+	if (flow->for_good)
+		return;
+	/* A one-shot can leave the kernel only now, when we know that it has not fired. */
+	if ((epoll_events & EPOLLONESHOT) && lane_stage(tcp->lane) == LANE_MOVING) {
+		tcp->wants_one_shots = true;
+		tcp_update(tcp);
+	}
+	/* If the socket has no room now, the edge for that may fall to a lane. */
+	if ((epoll_events & EPOLLET) && (epoll_events & (EPOLLOUT | EPOLLWRNORM)) &&
+	    sock_is_plain(sock))
+		tcp->shown.full |=
+			sock->state == STATE_NEW ||
+			((flow->sent.bytes || !flow->accepted) && !(flow_events(flow) & POLLOUT));
+}
+
+/* A vfork child has our memory but not our fds, so it leaves the work to the service thread. */
+static void update_or_delegate(struct tcp *tcp)
+{
+	if (!tcp->lane || self_is_owner())
+		tcp_update(tcp);
+	else
+		service_schedule(&tcp->sock.owner.task, clock_now());
+}
+
+COLD void handover_begin(struct tcp *tcp, int fd, enum reason reason)
+{
+	share_withdraw(tcp, fd);
+	flow_give_up(&tcp->flow, reason);
+	if (tcp->lane)
+		lane_urge(tcp->lane, URGE_HAND_OVER, reason);
+	update_or_delegate(tcp);
+}
+
+/* Naps, since a sleep would need one more fd at a time when we may be giving them up. */
+bool handover_await(struct tcp *tcp, bool (*is_met)(const struct tcp *), int64_t deadline)
+{
+	struct naps naps = { .deadline = deadline, .lock = &tcp->sock.owner.lock };
+	uint32_t generation = tcp->sock.generation;
+
+	while (!is_met(tcp) && os_nap(&naps)) {
+		if (tcp->sock.generation != generation)
+			return false;
+		update_or_delegate(tcp);
+	}
+	return true;
+}
+
+static bool is_plain(const struct tcp *tcp)
+{
+	return !tcp_is_engaged(tcp);
+}
+
+bool handover_now(struct tcp *tcp, int fd, enum reason reason)
+{
+	handover_begin(tcp, fd, reason);
+	return handover_await(tcp, is_plain, clock_now() + LANE_PATIENCE + SECOND);
+}
+
+/* The next holder must not take a connection that has failed for one that has ended. */
+void handover_complete(struct tcp *tcp, int fd, enum reason reason)
+{
+	if (!handover_now(tcp, fd, reason) || !tcp->flow.error)
+		return;
+	flow_reset(fd);
+	tcp->flow.error = 0;
+	update_or_delegate(tcp);
+}
