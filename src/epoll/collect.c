@@ -53,7 +53,7 @@ void set_wake_members(struct set *set)
 /* False if the item must stay hot, because the kernel had no room for it. */
 static bool register_wait_fd(struct item *item)
 {
-	int fd = sock_wait_fd(item->watcher.sock);
+	int fd = item->watcher.sock->wait_fd;
 	int rc = fd < 0 || item->wait_fd >= 0 ? -EEXIST
 					      : os_epoll_add(item->set->inner, fd, EPOLLIN, item);
 

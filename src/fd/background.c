@@ -45,7 +45,7 @@ void background_now(struct sock *sock)
 		sock_free(sock);
 		return;
 	}
-	fd = has_work(sock) ? sock_wait_fd(sock) : -1;
+	fd = has_work(sock) ? sock->wait_fd : -1;
 	watch_wait_fd(sock, fd);
 	sock->in_background = sock->background_fd >= 0;
 	if (fd != sock->background_fd)

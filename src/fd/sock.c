@@ -75,7 +75,7 @@ struct sock *sock_new(const struct sock_type *type, const struct sock_kind *kind
 		return NULL;
 	sock_lock(sock);
 	memset((char *)sock + REUSED_FROM, 0, type->size - REUSED_FROM);
-	sock->background_fd = -1;
+	sock->wait_fd = sock->background_fd = -1;
 	sock->recv_timeout = sock->send_timeout = NEVER;
 	sock->kind = kind;
 	return sock;
@@ -105,7 +105,7 @@ static void retire(struct sock *sock)
 void sock_free(struct sock *sock)
 {
 	retire(sock);
-	sock_forget_wait_fd(sock);
+	sock_set_wait_fd(sock, -1);
 	sock->type->destroy(sock);
 	recycle(sock);
 }
@@ -158,7 +158,7 @@ void sock_notify(struct sock *sock, uint32_t events)
 /* Every sleeper relied on the event that this takes, so each must look again. */
 bool sock_take_wakeup(struct sock *sock)
 {
-	if (sock_wait_fd(sock) < 0 || !sock->kind->wake(sock))
+	if (sock->wait_fd < 0 || !sock->kind->wake(sock))
 		return false;
 	sock_notify(sock, WATCH_RECHECK);
 	return true;
@@ -172,13 +172,19 @@ void sock_wake(struct sock *sock)
 	}
 }
 
-void sock_forget_wait_fd(struct sock *sock)
+void sock_set_wait_fd(struct sock *sock, int fd)
 {
-	sock_notify(sock, WATCH_FD_GONE);
-	if (sock->background_fd >= 0)
-		service_unwatch(sock->background_fd);
-	sock->background_fd = -1;
-	sock->in_background = false;
+	if (fd == sock->wait_fd)
+		return;
+	if (sock->wait_fd >= 0) {
+		sock_notify(sock, WATCH_FD_GONE);
+		if (sock->background_fd >= 0)
+			service_unwatch(sock->background_fd);
+		sock->background_fd = -1;
+		sock->in_background = false;
+	}
+	sock->wait_fd = fd;
+	sock_notify(sock, WATCH_RECHECK);
 }
 
 void sock_inherit_all(void)
@@ -194,7 +200,7 @@ void sock_inherit_all(void)
 		LIST_INIT(&sock->watchers);
 		sock->calls = 0;
 		sock->in_background = false;
-		sock->background_fd = -1;
+		sock->wait_fd = sock->background_fd = -1;
 		sock->type->inherit(sock);
 	}
 }

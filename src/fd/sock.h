@@ -103,8 +103,7 @@ struct sock_kind {
 	/* Posts the sends that were held for merging. */
 	void (*post_held)(struct sock *sock);
 	int (*shutdown)(struct sock *sock, int how);
-	/* As fd, arm and wake of a link. The last two need a wait fd. */
-	int (*wait_fd)(const struct sock *sock);
+	/* As arm and wake of a link. Both need a wait fd. */
 	bool (*arm)(struct sock *sock);
 	bool (*wake)(struct sock *sock);
 	/* For the service thread. tick returns when to call it again. */
@@ -145,6 +144,7 @@ struct sock {
 	_Atomic enum sock_state state;
 	int handles;	    /* fds that name it */
 	unsigned int calls; /* blocked calls that keep it open, as they would in the kernel */
+	int wait_fd;	    /* readable when the socket is armed and has news, or -1 */
 	int background_fd;  /* which the service thread watches for the backlog, or -1 */
 	bool in_background; /* the service thread will deal with any backlog */
 	bool nonblock;
@@ -169,11 +169,6 @@ static inline void sock_unlock(struct sock *sock)
 	lock_release(&sock->owner.lock);
 }
 
-static inline int sock_wait_fd(const struct sock *sock)
-{
-	return sock->kind->wait_fd ? sock->kind->wait_fd(sock) : -1;
-}
-
 /* A socket on which the kernel has the last word for now. */
 static inline bool sock_is_plain(const struct sock *sock)
 {
@@ -183,7 +178,7 @@ static inline bool sock_is_plain(const struct sock *sock)
 /* True if nothing had to be armed; if not, poll once more before sleeping. */
 static inline bool sock_arm(struct sock *sock)
 {
-	return sock_wait_fd(sock) < 0 || sock->kind->arm(sock);
+	return sock->wait_fd < 0 || sock->kind->arm(sock);
 }
 
 /* The events that a watcher must hear of, for a caller that asks for these. */
@@ -237,8 +232,8 @@ void sock_notify(struct sock *sock, uint32_t events);
 /* Takes the news of a wait fd that is readable. The service thread uses the first. */
 bool sock_take_wakeup(struct sock *sock);
 void sock_wake(struct sock *sock);
-/* Call before the wait fd is closed. */
-void sock_forget_wait_fd(struct sock *sock);
+/* Call before the present wait fd is closed. */
+void sock_set_wait_fd(struct sock *sock, int fd);
 
 /* background.c: what the service thread does for a sock. */
 

@@ -33,7 +33,7 @@ void connection_release(struct rsock *rs)
 
 COLD void connection_drop(struct rsock *rs)
 {
-	sock_forget_wait_fd(&rs->sock);
+	sock_set_wait_fd(&rs->sock, -1);
 	connection_release(rs);
 	cm_close(&rs->cm);
 	rs->sock.kind = &kind_unconnected;
@@ -56,7 +56,7 @@ static unsigned int ending_of(const struct rsock *rs)
 	return rs->ending | (rs->conn->stream.peer_end != END_OPEN ? ENDED_PEER : 0U);
 }
 
-/* From here on it behaves as a TCP socket that has been reset. */
+/* From here on the socket behaves as a TCP socket that has been reset. */
 static void report_end(struct rsock *rs, int error)
 {
 	rs->ending |= ENDED_RESET;
@@ -323,13 +323,6 @@ static int shut(struct sock *sock, int how)
 	return 0;
 }
 
-static int wait_fd(const struct sock *sock)
-{
-	const struct rsock *rs = rsock_of(sock);
-
-	return conn_has_stream(rs->conn) ? rs->conn->stream.link->fd : -1;
-}
-
 static bool arm(struct sock *sock)
 {
 	return stream_arm(&rsock_of(sock)->conn->stream);
@@ -371,8 +364,8 @@ static void on_notice(struct sock *sock, struct notice *notice)
 		return;
 	conn_on_event(rs->conn, event);
 	if (was_pending && conn_has_stream(rs->conn)) {
-		sock_notify(sock, WATCH_RECHECK);
-		/* It was closed with early bytes still to deliver. */
+		sock_set_wait_fd(sock, rs->conn->stream.link->fd);
+		/* The socket was closed with early bytes still to deliver. */
 		if (rs->ending & ENDED_WRITES)
 			end_connection(sock);
 	}
@@ -393,13 +386,13 @@ static int64_t tick(struct sock *sock, int64_t now)
 	return next;
 }
 
-/* One that is still connecting fails by its own event. */
+/* A socket that is still connecting fails by its own event. */
 void connection_shed(struct rsock *rs)
 {
 	if (connection_is_pending(rs) || !device_is_gone(rs->cm.id))
 		return;
 	rs->name = cm_local(rs->cm.id);
-	sock_forget_wait_fd(&rs->sock);
+	sock_set_wait_fd(&rs->sock, -1);
 	conn_shed(rs->conn);
 	rsock_shed_id(rs);
 	connection_update(rs);
@@ -429,7 +422,6 @@ const struct sock_kind kind_connection = {
 	.receive_quickly = receive_quickly,
 	.shutdown = shut,
 	.post_held = post_held,
-	.wait_fd = wait_fd,
 	.arm = arm,
 	.wake = wake,
 	.on_notice = on_notice,

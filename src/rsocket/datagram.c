@@ -51,7 +51,7 @@ int datagram_open(struct rsock *rs)
 		return rc;
 	}
 	rs->dgram = dgram;
-	sock_notify(&rs->sock, WATCH_RECHECK);
+	sock_set_wait_fd(&rs->sock, dgram->fd);
 	return 0;
 }
 
@@ -164,13 +164,6 @@ static int shut(struct sock *sock, int how)
 	return rs->peer.sa.sa_family ? 0 : -ENOTCONN;
 }
 
-static int wait_fd(const struct sock *sock)
-{
-	const struct rsock *rs = rsock_of(sock);
-
-	return rs->dgram ? rs->dgram->fd : -1;
-}
-
 static bool arm(struct sock *sock)
 {
 	return dgram_arm(rsock_of(sock)->dgram);
@@ -252,7 +245,6 @@ const struct sock_kind kind_datagram = {
 	.send = send_datagram,
 	.receive = receive_datagram,
 	.shutdown = shut,
-	.wait_fd = wait_fd,
 	.arm = arm,
 	.wake = wake,
 	.on_notice = on_notice,

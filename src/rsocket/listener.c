@@ -28,6 +28,7 @@ static enum reason admit(struct rsock *rs, struct rsock *child, const struct cm_
 		sock_free(&child->sock);
 		return reason;
 	}
+	sock_set_wait_fd(&child->sock, child->conn->stream.link->fd);
 	service_schedule(&child->sock.owner.task, clock_now() + CONN_CONFIRM_AFTER);
 	TAILQ_INSERT_TAIL(&rs->listener->backlog, child, in_backlog);
 	rs->listener->count++;

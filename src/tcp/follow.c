@@ -83,16 +83,6 @@ static bool follow_engagement(struct tcp *tcp)
 	return wanted;
 }
 
-static void follow_wait_fd(struct tcp *tcp)
-{
-	if (tcp->wait_fd == lane_wait_fd(tcp->lane))
-		return;
-	if (tcp->wait_fd >= 0)
-		sock_forget_wait_fd(&tcp->sock);
-	tcp->wait_fd = lane_wait_fd(tcp->lane);
-	sock_notify(&tcp->sock, WATCH_RECHECK);
-}
-
 bool tcp_may_wait_unseen(const struct tcp *tcp)
 {
 	return !tcp->waits.seen && (tcp->sock.nonblock || tcp->waits.empty_reads);
@@ -166,7 +156,7 @@ static void follow_lane(struct tcp *tcp)
 		note_waits(tcp);
 		lane_step(lane);
 	} while (follow_engagement(tcp));
-	follow_wait_fd(tcp);
+	sock_set_wait_fd(&tcp->sock, lane_wait_fd(lane));
 	edges = lane_take_edges(lane);
 	if ((edges & LANE_CHANGED) && tcp_is_engaged(tcp) && !LIST_EMPTY(&tcp->sock.watchers))
 		edges |= edges_of_change(tcp);
@@ -228,7 +218,6 @@ void tcp_free_lane(struct tcp *tcp)
 {
 	if (tcp_is_engaged(tcp))
 		disengage(tcp);
-	tcp->wait_fd = -1;
 	lane_free(tcp->lane);
 	tcp->lane = NULL;
 }

@@ -19,7 +19,7 @@ static struct tcp *track(int fd, int flags)
 		.fd = fd, .reason = REASON_SHORT, .low_water = 1, .terms = lane_usual_terms
 	};
 	tcp->due = NEVER;
-	tcp->watched_fd = tcp->wait_fd = -1;
+	tcp->watched_fd = -1;
 	return tcp;
 }
 

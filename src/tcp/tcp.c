@@ -90,7 +90,7 @@ static void inherit(struct sock *sock)
 	tcp->flow.options.borrowed = tcp->flow.mark_lowered = false;
 	tcp->wants_one_shots = false;
 	tcp->due = NEVER;
-	tcp->watched_fd = tcp->wait_fd = -1;
+	tcp->watched_fd = -1;
 	/* The socket was made during the fork, and the parent does not know that we hold it. */
 	if (!tcp->share) {
 		tcp->flow.for_good = true;
@@ -114,11 +114,6 @@ HOT static uint32_t poll_tcp(struct sock *sock)
 	events = tcp_is_engaged(tcp) ? lane_events(tcp->lane) : flow_events(&tcp->flow);
 	tcp->shown.full |= !(events & POLLOUT);
 	return events | (tcp->flow.error ? POLLERR : 0);
-}
-
-static int wait_fd(const struct sock *sock)
-{
-	return tcp_of(sock)->wait_fd;
 }
 
 static bool arm(struct sock *sock)
@@ -225,7 +220,6 @@ const struct sock_kind tcp_kind = {
 	.receive_quickly = tcp_receive_quickly,
 	.post_held = tcp_post_held,
 	.shutdown = tcp_shutdown,
-	.wait_fd = wait_fd,
 	.arm = arm,
 	.wake = wake,
 	.on_news = on_news,

@@ -40,7 +40,6 @@ struct tcp {
 	struct share_area *share_area;
 	int64_t due;	/* when the service thread will next look at it */
 	int watched_fd; /* which the service thread watches while it is engaged, or -1 */
-	int wait_fd;	/* the lane's, as the watchers know it, or -1 */
 	uint64_t bytes_read;
 	struct shown shown;
 	struct waits waits;

@@ -95,8 +95,7 @@ APART static int wait_for(struct sock *sock, struct io *io, io_step *step, int64
 	guard.handled = 0;
 	/* Each round ends when some bytes have moved, and the next may spin again. */
 	do {
-		int64_t span =
-			sleeps_in_kernel(&block) || sock_wait_fd(sock) < 0 ? 0 : spin_begin(now);
+		int64_t span = sleeps_in_kernel(&block) || sock->wait_fd < 0 ? 0 : spin_begin(now);
 
 		block.done = io->done;
 		/* The kernel restarts no call that has a time-out, or that has moved some bytes. */

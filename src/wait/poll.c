@@ -51,7 +51,7 @@ static bool look(struct poller *poller, nfds_t i, struct sock *sock, struct slee
 	sock->was_ready |= entry->revents;
 	poller->any_ours = true;
 	poller->kernel[i] = (struct pollfd){ .fd = -1 };
-	poller->any_wait_fd |= sock_wait_fd(sock) >= 0;
+	poller->any_wait_fd |= sock->wait_fd >= 0;
 	if (sleep && !entry->revents)
 		sleep_watch(sleep, i, sock, sock_edges_for(mask), &poller->kernel[i]);
 	return true;

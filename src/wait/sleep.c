@@ -54,7 +54,7 @@ void sleep_watch(struct sleep *sleep, size_t index, struct sock *sock, uint32_t 
 	if (!sleep->wakeable)
 		sleep->eventfd = take_eventfd();
 	sleep->wakeable = true;
-	*slot = (struct pollfd){ .fd = sock_wait_fd(sock), .events = POLLIN };
+	*slot = (struct pollfd){ .fd = sock->wait_fd, .events = POLLIN };
 	sleep->interests[index] =
 		(struct interest){ { .mask = mask, .notify = wake }, sleep, slot };
 	sock_watch(sock, &sleep->interests[index].watcher);
