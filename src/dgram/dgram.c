@@ -47,8 +47,8 @@ enum reason endpoint_for(struct dgram *dgram, struct rdma_cm_id *id, struct endp
 	if (reason)
 		return reason;
 	SLIST_FOREACH(*endpoint, &dgram->endpoints, next)
-	if ((*endpoint)->ud.device == device && (*endpoint)->ud.port == id->port_num)
-		return REASON_NONE;
+		if ((*endpoint)->ud.device == device && (*endpoint)->ud.port == id->port_num)
+			return REASON_NONE;
 	return endpoint_open(dgram, id, endpoint);
 }
 
@@ -135,8 +135,7 @@ void dgram_progress(struct dgram *dgram)
 	struct endpoint *endpoint;
 	struct peer *next;
 
-	SLIST_FOREACH(endpoint, &dgram->endpoints, next)
-	{
+	SLIST_FOREACH(endpoint, &dgram->endpoints, next) {
 		bool had_failed = endpoint->ud.failed;
 
 		receive_arrivals(dgram, endpoint);
@@ -160,7 +159,7 @@ bool dgram_arm(struct dgram *dgram)
 	bool was_armed = true;
 
 	SLIST_FOREACH(endpoint, &dgram->endpoints, next)
-	was_armed &= cq_arm(&endpoint->ud.cq);
+		was_armed &= cq_arm(&endpoint->ud.cq);
 	return was_armed;
 }
 
@@ -170,7 +169,7 @@ bool dgram_wake(struct dgram *dgram)
 	bool disarmed = false;
 
 	SLIST_FOREACH(endpoint, &dgram->endpoints, next)
-	disarmed |= cq_wake(&endpoint->ud.cq);
+		disarmed |= cq_wake(&endpoint->ud.cq);
 	return disarmed;
 }
 
@@ -179,8 +178,8 @@ bool dgram_writable(const struct dgram *dgram)
 	const struct endpoint *endpoint;
 
 	SLIST_FOREACH(endpoint, &dgram->endpoints, next)
-	if (!endpoint->ud.failed && !ud_send_slot(&endpoint->ud))
-		return false;
+		if (!endpoint->ud.failed && !ud_send_slot(&endpoint->ud))
+			return false;
 	return true;
 }
 
@@ -194,7 +193,7 @@ bool dgram_finished(const struct dgram *dgram)
 	const struct endpoint *endpoint;
 
 	SLIST_FOREACH(endpoint, &dgram->endpoints, next)
-	if (!endpoint->ud.failed && endpoint->ud.sends_done != endpoint->ud.sends_posted)
-		return false;
+		if (!endpoint->ud.failed && endpoint->ud.sends_done != endpoint->ud.sends_posted)
+			return false;
 	return !dgram->waiting_bytes;
 }

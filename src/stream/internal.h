@@ -4,6 +4,10 @@
 
 #include "stream/stream.h"
 
+#include <poll.h>
+
+#define EDGES_ALL (POLLIN | POLLOUT | POLLRDHUP | POLLHUP)
+
 /* Writes that leave in one post. */
 struct batch {
 	struct link_write writes[LINK_BATCH];

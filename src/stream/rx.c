@@ -1,8 +1,6 @@
 /* The receiving half: accounts for what arrives, and grants buffers and credits in return. */
 #include "stream/internal.h"
 
-#include <poll.h>
-
 bool rx_count_message(struct stream *stream)
 {
 	if (stream->rx.messages == stream->rx.limit)

@@ -1,9 +1,5 @@
-/* Drives a stream: hands each message to its half, orders what is posted, and ends it. */
+/* Drives a stream: hands each message to its half, and ends it. */
 #include "stream/internal.h"
-
-#include <poll.h>
-
-#define EDGES_ALL (POLLIN | POLLOUT | POLLRDHUP | POLLHUP)
 
 uint32_t stream_table_size(uint32_t iomaps)
 {
@@ -63,74 +59,6 @@ void stream_release(struct stream *stream)
 	stream->phase = STREAM_LIVE;
 	stream->edges |= POLLOUT;
 	stream_flush(stream);
-}
-
-COLD void stream_kill(struct stream *stream, enum reason fault)
-{
-	if (stream->phase == STREAM_DEAD)
-		return;
-	stream->phase = STREAM_DEAD;
-	stream->fault = fault;
-	stream->unfetched = false;
-	stream->edges |= EDGES_ALL;
-}
-
-void stream_post(struct stream *stream, struct batch *batch)
-{
-	if (stream->link->ops->post(stream->link, batch->writes, batch->count))
-		stream_kill(stream, REASON_LINK);
-	stream->stats->posts++;
-	stream->tx.writable &= stream_writable(stream);
-}
-
-/*
- * Except on a lane, a reset has no word: the peer sees the connection go, once this write shows all
- * delivered. rsocket gets one all the same, since it knows no reset and may not be watching the CM.
- */
-static void add_end(struct stream *stream, struct batch *batch)
-{
-	enum wire_control control = stream->end == END_SHUTDOWN ? WIRE_SHUTDOWN : WIRE_DISCONNECT;
-	bool silent = stream->end == END_RESET && stream->peer.sidelane && !stream->lane;
-
-	if (stream->end == END_RESET && stream->lane)
-		control = WIRE_RESET;
-	if (stream->end == stream->end_sent || stream_unposted(stream) ||
-	    !batch_has_room(stream, batch))
-		return;
-	batch_add(stream, batch, LINK_CONFIRM | (silent ? 0 : LINK_WORD),
-		  wire_word(WIRE_CONTROL, control));
-	stream->end_sent = stream->end;
-}
-
-static void add_budget(struct stream *stream, struct batch *batch)
-{
-	if (!stream->tx.budget_untold || !batch_has_room(stream, batch))
-		return;
-	batch_add(stream, batch, LINK_WORD, wire_word(WIRE_BUDGET, stream->tx.budget));
-	stream->tx.budget_untold = false;
-}
-
-static bool has_work(const struct stream *stream)
-{
-	return stream_unposted(stream) || stream->end != stream->end_sent ||
-	       rx_update_due(stream) || stream->tx.budget_untold;
-}
-
-APART void stream_flush(struct stream *stream)
-{
-	struct batch batch;
-
-	batch.count = LINK_BATCH;
-	while (batch.count == LINK_BATCH && stream_can_post(stream)) {
-		batch.count = 0;
-		add_budget(stream, &batch);
-		rx_add_due(stream, &batch);
-		tx_add_due(stream, &batch);
-		add_end(stream, &batch);
-		if (batch.count)
-			stream_post(stream, &batch);
-	}
-	stream->stalled = has_work(stream);
 }
 
 /* The link stays usable, since a peer that has closed still wants our acknowledgements. */

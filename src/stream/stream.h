@@ -110,9 +110,7 @@ void stream_release(struct stream *stream);
 bool stream_progress(struct stream *stream);
 /* As arm of struct link_ops. */
 bool stream_arm(struct stream *stream);
-void stream_flush(struct stream *stream);
 void stream_end(struct stream *stream, enum stream_end end);
-void stream_kill(struct stream *stream, enum reason fault);
 /* Makes the link notice a dead peer, with a write that a live one never sees. */
 void stream_probe(struct stream *stream);
 /* The same, and link.in_flight falls to 0 once everything so far has arrived. */
@@ -139,6 +137,9 @@ static inline uint32_t stream_unacked(const struct stream *stream)
 	return stream->tx.queued - stream->tx.acked;
 }
 
+/* Posts all that can be posted. */
+void stream_flush(struct stream *stream);
+void stream_kill(struct stream *stream, enum reason fault);
 /* Copies the last size bytes that were accepted, of those that are unacknowledged. */
 void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size);
 /* Accepts as many bytes as the peer has room for. */

@@ -1,10 +1,7 @@
 /* Spins only while spinning pays, and shares the core with whoever else wants it. */
-#include "wait/wait.h"
 
-#include "core/guard.h"
 #include "core/os.h"
-#include "core/quota.h"
-#include "core/self.h"
+#include "wait/wait.h"
 
 #include <sys/resource.h>
 

@@ -96,4 +96,7 @@ void spin_take_turns(void);
 void spin_note_result(bool paid);
 void spin_note_sleep(int64_t span);
 
+/* quota.c: whether the cgroup allows us one processor or less. It is read once. */
+bool quota_is_tight(void);
+
 #endif

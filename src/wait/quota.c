@@ -1,7 +1,6 @@
 /* Reads the limit that cgroup v2 puts on our processor time. */
-#include "core/quota.h"
-
 #include "core/os.h"
+#include "wait/wait.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
