@@ -34,26 +34,32 @@ static int relax(struct wait *wait, int64_t now)
 				&(struct sleep){ SLEEP_POLL, .mask = wait->mask, .eventfd = -1 });
 }
 
-/* A spinning thread leaves the lock to one that has real work, and never queues behind it. */
+/*
+ * A spinning thread leaves the lock to one that has real work, and queues for it only at the end.
+ * Every turn ends in a scan, since arming relies on one with the lock held ever since.
+ */
 static int spin(struct wait *wait, uint32_t generation, int64_t until)
 {
 	struct sock *held = wait->held;
-	bool locked = held;
 	int rc = 0;
 
 	for (int64_t now; !rc && (now = clock_now()) < until;) {
-		if (locked)
+		bool locked;
+
+		if (held)
 			sock_unlock(held);
-		rc = relax(wait, now);
-		locked = held && lock_try(&held->owner.lock);
-		if (!rc && (locked || !held))
+		do {
+			rc = relax(wait, now);
+			locked = !held || lock_try(&held->owner.lock);
+		} while (!locked && !rc && (now = clock_now()) < until);
+		if (!locked)
+			sock_lock(held);
+		if (!rc)
 			rc = held && held->generation != generation ? -EBADF
 								    : wait->scan(wait, now);
 	}
 	spin_note_result(rc);
-	if (held && !locked)
-		sock_lock(held);
-	return !rc && held && held->generation != generation ? -EBADF : rc;
+	return rc;
 }
 
 static int arm_and_sleep(struct wait *wait, uint32_t generation)
