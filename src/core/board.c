@@ -72,8 +72,7 @@ static bool open_board(void)
 	if (fd < 0)
 		return false;
 	fd = os_private_add(fd);
-	/* Shrinking would make our next store fault. Sealing first also shows that the fd is ours.
-	 */
+	/* Shrinking would make our next store fault. Sealing also shows that the fd is ours. */
 	if (!os_fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) && !os_call(ftruncate, fd, board_size()))
 		made = mmap(NULL, board_size(), PROT_NONE, MAP_SHARED, fd, 0);
 	if (made == MAP_FAILED || !make_usable(made, sizeof(*made))) {

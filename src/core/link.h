@@ -48,8 +48,7 @@ struct link {
 	uint8_t *table; /* a second area that the peer may write */
 	struct link_region table_region;
 	uint32_t depth;	      /* writes that may be in flight */
-	uint32_t inline_size; /* a write of no more is copied by the post, and may be from anywhere
-			       */
+	uint32_t inline_size; /* the post copies a write of no more, from anywhere */
 	uint32_t burst;	      /* the most bytes to queue before posting them, or 0 for no limit */
 	uint32_t in_flight;
 	uint32_t delivered;

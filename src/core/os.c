@@ -68,8 +68,7 @@ static int record(int fd)
 int os_choose_floor(void)
 {
 	int limit = getdtablesize();
-	/* A few leave the kernel's table as small as an fd_set. Many would use up select's numbers.
-	 */
+	/* A few fds keep the kernel's table as small as an fd_set. Many must go above that. */
 	int floor = os_private_count() < FEW_FDS ? OS_FLOOR_MAX / 2 : OS_FLOOR_MAX;
 
 	atomic_store(&os_private_floor, MIN(limit / 2, floor));

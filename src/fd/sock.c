@@ -124,8 +124,7 @@ void sock_put(struct sock *sock)
 		return;
 	sock_lock(sock);
 	sock->handles--;
-	/* The caller may be a signal handler that came just before its thread's call went to sleep.
-	 */
+	/* The caller may be a signal handler that came just before a call went to sleep. */
 	if (!sock->handles && sock->calls)
 		sock_notify(sock, WATCH_RECHECK);
 	sock_close_if_unused(sock);

@@ -57,12 +57,12 @@ struct io {
 /* One try. Returns 0 or an error when the call is complete, or -EAGAIN to wait and try again. */
 typedef int io_step(struct sock *sock, struct io *io);
 
-/* Which product a sock belongs to. All need its lock, and a set has none of the first five. */
+/* The product that a sock belongs to: a TCP socket, an rsocket or a set. All need its lock. */
 struct sock_type {
 	size_t size; /* of the product's struct */
 	bool is_set;
 	struct sock **free_list;
-	/* Makes a whole send or receive. Returns the call's result, or CALL_PASS. */
+	/* A set lacks the first five. transfer makes a whole send or receive. */
 	ssize_t (*transfer)(struct sock *sock, struct io *io);
 	int (*set_option)(struct sock *sock, int fd, int level, int name, const void *value,
 			  socklen_t size);
@@ -73,17 +73,16 @@ struct sock_type {
 	void (*keep_error)(struct sock *sock, int error);
 	/* The last fd has gone. Frees the sock, or leaves it to linger. */
 	void (*close)(struct sock *sock);
-	/* The program begins to poll the socket, or gives it these events in an epoll set. */
+	/* Only the last two of the rest are required. A poll, or an epoll_ctl, has begun. */
 	void (*begin_wait)(struct sock *sock, uint32_t epoll_events);
-	/* The socket's watchers have changed. This, the last and the next three may be NULL. */
+	/* The socket's watchers have changed. */
 	void (*end_wait)(struct sock *sock);
 	void (*set_nonblock)(struct sock *sock, bool nonblock);
 	/* The program is about to close fd, which has left the table. */
 	void (*lose_fd)(struct sock *sock, int fd);
 	/* Gives up fd if that is one of the sock's private fds. */
 	void (*vacate)(struct sock *sock, int fd);
-	/* In a child. Other threads may have been anywhere, so follow no pointer of the parent's.
-	 */
+	/* In a forked child. Other threads may have been anywhere, so follow no pointer. */
 	void (*inherit)(struct sock *sock);
 	void (*destroy)(struct sock *sock);
 };
@@ -106,13 +105,12 @@ struct sock_kind {
 	/* As arm and wake of a link. Both need a wait fd. */
 	bool (*arm)(struct sock *sock);
 	bool (*wake)(struct sock *sock);
-	/* For the service thread. tick returns when to call it again. */
+	/* For the service thread. tick returns when it is next due. */
 	void (*on_news)(struct sock *sock);
 	void (*on_notice)(struct sock *sock, struct notice *notice);
 	int64_t (*tick)(struct sock *sock, int64_t now);
 	bool (*has_backlog)(const struct sock *sock);
-	/* A close or an exit ends the connection, and the sock then lingers until it is finished.
-	 */
+	/* A close or an exit calls end, and the sock then lingers until it is finished. */
 	void (*end)(struct sock *sock);
 	bool (*finished)(const struct sock *sock);
 };
@@ -130,9 +128,8 @@ enum sock_state {
 
 struct sock {
 	/* These outlive each use. */
-	struct owner owner; /* its lock guards all but the atomics and the fixed fields */
-	struct task
-		news; /* runs at an event of the kernel's socket, for a product that watches it */
+	struct owner owner;	      /* its lock guards all but the atomics and the fixed fields */
+	struct task news;	      /* calls on_news, at each event of the kernel's socket */
 	const struct sock_type *type; /* fixed, as are the next two */
 	bool is_set;		      /* so that locking a stale pointer keeps to the lock order */
 	struct sock *next_made;
@@ -175,7 +172,7 @@ static inline bool sock_is_plain(const struct sock *sock)
 	return sock->state != STATE_ENGAGED;
 }
 
-/* True if nothing had to be armed; if not, poll once more before sleeping. */
+/* Returns true if the socket was armed already. If not, poll once more before sleeping. */
 static inline bool sock_arm(struct sock *sock)
 {
 	return sock->wait_fd < 0 || sock->kind->arm(sock);
@@ -188,7 +185,7 @@ static inline uint32_t sock_edges_for(uint32_t asked)
 	       (asked & POLLWRNORM ? POLLOUT : 0);
 }
 
-/* What poll reports to a caller that asks for these. With arm, a result of 0 leaves it armed. */
+/* What poll reports for the events asked. With arm, a result of 0 leaves the socket armed. */
 static inline uint32_t sock_ready(struct sock *sock, uint32_t asked, bool arm)
 {
 	uint32_t events;
@@ -223,8 +220,7 @@ struct sock *sock_next(struct sock *last, const struct sock_type *type);
 /* No more than this many are in use. */
 size_t sock_count(void);
 void sock_inherit_all(void);
-/* For the first wait on an inherited set, which may hold any socket that was watched at the fork.
- */
+/* For the first wait on an inherited set, which may hold any socket that had a watcher. */
 void sock_claim_watched(void);
 void sock_watch(struct sock *sock, struct watcher *watcher);
 void sock_unwatch(struct watcher *watcher);

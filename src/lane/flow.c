@@ -264,7 +264,7 @@ void flow_reset(int fd)
 }
 
 /* Setting this option, even to its present value, tells every waiter that there is room. */
-void flow_nudge(int fd)
+void flow_wake_watchers(int fd)
 {
 	os_set_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
 		   os_get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT));

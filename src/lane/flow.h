@@ -111,17 +111,10 @@ ssize_t flow_put_forcibly(struct flow *flow, const void *bytes, size_t size);
 /* Works even if others hold the socket. */
 void flow_reset(int fd);
 /* Wakes the service thread of any process that watches the socket, and changes nothing. */
-void flow_nudge(int fd);
+void flow_wake_watchers(int fd);
 /* A killed process then resets the connection, and firewalls remember a silent one. */
 void flow_borrow_options(struct flow *flow);
 void flow_restore_options(struct flow *flow);
-
-/* pending.c: the places that attempts hold until they move or fail. */
-
-bool pending_enter(struct flow *flow);
-void pending_leave(struct flow *flow);
-/* Whether a connection has lately been refused a place such as this one's. */
-bool pending_is_wanted(const struct flow *flow);
 
 /* terms.c */
 
@@ -163,6 +156,10 @@ static inline void flow_count_received(struct flow *flow, size_t size)
 bool flow_has_become_busy(struct flow *flow);
 /* Begins an attempt, or says what stands in its way. */
 enum reason flow_begin_attempt(struct flow *flow, bool asked);
+/* Frees the place that an attempt holds until it moves or fails. */
+void pending_leave(struct flow *flow);
+/* Whether a connection has lately been refused a place such as this one's. */
+bool pending_is_wanted(const struct flow *flow);
 /* How long a search may keep a place that others want. */
 int64_t flow_turn(const struct flow *flow);
 /* Records and logs why it is on TCP, and decides when it may try again. */

@@ -78,8 +78,8 @@ struct lane {
 	enum lane_phase phase;
 	enum lane_tx tx;
 	enum lane_rx rx;
-	enum lane_urge urge;
-	enum reason urge_reason;
+	enum lane_return requested;
+	enum reason return_reason;
 	int64_t deadline;   /* of MEETING and QUITTING */
 	int64_t hold_until; /* of the first bytes in eager mode */
 	int64_t turn_until; /* of SEEKING, if others want its place */
@@ -104,12 +104,12 @@ struct lane {
 	bool shut_rd_due;
 	bool latched; /* bytes may be lost, so reads never end in anything but an error */
 
-	uint64_t sent;	    /* payload put on the link */
-	uint64_t consumed;  /* payload read from it */
-	uint64_t deaf_from; /* what had arrived when it was shut down both ways */
-	uint64_t tcp_at;    /* in OVERLAP: the offset of TCP's next byte */
-	struct stash owed;  /* accepted, and yet to enter the link or the kernel */
-	struct stash kept;  /* unread when the link stopped */
+	uint64_t sent;	      /* payload put on the link */
+	uint64_t consumed;    /* payload read from it */
+	uint64_t refuse_from; /* what had arrived when it was shut down both ways */
+	uint64_t tcp_at;      /* in OVERLAP: the offset of TCP's next byte */
+	struct stash owed;    /* accepted, and yet to enter the link or the kernel */
+	struct stash kept;    /* unread when the link stopped */
 	uint64_t identity;
 	struct flow *flow;
 	struct stream *stream; /* NULL without a link */
@@ -143,7 +143,7 @@ static inline unsigned int lane_ending(const struct lane *lane)
 }
 
 /* TCP answers a byte with a reset once its socket is shut down both ways. */
-static inline bool lane_is_deaf(const struct lane *lane)
+static inline bool lane_is_shut_both_ways(const struct lane *lane)
 {
 	return lane->read_shut && lane->end != END_OPEN;
 }

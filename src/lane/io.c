@@ -10,7 +10,7 @@ bool lane_wants_to_hold(const struct lane *lane)
 
 void lane_hold_first_bytes(struct lane *lane)
 {
-	if (lane->waits.engaged && !lane->waits.kernel_others && lane->urge == URGE_NONE)
+	if (lane->waits.engaged && !lane->waits.kernel_others && lane->requested == RETURN_NONE)
 		lane_hold(lane);
 }
 
@@ -28,8 +28,8 @@ static size_t count_sent(struct lane *lane, size_t size)
 {
 	lane->sent += size;
 	flow_count_sent(lane->flow, size);
-	if (lane->route->dormant)
-		route_rouse(lane->route);
+	if (lane->route->checks_paused)
+		route_resume_checks(lane->route);
 	return size;
 }
 
@@ -56,7 +56,7 @@ ssize_t lane_send(struct lane *lane, struct cursor *from, int flags)
 		return -EPIPE;
 	/* TCP takes one more write, and learns from the reset that answers it. */
 	if (lane->phase == PHASE_UP && lane->peer_end == END_CLOSE && from->left) {
-		lane_urge(lane, URGE_RETURN, REASON_PEER);
+		lane_request_return(lane, RETURN_ORDERLY, REASON_PEER);
 		lane_step(lane);
 	}
 	if (lane->tx == TX_TCP)
@@ -131,7 +131,7 @@ bool lane_is_steady(const struct lane *lane)
 {
 	const struct stream *stream = lane->stream;
 
-	return lane->phase == PHASE_UP && !lane->tcp_news && lane->urge == URGE_NONE &&
+	return lane->phase == PHASE_UP && !lane->tcp_news && lane->requested == RETURN_NONE &&
 	       lane->end == END_OPEN && !lane->read_shut && !stash_size(&lane->owed) &&
 	       lane->stall_at == NEVER && lane->fragment_until == NEVER &&
 	       stream->phase == STREAM_LIVE && stream->peer_end == END_OPEN &&
@@ -221,8 +221,8 @@ static void end_sending(struct lane *lane, enum stream_end end)
 			lane->fin_by = clock_now();
 	}
 	lane->end = MAX(lane->end, end);
-	if (lane->route->dormant)
-		route_rouse(lane->route);
+	if (lane->route->checks_paused)
+		route_resume_checks(lane->route);
 }
 
 int lane_shutdown(struct lane *lane, int how)
@@ -234,11 +234,12 @@ int lane_shutdown(struct lane *lane, int how)
 	if (how != SHUT_WR && !lane->read_shut)
 		lane->read_shut = lane->shut_rd_due = true;
 	if (lane->phase == PHASE_UP)
-		lane->deaf_from = MIN(lane->deaf_from,
-				      lane_is_deaf(lane) ? lane->stream->rx.arrived : UINT64_MAX);
+		lane->refuse_from =
+			MIN(lane->refuse_from,
+			    lane_is_shut_both_ways(lane) ? lane->stream->rx.arrived : UINT64_MAX);
 	/* An end whose kernel socket is shut down cannot write or find a record. */
 	else if (lane->read_shut || lane->tx == TX_TCP || lane->tx == TX_RESEND)
-		lane_urge(lane, URGE_RETURN, REASON_HALF_CLOSED);
+		lane_request_return(lane, RETURN_ORDERLY, REASON_HALF_CLOSED);
 	lane->edges |= POLLIN | POLLOUT | POLLRDHUP;
 	return 0;
 }
@@ -257,5 +258,5 @@ void lane_close(struct lane *lane)
 	lane->fin_due &= !reset;
 	lane->shut_rd_due = false;
 	if (lane->phase != PHASE_UP)
-		lane_urge(lane, URGE_RETURN, REASON_CLOSED);
+		lane_request_return(lane, RETURN_ORDERLY, REASON_CLOSED);
 }

@@ -25,7 +25,7 @@ struct lane *lane_open(struct flow *flow, struct owner *owner)
 	lane = &memory->lane;
 	lane->deadline = lane->hold_until = lane->reset_at = NEVER;
 	lane->stall_at = lane->fin_by = lane->fragment_until = NEVER;
-	lane->deaf_from = lane->idle_mark = UINT64_MAX;
+	lane->refuse_from = lane->idle_mark = UINT64_MAX;
 	lane->idle_check_at = flow->terms.idle_span == NEVER ? NEVER : 1;
 	lane->turn_until = clock_now() + flow_turn(flow);
 	lane->owed = (struct stash){ memory->held, memory->held };
@@ -73,7 +73,7 @@ static void check_turn(struct lane *lane, int64_t now)
 {
 	lane->turn_until = now + flow_turn(lane->flow);
 	if (route_is(lane->route, ROUTE_WAITING) && pending_is_wanted(lane->flow))
-		lane_urge(lane, URGE_RETURN, REASON_CROWDED);
+		lane_request_return(lane, RETURN_ORDERLY, REASON_CROWDED);
 }
 
 /* Ends a lane that has long carried nothing, or a search in a crowd. */
@@ -90,7 +90,7 @@ static void check_idle(struct lane *lane, int64_t now)
 	/* On whole steps, so that many lanes share one wake-up. A part of one does not count. */
 	lane->idle_check_at = now - now % step + step;
 	if (lane->idle_checks > IDLE_CHECKS)
-		lane_urge(lane, URGE_RETURN, REASON_IDLE);
+		lane_request_return(lane, RETURN_ORDERLY, REASON_IDLE);
 }
 
 static void report_refusals(struct lane *lane)
@@ -99,10 +99,10 @@ static void report_refusals(struct lane *lane)
 		flow_note_refusal(lane->flow);
 }
 
-void lane_tend(struct lane *lane, int64_t now)
+void lane_tick(struct lane *lane, int64_t now)
 {
 	check_idle(lane, now);
-	route_tend(lane->route, clock_now());
+	route_tick(lane->route, clock_now());
 	report_refusals(lane);
 }
 
@@ -145,7 +145,7 @@ bool lane_needs_engaging(const struct lane *lane)
 bool lane_has_backlog(const struct lane *lane)
 {
 	return lane->stream &&
-	       (lane->phase != PHASE_UP || lane_closed(lane) || lane_is_deaf(lane) ||
+	       (lane->phase != PHASE_UP || lane_closed(lane) || lane_is_shut_both_ways(lane) ||
 		stash_size(&lane->owed) || stream_has_backlog(lane->stream));
 }
 
@@ -154,13 +154,13 @@ bool lane_has_bytes_at_stake(const struct lane *lane)
 	return lane->tx != TX_TCP || (lane_hides_arrivals(lane) && flow_unacked(lane->flow));
 }
 
-void lane_urge(struct lane *lane, enum lane_urge urge, enum reason reason)
+void lane_request_return(struct lane *lane, enum lane_return how, enum reason reason)
 {
-	if (urge <= lane->urge)
+	if (how <= lane->requested)
 		return;
-	lane->urge = urge;
-	lane->urge_reason = reason;
-	if (urge == URGE_HAND_OVER)
+	lane->requested = how;
+	lane->return_reason = reason;
+	if (how == RETURN_HAND_OVER)
 		lane->reset_at = clock_now() + LANE_PATIENCE;
 }
 
@@ -231,7 +231,7 @@ bool lane_hides_arrivals(const struct lane *lane)
 
 bool lane_is_handing_over(const struct lane *lane)
 {
-	return lane->urge == URGE_HAND_OVER;
+	return lane->requested == RETURN_HAND_OVER;
 }
 
 bool lane_is_unlinked(const struct lane *lane)

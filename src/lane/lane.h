@@ -19,12 +19,12 @@ enum lane_stage {
 	LANE_CUT, /* the connection is lost, and only what had arrived can be read */
 };
 
-/* How much the program wants the lane gone. It only ever moves down this list. */
-enum lane_urge {
-	URGE_NONE,
-	URGE_RETURN,
-	URGE_UNLINK,	/* and drop the link without a last word */
-	URGE_HAND_OVER, /* and leave all in the TCP socket, or reset it */
+/* How a lane is asked to return to TCP. A later request can only move down this list. */
+enum lane_return {
+	RETURN_NONE,
+	RETURN_ORDERLY,
+	RETURN_UNLINK,	  /* and drop the link without a last word */
+	RETURN_HAND_OVER, /* and leave all in the TCP socket, or reset it */
 };
 
 /* How the program is waiting for the socket. */
@@ -47,11 +47,10 @@ void lane_free(struct lane *lane);
 /* lane may be NULL. */
 enum lane_stage lane_stage(const struct lane *lane);
 /* These take effect at the next step, and touch no fd. */
-void lane_urge(struct lane *lane, enum lane_urge urge, enum reason reason);
+void lane_request_return(struct lane *lane, enum lane_return how, enum reason reason);
 void lane_note_tcp_news(struct lane *lane);
 void lane_note_waits(struct lane *lane, struct lane_waits waits);
-/* Says whether the process is about to exit or exec. Returns false if the lane knew that already.
- */
+/* Says whether the process is about to exit or exec. Returns false if that is no news. */
 bool lane_note_leaving(struct lane *lane, bool leaving);
 /* Call when the program has set its send buffer. */
 void lane_fit_budget(struct lane *lane);
@@ -64,9 +63,9 @@ bool lane_arm(struct lane *lane);
 bool lane_wake(struct lane *lane);
 
 /* For the service thread. These two may release the lock for a while. */
-void lane_tend(struct lane *lane, int64_t now);
+void lane_tick(struct lane *lane, int64_t now);
 void lane_on_notice(struct lane *lane, struct notice *notice);
-/* When lane_step and lane_tend must run again. */
+/* When lane_step and lane_tick must run again. */
 int64_t lane_due(const struct lane *lane);
 
 /* Whether the kernel's socket alone would mislead the program. */

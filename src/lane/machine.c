@@ -19,7 +19,7 @@ static void stop_link(struct lane *lane, enum reason reason)
 	route_stop(lane->route);
 	if (lane->phase == PHASE_UP) {
 		struct iovec part;
-		uint64_t last = MIN(stream->rx.arrived, lane->deaf_from);
+		uint64_t last = MIN(stream->rx.arrived, lane->refuse_from);
 		struct cursor to =
 			cursor_over(&part, lane->kept.start, last - MIN(last, stream->rx.consumed));
 
@@ -147,7 +147,8 @@ static void follow_records(struct lane *lane, int64_t now)
 static void end_overlap(struct lane *lane)
 {
 	lane->rx = RX_TCP;
-	if (lane->deaf_from == UINT64_MAX || lane_closed(lane) || lane->urge == URGE_HAND_OVER)
+	if (lane->refuse_from == UINT64_MAX || lane_closed(lane) ||
+	    lane->requested == RETURN_HAND_OVER)
 		return;
 	os_call(shutdown, lane->flow->fd, SHUT_RD);
 	if (flow_queued(lane->flow) <= stash_size(&lane->kept))
@@ -297,7 +298,8 @@ static void carry(struct lane *lane)
 		come_back(lane, REASON_CLOSED);
 	else if (has_stalled(lane))
 		come_back(lane, lane_closed(lane) ? REASON_CLOSED : REASON_STALLED);
-	else if (lane_is_deaf(lane) && !lane_closed(lane) && stream->rx.arrived > lane->deaf_from)
+	else if (lane_is_shut_both_ways(lane) && !lane_closed(lane) &&
+		 stream->rx.arrived > lane->refuse_from)
 		cut(lane, REASON_CLOSED);
 }
 
@@ -307,7 +309,7 @@ static void linger(struct lane *lane, int64_t now)
 	bool broken = meet_listen(lane) == REASON_PROOF;
 
 	/* Without the peer's last word, a hand-over could only end in a reset. */
-	if (lane->urge == URGE_UNLINK)
+	if (lane->requested == RETURN_UNLINK)
 		lane->deadline = MIN(lane->deadline, now + LAST_WORD_SPAN);
 	else if (lane->rx == RX_EXPECT)
 		lane->deadline = now + LANE_PATIENCE;
@@ -339,7 +341,7 @@ static void finish(struct lane *lane, int64_t now)
 	if (lane->rx == RX_EXPECT && lane->meeting.heard_quit)
 		lane->rx = RX_TCP;
 	if (lane->end == END_RESET ||
-	    (lane->rx == RX_CUT && (lane_closed(lane) || lane->urge == URGE_HAND_OVER)))
+	    (lane->rx == RX_CUT && (lane_closed(lane) || lane->requested == RETURN_HAND_OVER)))
 		abandon(lane);
 	if (!lane_needs_engaging(lane))
 		lane->reset_at = NEVER;
@@ -347,7 +349,7 @@ static void finish(struct lane *lane, int64_t now)
 		flow_log(lane->flow, LOG_LEVEL_ERROR,
 			 "reset, as the peer did not return to TCP in time");
 		lane->peer_ended = false;
-		cut(lane, lane->urge_reason);
+		cut(lane, lane->return_reason);
 	}
 	/* The peer needs nothing more from this process. */
 	if (lane->tx == TX_TCP && lane->flow->options.borrowed) {
@@ -371,8 +373,8 @@ static void step_once(struct lane *lane)
 
 	if (lane->waits.engaged)
 		follow_tcp(lane, now);
-	if (lane->urge != URGE_NONE)
-		quit(lane, lane->urge_reason);
+	if (lane->requested != RETURN_NONE)
+		quit(lane, lane->return_reason);
 	if (lane->phase == PHASE_SEEKING)
 		seek(lane, now);
 	else if (lane->phase == PHASE_MEETING)
@@ -432,12 +434,12 @@ void lane_step(struct lane *lane)
 		stream_progress(lane->stream);
 	if (lane->fragment_until != NEVER)
 		lane->tcp_news = true;
-	if (lane->phase == PHASE_UP && !lane->tcp_news && lane->urge == URGE_NONE) {
+	if (lane->phase == PHASE_UP && !lane->tcp_news && lane->requested == RETURN_NONE) {
 		carry(lane);
 		if (lane->phase != PHASE_UP)
 			lane->tcp_news = true;
 	}
-	if (lane->phase != PHASE_UP || lane->tcp_news || lane->urge != URGE_NONE)
+	if (lane->phase != PHASE_UP || lane->tcp_news || lane->requested != RETURN_NONE)
 		step_until_still(lane);
 	if (has_link(lane)) {
 		lane->edges |= lane->phase == PHASE_UP ? lane->stream->edges : 0;

@@ -25,6 +25,17 @@
 /* Less fits no lane, and makes libibverbs print a warning. */
 #define LOCKED_MEMORY_MIN KIB(64)
 
+#define PLACES 1024U
+
+/*
+ * The places of attempts that are seeking or meeting, by flow.accepted. Listening and dialling ends
+ * have separate ones, since either kind could otherwise shut out the ends that it is waiting for.
+ */
+static PER_PROCESS struct pool {
+	atomic_uint taken;
+	_Atomic int64_t wanted_until;
+} pools[2];
+
 /* A service is a host and the server's port, since other programs on that host may well differ. */
 static in_port_t service_port(const struct flow *flow)
 {
@@ -50,6 +61,33 @@ static bool host_is_silent(const struct flow *flow)
 {
 	return peer_recall(PEER_SILENT, &flow->remote, 0) &&
 	       !peer_recall(PEER_ANSWERS, &flow->remote, 0);
+}
+
+static bool pending_enter(struct flow *flow)
+{
+	struct pool *pool = &pools[flow->accepted];
+	/* Peers that seem to be plain leave half of the places to others. */
+	uint32_t limit = flow_peer_seems_plain(flow) ? PLACES / 2 : PLACES;
+	uint32_t taken = pool->taken;
+
+	do
+		flow->pending = taken < limit;
+	while (flow->pending && !atomic_compare_exchange_weak(&pool->taken, &taken, taken + 1));
+	if (!flow->pending)
+		atomic_store(&pool->wanted_until, clock_coarse() + DEMAND_SPAN);
+	return flow->pending;
+}
+
+void pending_leave(struct flow *flow)
+{
+	if (flow->pending)
+		atomic_fetch_sub(&pools[flow->accepted].taken, 1);
+	flow->pending = false;
+}
+
+bool pending_is_wanted(const struct flow *flow)
+{
+	return clock_coarse() < atomic_load(&pools[flow->accepted].wanted_until);
 }
 
 static void start_counting(struct flow *flow)

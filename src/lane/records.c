@@ -137,7 +137,7 @@ bool overlap_drop(struct lane *lane)
 	size_t queued = flow_queued(lane->flow);
 	size_t dropped = MIN(queued, lane->consumed - lane->tcp_at);
 	bool ended = lane->tcp_events & FLOW_ENDED;
-	bool hurried = lane->urge == URGE_HAND_OVER || lane->leave_by || lane_closed(lane);
+	bool hurried = lane->requested == RETURN_HAND_OVER || lane->leave_by || lane_closed(lane);
 
 	if (dropped)
 		dropped = flow_drop(lane->flow, dropped);
@@ -145,8 +145,7 @@ bool overlap_drop(struct lane *lane)
 	/* A resend that was cut short ends in a reset, which the kernel reports by itself. */
 	if (lane->tcp_at < lane->consumed)
 		return ended && queued == dropped && (hurried || !stash_size(&lane->kept));
-	/* The program may have been told of bytes, or of their end, that must not seem to vanish.
-	 */
+	/* Bytes, or an end of stream, that the program has been told of must not vanish. */
 	return hurried ||
 	       (queued - dropped >= stash_size(&lane->kept) && (ended || !lane->peer_ended));
 }

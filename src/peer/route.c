@@ -62,7 +62,7 @@ static void end_building(struct route *route)
 	step_in(route);
 }
 
-void route_tend(struct route *route, int64_t now)
+void route_tick(struct route *route, int64_t now)
 {
 	if (route->state == ROUTE_STOPPED) {
 		step_out(route);
@@ -89,9 +89,9 @@ void route_on_notice(struct route *route, struct notice *notice)
 		end_building(route);
 }
 
-COLD void route_rouse(struct route *route)
+COLD void route_resume_checks(struct route *route)
 {
-	route->dormant = false;
+	route->checks_paused = false;
 	route->due = MIN(route->due, clock_now() + FAILED_WRITE_CHECK);
 	service_schedule(&route->owner->task, route->due);
 }

@@ -38,24 +38,25 @@ enum route_state {
  *
  * Only the service thread builds and frees a link, since that takes time and calls malloc, and the
  * program may be in a signal handler. That thread releases the lock meanwhile and sets busy, so
- * that the program's calls go on. Other threads may then touch only busy, stop_due and dormant.
+ * that the program's calls go on. Other threads may then touch only busy, stop_due and
+ * checks_paused.
  */
 struct route {
 	const struct route_kind *kind; /* the creator sets this, and the next four */
-	struct owner *owner;	       /* whose task calls route_tend */
+	struct owner *owner;	       /* whose task calls route_tick */
 	bool dials;		       /* the end that accepted dials, and the other listens */
 	union addr local;
 	union addr remote;
 	bool busy;
 	bool stop_due;
-	bool refused; /* the peer's host has answered, though not as hoped */
-	bool dormant; /* it is linked, and no longer checks for a write that has failed */
+	bool refused;	    /* the peer's host has answered, though not as hoped */
+	bool checks_paused; /* it is linked, and no longer checks for a write that has failed */
 	enum route_state state;
 	enum reason failure;   /* why the search has ended in vain */
 	unsigned int refusals; /* dials that we refused; the creator clears it */
 	unsigned int tries;    /* dials that we made */
 	int64_t deadline;
-	int64_t due; /* when to call route_tend */
+	int64_t due; /* when to call route_tick */
 	struct stream *stream;
 	struct sidelane_stats stats;
 };
@@ -80,13 +81,13 @@ struct route_kind {
 extern const struct route_kind route_shm;
 
 /* These two are for the service thread, and may release the lock for a while. */
-void route_tend(struct route *route, int64_t now);
+void route_tick(struct route *route, int64_t now);
 void route_on_notice(struct route *route, struct notice *notice);
-/* Call for a send, or the end of sending, on a dormant route. */
-void route_rouse(struct route *route);
+/* Call for a send, or the end of sending, on a route whose checks are paused. */
+void route_resume_checks(struct route *route);
 /* Names the listening end and then the dialling end, all but their nonces. */
 void route_name_ends(const struct route *route, struct party parties[2]);
-/* Ends the link or the search. The stream's rings last until the next route_tend. */
+/* Ends the link or the search. The stream's rings last until the next route_tick. */
 void route_stop(struct route *route);
 void route_free(struct route *route);
 /* For the kinds, when a dial or a link has come to nothing and the search goes on. */

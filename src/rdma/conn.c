@@ -1,8 +1,6 @@
 /* Keeps an RDMA connection's stream in step with the CM, and watches for a dead peer. */
 #include "rdma/conn.h"
 
-#include "core/clock.h"
-
 #include <poll.h>
 #include <stdlib.h>
 

@@ -23,8 +23,8 @@ static enum reason create_qp(struct rc *rc)
 
 	for (;;) {
 		struct ibv_qp_init_attr attr = {
-			.send_cq = rc->kit.cq.queue,
-			.recv_cq = rc->kit.cq.queue,
+			.send_cq = rc->res.cq.queue,
+			.recv_cq = rc->res.cq.queue,
 			.qp_type = IBV_QPT_RC,
 			.cap = { .max_send_wr = rc->shape.depth,
 				 .max_recv_wr = rc->shape.credits + SPARE_RECEIVES,
@@ -33,7 +33,7 @@ static enum reason create_qp(struct rc *rc)
 				 .max_inline_data = asked },
 		};
 
-		rc->qp = ibv_create_qp(rc->kit.pd, &attr);
+		rc->qp = ibv_create_qp(rc->res.pd, &attr);
 		if (rc->qp)
 			break;
 		if (asked == LINK_COPY_MAX)
@@ -58,19 +58,19 @@ static int enter_init(struct rc *rc, struct rdma_cm_id *id)
 
 static void describe_link(struct rc *rc)
 {
-	const struct pinned *rx = &rc->kit.rx;
+	const struct pinned *rx = &rc->res.rx;
 	uint8_t *table = rx->base + rc->shape.rx_ring;
 
 	rc->link = (struct link){
 		.ops = &rc_link_ops,
-		.tx = { rc->kit.tx.base, rc->shape.tx_ring },
+		.tx = { rc->res.tx.base, rc->shape.tx_ring },
 		.rx = { rx->base, rc->shape.rx_ring },
 		.rx_region = { (uintptr_t)rx->base, rx->mr->rkey, rc->shape.rx_ring },
 		.table = table,
 		.table_region = { (uintptr_t)table, rx->mr->rkey, rc->shape.table },
 		.depth = rc->shape.depth,
 		.inline_size = rc->shape.inline_size,
-		.fd = rc->kit.cq.channel->fd,
+		.fd = rc->res.cq.channel->fd,
 	};
 }
 
@@ -83,16 +83,16 @@ enum reason rc_open(struct rc *rc, struct rdma_cm_id *id, struct rc_shape shape)
 		return reason;
 	fit_device(&shape, device);
 	*rc = (struct rc){ .shape = shape, .receives_owed = shape.credits + SPARE_RECEIVES };
-	reason = kit_get(&rc->kit, device,
-			 (struct kit_shape){ shape.tx_ring, shape.rx_ring, shape.table,
-					     shape.depth + rc->receives_owed });
+	reason = resources_get(&rc->res, device,
+			       (struct resources_shape){ shape.tx_ring, shape.rx_ring, shape.table,
+							 shape.depth + rc->receives_owed });
 	if (reason)
 		return reason;
-	rc->shape.tx_ring = rc->kit.shape.tx_ring;
-	rc->shape.rx_ring = rc->kit.shape.rx_ring;
+	rc->shape.tx_ring = rc->res.shape.tx_ring;
+	rc->shape.rx_ring = rc->res.shape.rx_ring;
 	reason = create_qp(rc);
 	if (reason) {
-		kit_put(&rc->kit);
+		resources_put(&rc->res);
 		return reason;
 	}
 	describe_link(rc);
@@ -105,7 +105,7 @@ enum reason rc_open(struct rc *rc, struct rdma_cm_id *id, struct rc_shape shape)
 
 enum reason rc_start(struct rc *rc, struct rdma_cm_id *id, struct rdma_conn_param *param)
 {
-	const struct ibv_device_attr *limits = &rc->kit.device->limits;
+	const struct ibv_device_attr *limits = &rc->res.device->limits;
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
 	int mask;
 
@@ -140,9 +140,9 @@ void rc_halt(struct rc *rc)
 
 void rc_close(struct rc *rc)
 {
-	/* A kit whose QP lives on must never serve another connection. One on a removed device does
-	 * not. */
-	if (rc->qp && (!ibv_destroy_qp(rc->qp) || rc->kit.device->gone))
-		kit_put(&rc->kit);
+	/* Resources whose QP lives on must never serve another connection. A QP on a removed device
+	 * does not. */
+	if (rc->qp && (!ibv_destroy_qp(rc->qp) || rc->res.device->gone))
+		resources_put(&rc->res);
 	rc->qp = NULL;
 }

@@ -3,7 +3,7 @@
 #define SIDELANE_RDMA_RC_H
 
 #include "core/link.h"
-#include "rdma/kit.h"
+#include "rdma/resources.h"
 
 /* rxe takes 7 retries to mean for ever, and would never report a dead peer. */
 #define RC_RETRY_MAX 6
@@ -24,7 +24,7 @@ struct rc_shape {
 struct rc {
 	struct link link;
 	struct rc_shape shape; /* what the device and the lock limit allowed */
-	struct kit kit;
+	struct resources res;
 	struct ibv_qp *qp; /* NULL when closed */
 	uint32_t posted;   /* counts writes, as signalled does */
 	uint32_t signalled;

@@ -39,7 +39,7 @@ static void describe_write(struct rc *rc, const struct link_write *write, struct
 	for (int i = 0; i < 2 && write->from.size[i]; i++)
 		parts[wr->num_sge++] = (struct ibv_sge){ .addr = (uintptr_t)write->from.start[i],
 							 .length = write->from.size[i],
-							 .lkey = rc->kit.tx.mr->lkey };
+							 .lkey = rc->res.tx.mr->lkey };
 	wr->opcode = write->flags & LINK_WORD ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
 	wr->imm_data = htobe32(write->word);
 	wr->wr.rdma.remote_addr = write->addr;
@@ -95,11 +95,11 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 {
 	struct rc *rc = rc_of(link);
 	struct ibv_wc batch[LINK_POLL_BATCH];
-	int got = ibv_poll_cq(rc->kit.cq.queue, LINK_POLL_BATCH, batch);
+	int got = ibv_poll_cq(rc->res.cq.queue, LINK_POLL_BATCH, batch);
 
 	*count = got > 0 ? take_completions(rc, batch, got, messages) : 0;
 	/* Sooner when there is nothing else to do, so that as a rule no message waits for it. */
-	if (got < 0 || (!got && rc->kit.cq.failed) ||
+	if (got < 0 || (!got && rc->res.cq.failed) ||
 	    (rc->receives_owed >= (got ? RC_REPOST_BATCH : RC_REPOST_BATCH / 2) && !link->failed &&
 	     rc_post_receives(rc))) {
 		link->failed = true;
@@ -110,19 +110,19 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 
 static bool arm(struct link *link)
 {
-	struct cq *cq = &rc_of(link)->kit.cq;
+	struct cq *cq = &rc_of(link)->res.cq;
 
 	return cq_arm(cq) && !cq->failed;
 }
 
 static bool wake(struct link *link)
 {
-	return cq_wake(&rc_of(link)->kit.cq);
+	return cq_wake(&rc_of(link)->res.cq);
 }
 
 static void *expose(struct link *link, void *buffer, uint32_t size, struct link_region *region)
 {
-	struct ibv_mr *mr = ibv_reg_mr(rc_of(link)->kit.pd, buffer, size,
+	struct ibv_mr *mr = ibv_reg_mr(rc_of(link)->res.pd, buffer, size,
 				       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 
 	if (mr)

@@ -217,8 +217,8 @@ static int64_t tick(struct route *route, int64_t now)
 		by->looks_left = LOOKS;
 	probe_at = conn_tick(&by->conn, now, PROBE_INTERVAL);
 	by->posts = route->stats.posts;
-	route->dormant = !by->looks_left;
-	if (route->dormant)
+	route->checks_paused = !by->looks_left;
+	if (route->checks_paused)
 		return probe_at;
 	by->looks_left--;
 	return MIN(probe_at, now - now % FAILED_WRITE_CHECK + FAILED_WRITE_CHECK);
@@ -265,7 +265,7 @@ const struct route_kind route_rdma = {
 
 void rdma_release_all(void)
 {
-	kit_drop_spares();
+	resources_drop_spares();
 	cm_shut_down();
 	device_close_all();
 }

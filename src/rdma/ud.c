@@ -1,8 +1,7 @@
 /* Sets up a UD QP, and sends and receives on it. */
 #include "rdma/ud.h"
 
-#include "core/util.h"
-#include "rdma/kit.h"
+#include "rdma/resources.h"
 
 #include <string.h>
 
@@ -35,7 +34,7 @@ static enum reason pin_slots(struct ud *ud, uint32_t rx_bytes)
 		reason = pinned_open(&ud->memory, ud->pd,
 				     (size_t)(ud->tx_slots + ud->rx_slots) * (GRH_SIZE + ud->mtu),
 				     IBV_ACCESS_LOCAL_WRITE);
-		if (reason == REASON_LOCK_LIMIT && kit_drop_spares())
+		if (reason == REASON_LOCK_LIMIT && resources_drop_spares())
 			continue;
 		if (reason != REASON_LOCK_LIMIT || ud->rx_slots == SLOTS_MIN)
 			return reason;

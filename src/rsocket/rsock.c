@@ -177,7 +177,7 @@ static void on_device_removal(void)
 		else
 			rsock_shed_id(rsock_of(sock));
 	}
-	kit_drop_spares();
+	resources_drop_spares();
 }
 
 __attribute__((constructor)) static void watch_devices(void)

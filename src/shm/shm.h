@@ -5,11 +5,8 @@
 #include "core/addr.h"
 #include "core/link.h"
 
-#include <sys/types.h>
-
 #define SHM_RING MIB(1)
-/* Counted messages in flight. The queue has as many places again, for those that are not counted.
- */
+/* Counted messages in flight. The queue has as many places again, for the other messages. */
 #define SHM_CREDITS 1024U
 #define SHM_NAME_SIZE 16
 

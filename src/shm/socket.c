@@ -1,5 +1,4 @@
-/* Finds the peer by an abstract name, which leaves nothing in the file system, and passes a memfd.
- */
+/* Finds the peer by an abstract name, which leaves no file behind, and passes it a memfd. */
 #include "core/os.h"
 #include "core/service.h"
 #include "shm/shm.h"
@@ -99,8 +98,7 @@ void shm_close_stranger(int fd)
 		close_slowly((void *)(intptr_t)fd);
 }
 
-/* There is room for all the fds of a message, since the kernel would close the rest on our thread.
- */
+/* Makes room for all of a message's fds, since the kernel would close the rest on our thread. */
 static int receive(int socket, size_t size, int *first)
 {
 	union {

@@ -1,4 +1,4 @@
-/* What the shim and src/process may ask of the real TCP sockets. No lock may be held. */
+/* What the shim, outside direct mode, may ask of the real TCP sockets. No lock may be held. */
 #ifndef SIDELANE_TCP_CALLS_H
 #define SIDELANE_TCP_CALLS_H
 

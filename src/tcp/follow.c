@@ -38,7 +38,7 @@ static void engage(struct tcp *tcp)
 {
 	if (tcp->sock.state != STATE_PLAIN || !share_engage(tcp)) {
 		flow_give_up(&tcp->flow, REASON_FORK);
-		lane_urge(tcp->lane, URGE_UNLINK, REASON_FORK);
+		lane_request_return(tcp->lane, RETURN_UNLINK, REASON_FORK);
 		return;
 	}
 	tcp->sock.state = STATE_ENGAGED;
@@ -48,7 +48,7 @@ static void engage(struct tcp *tcp)
 	tcp->shown.ends = 0;
 	atomic_fetch_add(&sock_engagements, 1);
 	if (!tcp_watch(tcp) || epoll_take_over(&tcp->sock))
-		lane_urge(tcp->lane, URGE_UNLINK, REASON_RESOURCES);
+		lane_request_return(tcp->lane, RETURN_UNLINK, REASON_RESOURCES);
 }
 
 static void disengage(struct tcp *tcp)
@@ -107,7 +107,7 @@ static void check_for_unseen_waits(struct tcp *tcp, int64_t now)
 		return;
 	tcp_has_waited_unseen = true;
 	flow_give_up(&tcp->flow, REASON_UNSEEN);
-	lane_urge(tcp->lane, URGE_RETURN, REASON_UNSEEN);
+	lane_request_return(tcp->lane, RETURN_ORDERLY, REASON_UNSEEN);
 }
 
 static int64_t next_due(const struct tcp *tcp)
@@ -117,13 +117,13 @@ static int64_t next_due(const struct tcp *tcp)
 	if (!tcp->lane)
 		return NEVER;
 	due = lane_due(tcp->lane);
-	/* Another process's nudge does not work on a full socket. */
+	/* Another process cannot wake us through a socket whose send buffer is full. */
 	if (tcp->share && tcp_is_engaged(tcp) && tcp_is_changing(tcp))
 		due = MIN(due, clock_now() + SHARED_CHECK);
 	return needs_checking(tcp) ? MIN(due, MAX(tcp->waits.check_at, 1)) : due;
 }
 
-/* A move or a return is no event to the program, so only what is new to it makes an edge. */
+/* A move or a return is no event, so only what is new to the program makes an edge. */
 static uint32_t edges_of_change(struct tcp *tcp)
 {
 	uint32_t events = lane_events(tcp->lane);
@@ -150,7 +150,7 @@ static void follow_lane(struct tcp *tcp)
 
 	if (share_is_withdrawn(tcp)) {
 		flow_give_up(&tcp->flow, REASON_FORK);
-		lane_urge(lane, URGE_HAND_OVER, REASON_FORK);
+		lane_request_return(lane, RETURN_HAND_OVER, REASON_FORK);
 	}
 	do {
 		note_waits(tcp);
@@ -196,8 +196,7 @@ APART void tcp_update_fully(struct tcp *tcp)
 		return;
 	if (!tcp->sock.calls)
 		tcp_drop_own_fd(tcp);
-	/* Calls stay ours to report an error that we took, and at exit to spare other threads a
-	 * SIGPIPE. */
+	/* We keep the calls to report an error that we took, or at exit to hold back SIGPIPE. */
 	if (tcp->sock.state == STATE_PLAIN && tcp->flow.for_good && !tcp->flow.error &&
 	    !self_exiting && !share_is_engaged_elsewhere(tcp))
 		tcp->sock.state = STATE_KERNEL;
@@ -231,7 +230,7 @@ int64_t tcp_tick(struct sock *sock, int64_t now)
 	if (tcp->lane) {
 		tcp_update(tcp);
 		check_for_unseen_waits(tcp, now);
-		lane_tend(tcp->lane, now);
+		lane_tick(tcp->lane, now);
 		tcp_update(tcp);
 		if (lane_is_over(tcp->lane))
 			tcp_free_lane(tcp);

@@ -5,26 +5,16 @@
 
 #include <fcntl.h>
 
-static struct tcp *acquire(int fd)
-{
-	struct sock *sock = table_acquire(fd, false);
-
-	if (!sock || sock->type == &tcp_type)
-		return sock ? tcp_of(sock) : NULL;
-	sock_unlock(sock);
-	return NULL;
-}
-
 void call_hand_over(int fd, enum reason reason)
 {
-	struct tcp *tcp;
+	struct sock *sock;
 
 	if (!table_has_socket(fd) || !guard_enter())
 		return;
-	tcp = acquire(fd);
-	if (tcp) {
-		handover_complete(tcp, fd, reason);
-		sock_unlock(&tcp->sock);
+	sock = table_acquire(fd, false);
+	if (sock) {
+		handover_complete(tcp_of(sock), fd, reason);
+		sock_unlock(sock);
 	}
 	guard_leave();
 }
@@ -36,14 +26,15 @@ void call_hand_over_all(enum reason reason, bool only_inheritable)
 		return;
 	for (int pass = 0; pass < 2; pass++) {
 		for (int fd = 0; fd < atomic_load(&table_end); fd++) {
-			struct tcp *tcp = acquire(fd);
+			struct sock *sock = table_acquire(fd, false);
 
-			if (!tcp)
+			if (!sock)
 				continue;
-			if ((!tcp->flow.for_good || tcp->sock.state >= STATE_PLAIN) &&
+			if ((!tcp_of(sock)->flow.for_good || sock->state >= STATE_PLAIN) &&
 			    (!only_inheritable || !os_fcntl(fd, F_GETFD, 0)))
-				(pass ? handover_complete : handover_begin)(tcp, fd, reason);
-			sock_unlock(&tcp->sock);
+				(pass ? handover_complete : handover_begin)(tcp_of(sock), fd,
+									    reason);
+			sock_unlock(sock);
 		}
 	}
 	guard_leave();
@@ -64,8 +55,7 @@ static bool owes_nothing(const struct tcp *tcp)
 	return !tcp_is_engaged(tcp) || !lane_has_bytes_at_stake(tcp->lane);
 }
 
-/* Returns whether any socket still has a lane. A close ends a wait but not the lane: so wait again.
- */
+/* Returns whether any lane is left. A close ends a wait but not the lane, so this waits again. */
 static bool await_all(bool (*is_met)(const struct tcp *), int64_t deadline)
 {
 	bool any = false;
@@ -87,7 +77,7 @@ void tcp_flush_lanes(enum reason reason)
 			continue;
 		lane_note_leaving(tcp->lane, true);
 		if (!sock->closed_by)
-			lane_urge(tcp->lane, URGE_RETURN, reason);
+			lane_request_return(tcp->lane, RETURN_ORDERLY, reason);
 		tcp_update(tcp);
 	}
 	await_all(owes_nothing, clock_now() + SOCK_LINGER);
@@ -99,7 +89,7 @@ bool tcp_unlink_lanes(enum reason reason)
 	FOR_EACH_SOCK(sock, &tcp_type) {
 		if (!tcp_of(sock)->lane)
 			continue;
-		lane_urge(tcp_of(sock)->lane, URGE_UNLINK, reason);
+		lane_request_return(tcp_of(sock)->lane, RETURN_UNLINK, reason);
 		tcp_update(tcp_of(sock));
 	}
 	return await_all(has_no_link, NEVER);

@@ -335,8 +335,7 @@ void tcp_set_nonblock(struct sock *sock, bool nonblock)
 {
 	struct tcp *tcp = tcp_of(sock);
 
-	/* The flag is common to all holders, and the owning process would not learn of the change.
-	 */
+	/* All holders share the flag, and the owning process would not learn of the change. */
 	if (nonblock != sock->nonblock && share_is_owned_elsewhere(tcp))
 		tcp_claim(tcp);
 	sock->nonblock = nonblock;

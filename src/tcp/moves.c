@@ -88,7 +88,7 @@ COLD void handover_begin(struct tcp *tcp, int fd, enum reason reason)
 	share_withdraw(tcp, fd);
 	flow_give_up(&tcp->flow, reason);
 	if (tcp->lane)
-		lane_urge(tcp->lane, URGE_HAND_OVER, reason);
+		lane_request_return(tcp->lane, RETURN_HAND_OVER, reason);
 	update_or_delegate(tcp);
 }
 

@@ -126,7 +126,7 @@ static int ask_for_carrier(struct tcp *tcp, const void *value, socklen_t size)
 	if (carrier != SIDELANE_TCP)
 		tcp_attempt(tcp, true);
 	else if (tcp->lane)
-		lane_urge(tcp->lane, URGE_RETURN, REASON_ASKED);
+		lane_request_return(tcp->lane, RETURN_ORDERLY, REASON_ASKED);
 	tcp_update(tcp);
 	return 0;
 }

@@ -106,7 +106,7 @@ void share_withdraw(struct tcp *tcp, int fd)
 	/* The owner resets it by itself if the peer does not answer. */
 	naps.deadline = clock_now() + LANE_PATIENCE + SECOND;
 	while ((word & ENGAGED) && os_call(kill, word >> OWNER_SHIFT, 0) != -ESRCH) {
-		flow_nudge(fd);
+		flow_wake_watchers(fd);
 		if (!os_nap(&naps))
 			break;
 		word = atomic_load(&share->word);

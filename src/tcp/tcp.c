@@ -56,7 +56,7 @@ static void lose_fd(struct sock *sock, int fd)
 	else
 		tcp->flow.fd = other;
 	if (tcp_is_engaged(tcp) && !tcp_watch(tcp))
-		lane_urge(tcp->lane, URGE_HAND_OVER, REASON_RESOURCES);
+		lane_request_return(tcp->lane, RETURN_HAND_OVER, REASON_RESOURCES);
 }
 
 static void vacate(struct sock *sock, int fd)
@@ -154,7 +154,7 @@ static void end_tcp(struct sock *sock)
 		service_schedule(&sock->owner.task, clock_now());
 	}
 	if (lane && !tcp_is_engaged(tcp))
-		lane_urge(lane, URGE_UNLINK, REASON_CLOSED);
+		lane_request_return(lane, RETURN_UNLINK, REASON_CLOSED);
 	else if (lane && (share_has_other_holders(tcp) || lane_is_handing_over(lane)))
 		handover_begin(tcp, tcp->flow.fd, REASON_CLOSED);
 	else if (lane)

@@ -46,8 +46,7 @@ struct tcp {
 	enum tcp_options options;
 	bool options_known;   /* the time-outs and the low-water mark */
 	bool own_fd;	      /* flow.fd is a private copy */
-	bool wants_one_shots; /* it stays engaged for the sake of a one-shot that it has taken over
-			       */
+	bool wants_one_shots; /* it stays engaged, to keep a one-shot that we have taken over */
 	bool released;	      /* this process no longer counts among the holders of its share */
 };
 

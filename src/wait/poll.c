@@ -3,7 +3,6 @@
 #include "core/unwind.h"
 #include "epoll/set.h"
 #include "fd/table.h"
-#include "wait/quiet.h"
 #include "wait/wait.h"
 
 #include <stdlib.h>
@@ -203,15 +202,15 @@ static int run(struct poller *poller, int64_t timeout)
 }
 
 /* Polls the entries that are not quiet. Returns -EAGAIN if it must be called again. */
-static int run_loud(struct poller *poller, struct loud *loud, int64_t timeout)
+static int run_active(struct poller *poller, struct active *active, int64_t timeout)
 {
-	struct pollfd *rest = &loud->fds[loud->count];
-	bool any_quiet = loud->quiet_fd >= 0;
+	struct pollfd *rest = &active->fds[active->count];
+	bool any_quiet = active->quiet_fd >= 0;
 	int rc;
 
-	*rest = (struct pollfd){ .fd = loud->quiet_fd, .events = POLLIN };
-	poller->fds = loud->fds;
-	poller->count = loud->count + any_quiet;
+	*rest = (struct pollfd){ .fd = active->quiet_fd, .events = POLLIN };
+	poller->fds = active->fds;
+	poller->count = active->count + any_quiet;
 	/* ppoll follows an fd's number, and the program may take that of the quiet sockets' set. */
 	rc = run(poller, any_quiet ? MIN(timeout, FD_SLICE) : timeout);
 	if (rc > 0 && rest->revents) {
@@ -221,7 +220,7 @@ static int run_loud(struct poller *poller, struct loud *loud, int64_t timeout)
 	return !rc && any_quiet && timeout > FD_SLICE ? -EAGAIN : rc;
 }
 
-static int run_many(struct poller *poller, struct loud *loud, int64_t timeout)
+static int run_many(struct poller *poller, struct active *active, int64_t timeout)
 {
 	int64_t deadline = timeout ? clock_after(clock_now(), timeout) : 0;
 	struct pollfd *fds = poller->fds;
@@ -229,15 +228,15 @@ static int run_many(struct poller *poller, struct loud *loud, int64_t timeout)
 	int rc;
 
 	for (;;) {
-		quiet_sift(fds, count, loud);
-		rc = run_loud(poller, loud, timeout);
+		quiet_sift(fds, count, active);
+		rc = run_active(poller, active, timeout);
 		if (rc != -EAGAIN)
 			break;
 		timeout = timeout == NEVER ? NEVER : clock_left(deadline);
 	}
-	for (nfds_t i = 0; rc > 0 && i < loud->count; i++)
-		fds[loud->places[i]].revents = loud->fds[i].revents;
-	quiet_adopt(loud);
+	for (nfds_t i = 0; rc > 0 && i < active->count; i++)
+		fds[active->places[i]].revents = active->fds[i].revents;
+	quiet_adopt(active);
 	return rc;
 }
 
@@ -248,7 +247,7 @@ static int run_on_heap(struct poller *poller, int64_t timeout)
 	size_t room = poller->count + 1;
 	struct rlimit limit;
 	struct unwind unwind;
-	struct loud loud;
+	struct active active;
 	int rc;
 
 	if (poller->count > FD_SETSIZE && !getrlimit(RLIMIT_NOFILE, &limit) &&
@@ -258,11 +257,11 @@ static int run_on_heap(struct poller *poller, int64_t timeout)
 	if (!poller->wait.interests)
 		return -ENOMEM;
 	poller->kernel = (struct pollfd *)(poller->wait.interests + room);
-	loud.fds = poller->kernel + room;
-	loud.places = (uint32_t *)(loud.fds + room);
-	poller->ordinary = (bool *)(loud.places + room);
+	active.fds = poller->kernel + room;
+	active.places = (uint32_t *)(active.fds + room);
+	poller->ordinary = (bool *)(active.places + room);
 	unwind_push(&unwind, free, poller->wait.interests);
-	rc = run_many(poller, &loud, timeout);
+	rc = run_many(poller, &active, timeout);
 	unwind_pop(&unwind);
 	free(poller->wait.interests);
 	return rc;

@@ -1,17 +1,18 @@
-/* Keeps each thread's idle sockets from one poll to the next. */
-#include "wait/quiet.h"
-
-#include "core/guard.h"
+/*
+ * Lets a poll of many sockets cost little for those that have long been idle. They are left armed
+ * in a set that the thread keeps for itself, and the poll has that set's fd in their place.
+ */
 #include "epoll/set.h"
 #include "fd/table.h"
+#include "wait/wait.h"
 
 #include <stdlib.h>
 
-/* Fewer are not worth two fds. */
+/* Fewer sockets than this are not worth a set's two fds. */
 #define WORTHWHILE 16
 
 /* What an fd named, and was asked for, when its item was made. */
-struct memo {
+struct known {
 	const struct sock *sock; /* NULL without an item */
 	struct item *item;
 	short events;
@@ -20,16 +21,15 @@ struct memo {
 static THREAD_LOCAL struct {
 	struct set *set;
 	uint32_t generation; /* of set, which a fork frees */
-	struct memo *memos;  /* by fd */
+	struct known *by_fd;
 	unsigned int room;
 	int64_t adopt_at;
-	/* The last sifting, which holds while its input, the memos and the fd table stay the same.
-	 */
+	/* The last sifting, which holds until its input, by_fd or the fd table changes. */
 	struct pollfd *seen;
 	uint32_t *places;  /* in the same allocation */
 	nfds_t seen_count; /* 0 if it no longer holds */
 	nfds_t seen_room;
-	nfds_t loud_count;
+	nfds_t active_count;
 	unsigned int losses;
 } quiet;
 
@@ -39,7 +39,7 @@ static bool has_key;
 
 static void forget_all(void)
 {
-	free(quiet.memos);
+	free(quiet.by_fd);
 	free(quiet.seen);
 	memset(&quiet, 0, sizeof(quiet));
 }
@@ -91,7 +91,7 @@ static bool make_set(void)
 
 static void forget(struct item *item)
 {
-	quiet.memos[item->event.data.fd] = (struct memo){ 0 };
+	quiet.by_fd[item->event.data.fd] = (struct known){ 0 };
 	quiet.seen_count = 0;
 	item_free(item);
 }
@@ -104,20 +104,20 @@ static void forget_hot(void)
 		forget(item);
 }
 
-static bool sift_as_before(struct pollfd *fds, nfds_t count, struct loud *loud)
+static bool sift_as_before(struct pollfd *fds, nfds_t count, struct active *active)
 {
 	if (!quiet.seen || count != quiet.seen_count || quiet.losses != atomic_load(&table_losses))
 		return false;
-	for (nfds_t i = 0; i < quiet.loud_count; i++) {
+	for (nfds_t i = 0; i < quiet.active_count; i++) {
 		fds[quiet.places[i]].revents = 0;
-		loud->places[i] = quiet.places[i];
-		loud->fds[i] = fds[quiet.places[i]];
+		active->places[i] = quiet.places[i];
+		active->fds[i] = fds[quiet.places[i]];
 	}
-	loud->count = quiet.loud_count;
+	active->count = quiet.active_count;
 	return !memcmp(fds, quiet.seen, count * sizeof(*fds));
 }
 
-static void remember(const struct pollfd *fds, nfds_t count, const struct loud *loud)
+static void remember(const struct pollfd *fds, nfds_t count, const struct active *active)
 {
 	if (count > quiet.seen_room) {
 		free(quiet.seen);
@@ -128,35 +128,35 @@ static void remember(const struct pollfd *fds, nfds_t count, const struct loud *
 	if (!quiet.seen)
 		return;
 	quiet.places = (uint32_t *)(quiet.seen + count);
-	quiet.loud_count = loud->count;
+	quiet.active_count = active->count;
 	copy_bytes(quiet.seen, fds, count * sizeof(*fds));
-	memcpy(quiet.places, loud->places, loud->count * sizeof(*loud->places));
+	memcpy(quiet.places, active->places, active->count * sizeof(*active->places));
 }
 
 static bool is_quiet(const struct pollfd *entry)
 {
 	unsigned int fd = (unsigned int)entry->fd;
 
-	return fd < quiet.room && quiet.memos[fd].sock && quiet.memos[fd].events == entry->events &&
-	       quiet.memos[fd].sock == table_get(entry->fd);
+	return fd < quiet.room && quiet.by_fd[fd].sock && quiet.by_fd[fd].events == entry->events &&
+	       quiet.by_fd[fd].sock == table_get(entry->fd);
 }
 
-static void sift_anew(struct pollfd *fds, nfds_t count, struct loud *loud)
+static void sift_anew(struct pollfd *fds, nfds_t count, struct active *active)
 {
 	quiet.losses = atomic_load(&table_losses);
-	loud->count = 0;
+	active->count = 0;
 	for (nfds_t i = 0; i < count; i++) {
 		fds[i].revents = 0;
 		if (is_quiet(&fds[i]))
 			continue;
-		loud->places[loud->count] = (uint32_t)i;
-		loud->fds[loud->count++] = fds[i];
+		active->places[active->count] = (uint32_t)i;
+		active->fds[active->count++] = fds[i];
 	}
 	if (quiet.set)
-		remember(fds, count, loud);
+		remember(fds, count, active);
 }
 
-void quiet_sift(struct pollfd *fds, nfds_t count, struct loud *loud)
+void quiet_sift(struct pollfd *fds, nfds_t count, struct active *active)
 {
 	int inner = -1;
 
@@ -168,9 +168,9 @@ void quiet_sift(struct pollfd *fds, nfds_t count, struct loud *loud)
 	/* The program has taken the set's fd, and there was no other number for it. */
 	if (inner < 0)
 		drop_set();
-	if (!sift_as_before(fds, count, loud))
-		sift_anew(fds, count, loud);
-	loud->quiet_fd = loud->count < count ? inner : -1;
+	if (!sift_as_before(fds, count, active))
+		sift_anew(fds, count, active);
+	active->quiet_fd = active->count < count ? inner : -1;
 }
 
 void quiet_take_news(void)
@@ -184,15 +184,15 @@ void quiet_take_news(void)
 static bool make_room(void)
 {
 	unsigned int room = (unsigned int)atomic_load(&table_end);
-	struct memo *memos;
+	struct known *by_fd;
 
 	if (room <= quiet.room)
 		return true;
-	memos = reallocarray(quiet.memos, room, sizeof(*memos));
-	if (!memos)
+	by_fd = reallocarray(quiet.by_fd, room, sizeof(*by_fd));
+	if (!by_fd)
 		return false;
-	memset(memos + quiet.room, 0, (room - quiet.room) * sizeof(*memos));
-	quiet.memos = memos;
+	memset(by_fd + quiet.room, 0, (room - quiet.room) * sizeof(*by_fd));
+	quiet.by_fd = by_fd;
 	quiet.room = room;
 	return true;
 }
@@ -200,33 +200,33 @@ static bool make_room(void)
 static void adopt(const struct pollfd *entry)
 {
 	struct epoll_event event = { .events = (uint16_t)entry->events, .data.fd = entry->fd };
-	struct memo *memo = &quiet.memos[entry->fd];
+	struct known *known = &quiet.by_fd[entry->fd];
 	struct sock *sock;
 
-	if (memo->item)
-		forget(memo->item);
+	if (known->item)
+		forget(known->item);
 	sock = table_acquire(entry->fd, false);
 	if (!sock)
 		return;
-	memo->item = sock->was_ready || sock_is_plain(sock) ? NULL
-							    : item_new(quiet.set, sock, entry->fd);
-	if (memo->item) {
-		memo->item->event = event;
-		item_move(memo->item, ITEM_OURS);
+	known->item = sock->was_ready || sock_is_plain(sock) ? NULL
+							     : item_new(quiet.set, sock, entry->fd);
+	if (known->item) {
+		known->item->event = event;
+		item_move(known->item, ITEM_OURS);
 	}
-	memo->sock = memo->item ? sock : NULL;
-	memo->events = entry->events;
+	known->sock = known->item ? sock : NULL;
+	known->events = entry->events;
 	sock->was_ready = false;
 	sock_unlock(sock);
 }
 
 /* A plain socket is the kernel's to poll, and costs no more than it always has. */
-static bool has_many_of_ours(const struct loud *loud)
+static bool has_many_of_ours(const struct active *active)
 {
 	int found = 0;
 
-	for (nfds_t i = 0; i < loud->count && found < WORTHWHILE; i++) {
-		struct sock *sock = table_acquire(loud->fds[i].fd, false);
+	for (nfds_t i = 0; i < active->count && found < WORTHWHILE; i++) {
+		struct sock *sock = table_acquire(active->fds[i].fd, false);
 
 		if (sock) {
 			found += !sock_is_plain(sock);
@@ -236,7 +236,7 @@ static bool has_many_of_ours(const struct loud *loud)
 	return found == WORTHWHILE;
 }
 
-void quiet_adopt(const struct loud *loud)
+void quiet_adopt(const struct active *active)
 {
 	int64_t now = clock_coarse();
 
@@ -244,11 +244,11 @@ void quiet_adopt(const struct loud *loud)
 	if (now < quiet.adopt_at)
 		return;
 	quiet.adopt_at = now + POLL_IDLE_SPAN;
-	if (!has_many_of_ours(loud) || !(lock_set() || make_set()))
+	if (!has_many_of_ours(active) || !(lock_set() || make_set()))
 		return;
-	for (nfds_t i = 0; i < loud->count; i++)
-		if (table_carries(loud->fds[i].fd) && make_room())
-			adopt(&loud->fds[i]);
+	for (nfds_t i = 0; i < active->count; i++)
+		if (table_carries(active->fds[i].fd) && make_room())
+			adopt(&active->fds[i]);
 	quiet.seen_count = 0;
 	set_settle(quiet.set);
 	sock_unlock(&quiet.set->sock);

@@ -122,8 +122,7 @@ static int sleep_without(struct sleep *sleep, uint64_t restarting)
 	close_slot(slot);
 	sleep->count--;
 	if (rc >= 0 && came) {
-		/* A signal that has ceased to restart stays pending, and interrupts the next sleep.
-		 */
+		/* A signal that no longer restarts stays pending, and ends the next sleep. */
 		mask = sigset_of(~handlers_here(true).restarting);
 		sleep_on(sleep, 0, 0);
 	}

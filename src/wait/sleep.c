@@ -1,5 +1,4 @@
-/* Puts a thread to sleep in the kernel, with the program's signals and cancellation, and wakes it.
- */
+/* Puts a thread to sleep, with the program's signals and cancellation, and wakes it. */
 #include "core/os.h"
 #include "core/unwind.h"
 #include "wait/wait.h"

@@ -1,35 +1,34 @@
 /* Spins only while spinning pays, and shares the core with whoever else wants it. */
-
 #include "core/os.h"
 #include "wait/wait.h"
 
 #include <sys/resource.h>
 
-/* These take about a microsecond in all, and read no clock. */
+/* A receive polls this often before it waits. That takes about a microsecond, and no clock. */
 #define TRIES 64U
 
-/* A spin that fails costs as much as several that pay have saved. */
-#define CREDIT_MAX 32
+/* A spin that fails adds FAILURE_COST to a score, and one that pays takes 1 off. */
+#define FAILURES_MAX 32
 #define FAILURE_COST 4
 #define SKIPS_MAX 256U
 
 #define CROWDING_MAX 4
-#define DEARNESS_MAX 4
+#define SLOW_CALLS_MAX 4
 
-static atomic_int dearness; /* how often system calls have lately been slow */
+static atomic_int slow_calls; /* how often system calls have lately been slow */
 
 static THREAD_LOCAL struct {
 	int64_t began; /* the last spin */
 	bool slept_long;
-	int debt; /* spinning stops at CREDIT_MAX */
+	int failures; /* spinning stops at FAILURES_MAX */
 	unsigned int skips_left;
 	unsigned int skips; /* between trials, which doubles each time that one fails */
 	int64_t yielded_at;
 	int64_t yields_from;
 	int64_t rest; /* after the last lost yield */
-	int64_t census_at;
-	long switches; /* involuntary ones, as of the last census */
-	int crowding;  /* how often those have lately grown */
+	int64_t sample_at;
+	long switches; /* involuntary ones, as of the last sample */
+	int crowding;  /* how often those switches have lately grown */
 } spinner;
 
 /* Returns whether the call was slow. */
@@ -42,48 +41,48 @@ static bool read_usage(struct rusage *usage)
 }
 
 /* Finds out whether other threads want this core. */
-COLD static void take_census(int64_t now)
+COLD static void sample_usage(int64_t now)
 {
-	int dear = atomic_load_explicit(&dearness, memory_order_relaxed);
+	int score = atomic_load_explicit(&slow_calls, memory_order_relaxed);
 	struct rusage usage = { 0 };
 	bool slow = read_usage(&usage);
 
-	/* Cold caches alone can make the first slow. */
-	dear += slow && read_usage(&usage) ? 1 : -1;
-	if (dear >= 0 && dear <= DEARNESS_MAX)
-		atomic_store_explicit(&dearness, dear, memory_order_relaxed);
+	/* Cold caches alone can make the first call slow. */
+	score += slow && read_usage(&usage) ? 1 : -1;
+	if (score >= 0 && score <= SLOW_CALLS_MAX)
+		atomic_store_explicit(&slow_calls, score, memory_order_relaxed);
 	spinner.crowding += usage.ru_nivcsw == spinner.switches ? -1 : 1;
 	spinner.crowding = CLAMP(spinner.crowding, 0, CROWDING_MAX);
 	spinner.switches = usage.ru_nivcsw;
-	spinner.census_at = now + USAGE_INTERVAL;
+	spinner.sample_at = now + USAGE_INTERVAL;
 }
 
 /* Whether spins can afford to yield, and so cost other threads little. */
-static bool is_polite(void)
+static bool yields_are_cheap(void)
 {
-	return atomic_load_explicit(&dearness, memory_order_relaxed) <= DEARNESS_MAX / 2;
+	return atomic_load_explicit(&slow_calls, memory_order_relaxed) <= SLOW_CALLS_MAX / 2;
 }
 
 static int64_t full_span(void)
 {
-	return is_polite() ? SPIN_SPAN : SPIN_SPAN_WHEN_SLOW;
+	return yields_are_cheap() ? SPIN_SPAN : SPIN_SPAN_WHEN_SLOW;
 }
 
 static bool is_crowded(void)
 {
-	return is_polite() && spinner.crowding > CROWDING_MAX / 2;
+	return yields_are_cheap() && spinner.crowding > CROWDING_MAX / 2;
 }
 
 static void yield(int64_t now)
 {
-	/* It may last a time slice, and a signal that comes meanwhile must end the wait. */
+	/* A yield may last a time slice, and a signal that comes meanwhile must end the wait. */
 	if (!guard_sees_handlers)
 		guard_hold_signals();
 	os_call(sched_yield);
 	spinner.yielded_at = clock_now();
 	if (spinner.yielded_at - now < YIELD_LOST)
 		return;
-	/* One that is lost soon after a rest makes the next rest longer. */
+	/* A yield that is lost soon after a rest makes the next rest longer. */
 	spinner.rest = now - spinner.yields_from < spinner.rest + YIELD_REST_FIRST
 			       ? MIN(4 * spinner.rest, YIELD_REST_MAX)
 			       : YIELD_REST_FIRST;
@@ -95,16 +94,15 @@ int64_t spin_begin(int64_t now)
 	if (self_restricted)
 		return 0;
 	spinner.began = now;
-	if (now >= spinner.census_at && !spinner.slept_long)
-		take_census(now);
+	if (now >= spinner.sample_at && !spinner.slept_long)
+		sample_usage(now);
 	if (now < spinner.yields_from && (guard.shares_cpu || is_crowded()))
 		return 0;
-	if (spinner.debt >= CREDIT_MAX && spinner.skips_left) {
+	if (spinner.failures >= FAILURES_MAX && spinner.skips_left) {
 		spinner.skips_left--;
 		return 0;
 	}
-	/* Spinning would spend such a quota, and the process would then be stopped for
-	 * milliseconds. */
+	/* Spinning would use up a tight quota, and the kernel would then stop the process. */
 	if (spinner.slept_long || quota_is_tight())
 		return SPIN_SPAN_WHEN_IDLE;
 	return full_span();
@@ -112,13 +110,13 @@ int64_t spin_begin(int64_t now)
 
 bool spin_allows_try(unsigned int tries)
 {
-	return tries < TRIES && !spinner.debt && !spinner.slept_long && !guard.shares_cpu &&
+	return tries < TRIES && !spinner.failures && !spinner.slept_long && !guard.shares_cpu &&
 	       !is_crowded();
 }
 
 void spin_relax(int64_t now)
 {
-	int64_t patience = is_polite() ? YIELD_AFTER : SPIN_SPAN;
+	int64_t patience = yields_are_cheap() ? YIELD_AFTER : SPIN_SPAN;
 
 	if (guard.shares_cpu || is_crowded() ||
 	    (now - spinner.began > patience && now >= spinner.yields_from))
@@ -132,8 +130,8 @@ void spin_take_turns(void)
 	if (!is_crowded() || self_restricted)
 		return;
 	now = clock_now();
-	if (now >= spinner.census_at)
-		take_census(now);
+	if (now >= spinner.sample_at)
+		sample_usage(now);
 	if (now - spinner.yielded_at > YIELD_INTERVAL && now >= spinner.yields_from)
 		yield(now);
 }
@@ -142,12 +140,12 @@ void spin_note_result(bool paid)
 {
 	if (paid) {
 		spinner.slept_long = false;
-		spinner.debt = MAX(MIN(spinner.debt, CREDIT_MAX - FAILURE_COST) - 1, 0);
+		spinner.failures = MAX(MIN(spinner.failures, FAILURES_MAX - FAILURE_COST) - 1, 0);
 		spinner.skips /= 2;
 		return;
 	}
-	spinner.debt = MIN(spinner.debt + FAILURE_COST, CREDIT_MAX);
-	if (spinner.debt == CREDIT_MAX)
+	spinner.failures = MIN(spinner.failures + FAILURE_COST, FAILURES_MAX);
+	if (spinner.failures == FAILURES_MAX)
 		spinner.skips_left = spinner.skips = MIN(2 * spinner.skips + 1, SKIPS_MAX);
 }
 

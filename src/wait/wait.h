@@ -39,8 +39,7 @@ struct sleep {
 	unsigned int forks;
 };
 
-/* The start of each caller's own struct. A step returns 0 to go on waiting, or the wait's result.
- */
+/* Each caller embeds this. A step returns 0 to go on waiting, or else the wait's result. */
 struct wait {
 	/* Looks for news, in each turn of a spin. */
 	int (*scan)(struct wait *wait, int64_t now);
@@ -83,6 +82,23 @@ void sleep_end(struct sleep *sleep);
 
 /* restart.c: sleep_run for a restartable wait, where the shim does not relay signal handlers. */
 int restart_sleep(struct sleep *sleep);
+
+/* quiet.c */
+
+/* The entries of a poll that are not idle. Each array is as long as the program's. */
+struct active {
+	struct pollfd *fds;
+	uint32_t *places; /* in the program's array */
+	nfds_t count;
+	int quiet_fd; /* readable when one of the others has news; -1 if there are none */
+};
+
+/* Clears each revents, and lists the entries that must be looked at. */
+void quiet_sift(struct pollfd *fds, nfds_t count, struct active *active);
+/* For a quiet_fd that is readable. The next sifting lists those that had news. */
+void quiet_take_news(void);
+/* After a poll: now and then, takes on those that have had nothing to report for a while. */
+void quiet_adopt(const struct active *active);
 
 /* spin.c */
 

@@ -1,11 +1,11 @@
 /* All that a connection needs apart from its QP, which is slow to make and so worth reusing. */
-#ifndef SIDELANE_RDMA_KIT_H
-#define SIDELANE_RDMA_KIT_H
+#ifndef SIDELANE_RDMA_RESOURCES_H
+#define SIDELANE_RDMA_RESOURCES_H
 
 #include "rdma/cq.h"
 #include "rdma/pinned.h"
 
-struct kit_shape {
+struct resources_shape {
 	uint32_t tx_ring;
 	uint32_t rx_ring;
 	uint32_t table; /* bytes that follow the receive ring */
@@ -13,9 +13,9 @@ struct kit_shape {
 };
 
 /* Its protection domain serves one QP at a time, so a peer can write only its own connection. */
-struct kit {
+struct resources {
 	struct device *device;
-	struct kit_shape shape;
+	struct resources_shape shape;
 	struct ibv_pd *pd;
 	struct cq cq;
 	struct pinned tx; /* not remotely writable */
@@ -23,10 +23,11 @@ struct kit {
 };
 
 /* The rings may be smaller than asked for, when locked memory is short. */
-enum reason kit_get(struct kit *kit, struct device *device, struct kit_shape shape);
-/* The kit's QP must have been destroyed. */
-void kit_put(struct kit *kit);
-/* Frees the kits that wait for reuse. True if there were any. */
-bool kit_drop_spares(void);
+enum reason resources_get(struct resources *res, struct device *device,
+			  struct resources_shape shape);
+/* The QP that used them must have been destroyed. */
+void resources_put(struct resources *res);
+/* Frees those that wait for reuse. True if there were any. */
+bool resources_drop_spares(void);
 
 #endif
