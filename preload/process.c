@@ -161,7 +161,7 @@ pid_t wrap__Fork(void)
 		return REAL(_Fork)();
 	process_before_fork();
 	child = REAL(_Fork)();
-	process_after_fork(child == 0);
+	(child ? process_forked_parent : process_forked_child)();
 	return child;
 }
 

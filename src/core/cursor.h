@@ -76,40 +76,23 @@ static inline char *cursor_next(struct cursor *cursor, size_t *size)
 	return run;
 }
 
-/* Copies out of the caller's list. */
-static inline void cursor_take(struct cursor *cursor, uint8_t *to, size_t size)
+/* Steps over size bytes of the caller's list, and copies them if to or from is not NULL. */
+static inline void cursor_copy(struct cursor *cursor, uint8_t *to, const uint8_t *from, size_t size)
 {
-	while (size) {
-		size_t step = size;
-		const char *run = cursor_next(cursor, &step);
+	for (size_t done = 0, step; done < size; done += step) {
+		char *run;
 
-		copy_bytes(to, run, step);
-		to += step;
-		size -= step;
+		step = size - done;
+		run = cursor_next(cursor, &step);
+		if (to)
+			copy_bytes(to + done, run, step);
+		else if (from)
+			copy_bytes(run, from + done, step);
 	}
 }
 
-/* Copies into the caller's list. */
-static inline void cursor_put(struct cursor *cursor, const uint8_t *from, size_t size)
-{
-	while (size) {
-		size_t step = size;
-		char *run = cursor_next(cursor, &step);
-
-		copy_bytes(run, from, step);
-		from += step;
-		size -= step;
-	}
-}
-
-static inline void cursor_skip(struct cursor *cursor, size_t size)
-{
-	while (size) {
-		size_t step = size;
-
-		cursor_next(cursor, &step);
-		size -= step;
-	}
-}
+#define cursor_take(cursor, to, size) cursor_copy(cursor, to, NULL, size)
+#define cursor_put(cursor, from, size) cursor_copy(cursor, NULL, from, size)
+#define cursor_skip(cursor, size) cursor_copy(cursor, NULL, NULL, size)
 
 #endif

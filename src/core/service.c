@@ -91,7 +91,7 @@ void service_cancel(struct task *task)
 	pthread_mutex_unlock(&service.lock);
 }
 
-static int watch(struct task *task, int fd, uint32_t events)
+int service_watch(struct task *task, int fd, uint32_t events)
 {
 	int rc;
 
@@ -100,16 +100,6 @@ static int watch(struct task *task, int fd, uint32_t events)
 	rc = os_epoll_add(service.set, fd, events, task);
 	pthread_mutex_unlock(&service.lock);
 	return rc;
-}
-
-int service_watch(struct task *task, int fd)
-{
-	return watch(task, fd, EPOLLIN);
-}
-
-int service_watch_edges(struct task *task, int fd)
-{
-	return watch(task, fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET);
 }
 
 void service_unwatch(int fd)

@@ -29,10 +29,8 @@ void service_vacate(int fd, bool idle);
 /* Runs the task at that time, or earlier if it is already due earlier. */
 void service_schedule(struct task *task, int64_t due);
 void service_cancel(struct task *task);
-/* Runs the task whenever fd is readable. */
-int service_watch(struct task *task, int fd);
-/* Runs the task at each edge of any event on fd. */
-int service_watch_edges(struct task *task, int fd);
+/* Runs the task whenever fd has these epoll events. */
+int service_watch(struct task *task, int fd, uint32_t events);
 void service_unwatch(int fd);
 /* Starts a detached thread that takes no signals, for work that may block. */
 int service_spawn(void *(*run)(void *), void *argument);

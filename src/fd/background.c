@@ -1,4 +1,5 @@
 /* What the service thread does for a socket: events, timers, backlogs and lingering. */
+#include "core/os.h"
 #include "fd/sock.h"
 
 static bool has_work(const struct sock *sock)
@@ -31,7 +32,7 @@ static void watch_wait_fd(struct sock *sock, int fd)
 		return;
 	if (sock->background_fd >= 0)
 		service_unwatch(sock->background_fd);
-	sock->background_fd = fd >= 0 && !service_watch(&sock->owner.task, fd) ? fd : -1;
+	sock->background_fd = fd >= 0 && !service_watch(&sock->owner.task, fd, EPOLLIN) ? fd : -1;
 }
 
 void background_now(struct sock *sock)

@@ -11,7 +11,7 @@
 
 atomic_uint sock_engagements;
 static struct sock *_Atomic made;
-static atomic_size_t made_count;
+atomic_size_t sock_count;
 static PER_PROCESS pthread_mutex_t free_lock; /* guards the free lists, and the next two */
 static char *slab;
 static PER_PROCESS size_t slab_left;
@@ -35,14 +35,9 @@ static struct sock *make(const struct sock_type *type)
 	sock->type = type;
 	sock->is_set = type->is_set;
 	sock->next_made = made;
-	made_count++;
+	sock_count++;
 	made = sock;
 	return sock;
-}
-
-size_t sock_count(void)
-{
-	return made_count;
 }
 
 struct sock *sock_next(struct sock *last, const struct sock_type *type)

@@ -218,7 +218,7 @@ struct sock *sock_next(struct sock *last, const struct sock_type *type);
 #define FOR_EACH_SOCK(each, type) \
 	for (struct sock *each = sock_next(NULL, type); each; each = sock_next(each, type))
 /* No more than this many are in use. */
-size_t sock_count(void);
+extern atomic_size_t sock_count;
 void sock_inherit_all(void);
 /* For the first wait on an inherited set, which may hold any socket that had a watcher. */
 void sock_claim_watched(void);

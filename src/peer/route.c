@@ -36,44 +36,37 @@ static void search(struct route *route, int64_t now)
 		route->due = route->deadline;
 }
 
-static void step_out(struct route *route)
+/* A library that is building a link opens fds, which a fork or a close must not catch halfway. */
+static void step_out(struct route *route, bool builds)
 {
 	route->busy = true;
 	lock_release(&route->owner->lock);
+	if (builds)
+		os_begin_opening();
 }
 
-static void step_in(struct route *route)
+static void step_in(struct route *route, bool built)
 {
+	if (built)
+		os_end_opening();
 	lock_take(&route->owner->lock);
 	route->busy = false;
 	if (route->stop_due)
 		route_stop(route);
 }
 
-static void begin_building(struct route *route)
-{
-	step_out(route);
-	os_begin_opening();
-}
-
-static void end_building(struct route *route)
-{
-	os_end_opening();
-	step_in(route);
-}
-
 void route_tick(struct route *route, int64_t now)
 {
 	if (route->state == ROUTE_STOPPED) {
-		step_out(route);
+		step_out(route, false);
 		route_free(route);
-		step_in(route);
+		step_in(route, false);
 	} else if (route->state == ROUTE_LINKED && now >= route->due) {
 		route->due = route->kind->tick(route, now);
 	} else if (route->state < ROUTE_LINKED && !route->failure) {
-		begin_building(route);
+		step_out(route, true);
 		search(route, now);
-		end_building(route);
+		step_in(route, true);
 	}
 }
 
@@ -82,11 +75,11 @@ void route_on_notice(struct route *route, struct notice *notice)
 	bool builds = route->state < ROUTE_LINKED;
 
 	if (builds)
-		begin_building(route);
+		step_out(route, true);
 	if (route->kind->on_notice)
 		route->kind->on_notice(route, notice);
 	if (builds)
-		end_building(route);
+		step_in(route, true);
 }
 
 COLD void route_resume_checks(struct route *route)

@@ -66,7 +66,7 @@ static bool is_plausible(struct route *route, int socket)
 static void listen_for_peer(struct route *route)
 {
 	int fd = shm_listen(&route->local, &route->remote);
-	int rc = fd < 0 ? fd : service_watch(&route->owner->task, fd);
+	int rc = fd < 0 ? fd : service_watch(&route->owner->task, fd, EPOLLIN);
 
 	shm_of(route)->listener = MAX(fd, -1);
 	if (rc)
@@ -113,7 +113,7 @@ static void take_calls(struct route *route)
 			route->failure = REASON_RESOURCES;
 		return;
 	}
-	if (!is_plausible(route, caller) || service_watch(&route->owner->task, caller)) {
+	if (!is_plausible(route, caller) || service_watch(&route->owner->task, caller, EPOLLIN)) {
 		shm_close_socket(caller);
 		return;
 	}

@@ -29,7 +29,7 @@ void process_finish(void)
 {
 	int64_t deadline;
 
-	if (!sock_count() || self_restricted || !self_is_owner() || !guard_enter())
+	if (!sock_count || self_restricted || !self_is_owner() || !guard_enter())
 		return;
 	self_exiting = self_is_exiting_thread = true;
 	/* First without waiting, so that all deliver at once. */

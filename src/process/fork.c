@@ -67,17 +67,12 @@ void process_before_fork(void)
 	run_hooks(BEFORE);
 }
 
-void process_after_fork(bool child)
-{
-	run_hooks(child ? IN_CHILD : IN_PARENT);
-}
-
-static void in_parent(void)
+void process_forked_parent(void)
 {
 	run_hooks(IN_PARENT);
 }
 
-static void in_child(void)
+void process_forked_child(void)
 {
 	run_hooks(IN_CHILD);
 }
@@ -85,5 +80,5 @@ static void in_child(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
 	self_id = getpid();
-	pthread_atfork(process_before_fork, in_parent, in_child);
+	pthread_atfork(process_before_fork, process_forked_parent, process_forked_child);
 }

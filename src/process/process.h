@@ -6,7 +6,8 @@
 
 /* The fork handlers, for a fork that does not run them. */
 void process_before_fork(void);
-void process_after_fork(bool child);
+void process_forked_parent(void);
+void process_forked_child(void);
 /* Ends every connection, and waits a bounded time for what was written to be delivered. */
 void process_finish(void);
 /* Leaves nothing that would be lost with this process's memory, until process_resume. */

@@ -118,7 +118,7 @@ static int open_channel(void)
 	device_prepare();
 	atomic_store(&shared.channel, channel);
 	if (!rc)
-		rc = service_watch(&dispatcher, channel->fd);
+		rc = service_watch(&dispatcher, channel->fd, EPOLLIN);
 	if (rc)
 		cm_shut_down();
 	return rc;

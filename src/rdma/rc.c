@@ -140,8 +140,7 @@ void rc_halt(struct rc *rc)
 
 void rc_close(struct rc *rc)
 {
-	/* Resources whose QP lives on must never serve another connection. A QP on a removed device
-	 * does not. */
+	/* A QP that cannot be destroyed lives on, unless its device is gone: never reuse those. */
 	if (rc->qp && (!ibv_destroy_qp(rc->qp) || rc->res.device->gone))
 		resources_put(&rc->res);
 	rc->qp = NULL;

@@ -188,8 +188,10 @@ int call_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags)
 {
 	struct rsock *rs;
 	struct rsock *child;
-	int rc = rsock_enter_io(fd, &rs);
+	int rc;
 
+	pthread_testcancel();
+	rc = rsock_enter(fd, &rs);
 	if (rc)
 		return rc;
 	rc = flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)

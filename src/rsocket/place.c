@@ -103,8 +103,10 @@ ssize_t call_iowrite(int fd, const void *buffer, size_t size, off_t offset, int 
 				       .offset = (uint64_t)offset };
 	struct iovec part = { (void *)buffer, size };
 	struct rsock *rs;
-	ssize_t rc = rsock_enter_io(fd, &rs);
+	ssize_t rc;
 
+	pthread_testcancel();
+	rc = rsock_enter(fd, &rs);
 	if (rc)
 		return rc;
 	rc = cursor_init(&placement.io.data, &part, 1);

@@ -66,7 +66,7 @@ struct rsock {
 
 #define rsock_of(base) container_of(base, struct rsock, sock)
 
-/* As sock_enter and io_enter. A library that has rsockets has no other sockets. */
+/* As sock_enter. A library that has rsockets has no other sockets. */
 static inline int rsock_enter(int fd, struct rsock **rs)
 {
 	struct sock *sock = NULL;
@@ -74,12 +74,6 @@ static inline int rsock_enter(int fd, struct rsock **rs)
 
 	*rs = rsock_of(sock);
 	return rc;
-}
-
-static inline int rsock_enter_io(int fd, struct rsock **rs)
-{
-	pthread_testcancel();
-	return rsock_enter(fd, rs);
 }
 
 /* As a negative errno, or 0. */

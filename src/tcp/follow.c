@@ -15,7 +15,8 @@ void tcp_unwatch(struct tcp *tcp)
 bool tcp_watch(struct tcp *tcp)
 {
 	tcp_unwatch(tcp);
-	if (!service_watch_edges(&tcp->sock.news, tcp->flow.fd))
+	if (!service_watch(&tcp->sock.news, tcp->flow.fd,
+			   EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET))
 		tcp->watched_fd = tcp->flow.fd;
 	return tcp->watched_fd >= 0;
 }

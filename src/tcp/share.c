@@ -60,7 +60,7 @@ bool share_add_holder(struct tcp *tcp, struct share_area **area)
 	unsigned int word = mine();
 
 	if (!tcp->share) {
-		if (!*area && !(*area = open_area(sock_count())))
+		if (!*area && !(*area = open_area(sock_count)))
 			return false;
 		/* A socket that another thread has made since the count may find no room. */
 		if ((char *)((*area)->next + 1) > (char *)*area + (*area)->size)
