@@ -23,7 +23,7 @@ static void report_failure(const char *over, const char *where, const struct tri
 {
 	if (*trial->reason)
 		find(VERDICT_PROBLEM, over, "a transfer %s stayed on TCP (%s): %s", where,
-		     trial->reason, reason_text(trial->reason));
+		     trial->reason, explain_reason(trial->reason));
 	else
 		find(VERDICT_PROBLEM, over, "a transfer %s failed: %s", where, trial->error);
 	if (!strcmp(trial->reason, "rule"))
