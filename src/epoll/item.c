@@ -91,19 +91,25 @@ static void place(struct item *item, enum item_place to)
 	item_heat(item);
 }
 
+static int tell_kernel(struct item *item, int op)
+{
+	int rc;
+
+	lock_take(&item->set->hot_lock);
+	rc = os_epoll_ctl(item->set->outer, op, item->fd, &item->event);
+	lock_release(&item->set->hot_lock);
+	return rc;
+}
+
 int item_move(struct item *item, enum item_place to)
 {
 	enum item_place from = item->place;
-	int op = to != ITEM_KERNEL     ? EPOLL_CTL_DEL
-		 : from == ITEM_KERNEL ? EPOLL_CTL_MOD
-				       : EPOLL_CTL_ADD;
 	int rc = to == ITEM_OURS ? set_open_inner(item->set) : 0;
 
-	if (!rc && (from == ITEM_KERNEL || to == ITEM_KERNEL)) {
-		lock_take(&item->set->hot_lock);
-		rc = os_epoll_ctl(item->set->outer, op, item->fd, &item->event);
-		lock_release(&item->set->hot_lock);
-	}
+	if (to == ITEM_KERNEL)
+		rc = tell_kernel(item, from == ITEM_KERNEL ? EPOLL_CTL_MOD : EPOLL_CTL_ADD);
+	else if (!rc && from == ITEM_KERNEL)
+		rc = tell_kernel(item, EPOLL_CTL_DEL);
 	/* We can no longer serve a socket that is leaving us, even if the kernel refuses it. */
 	if (!rc || (from == ITEM_OURS && to == ITEM_KERNEL))
 		place(item, to);
@@ -135,8 +141,9 @@ static void notify(struct watcher *watcher, uint32_t events)
 	}
 	if (events & WATCH_FD_GONE)
 		drop_wait_fd(item);
+	/* The kernel gets a registration of its own. The item stays ours until a pass frees it. */
 	if ((events & WATCH_DISOWNED) && !item->set->hidden)
-		item_move(item, ITEM_KERNEL);
+		tell_kernel(item, EPOLL_CTL_ADD);
 	if (events & (watcher->mask | POLLERR | POLLHUP))
 		item->triggered = true;
 	item_heat(item);

@@ -53,11 +53,13 @@ static int await_step(struct sock *sock, struct io *io)
 
 static int await_outcome(struct rsock *rs, bool nonblock)
 {
-	int rc = block_until(&rs->sock, &(struct io){ .events = POLLOUT }, await_step,
-			     nonblock ? 0 : rs->sock.send_timeout);
+	struct io io = { .events = POLLOUT };
+	int rc = block_until(&rs->sock, &io, await_step, nonblock ? 0 : rs->sock.send_timeout);
 
 	if (rc == -EBADF)
 		return rc;
+	if (rc == -EINTR)
+		await_step(&rs->sock, &io);
 	share_id(rs);
 	if (connection_is_pending(rs))
 		return rc;

@@ -213,7 +213,8 @@ static void correct(struct tcp *tcp, int64_t option, void *value, socklen_t *siz
 		option_export(&tcp->flow.error, sizeof(int), value, size);
 		tcp->flow.error = 0;
 	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp_is_engaged(tcp) && *size) {
-		*(uint8_t *)value = (uint8_t)lane_tcp_state(tcp->lane);
+		if (*(uint8_t *)value == TCP_ESTABLISHED || lane_tcp_state(tcp->lane) == TCP_CLOSE)
+			*(uint8_t *)value = (uint8_t)lane_tcp_state(tcp->lane);
 	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && tcp->flow.mark_lowered) {
 		option_export(&tcp->flow.low_water, sizeof(int), value, size);
 	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {

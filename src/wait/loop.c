@@ -18,7 +18,10 @@ static int sleep_or_restart(const struct wait *wait, struct sleep *sleep)
 	int rc =
 		wait->restartable && !guard_sees_handlers ? restart_sleep(sleep) : sleep_run(sleep);
 
-	return rc == -EINTR && wait->restartable && restart_is_due() ? 0 : rc;
+	/* The kernel has already made that choice for a peek. */
+	return rc == -EINTR && wait->restartable && sleep->call != SLEEP_PEEK && restart_is_due()
+		       ? 0
+		       : rc;
 }
 
 /* A call whose spins keep paying never sleeps, and only a sleep lets held signals in. */
