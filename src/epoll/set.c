@@ -12,7 +12,7 @@ static struct sock *init(struct sock *sock)
 {
 	if (sock) {
 		TAILQ_INIT(&set_of(sock)->hot);
-		set_of(sock)->outer = set_of(sock)->inner = set_of(sock)->eventfd = -1;
+		set_of(sock)->inner = set_of(sock)->outer = set_of(sock)->eventfd = -1;
 	}
 	return sock;
 }

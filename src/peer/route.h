@@ -5,10 +5,11 @@
 #include "core/addr.h"
 #include "core/clock.h"
 #include "core/owner.h"
+#include "shm/shm.h"
 #include "stream/stream.h"
 
 /* The largest ring of any lane. */
-#define ROUTE_RING_MAX MIB(1)
+#define ROUTE_RING_MAX SHM_RING
 #define TOKEN_SIZE 16U
 #define LINK_NAME_SIZE 20U
 

@@ -6,8 +6,6 @@
 
 #define TRIM_WORTH KIB(32)
 
-_Static_assert(SHM_RING <= ROUTE_RING_MAX, "a return can keep and resend a whole ring");
-
 struct shm_route {
 	struct route route;
 	int listener;	  /* or -1, as is caller */
