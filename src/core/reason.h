@@ -26,7 +26,7 @@
 	RSOCKET(NO_HOST, EHOSTUNREACH, "the host's address does not resolve")                     \
 	RSOCKET(NO_ROUTE, ENETUNREACH, "no RDMA device has a route to that address")              \
 	RSOCKET(NO_DEVICE, ENODEV, "no usable RDMA device has that address")                      \
-	X(PEER_GONE, "peer-gone", ECONNRESET, "the peer reset the connection or was killed")      \
+	X(PEER_GONE, "peer-gone", ECONNRESET, "the peer reset the connection or died")            \
 	RSOCKET(LINK, ECONNRESET, "the RDMA link failed")                                         \
 	RSOCKET(PROTOCOL, ECONNRESET, "the peer broke the protocol")                              \
 	RSOCKET(DEVICE_REMOVED, ECONNRESET, "the RDMA device was removed")                        \
