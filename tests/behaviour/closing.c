@@ -35,6 +35,7 @@ TEST(a_half_closed_end_receives_more_than_a_buffer)
 	struct pair pair = new_pair();
 	struct job job;
 
+	hold_clock();
 	assert_ok(api.shutdown(pair.client, SHUT_WR));
 	job_start(&job, send_plenty, pair.server);
 	expect_pattern(pair.client, 0, 2000000);
@@ -97,8 +98,10 @@ TEST(a_signal_ends_a_lingering_close_and_loses_nothing)
 {
 	struct pair pair = new_pair();
 	struct linger linger = { 1, -1 };
-	size_t total = fill_socket(pair.server);
+	size_t total;
 
+	hold_clock();
+	total = fill_socket(pair.server);
 	assert_ok(api.setsockopt(pair.server, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)));
 	catch_signal(SIGALRM, SA_RESTART);
 	ualarm(100000, 100000);
@@ -125,6 +128,7 @@ TEST(a_blocked_writer_learns_that_the_peer_closed)
 	struct pair pair = new_pair();
 	struct job job;
 
+	hold_clock();
 	fill_socket(pair.client);
 	job_start(&job, send_until_error, pair.client);
 	job_await_sleep(&job);
@@ -138,12 +142,16 @@ TEST_LOOP(close_delivers_all_that_was_accepted, 2)
 	struct pair pair = new_pair();
 	size_t total = 0;
 
+	hold_clock();
 	if (_i)
 		for (; total < 5000; total++)
 			send_pattern(pair.client, total, 1);
 	else
 		total = fill_socket(pair.client);
 	set_nonblocking(pair.client);
+	/* An rsocket's close waits for the reader until a time-out. */
+	if (!api.lanes)
+		release_clock();
 	assert_ok(api.close(pair.client));
 	expect_pattern(pair.server, 0, total);
 	expect_end(pair.server);

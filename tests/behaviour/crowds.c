@@ -46,13 +46,6 @@ static void hear_from(int index)
 	expect_text(entries[index].fd, "x");
 }
 
-static long wake_sleeper(int tid)
-{
-	job_await_sleep(&(struct job){ .tid = tid });
-	send_text(pairs[3].client, "x");
-	return 0;
-}
-
 TEST(a_poll_hears_each_socket_that_has_long_been_idle)
 {
 	struct job job;
@@ -61,7 +54,7 @@ TEST(a_poll_hears_each_socket_that_has_long_been_idle)
 	for (int i = 0; i < PAIRS; i++)
 		hear_from(i);
 	poll_in_vain();
-	job_start(&job, wake_sleeper, gettid());
+	job_start_waker(&job, pairs[3].client);
 	expect_only(3, POLLIN, -1);
 	job_join(&job);
 	expect_text(pairs[3].server, "x");

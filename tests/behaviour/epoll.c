@@ -64,16 +64,16 @@ TEST(edge_triggering_reports_each_arrival_once)
 TEST(edge_triggering_reports_room_after_a_full_socket)
 {
 	struct pair pair = new_pair();
-	size_t total = fill_socket(pair.client);
-	int set = set_of(pair.client, EPOLLOUT | EPOLLET);
 	struct epoll_event event;
-	int early;
+	size_t total;
+	int set;
 
-	early = api.epoll_wait(set, &event, 1, 20);
-	ck_assert(!early || has_stalled(pair.client));
+	hold_clock();
+	total = fill_socket(pair.client);
+	set = set_of(pair.client, EPOLLOUT | EPOLLET);
+	ck_assert_int_eq(api.epoll_wait(set, &event, 1, 0), 0);
 	expect_pattern(pair.server, 0, total);
-	if (!early)
-		expect_event(set, pair.client, EPOLLOUT);
+	expect_event(set, pair.client, EPOLLOUT);
 }
 
 TEST(a_one_shot_fires_once_until_rearmed)
@@ -112,6 +112,7 @@ TEST(a_socket_added_before_it_connects_reports_the_connection)
 
 	expect_event(set, client, EPOLLOUT | EPOLLHUP);
 	expect_nothing(accepts);
+	hold_clock();
 	assert_fails(api.connect(client, ADDRESS(address)), EINPROGRESS);
 	expect_event(set, client, EPOLLOUT);
 	expect_event(accepts, listener, EPOLLIN);

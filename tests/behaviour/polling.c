@@ -80,20 +80,25 @@ TEST(two_threads_asleep_on_one_socket_both_wake)
 	}
 }
 
-TEST(an_idle_wait_times_out_asleep)
+TEST(an_idle_wait_lasts_for_its_whole_timeout)
 {
 	struct pair pair = new_pair();
 	struct pollfd entry = { .fd = pair.server, .events = POLLIN };
 	struct epoll_event event = { .events = EPOLLIN };
 	int set = api.epoll_create(0);
 	long start = now_ms();
-	long used = cpu_ms();
 
 	assert_ok(api.epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
-	ck_assert_int_eq(api.poll(&entry, 1, 400), 0);
-	ck_assert_int_eq(api.epoll_wait(set, &event, 1, 400), 0);
-	ck_assert_int_ge(now_ms() - start, 799);
-	ck_assert_int_lt(cpu_ms() - used, 200);
+	ck_assert_int_eq(api.poll(&entry, 1, 100), 0);
+	ck_assert_int_eq(api.epoll_wait(set, &event, 1, 100), 0);
+	ck_assert_int_ge(now_ms() - start, 199);
+}
+
+static long wait_on_set(int set)
+{
+	struct epoll_event event;
+
+	return api.epoll_wait(set, &event, 1, -1);
 }
 
 TEST(a_child_waits_on_an_inherited_set_asleep)
@@ -101,16 +106,21 @@ TEST(a_child_waits_on_an_inherited_set_asleep)
 	struct pair pair = new_pair();
 	struct epoll_event event = { .events = EPOLLOUT | EPOLLET };
 	int set = api.epoll_create(0);
+	static struct job job;
 	pid_t child;
 
 	assert_ok(api.epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
-	ck_assert_int_eq(api.epoll_wait(set, &event, 1, -1), 1);
+	ck_assert_int_eq(wait_on_set(set), 1);
 	child = fork();
-	/* The wait makes a lane return, which gives one more edge. */
-	if (!child && api.lanes && api.epoll_wait(set, &event, 1, PATIENCE_MS) != 1)
-		_exit(2);
-	if (!child)
-		_exit(api.epoll_wait(set, &event, 1, 800) || cpu_ms() > 400);
+	if (!child) {
+		/* The wait makes a lane return, which gives one more edge. */
+		if (api.lanes)
+			ck_assert_int_eq(wait_on_set(set), 1);
+		ck_assert_int_eq(api.epoll_wait(set, &event, 1, 100), 0);
+		job_start(&job, wait_on_set, set);
+		job_await_sleep(&job);
+		_exit(0);
+	}
 	ck_assert_int_eq(reap(child), 0);
 }
 

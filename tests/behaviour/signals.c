@@ -2,7 +2,6 @@
 #include "support/test.h"
 
 #include <setjmp.h>
-#include <sys/resource.h>
 
 static void interrupt(struct job *job, int number)
 {
@@ -48,30 +47,30 @@ TEST(each_handler_has_its_own_way)
 	assert_fails(job_join(&job), EINTR);
 }
 
-static long sleeps(void)
-{
-	struct rusage usage;
-
-	getrusage(RUSAGE_THREAD, &usage);
-	return usage.ru_nvcsw;
-}
-
 static volatile long sleeps_before_call;
 static volatile sig_atomic_t interruptions;
 static volatile sig_atomic_t interrupter_came;
+static timer_t timers[2];
 
 /*
- * One that comes before the thread has slept may have come before the call, or before its restart,
- * and does not count.
+ * A signal that comes before the thread has slept may have come before the call, or before its
+ * restart. It does not count, and is soon sent again. A signal that counts must end the call, so
+ * only a call that has lost it is still there for the next one.
  */
 static void count_interruption(int number)
 {
+	struct itimerspec again = { .it_value = { 0, 10000000 } };
+
 	if (number == SIGUSR1) {
-		sleeps_before_call = sleeps(); /* NOLINT(bugprone-signal-handler) */
+		sleeps_before_call = count_sleeps();
 		return;
 	}
 	interrupter_came = true;
-	interruptions += sleeps() != sleeps_before_call; /* NOLINT(bugprone-signal-handler) */
+	if (count_sleeps() != sleeps_before_call) {
+		interruptions++;
+		again.it_value.tv_sec = PATIENCE_MS / 1000;
+	}
+	timer_settime(timers[1], 0, &again, NULL);
 }
 
 /* The timers sweep the first milliseconds of a wait, in which it changes how it sleeps. */
@@ -79,7 +78,6 @@ TEST(no_signal_is_lost_or_mistaken_whenever_it_comes)
 {
 	struct sigaction action = { .sa_handler = count_interruption };
 	struct sigevent to_thread = { .sigev_notify = SIGEV_THREAD_ID };
-	timer_t timers[2];
 	struct pair pair;
 
 	sigaddset(&action.sa_mask, SIGUSR2);
@@ -94,10 +92,10 @@ TEST(no_signal_is_lost_or_mistaken_whenever_it_comes)
 	}
 	for (long us = 9000; us < 13000; us += 25) {
 		interruptions = interrupter_came = 0;
-		sleeps_before_call = sleeps();
+		sleeps_before_call = count_sleeps();
 		timer_settime(timers[0], 0, &(struct itimerspec){ { 0, 0 }, { 0, us * 500 } },
 			      NULL);
-		timer_settime(timers[1], 0, &(struct itimerspec){ { 1, 0 }, { 0, us * 1000 } },
+		timer_settime(timers[1], 0, &(struct itimerspec){ { 0, 0 }, { 0, us * 1000 } },
 			      NULL);
 		assert_fails(receive_byte(pair.server), EINTR);
 		ck_assert(interrupter_came);

@@ -101,11 +101,14 @@ static void converse(int fd, int set, unsigned int *seed)
 
 static long run_client(int number)
 {
+	unsigned int rounds = test_setting("SIDELANE_TEST_ROUNDS", 25);
 	unsigned int seed = first_seed + number;
 	struct epoll_event none = { 0 };
 	int set = api.epoll_create(0);
 
-	for (unsigned int left = test_setting("SIDELANE_TEST_ROUNDS", 25); left; left--) {
+	/* A connection may end before it has moved, so the rounds go on until enough have. */
+	for (unsigned int round = 0; round < rounds || (api.lanes && lane_bytes <= BYTES_MAX);
+	     round++) {
 		int fd = new_socket(AF_INET, SOCK_STREAM);
 
 		set_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -140,5 +143,4 @@ TEST(every_byte_comes_back_however_it_is_sent_and_awaited)
 		job_join(&clients[i]);
 	pthread_cancel(server.thread);
 	job_join(&server);
-	ck_assert(!api.lanes || lane_bytes > BYTES_MAX);
 }

@@ -30,6 +30,7 @@ TEST_LOOP(each_end_sends_on_one_thread_and_receives_on_another, 2)
 		set_int(client, SOL_SOCKET, SO_RCVBUF, api.rdma ? 4096 : 65536);
 	}
 	pair = pair_up(client, listener);
+	hold_clock();
 	job_start(&jobs[0], send_bulk, pair.client);
 	job_start(&jobs[1], send_bulk, pair.server);
 	job_start(&jobs[2], expect_bulk, pair.client);
@@ -46,6 +47,7 @@ TEST(one_blocking_write_sends_everything)
 	static char bulk[BULK];
 	struct job job;
 
+	hold_clock();
 	fill_pattern(bulk, 0, BULK);
 	job_start(&job, expect_bulk, pair.server);
 	ck_assert_int_eq(api.write(pair.client, bulk, BULK), BULK);
@@ -151,9 +153,11 @@ TEST(dontwait_returns_what_there_is)
 TEST(a_full_socket_is_writable_again_once_read)
 {
 	struct pair pair = new_pair();
-	size_t total = fill_socket(pair.client);
+	size_t total;
 
-	ck_assert(!events_now(pair.client) || has_stalled(pair.client));
+	hold_clock();
+	total = fill_socket(pair.client);
+	ck_assert_int_eq(events_now(pair.client), 0);
 	expect_pattern(pair.server, 0, total);
 	ck_assert_int_eq(await_events(pair.client, POLLOUT), POLLOUT);
 }
@@ -163,6 +167,7 @@ TEST(empty_transfers_move_nothing)
 	struct pair pair = new_pair();
 	char byte;
 
+	hold_clock();
 	ck_assert_int_eq(api.send(pair.client, "", 0, 0), 0);
 	ck_assert_int_eq(api.read(pair.server, &byte, 0), 0);
 	assert_fails(api.recv(pair.server, &byte, 1, MSG_DONTWAIT), EAGAIN);

@@ -90,7 +90,7 @@ static pid_t start_case(enum call call, int number, bool from_then_on, long *lon
 	make_rare_call(call, number);
 	/* A link's memory is kept for a while. */
 	if (strstr(call_names[call], "_de") && !has_failed())
-		assert_eventually(!live_objects || has_failed());
+		assert_as_time_passes(20, !live_objects || has_failed());
 	stop_injecting();
 	if (!has_failed())
 		_exit(EXIT_NOT_REACHED);

@@ -218,6 +218,6 @@ void assert_recovery(void)
 
 void assert_nothing_is_left(int fds_before)
 {
-	assert_eventually(live_objects == 0);
-	assert_eventually(count_lasting_fds() <= fds_before + api.rdma);
+	assert_as_time_passes(20, live_objects == 0);
+	assert_as_time_passes(20, count_lasting_fds() <= fds_before + api.rdma);
 }

@@ -12,7 +12,7 @@
 #define ROUND_MS 1000
 #define DWELL_MAX_MS 40
 /* A closed link's memory is kept for a second. */
-#define SETTLE_US 1500000
+#define SETTLE_MS 1500
 
 /* The first lasts for the whole soak, and the others for a round. */
 enum connection {
@@ -215,7 +215,7 @@ static void settle(void)
 {
 	ask_for(ends[LASTING].fd, SIDELANE_TCP);
 	assert_eventually(!lane_of(ends[LASTING].fd).changing);
-	usleep(SETTLE_US);
+	advance_clock(SETTLE_MS);
 	meet_partner();
 }
 

@@ -19,6 +19,8 @@ struct actor actor_meet(int fd, bool dials)
 {
 	struct actor actor = { .dials = dials };
 
+	/* The other end must not give up on an actor that the host is slow to run. */
+	hold_clock();
 	(dials ? link_dial : link_listen)(&actor, fd);
 	name_address(&actor.parties[dials], peer_of(fd));
 	name_address(&actor.parties[!dials], name_of(fd));

@@ -29,12 +29,17 @@ TEST(calls_go_on_while_a_lane_that_has_returned_is_freed)
 	expect_text(pair.server, "back");
 }
 
-/* As when the program holds a lock of librdmacm's. Ten waits would outlast the stuck call. */
+/* As when the program holds a lock of librdmacm's. A wait is thousands of short sleeps. */
 TEST(closes_wait_only_once_for_a_link_that_cannot_be_built)
 {
+	long sleeps;
+
 	stuck_pair(CREATE_QP);
+	assert_ok(close(open("/dev/null", O_RDONLY)));
+	sleeps = count_sleeps();
 	for (int i = 0; i < 10; i++)
 		assert_ok(close(open("/dev/null", O_RDONLY)));
+	ck_assert_int_lt(count_sleeps() - sleeps, 1000);
 	slow_step = STEPS;
 }
 
@@ -43,13 +48,15 @@ TEST(the_first_bytes_outwait_a_slow_first_use_of_rdma)
 	int listener = new_listener();
 	struct pair pair = { .client = connect_to(name_of(listener)) };
 
+	hold_clock();
 	slow_step = OPEN_DEVICE;
 	pair.server = accept_from(listener);
 	send_text(pair.client, "first");
 	assert_eventually(stuck);
-	usleep(1100000);
+	advance_clock(1100);
 	ck_assert_int_eq(lane_of(pair.client).tcp_sent, 0);
 	slow_step = STEPS;
+	assert_as_time_passes(1, events_now(pair.server) & POLLIN);
 	expect_text(pair.server, "first");
 	assert_on_lane(pair.server, 5);
 }
@@ -59,6 +66,9 @@ static long release_sleeper(int unused)
 	struct job main_thread = { .tid = getpid() };
 
 	job_await_sleep(&main_thread);
+	/* An exit that nothing wakes gives up by itself after 15 s, so this hang needs a shorter
+	 * limit. */
+	alarm(14);
 	slow_step = STEPS;
 	return unused;
 }
@@ -67,16 +77,13 @@ TEST(an_exit_waits_for_a_link_that_is_being_built_and_no_longer)
 {
 	pid_t child = fork();
 	struct job job;
-	long start;
 
 	if (!child) {
 		stuck_pair(CREATE_QP);
 		job_start(&job, release_sleeper, 0);
 		exit(0);
 	}
-	start = now_ms();
 	ck_assert_int_eq(reap(child), 0);
-	ck_assert_int_lt(now_ms() - start, PATIENCE_MS - 1000);
 }
 
 TEST(bytes_that_follow_a_return_at_once_still_reset_an_end_that_is_shut_down)

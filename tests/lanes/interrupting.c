@@ -114,11 +114,11 @@ static void fork_and_return(int number)
 static void sleep_on_a_new_lane(void)
 {
 	struct pair pair = new_pair();
-	long before = cpu_ms();
+	struct job waker;
 
-	set_timeout(pair.server, SO_RCVTIMEO, 1000);
-	assert_fails(receive_byte(pair.server), EAGAIN);
-	ck_assert_int_lt(cpu_ms() - before, 500);
+	job_start_waker(&waker, pair.client);
+	ck_assert_int_eq(receive_byte(pair.server), 1);
+	job_join(&waker);
 }
 
 /* The parent leaves the socket to the child. */
@@ -323,6 +323,7 @@ TEST(a_small_send_buffer_bounds_what_is_accepted)
 	size_t accepted = 0;
 	ssize_t sent;
 
+	hold_clock();
 	set_int(pair.client, SOL_SOCKET, SO_SNDBUF, 4096);
 	set_int(pair.server, SOL_SOCKET, SO_RCVBUF, 4096);
 	while ((sent = send(pair.client, chunk, sizeof(chunk), MSG_DONTWAIT)) > 0)

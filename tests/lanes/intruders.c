@@ -32,7 +32,7 @@ static struct scene greeted_scene(bool by_client)
 			       by_client ? pair.server : pair.client };
 
 	send_text(scene.target, GREETING);
-	assert_eventually(lane_of(scene.target).tcp_sent == strlen(GREETING));
+	assert_as_time_passes(100, lane_of(scene.target).tcp_sent == strlen(GREETING));
 	/* So that the next attempt has all of its time. */
 	ask_for(scene.target, SIDELANE_TCP);
 	assert_eventually(!lane_of(scene.target).changing);

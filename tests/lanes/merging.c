@@ -8,7 +8,7 @@
 
 #define MESSAGE 16
 #define RUN 1200
-#define RUNS_MAX 200
+#define RUNS_MAX 10
 
 static size_t sent;
 static size_t received;
@@ -51,13 +51,19 @@ static void send_run(int fd, size_t count, bool by_vector)
 	sent += count * MESSAGE;
 }
 
-/* The last send of a run may happen to be one that posts. */
+/*
+ * Sends are held only if they come within microseconds of each other, which the held clock ensures.
+ * The last send of a run may happen to be one that posts.
+ */
 static void send_until_held(struct pair pair, bool by_vector)
 {
+	hold_clock();
 	for (int runs = 0; runs < RUNS_MAX; runs++) {
 		send_run(pair.client, RUN, by_vector);
-		if (elsewhere(unposted, pair.client))
+		if (elsewhere(unposted, pair.client)) {
+			release_clock();
 			return;
+		}
 		elsewhere(take_all, pair.server);
 	}
 	ck_abort_msg("no send was ever held");
@@ -150,13 +156,15 @@ TEST(sends_with_pauses_between_them_are_never_held)
 TEST(a_run_shares_its_posts_and_its_tail_leaves_with_no_further_call)
 {
 	struct pair pair = new_pair();
-	unsigned long before = rdma_packets();
+	unsigned long before = posts;
 
+	hold_clock();
 	for (int i = 0; i < 20; i++) {
 		send_run(pair.client, RUN, false);
 		elsewhere(take_all, pair.server);
 	}
-	ck_assert_uint_lt(rdma_packets() - before, sent / MESSAGE);
+	ck_assert_uint_lt(posts - before, sent / MESSAGE / 4);
+	ck_assert_uint_gt(posts, before);
 	assert_on_lane(pair.server, sent);
 }
 

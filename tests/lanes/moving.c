@@ -110,14 +110,15 @@ TEST(a_slow_conversation_tries_within_a_second)
 	size_t offset = 0;
 	static struct job job;
 
+	hold_clock();
 	job_start(&job, echo, pair.server);
 	for (int i = 0; i < 5; i++) {
 		round_trip(pair.client, &offset);
-		usleep(200000);
+		advance_clock(200);
 	}
 	ck_assert(lane_of(pair.client).attempts && lane_of(pair.server).attempts);
 	/* The rest needs no traffic, although the server sleeps in the kernel's recv. */
-	assert_eventually(has_moved(pair));
+	assert_as_time_passes(1, has_moved(pair));
 	converse_until_moved(pair, &offset);
 }
 

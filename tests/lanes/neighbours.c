@@ -3,7 +3,7 @@
 #include "lanes/loaded.h"
 #include "scenarios/peers.h"
 
-#include <sched.h>
+#include <glob.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -50,6 +50,7 @@ TEST_LOOP(memory_that_could_fault_is_refused_and_counted, FLAWS)
 	int listener = new_listener();
 	int client = connect_to(name_of(listener));
 
+	hold_clock();
 	ask_for(client, api.lanes);
 	offer(dial(client), flawed_memory(_i));
 	assert_refused_and_whole(client, listener);
@@ -82,6 +83,7 @@ TEST(two_users_get_a_lane_and_a_third_is_refused)
 	pid_t server, stranger;
 	int cue[2], client;
 
+	hold_clock();
 	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, cue));
 	server = serve_as(root ? OTHER_USER : geteuid(), listener, cue[0]);
 	assert_ok(root && seteuid(NOBODY));
@@ -133,6 +135,7 @@ TEST(another_user_cannot_relay_a_handshake_by_passing_the_memory_on)
 	pid_t child;
 	int cue[2];
 
+	hold_clock();
 	if (geteuid() == 0) {
 		assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, cue));
 		child = fork();
@@ -187,6 +190,7 @@ TEST(garbage_in_shared_memory_harms_only_its_own_connection)
 {
 	static char buffer[1 << 16];
 	unsigned int seed = 1, ended = 0;
+	int sockets = count_fds("socket:");
 
 	for (int round = 0; round < 100; round++) {
 		struct pair pair = new_pair();
@@ -205,7 +209,7 @@ TEST(garbage_in_shared_memory_harms_only_its_own_connection)
 		munmap(area, AREA_SIZE);
 		assert_ok(close(pair.client));
 		assert_ok(close(pair.server));
-		assert_eventually(count_fds("socket:") <= 3);
+		assert_as_time_passes(100, count_fds("socket:") <= sockets);
 	}
 	ck_assert_uint_gt(ended, 50);
 	finish_pair(loaded_pair());
@@ -259,29 +263,19 @@ static int busy_set(struct pair pair, int idle)
 	return set;
 }
 
-/* Between two cores of a virtual machine, a traced call can outlast the pause between looks at the
- * kernel. Each look would then make the next one due. */
-static void stay_on_this_core(void)
-{
-	cpu_set_t cores;
-
-	CPU_ZERO(&cores);
-	CPU_SET(sched_getcpu(), &cores);
-	assert_ok(sched_setaffinity(0, sizeof(cores), &cores));
-}
-
+/* The clock paces the looks at the kernel, so only with the clock held is the count repeatable. */
 TEST(busy_ends_make_next_to_no_system_call)
 {
 	long stops = 0;
 	pid_t child;
 	int status;
 
-	stay_on_this_core();
 	child = fork();
 	if (!child) {
 		struct pair pair = new_pair();
 		int ends[2], set;
 
+		hold_clock();
 		assert_ok(pipe(ends));
 		set = busy_set(pair, ends[0]);
 		converse(pair, set, ends[0]);
@@ -357,6 +351,7 @@ TEST(an_idle_lane_gives_its_pages_back)
 	struct pair pair = new_pair();
 	uint8_t *area = find_area();
 
+	hold_clock();
 	for (size_t offset = 0; offset < 3 << 20; offset += LOADED) {
 		send_pattern(pair.client, offset, LOADED);
 		expect_pattern(pair.server, offset, LOADED);
@@ -364,9 +359,25 @@ TEST(an_idle_lane_gives_its_pages_back)
 	send_text(pair.server, "an acknowledgement");
 	send_pattern(pair.client, 0, LOADED);
 	ck_assert_int_gt(resident_pages(area), 250);
-	assert_eventually(resident_pages(area) < 20);
+	assert_as_time_passes(100, resident_pages(area) < 20);
 	expect_pattern(pair.server, 0, LOADED);
 	assert_on_lane(pair.server, 3 << 20);
+}
+
+static bool is_stopped(pid_t process)
+{
+	bool stopped = true;
+	char text[128];
+	glob_t threads;
+
+	snprintf(text, sizeof(text), "/proc/%d/task/*/stat", process);
+	assert_ok(glob(text, 0, NULL, &threads));
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		read_line(threads.gl_pathv[i], text, sizeof(text));
+		stopped &= strstr(text, ") T ") != NULL;
+	}
+	globfree(&threads);
+	return stopped;
 }
 
 /* Its last close would linger for longer than a test may take. */
@@ -379,6 +390,7 @@ TEST(an_fd_that_is_slow_to_close_holds_nothing_up)
 	int caller, cue[2];
 	pid_t child;
 
+	hold_clock();
 	fill_socket(stuffed.client);
 	assert_ok(setsockopt(stuffed.client, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)));
 	ask_for(client, api.lanes);
@@ -389,7 +401,7 @@ TEST(an_fd_that_is_slow_to_close_holds_nothing_up)
 		/* The parent is stopped, so that the fd in flight is the last. */
 		await_cue(cue[0]);
 		kill(getppid(), SIGSTOP);
-		usleep(100000);
+		assert_eventually(is_stopped(getppid()));
 		offer(caller, stuffed.client);
 		close(stuffed.client);
 		_exit(kill(getppid(), SIGCONT));

@@ -6,6 +6,8 @@
 #define PLACES 1024
 #define CROWD 3000
 #define BATCH 50
+/* These two are times on Sidelane's clock, which the tests advance round by round. */
+#define ROUND_MS 125
 #define CROWD_LIMIT_MS 45000
 
 static int fds[CROWD];
@@ -31,11 +33,12 @@ static int count_changing(int among)
 	return count;
 }
 
-/* Their peer never answers. */
+/* Their peer never answers, and they keep their places until the test advances the clock. */
 static void fill_places(int count)
 {
 	union address address;
 
+	hold_clock();
 	roomy_listener(&address, true);
 	for (int i = 0; i < count; i++)
 		fds[i] = connect_to(address);
@@ -80,14 +83,14 @@ TEST(a_child_has_all_the_places_to_itself)
 TEST(plain_peers_that_keep_trying_soon_leave_room_for_others)
 {
 	struct pair pair = unmoved_pair(new_listener());
-	long start = now_ms();
 
 	fill_places(2 * PLACES);
-	while (lane_of(pair.client).carrier != api.lanes) {
-		ck_assert_int_lt(now_ms() - start, 8000);
+	for (long passed = 0; !lane_of(pair.client).changing; passed += ROUND_MS) {
+		ck_assert_int_lt(passed, 8000);
+		advance_clock(ROUND_MS);
 		for (int i = 0; i < 2 * PLACES; i++)
 			ask_for(fds[i], api.lanes);
-		talk(pair);
+		ask_for(pair.client, api.lanes);
 	}
 	talk_on_lane(pair);
 }
@@ -106,7 +109,7 @@ static int echo_crowd(int listener)
 		ask_for(fds[i], api.lanes);
 		assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, fds[i], &event));
 	}
-	while (epoll_wait(set, &event, 1, PATIENCE_MS) == 1)
+	while (epoll_wait(set, &event, 1, -1) == 1)
 		if (read(event.data.fd, &byte, 1) != 1 || write(event.data.fd, &byte, 1) != 1)
 			break;
 	return EXIT_FAILURE;
@@ -125,8 +128,8 @@ static void echo_on(const int *batch, int count, char byte)
 }
 
 /*
- * Returns one that is not on a lane, or -1. It goes in batches because a move is given up when a
- * reply lies unread, and on a slow host a whole round outlasts that patience.
+ * Returns one that is not on a lane, or -1. It goes in batches because a move waits while a reply
+ * lies unread.
  */
 static int go_round(char byte)
 {
@@ -142,18 +145,26 @@ TEST(a_crowd_of_busy_connections_opened_at_once_all_get_lanes)
 {
 	union address address;
 	int listener = roomy_listener(&address, false);
-	long until = now_ms() + CROWD_LIMIT_MS;
-	pid_t child = fork();
+	pid_t child;
 	int late;
 
+	/* Before the fork, so that the child shares the clock. */
+	hold_clock();
+	child = fork();
 	if (!child)
 		_exit(echo_crowd(listener));
 	for (int i = 0; i < CROWD; i++)
 		fds[i] = connect_to(address);
 	/* All at once, since eager mode may hold each one's first byte for a second. */
+	release_clock();
 	echo_on(fds, CROWD, 'x');
-	for (unsigned int round = 0; (late = go_round((char)round)) >= 0; round++)
-		ck_assert_msg(now_ms() < until, "fd %d is on TCP: %s", late, lane_of(late).reason);
+	hold_clock();
+	for (int round = 0; (late = go_round((char)round)) >= 0; round++) {
+		ck_assert_msg(round * ROUND_MS < CROWD_LIMIT_MS, "fd %d is on TCP: %s", late,
+			      lane_of(late).reason);
+		advance_clock(ROUND_MS);
+		await_timers(child);
+	}
 	ck_assert_int_eq(go_round('x'), -1);
 	assert_ok(kill(child, SIGKILL));
 	reap(child);

@@ -137,6 +137,7 @@ TEST(a_move_repeats_no_edge_that_a_wait_has_taken)
 
 	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, pair.client, events));
 	ck_assert_int_eq(epoll_wait(set, events, 4, PATIENCE_MS), 1);
+	hold_clock();
 	pair.server = accept_from(listener);
 	move_pair(pair);
 	ck_assert_int_eq(epoll_wait(set, events, 4, 0), 0);

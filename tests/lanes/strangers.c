@@ -25,8 +25,9 @@ static int listening_client(int listener)
 {
 	int client = connect_to(name_of(listener));
 
+	hold_clock();
 	send_text(client, GREETING);
-	assert_eventually(lane_of(client).tcp_sent == strlen(GREETING));
+	assert_as_time_passes(100, lane_of(client).tcp_sent == strlen(GREETING));
 	return client;
 }
 

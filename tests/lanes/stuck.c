@@ -1,4 +1,4 @@
-/* Stands in front of libibverbs' slow calls. */
+/* Stands in front of libibverbs' slow calls, and counts posts. */
 #include "lanes/stuck.h"
 
 #include <dlfcn.h>
@@ -7,19 +7,36 @@
 
 _Atomic enum step slow_step = STEPS;
 _Atomic bool stuck;
+_Atomic unsigned long posts;
+static __typeof__(&ibv_post_send) _Atomic real_post_send;
 
 static void *slowly(enum step step, const char *name)
 {
 	if (step == slow_step) {
 		stuck = true;
-		assert_eventually(slow_step != step);
+		while (slow_step == step)
+			usleep(1000);
 	}
 	return dlvsym(RTLD_NEXT, name, "IBVERBS_1.1");
 }
 
+static int count_post(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	posts++;
+	return real_post_send(qp, wr, bad);
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	return ((__typeof__(&ibv_open_device))slowly(OPEN_DEVICE, __func__))(device);
+	struct ibv_context *context =
+		((__typeof__(&ibv_open_device))slowly(OPEN_DEVICE, __func__))(device);
+
+	/* A host may have devices of several providers, and only the first provider is counted. */
+	if (context && !real_post_send)
+		real_post_send = context->ops.post_send;
+	if (context && context->ops.post_send == real_post_send)
+		context->ops.post_send = count_post;
+	return context;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)

@@ -14,6 +14,8 @@ enum step {
 /* A thread that reaches this step sets stuck, and waits until it is STEPS again. */
 extern _Atomic enum step slow_step;
 extern _Atomic bool stuck;
+/* This process's calls of ibv_post_send. */
+extern _Atomic unsigned long posts;
 
 /* A connection on TCP, for whose server the service thread is stuck at that step. */
 struct pair stuck_pair(enum step step);

@@ -52,7 +52,6 @@ TEST(a_large_write_takes_one_post)
 	ck_assert_uint_eq(stats_of(pair.client).bytes_sent, sizeof(message));
 }
 
-/* A thread that stalls at first may send a thousand singly, so the run is much longer than that. */
 #define RUN 20000
 
 static long take_run(int fd)
@@ -71,6 +70,7 @@ TEST(a_run_of_small_sends_shares_posts_and_needs_no_allocation)
 
 	fill_pattern(messages, 0, sizeof(messages));
 	set_int(pair.client, IPPROTO_TCP, TCP_NODELAY, 1);
+	hold_clock();
 	job_start(&reader, take_run, pair.server);
 	before = allocations;
 	for (int i = 0; i < RUN; i++)

@@ -5,7 +5,7 @@
 
 #define PEERS 200
 #define HANDLE_CACHE 64
-#define ROUTE_LIFETIME_US 1000000
+#define ROUTE_LIFETIME_MS 1000
 #define GREETING "SD\1\14"
 
 struct header {
@@ -119,13 +119,15 @@ TEST(a_peer_that_does_not_answer_holds_up_no_other)
 	union address silent;
 
 	silent_peer(&silent);
+	hold_clock();
 	set_int(sender, SOL_RDMA, SIDELANE_CONNECT_TIMEOUT, 5000);
 	send_to(sender, 0, 10, silent);
 	for (size_t i = 0; i < 200; i++)
 		send_to(sender, i, 20, name_of(receiver));
 	for (size_t i = 0; i < 200; i++)
 		expect_from(receiver, i, 20);
-	assert_eventually(stats_of(sender).dropped_unsent == 1);
+	ck_assert_uint_eq(stats_of(sender).dropped_unsent, 0);
+	assert_as_time_passes(100, stats_of(sender).dropped_unsent == 1);
 	assert_reason(sender, "no answer in time");
 }
 
@@ -138,6 +140,7 @@ TEST(the_smaller_mtu_of_a_peer_limits_the_path)
 					  .private_data_len = 4,
 					  .qp_num = 99 };
 
+	hold_clock();
 	assert_ok(rconnect(sender, ADDRESS(name)));
 	send_to(sender, 0, 300, name);
 	ck_assert_int_eq(raw_next_event(peer), RDMA_CM_EVENT_CONNECT_REQUEST);
@@ -183,7 +186,7 @@ TEST_LOOP(a_peer_that_restarts_is_found_again, 2)
 	assert_ok(rclose(receiver));
 	receiver = bound_socket(SOCK_DGRAM, to);
 	if (_i) {
-		usleep(ROUTE_LIFETIME_US * 3 / 2);
+		advance_clock(ROUTE_LIFETIME_MS * 3 / 2);
 		send_to(sender, 7, 10, to);
 		await_events(receiver, POLLIN);
 	} else {

@@ -215,6 +215,7 @@ TEST(a_slow_client_holds_up_no_other_and_is_dropped_in_time)
 	struct pair pair;
 	int slow;
 
+	hold_clock();
 	set_int(listener, SOL_RDMA, SIDELANE_CONNECT_TIMEOUT, 1500);
 	half_connected(name_of(listener));
 	slow = accept_from(listener);
@@ -222,6 +223,8 @@ TEST(a_slow_client_holds_up_no_other_and_is_dropped_in_time)
 	pair = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
 	send_text(pair.server, "served");
 	expect_text(pair.client, "served");
+	ck_assert(!(events_now(slow) & POLLIN));
+	advance_clock(1500);
 	assert_fails(receive_byte(slow), ECONNRESET);
 	assert_reason(slow, "no answer in time");
 }

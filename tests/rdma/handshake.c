@@ -269,13 +269,17 @@ TEST_LOOP(a_blocking_connect_that_is_cut_short_goes_on_behind, 2)
 
 	slow_server = raw_name(listener);
 	catch_signal(SIGUSR1, 0);
-	set_timeout(fd, SO_SNDTIMEO, _i ? 0 : 1500);
+	hold_clock();
+	set_timeout(fd, SO_SNDTIMEO, _i ? 0 : 100);
 	job_start(&job, connect_slowly, fd);
 	raw = raw_next_request(listener);
 	if (_i) {
 		job_await_sleep(&job);
 		ck_assert_int_eq(count_fds("rdma_cm"), 4);
 		pthread_kill(job.thread, SIGUSR1);
+	} else {
+		job_await_sleep(&job);
+		advance_clock(100);
 	}
 	assert_fails(job_join(&job), _i ? EINTR : EINPROGRESS);
 	ck_assert_int_eq(count_fds("rdma_cm"), 3);

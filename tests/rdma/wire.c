@@ -199,17 +199,19 @@ TEST(we_stay_within_the_peers_credits_and_merge_what_waits)
 {
 	struct raw *raw = connect_raw(false);
 	unsigned int messages = 0;
+	uint64_t posts_before;
 	uint32_t word;
 
 	raw_send_text(raw, "x");
 	expect_text(server, "x");
+	posts_before = stats_of(server).posts;
 	for (size_t i = 0; i < 100; i++) {
 		send_pattern(server, i, 1);
 		/* Any other call keeps the sends from being merged as a run. */
 		events_now(server);
 	}
-	while (raw_next_word(raw, 200) == WORD_DATA(1))
-		messages++;
+	for (uint64_t posts = stats_of(server).posts - posts_before; messages < posts; messages++)
+		ck_assert_uint_eq(raw_next_word(raw, PATIENCE_MS), WORD_DATA(1));
 	ck_assert_uint_lt(messages, RAW_CREDITS);
 	raw_send_word(raw, WORD_CREDIT(messages + RAW_CREDITS));
 	word = raw_next_word(raw, PATIENCE_MS);

@@ -5,30 +5,26 @@
 #include <sys/wait.h>
 
 #define CONNECTS 2000
-/* Far longer than the kernel takes, and shorter than a wait for a peer that does not answer. */
-/* Less than a lane's patience with its peer. */
-#define PROMPT_MS 4500
 
 static long poll_for_end(int fd)
 {
 	struct pollfd entry = { .fd = fd, .events = POLLIN | POLLRDHUP };
 
-	return poll(&entry, 1, PATIENCE_MS) == 1 ? entry.revents : -1;
+	return poll(&entry, 1, -1) == 1 ? entry.revents : -1;
 }
 
 TEST_LOOP(shutdown_wakes_another_thread_that_polls_the_socket, 2)
 {
 	struct pair pair = new_pair();
 	struct job job;
-	long start;
 
 	talk_on_lane(pair);
+	/* No timer may do the waking. */
+	hold_clock();
 	job_start(&job, poll_for_end, pair.server);
 	job_await_sleep(&job);
-	start = now_ms();
 	assert_ok(shutdown(pair.server, _i ? SHUT_RDWR : SHUT_RD));
 	ck_assert_int_eq(job_join(&job), POLLIN | POLLRDHUP | (_i ? POLLHUP : 0));
-	ck_assert_int_lt(now_ms() - start, PROMPT_MS);
 	expect_end(pair.server);
 }
 
@@ -137,26 +133,21 @@ static void start_connects(union address address)
 	}
 }
 
-TEST(a_process_with_thousands_of_pending_connects_exits_promptly)
+TEST(a_process_with_thousands_of_pending_connects_waits_for_no_timer_at_exit)
 {
 	union address address = name_of(new_listener());
 	struct rlimit limit;
-	long exit_began;
-	int pipes[2];
 	pid_t child;
 
 	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
 	limit.rlim_cur = limit.rlim_max;
 	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
-	assert_ok(pipe(pipes));
 	child = fork();
 	if (!child) {
 		talk_on_lane(new_pair());
 		start_connects(address);
-		exit_began = now_ms();
-		exit(write(pipes[1], &exit_began, sizeof(exit_began)) < 0);
+		hold_clock();
+		exit(0);
 	}
 	ck_assert_int_eq(reap(child), 0);
-	ck_assert_int_eq(read(pipes[0], &exit_began, sizeof(exit_began)), sizeof(exit_began));
-	ck_assert_int_lt(now_ms() - exit_began, PROMPT_MS);
 }

@@ -38,9 +38,12 @@ static bool is_refused(int fd)
 
 static bool takes_lane(struct pair pair)
 {
+	hold_clock();
 	ask_for(pair.client, api.lanes);
 	ask_for(pair.server, api.lanes);
-	assert_eventually(is_on_lane(pair) || is_refused(pair.client) || is_refused(pair.server));
+	assert_as_time_passes(2, is_on_lane(pair) || is_refused(pair.client) ||
+					 is_refused(pair.server));
+	release_clock();
 	return is_on_lane(pair);
 }
 

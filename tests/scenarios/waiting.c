@@ -273,24 +273,22 @@ TEST(a_wait_for_no_fds_sleeps_through_traffic_on_a_lane)
 	assert_on_lane(pair.server, CALLS);
 }
 
-TEST(a_server_with_idle_connections_uses_next_to_no_cpu)
+TEST(a_server_with_idle_connections_sleeps_in_every_kind_of_wait)
 {
 	int listener = new_listener();
-	struct watch watch = watch_of(listener, POLLIN);
-	long used;
+	struct pair pair;
 
+	sleepers_watch = watch_of(listener, POLLIN);
 	for (int i = 0; i < IDLE_PAIRS; i++) {
-		struct pair pair = unmoved_pair(listener);
-
+		pair = unmoved_pair(listener);
 		talk_on_lane(pair);
-		watch_add(&watch, pair.server, POLLIN);
+		watch_add(&sleepers_watch, pair.server, POLLIN);
 	}
-	used = cpu_ms();
-	for (enum call call = 0; call < FIRST_MASKED; call++)
-		for (int round = 0; round < 2; round++)
-			ck_assert_int_eq(wait_with(call, &watch, 100, NULL), 0);
-	/* Any one call that never slept would use 200. */
-	ck_assert_int_lt(cpu_ms() - used, 120);
-	for (int i = 1; i < watch.count; i++)
-		assert_on_lane(watch.fds[i].fd, 8);
+	for (enum call call = 0; call < CALLS; call++) {
+		ck_assert_int_eq(wait_with(call, &sleepers_watch, 20, NULL), 0);
+		assert_wakes_for_data(call, pair.client);
+		expect_text(pair.server, "x");
+	}
+	for (int i = 1; i < sleepers_watch.count; i++)
+		assert_on_lane(sleepers_watch.fds[i].fd, 8);
 }

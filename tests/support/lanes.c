@@ -32,7 +32,7 @@ static void move_ends(int one, int other)
 	while (api.lanes && has_moved(one) + has_moved(other) < 2) {
 		if (now_ms() > until)
 			ck_abort_msg("no lane: %s, %s", lane_of(one).reason, lane_of(other).reason);
-		usleep(1000);
+		pass_a_millisecond();
 	}
 }
 
@@ -67,9 +67,4 @@ void await_tcp(int fd, const char *reason)
 		return;
 	assert_eventually((lane = lane_of(fd)).carrier == SIDELANE_TCP && !lane.changing);
 	ck_assert_str_eq(lane.reason, reason);
-}
-
-bool has_stalled(int fd)
-{
-	return api.lanes && !strcmp(lane_of(fd).reason, "stalled");
 }

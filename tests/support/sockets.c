@@ -4,6 +4,8 @@
 #include <sys/param.h>
 
 #define CHUNK 50000
+#define LANDING_LOOKS 20
+#define LANDING_LOOK_US 10000
 
 int new_socket(int family, int type)
 {
@@ -39,7 +41,10 @@ union address closed_port(int type)
 	int fd = bound_socket(type, host_address(AF_INET, 0));
 	union address address = name_of(fd);
 
-	assert_ok(api.close(fd));
+	/* A TCP socket that stays bound refuses connections, and keeps other processes off the
+	 * port. */
+	if (type != SOCK_STREAM || (api.rdma && !api.lanes))
+		assert_ok(api.close(fd));
 	return address;
 }
 
@@ -200,9 +205,21 @@ void expect_pattern(int fd, size_t offset, size_t size)
 	}
 }
 
-size_t fill_socket(int fd)
+/* Bytes in flight make room as they land. This uses no time-out, since the clock may be held. */
+static bool gains_room(int fd)
 {
 	struct pollfd entry = { .fd = fd, .events = POLLOUT };
+
+	for (int looks = 0; looks < LANDING_LOOKS; looks++) {
+		usleep(LANDING_LOOK_US);
+		if (api.poll(&entry, 1, 0) == 1)
+			return true;
+	}
+	return false;
+}
+
+size_t fill_socket(int fd)
+{
 	char chunk[CHUNK];
 	size_t total = 0;
 
@@ -215,7 +232,7 @@ size_t fill_socket(int fd)
 			total += sent > 0 ? sent : 0;
 		} while (sent > 0);
 		ck_assert_int_eq(errno, EAGAIN);
-	} while (api.poll(&entry, 1, 200) == 1); /* bytes in flight make room as they land */
+	} while (gains_room(fd));
 	return total;
 }
 

@@ -3,6 +3,7 @@
 
 #include <glob.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -33,7 +34,7 @@ void job_start(struct job *job, long (*run)(int), int fd)
 	ck_assert_int_eq(pthread_create(&job->thread, NULL, job_main, job), 0);
 }
 
-static void read_line(const char *path, char *line, int size)
+void read_line(const char *path, char *line, int size)
 {
 	FILE *file = fopen(path, "re");
 
@@ -74,6 +75,21 @@ bool job_is_in_futex(const struct job *job)
 void job_await_sleep(struct job *job)
 {
 	assert_eventually(job->tid && is_asleep(job->tid));
+}
+
+static pid_t sleeper;
+
+static long send_to_sleeper(int fd)
+{
+	job_await_sleep(&(struct job){ .tid = sleeper });
+	send_text(fd, "x");
+	return 0;
+}
+
+void job_start_waker(struct job *job, int fd)
+{
+	sleeper = gettid();
+	job_start(job, send_to_sleeper, fd);
 }
 
 long job_join(struct job *job)
@@ -125,20 +141,12 @@ void catch_signal(int number, int flags)
 	assert_ok(sigaction(number, &action, NULL));
 }
 
-long now_ms(void)
+long count_sleeps(void)
 {
-	struct timespec now;
+	struct rusage usage;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-long cpu_ms(void)
-{
-	struct timespec used;
-
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_nvcsw;
 }
 
 int reap(pid_t child)

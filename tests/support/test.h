@@ -64,6 +64,7 @@ extern const struct api api;
 	START_TEST(name)                                               \
 	{                                                              \
 		name##_body(_i);                                       \
+		release_clock();                                       \
 	}                                                              \
 	END_TEST                                                       \
 	__attribute__((constructor)) static void name##_register(void) \
@@ -112,6 +113,26 @@ union address peer_of(int fd);
 in_port_t port_of(int fd);
 void assert_same_address(union address a, union address b);
 
+/* clock.c */
+
+/* The real time. A test may assert that enough of it has passed, but never that little has. */
+long now_ms(void);
+/* The time that Sidelane sees. */
+long sidelane_ms(void);
+/*
+ * Stops Sidelane's clock, so that none of its deadlines passes however slow the host is. That
+ * includes the time-outs of the test's own calls, if Sidelane serves them.
+ */
+void hold_clock(void);
+/* Every test ends with this, since an exit may have to wait out a deadline. */
+void release_clock(void);
+/* Moves the clock forward, held or not, and waits until this process has run the timers now due. */
+void advance_clock(long milliseconds);
+/* Waits until a process that shares the clock has run the timers that are due. */
+void await_timers(pid_t process);
+/* Sleeps for a millisecond, and advances the clock by as much if it is held. */
+void pass_a_millisecond(void);
+
 /* sockets.c */
 
 int new_socket(int family, int type);
@@ -159,8 +180,6 @@ void move_pair(struct pair pair);
 void assert_on_lane(int fd, size_t bytes);
 /* Asserts that lanes have carried at least that many of fd's bytes, wherever it is now. */
 void assert_lane_carried(int fd, size_t bytes);
-/* Whether its lane was full for so long that it returned to TCP, which has room. */
-bool has_stalled(int fd);
 /* Waits until fd has settled on TCP, and asserts the name of the reason. */
 void await_tcp(int fd, const char *reason);
 
@@ -179,6 +198,8 @@ struct job {
 void job_start(struct job *job, long (*run)(int), int fd);
 /* Returns once the job's thread sleeps in the kernel. */
 void job_await_sleep(struct job *job);
+/* Starts a job that sends "x" on fd once the calling thread sleeps in the kernel. */
+void job_start_waker(struct job *job, int fd);
 bool job_is_in_futex(const struct job *job);
 /* Returns its result, with its errno. */
 long job_join(struct job *job);
@@ -189,8 +210,10 @@ long send_until_error(int fd);
 long accept_one(int listener);
 void catch_signal(int number, int flags);
 extern _Atomic int signals_caught;
-long now_ms(void);
-long cpu_ms(void);
+/* Reads the first line of a file, which is empty if the file cannot be read. */
+void read_line(const char *path, char *line, int size);
+/* How often the calling thread has gone to sleep. A signal handler may call this. */
+long count_sleeps(void);
 /* Waits for a child, and returns its status as waitpid gives it. */
 int reap(pid_t child);
 /* Runs the current test again in a new process with this setting, and asserts that it passes. */
@@ -199,14 +222,19 @@ unsigned long rdma_packets(void);
 /* Open fds whose target contains part. */
 int count_fds(const char *part);
 
-/* Polls for a condition that another thread or the peer will bring about. */
-#define assert_eventually(condition)                                               \
-	do {                                                                       \
-		long until_ = now_ms() + PATIENCE_MS;                              \
-		while (!(condition)) {                                             \
-			ck_assert_msg(now_ms() < until_, "never: %s", #condition); \
-			usleep(1000);                                              \
-		}                                                                  \
+#define assert_by_polling(condition, text, pause)                            \
+	do {                                                                 \
+		long until_ = now_ms() + PATIENCE_MS;                        \
+		while (!(condition)) {                                       \
+			ck_assert_msg(now_ms() < until_, "never: %s", text); \
+			pause;                                               \
+		}                                                            \
 	} while (0)
+
+/* Polls for a condition that another thread or the peer will bring about. */
+#define assert_eventually(condition) assert_by_polling(condition, #condition, usleep(1000))
+/* Polls for a condition that one of Sidelane's timers will bring about, and advances the clock. */
+#define assert_as_time_passes(step_ms, condition) \
+	assert_by_polling(condition, #condition, (usleep(1000), advance_clock(step_ms)))
 
 #endif
