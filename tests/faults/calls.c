@@ -130,23 +130,42 @@ static int fail_call(enum call call, int number, long *longest)
 	return struck;
 }
 
-/* By default RDMA gets some kinds of call, and only the first of each. */
-TEST_LOOP(a_failing_call_does_no_harm, CALLS)
+/* Shared memory makes no RDMA call. By default RDMA gets a sample of the kinds of call. */
+static bool is_chosen(enum call call)
+{
+	if (!api.rdma)
+		return call >= CALL_malloc;
+	return wants_all_faults() || call % 8 == CALL_req_notify_cq % 8 || needs_pretence(call);
+}
+
+static enum call chosen[CALLS];
+
+/* Fills chosen and returns its length, so that a call that is left out does not count as a pass. */
+static int choose_calls(void)
+{
+	int count = 0;
+
+	for (enum call call = 0; call < CALLS; call++)
+		if (is_chosen(call))
+			chosen[count++] = call;
+	return count;
+}
+
+/* By default RDMA fails only the first call of each kind. */
+TEST_LOOP(a_failing_call_does_no_harm, choose_calls())
 {
 	bool all = wants_all_faults() || !api.rdma;
+	enum call call = chosen[_i];
 	long longest = 0;
 	int cases = 0;
 
-	if (api.rdma ? !all && _i % 8 != CALL_req_notify_cq % 8 && !needs_pretence(_i)
-		     : _i < CALL_malloc)
-		return;
 	for (int number = 1, struck = 1; struck && number <= (all ? NUMBER_MAX : 1);
 	     number += number < IN_TURN_MAX ? 1 : number) {
-		struck = fail_call(_i, number, &longest);
+		struck = fail_call(call, number, &longest);
 		cases += struck;
 	}
-	remark("%s: %d cases, and the longest pause was %ld ms", call_names[_i], cases, longest);
-	ck_assert_msg(cases || !(api.rdma ? needs_pretence(_i) : _i == CALL_memfd_create),
+	remark("%s: %d cases, and the longest pause was %ld ms", call_names[call], cases, longest);
+	ck_assert_msg(cases || !(api.rdma ? needs_pretence(call) : call == CALL_memfd_create),
 		      "it was never reached");
 }
 

@@ -14,10 +14,11 @@ static const struct limit {
 	int steps;
 	int resource;
 } limits[] = {
-	{ "locked memory", 16 << 10, 16, RLIMIT_MEMLOCK },
 	{ "fds", 1, 20, RLIMIT_NOFILE },
 	{ "memory", 2 << 20, 24, RLIMIT_AS },
 	{ "threads", 1, 1, RLIMIT_NPROC },
+	/* Last, since shared memory locks nothing and so does not run this case. */
+	{ "locked memory", 16 << 10, 16, RLIMIT_MEMLOCK },
 }, *limit;
 
 static rlim_t room;
@@ -98,14 +99,12 @@ static void live_within_the_limit(long *longest)
 	_exit(unhindered ? EXIT_UNHINDERED : 0);
 }
 
-TEST_LOOP(a_limit_that_runs_out_only_keeps_a_connection_on_tcp, COUNT(limits))
+TEST_LOOP(a_limit_that_runs_out_only_keeps_a_connection_on_tcp, COUNT(limits) - !api.rdma)
 {
 	long *longest = share_memory(sizeof(*longest));
 	int hindered = 0;
 
 	limit = &limits[_i];
-	if (limit->resource == RLIMIT_MEMLOCK && !api.rdma)
-		return;
 	for (int step = 0; step < limit->steps; step += wants_all_faults() || !api.rdma ? 1 : 7) {
 		pid_t child;
 		int status;

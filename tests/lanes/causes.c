@@ -166,16 +166,15 @@ static int change_credentials(int fd, int cue, int user)
 {
 	gid_t group = NOBODY;
 
-	if (!geteuid()) {
-		assert_ok(user ? setuid(NOBODY) : setgroups(1, &group));
-		await_tcp(fd, "credentials");
-	}
+	assert_ok(user ? setuid(NOBODY) : setgroups(1, &group));
+	await_tcp(fd, "credentials");
 	give_cue(cue);
 	drain_and_move_again(fd, cue);
 	return 0;
 }
 
-TEST_LOOP(a_connection_outlives_a_change_of_credentials_and_moves_again, 2)
+/* Only root can change them. */
+TEST_LOOP(a_connection_outlives_a_change_of_credentials_and_moves_again, geteuid() ? 0 : 2)
 {
 	struct owner owner;
 	int fd = loaded_with_owner(&owner, change_credentials, _i);

@@ -129,26 +129,24 @@ static int relay(struct pair pair, int cue)
 }
 
 /* Any user may dial a socket that root made. Nothing keeps out a relay of the ends' own user. */
-TEST(another_user_cannot_relay_a_handshake_by_passing_the_memory_on)
+TEST_LOOP(another_user_cannot_relay_a_handshake_by_passing_the_memory_on, geteuid() == 0)
 {
 	struct pair pair = unmoved_pair(new_listener());
 	pid_t child;
 	int cue[2];
 
 	hold_clock();
-	if (geteuid() == 0) {
-		assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, cue));
-		child = fork();
-		if (!child)
-			_exit(become(NOBODY) || relay(pair, cue[0]));
-		await_cue(cue[1]);
-		ask_for(pair.server, api.lanes);
-		await_cue(cue[1]);
-		ask_for(pair.client, api.lanes);
-		await_tcp(pair.client, "proof");
-		await_tcp(pair.server, "proof");
-		ck_assert_int_eq(reap(child), 0);
-	}
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, cue));
+	child = fork();
+	if (!child)
+		_exit(become(NOBODY) || relay(pair, cue[0]));
+	await_cue(cue[1]);
+	ask_for(pair.server, api.lanes);
+	await_cue(cue[1]);
+	ask_for(pair.client, api.lanes);
+	await_tcp(pair.client, "proof");
+	await_tcp(pair.server, "proof");
+	ck_assert_int_eq(reap(child), 0);
 	ck_assert_int_eq(lane_of(pair.client).tcp_sent + lane_of(pair.server).tcp_sent, 0);
 	talk_on_lane(pair);
 }
