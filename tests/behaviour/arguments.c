@@ -180,13 +180,15 @@ TEST(a_wrong_buffer_is_refused_and_loses_nothing)
 	send_text(pair.client, "kept");
 	await_events(pair.server, POLLIN);
 	assert_fails(api.recv(pair.server, NULL, 4, 0), EFAULT);
-	assert_fails(api.recv(pair.server, &byte, 1, MSG_OOB), EINVAL);
 	assert_fails(api.recvmsg(pair.server, NULL, 0), EFAULT);
 	assert_fails(api.readv(pair.server, &endless, -1), EINVAL);
 	assert_fails(api.send(pair.client, NULL, 4, 0), EFAULT);
 	assert_fails(api.writev(pair.client, &endless, 1), EINVAL);
 	assert_fails(api.writev(pair.client, NULL, 1), EFAULT);
 	assert_fails(api.sendmsg(pair.client, &too_many, 0), EMSGSIZE);
+	/* Only TCP has urgent data, so asking for it ends a lane. */
+	allow_return(pair.server);
+	assert_fails(api.recv(pair.server, &byte, 1, MSG_OOB), EINVAL);
 	expect_text(pair.server, "kept");
 }
 

@@ -203,6 +203,7 @@ TEST(a_duplicate_keeps_the_connection_open_and_shares_its_mode)
 	ck_assert_int_eq(api.fcntl(copy, F_GETFD), FD_CLOEXEC);
 	set_nonblocking(pair.client);
 	assert_ok(api.close(pair.client));
+	watch_lane((struct pair){ copy, pair.server });
 	assert_fails(receive_byte(copy), EAGAIN);
 	send_text(copy, "through the copy");
 	expect_text(pair.server, "through the copy");

@@ -3,6 +3,14 @@
 
 static const int families[] = { AF_INET, AF_INET6 };
 
+/* However a connection was made, it can move to a lane and carry bytes there. */
+static void assert_can_move(int client, int server)
+{
+	move_quiet_pair((struct pair){ client, server });
+	send_text(client, "moved");
+	expect_text(server, "moved");
+}
+
 TEST_LOOP(connect_and_send_need_no_accept, 2)
 {
 	int listener = listen_at(host_address(families[_i], 0));
@@ -20,6 +28,7 @@ TEST_LOOP(connect_and_send_need_no_accept, 2)
 	assert_same_address(name_of(server), name_of(listener));
 	assert_same_address(peer_of(client), name_of(listener));
 	ck_assert_int_eq(events_now(listener), 0);
+	assert_can_move(client, server);
 }
 
 TEST(the_acceptor_may_speak_first)
@@ -35,6 +44,7 @@ TEST(a_nonblocking_connect_ends_in_pollout)
 	int listener = new_listener();
 	union address address = name_of(listener);
 	int client = new_socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK);
+	int server;
 
 	assert_fails(api.connect(client, ADDRESS(address)), EINPROGRESS);
 	assert_same_address(name_of(client), host_address(AF_INET, port_of(client)));
@@ -42,7 +52,10 @@ TEST(a_nonblocking_connect_ends_in_pollout)
 	ck_assert_int_eq(await_events(client, POLLOUT), POLLOUT);
 	ck_assert_int_eq(get_int(client, SOL_SOCKET, SO_ERROR), 0);
 	send_text(client, "hello");
-	expect_text(accept_from(listener), "hello");
+	server = accept_from(listener);
+	expect_text(server, "hello");
+	assert_ok(api.fcntl(client, F_SETFL, 0));
+	assert_can_move(client, server);
 }
 
 TEST(a_connect_can_be_driven_by_calling_it_again)
@@ -104,6 +117,7 @@ TEST(a_dual_stack_listener_shows_ipv4_clients_mapped)
 	server = accept_from(listener);
 	assert_same_address(peer_of(server), mapped_address(port_of(client)));
 	assert_same_address(name_of(server), mapped_address(port_of(listener)));
+	assert_can_move(client, server);
 }
 
 TEST(a_v6only_listener_refuses_ipv4)
@@ -236,6 +250,7 @@ TEST(connecting_to_af_unspec_resets_the_connection)
 	int listener = new_listener();
 	union address address = name_of(listener);
 
+	allow_return(pair.client);
 	assert_ok(api.connect(pair.client, &none, sizeof(none)));
 	assert_fails(receive_byte(pair.server), ECONNRESET);
 	/* A socket that has been disconnected stays on TCP. */

@@ -91,6 +91,7 @@ TEST(a_poll_follows_changes_to_what_has_long_been_idle)
 	expect_only(4, POLLIN, 0);
 	expect_text(pairs[4].server, "b");
 	poll_in_vain();
+	allow_return(pairs[6].client);
 	ask_for(pairs[6].client, SIDELANE_TCP);
 	await_tcp(pairs[6].client, "asked");
 	poll_in_vain();

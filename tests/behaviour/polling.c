@@ -111,6 +111,7 @@ TEST(a_child_waits_on_an_inherited_set_asleep)
 
 	assert_ok(api.epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
 	ck_assert_int_eq(wait_on_set(set), 1);
+	allow_return(pair.server);
 	child = fork();
 	if (!child) {
 		/* The wait makes a lane return, which gives one more edge. */

@@ -200,6 +200,8 @@ TEST(timeouts_end_a_call_with_what_it_moved)
 	await_events(pair.server, POLLIN);
 	ck_assert_int_eq(receive_ten(pair.server), 4);
 
+	/* Nobody reads, so the lane returns to TCP if these calls take a second. */
+	allow_return(pair.client);
 	set_timeout(pair.client, SO_SNDTIMEO, 100);
 	sent = api.send(pair.client, bulk, sizeof(bulk), 0);
 	ck_assert(sent > 0 && sent < (ssize_t)sizeof(bulk));

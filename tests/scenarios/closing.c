@@ -37,7 +37,7 @@ static long drain_answer_and_close(int fd)
 	expect_end(fd);
 	send_text(fd, "answer");
 	assert_on_lane(fd, REQUEST);
-	return close(fd);
+	return api.close(fd);
 }
 
 TEST(a_half_closed_client_gets_its_answer_and_then_the_end)

@@ -129,8 +129,8 @@ static int late_listener(int number)
 
 static void close_pair(struct pair pair)
 {
-	assert_ok(close(pair.client));
-	assert_ok(close(pair.server));
+	assert_ok(api.close(pair.client));
+	assert_ok(api.close(pair.server));
 }
 
 /* Makes the shim look at the devices and addresses that exist now. */

@@ -22,7 +22,7 @@ void talk(struct pair pair)
 
 void talk_on_lane(struct pair pair)
 {
-	move_pair(pair);
+	move_quiet_pair(pair);
 	talk(pair);
 	assert_on_lane(pair.client, 8);
 	assert_on_lane(pair.server, 8);

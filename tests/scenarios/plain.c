@@ -70,6 +70,9 @@ TEST(a_socket_first_written_by_a_raw_system_call_stays_on_tcp)
 	plain_send(pair.client, "raw, ");
 	send_text(pair.client, "then libc");
 	expect_text(pair.server, "raw, then libc");
+	/* The shim compares its counts with the kernel's when it tries for a lane. */
+	if (is_auto_mode())
+		ask_for(pair.client, api.lanes);
 	await_tcp(pair.client, "unseen");
 	plain_send(pair.client, "raw again");
 	expect_text(pair.server, "raw again");
@@ -113,6 +116,7 @@ TEST_LOOP(the_syscall_function_reaches_a_lane_like_the_named_calls, 2)
 	assert_ok(syscall(SYS_ppoll, &(struct pollfd){ own, POLLIN, 0 }, 1L, &moment, NULL, 0L));
 	ck_assert_int_eq(moment.tv_nsec, 0);
 	assert_on_lane(own, 16);
+	allow_return(own);
 	assert_ok(syscall(SYS_close, own));
 	expect_end(other);
 }

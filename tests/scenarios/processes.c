@@ -42,7 +42,9 @@ TEST_LOOP(files_opened_after_closing_every_fd_are_left_alone, 3)
 	struct pair pair;
 	int file;
 
-	talk_on_lane(new_pair());
+	pair = new_pair();
+	talk_on_lane(pair);
+	allow_return(pair.client);
 	if (_i == 0)
 		for (int fd = first; fd < FD_END; fd++)
 			close(fd);
@@ -55,7 +57,7 @@ TEST_LOOP(files_opened_after_closing_every_fd_are_left_alone, 3)
 		copies[i] = dup(file);
 	pair = new_pair();
 	talk_on_lane(pair);
-	assert_ok(close(pair.client));
+	assert_ok(api.close(pair.client));
 	expect_end(pair.server);
 	assert_untouched(file, copies, COUNT(copies));
 }
@@ -71,6 +73,7 @@ TEST(files_put_on_the_shims_fd_numbers_are_left_alone)
 		if (fd == SHIM_FDS || plain_call(SYS_fcntl, fd, F_GETFD, 0) >= 0)
 			copies[count++] = fd;
 	send_text(pair.client, "in flight");
+	allow_return(pair.client);
 	for (size_t i = 0; i < count; i++)
 		ck_assert_int_eq(dup2(file, copies[i]), copies[i]);
 	expect_text(pair.server, "in flight");
@@ -298,6 +301,7 @@ TEST(errno_survives_each_success_before_during_and_after_a_move)
 	assert_keeps_errno(close(dup(pair.client)) == 0);
 	assert_keeps_errno(shutdown(pair.client, SHUT_WR) == 0);
 	assert_keeps_errno(receive_byte(pair.server) == 0);
+	allow_return(pair.server);
 	assert_keeps_errno(close(pair.server) == 0);
 	assert_keeps_errno(close(pair.client) == 0);
 }

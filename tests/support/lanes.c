@@ -1,6 +1,11 @@
 /* Moves connections between TCP and lanes, and asks what carries them. */
 #include "support/test.h"
 
+bool is_auto_mode(void)
+{
+	return api.mode && !*api.mode;
+}
+
 struct sidelane_lane lane_of(int fd)
 {
 	struct sidelane_lane lane;
@@ -44,6 +49,28 @@ void move_end(int fd)
 void move_pair(struct pair pair)
 {
 	move_ends(pair.client, pair.server);
+	watch_lane(pair);
+}
+
+static bool has_moved_after_an_exchange(struct pair pair)
+{
+	/* A connection tries for a lane only once it is busy. */
+	do {
+		send_text(pair.client, "?");
+		expect_text(pair.server, "?");
+		send_text(pair.server, "!");
+		expect_text(pair.client, "!");
+	} while (!lane_of(pair.client).attempts && !lane_of(pair.client).for_good);
+	return lane_of(pair.client).carrier == api.lanes &&
+	       lane_of(pair.server).carrier == api.lanes;
+}
+
+void move_quiet_pair(struct pair pair)
+{
+	if (is_auto_mode())
+		assert_by_polling(has_moved_after_an_exchange(pair), lane_of(pair.client).reason,
+				  pass_a_millisecond());
+	move_pair(pair);
 }
 
 void assert_lane_carried(int fd, size_t bytes)

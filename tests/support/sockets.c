@@ -85,7 +85,7 @@ struct pair pair_up(int client, int listener)
 
 	assert_ok(api.connect(client, ADDRESS(address)));
 	pair.server = accept_from(listener);
-	move_pair(pair);
+	move_quiet_pair(pair);
 	return pair;
 }
 

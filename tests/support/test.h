@@ -63,7 +63,9 @@ extern const struct api api;
 	static void name##_body(int _i);                               \
 	START_TEST(name)                                               \
 	{                                                              \
+		begin_lane_checks(__FILE__);                           \
 		name##_body(_i);                                       \
+		end_lane_checks();                                     \
 		release_clock();                                       \
 	}                                                              \
 	END_TEST                                                       \
@@ -170,18 +172,35 @@ void assert_reason(int fd, const char *part);
 
 /* lanes.c: on a face without lanes, those that return nothing do nothing. */
 
+bool is_auto_mode(void);
 struct sidelane_lane lane_of(int fd);
 /* Starts a move or a return, and does not wait for it. */
 void ask_for(int fd, enum sidelane_carrier carrier);
 /* Moves this end, whose peer must be trying too, and waits until it has. */
 void move_end(int fd);
 void move_pair(struct pair pair);
+/* As move_pair, but in auto mode it makes the pair busy instead of asking. Nothing may be unread.
+ */
+void move_quiet_pair(struct pair pair);
 /* Asserts that fd is on a lane now, which has carried at least that many bytes in all. */
 void assert_on_lane(int fd, size_t bytes);
 /* Asserts that lanes have carried at least that many of fd's bytes, wherever it is now. */
 void assert_lane_carried(int fd, size_t bytes);
 /* Waits until fd has settled on TCP, and asserts the name of the reason. */
 void await_tcp(int fd, const char *reason);
+
+/*
+ * watch.c: in behaviour/ and scenarios/, a pair that has moved must stay on its lane, and TCP must
+ * carry none of its bytes. That is asserted when api.close closes either end, or else after the
+ * test.
+ */
+
+void begin_lane_checks(const char *test_file);
+void end_lane_checks(void);
+void watch_lane(struct pair pair);
+/* Asserts that fd's connection has kept its lane so far, and lets it return to TCP from now on. */
+void allow_return(int fd);
+int check_lane_and_close(int fd);
 
 /* system.c */
 
