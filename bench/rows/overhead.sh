@@ -6,6 +6,8 @@ row file-byte '<30' 'Instructions added to a one-byte read or write of a file' a
 row pipe-byte '<30' 'The same on a pipe' added_instructions pipe
 section overhead host
 row start-up '>=0.9' 'Starting a program that opens no socket' start_up
+row idle-waits '<2' '% of a core added to idle waits on a lane' idle_waits 100
+row exit '<10' 'Exiting with a lane and 2,000 pending connects' exit_time 2000
 
 # one_byte_run alone|socket file|pipe
 one_byte_run() {
@@ -47,4 +49,27 @@ start_up() {
 	compare '' time ' us' 'peer / ours' "$target"
 	our_side=empty compare 'an empty library' time ' us' 'peer / ours' -
 	our_side=linked compare 'an empty one, linked' time ' us' 'peer / ours' - 'It needs the same libraries as the shim'
+}
+
+# at_rest_run COMMAND NUMBER
+at_rest_run() {
+	local preload=''
+
+	[[ $side != shim ]] || preload=$shim
+	[[ -v live[$side] ]] || start_live "$side" prlimit "--nofile=$(fd_limit)" env "LD_PRELOAD=$preload" "$programs/at-rest"
+	ask "$side" "$@" || return
+	[[ $side != shim || ${answer[on_lane]} == 1 ]] || run_failed "the connection was not on a lane" || return
+	sample time "${answer[us]}"
+}
+
+# idle_waits MILLISECONDS: the program waits for that long four times.
+idle_waits() {
+	alternate 'shim plain' at_rest_run wait "$1" || return
+	compare '' time ' us' "100 * (ours - peer) / (4 * $1 * 1000)" "$target" "CPU time of $1 ms in each of poll, select, epoll_wait and recv"
+}
+
+# exit_time CONNECTS
+exit_time() {
+	alternate 'shim plain' at_rest_run exit "$1" || return
+	compare '' time ' us' 'ours / peer' "$target"
 }
