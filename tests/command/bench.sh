@@ -7,8 +7,8 @@ set -uo pipefail
 # shellcheck source=scripts/lib/measure.sh
 . "$top/scripts/lib/measure.sh"
 
-sidelane=$build/tools/sidelane spoiler=$build/tests/bench-spoiler.so
-[[ -x $sidelane ]] || die "the command is not built"
+sidelane=$build/tools/sidelane spoiler=$build/tests/.libs/spoiler.so
+[[ -x $sidelane && -e $spoiler ]] || die "the command and the tests are not built"
 unset SIDELANE_MODE SIDELANE_LANES SIDELANE_LOG
 # What goes before the client's command line.
 wrap=()
@@ -19,40 +19,6 @@ explain() {
 	for file in client.out {client,server}.err; do
 		[[ ! -s $work/$file ]] || tail -n 30 "$work/$file" | cat -v | sed "s/^/$file: /"
 	done
-}
-
-# Preloaded, it flips a bit in the tenth message of 1000 bytes, or with DROP set loses it.
-build_spoiler() {
-	[[ $spoiler -nt $0 ]] || cc -shared -fPIC -o "$spoiler" -x c - -ldl <<'END'
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/types.h>
-
-static ssize_t spoil(const char *name, int fd, const void *data, size_t size, int flags)
-{
-	ssize_t (*next)(int, const void *, size_t, int) = dlsym(RTLD_NEXT, name);
-	static int seen;
-	char copy[1000];
-
-	if (size != sizeof(copy) || ++seen != 10)
-		return next(fd, data, size, flags);
-	memcpy(copy, data, size);
-	copy[999] ^= 1;
-	return getenv("DROP") ? size : next(fd, copy, size, flags);
-}
-
-ssize_t send(int fd, const void *data, size_t size, int flags)
-{
-	return spoil("send", fd, data, size, flags);
-}
-
-ssize_t rsend(int fd, const void *data, size_t size, int flags)
-{
-	return spoil("rsend", fd, data, size, flags);
-}
-END
 }
 
 # serve [SETTING...] [-- FLAG...]: replaces the server.
@@ -328,7 +294,6 @@ test_rdma() {
 		gives '.lost >= 1 and .lost + .messages == 20' --over dgram -l 1000 -n 20 --verify
 }
 
-build_spoiler || die "could not build the spoiler"
 if [[ ${1-} == rdma ]]; then
 	start_measuring
 	test_rdma
