@@ -6,20 +6,33 @@ set -uo pipefail
 
 prefix=$stage$(sed -n 's/^prefix = //p' "$build/Makefile")
 
+# Each check keeps a tool's output in a variable first. In a process substitution or behind `!`, a
+# tool that failed would look like one that found nothing wrong.
+
+# exports LIBRARY: fails if there are none.
 exports() {
-	nm -D --defined-only --without-symbol-versions "$1" | awk '$2 != "A" { print $3 }' | sort -u
+	nm -D --defined-only --without-symbol-versions "$1" | awk '$2 != "A" { print $3 }' | sort -u | grep .
+}
+
+# imports LIBRARY: fails if there are none.
+imports() {
+	nm -D --undefined-only --without-symbol-versions "$1" | awk '{ print $2 }' | sort -u | grep .
 }
 
 # The r* calls that rdma-core's header declares.
 stock_calls() {
-	cpp -P -include rdma/rsocket.h </dev/null |
-		sed -n '/^int rsocket(/,$ s/^[a-z_]* \(r[a-z]*\)(.*/\1/p' | grep -v repoll | sort
+	local calls
+
+	calls=$(cpp -P -include rdma/rsocket.h </dev/null |
+		sed -n '/^int rsocket(/,$ s/^[a-z_]* \(r[a-z]*\)(.*/\1/p' | grep -v repoll | sort) &&
+		(($(wc -l <<<"$calls") == 27)) && echo "$calls"
 }
 
 exports_the_api_alone() {
-	(($(stock_calls | wc -l) == 27)) &&
-		diff <({ stock_calls && printf '%s\n' repoll_{create,ctl,wait}; } | sort) \
-			<(exports "$prefix/lib/libsidelane.so")
+	local stock
+
+	stock=$(stock_calls) && exports "$prefix/lib/libsidelane.so" |
+		diff <(printf '%s\n' "$stock" repoll_{create,ctl,wait} | sort) -
 }
 
 # exports_what_is_listed LIBRARY: with their versions. Programs may rely on any of them.
@@ -41,10 +54,11 @@ has_pages() {
 }
 
 every_call_has_a_page() {
-	local calls
+	local calls strays
 
-	mapfile -t calls < <(exports "$prefix/lib/libsidelane.so")
-	has_pages 3 "${calls[@]}" && ! find "$prefix/share/man/man3" ! -type d ! -name '*.3sidelane' | grep .
+	# shellcheck disable=SC2086 # The calls are separate words.
+	calls=$(exports "$prefix/lib/libsidelane.so") && has_pages 3 $calls &&
+		strays=$(find "$prefix/share/man/man3" ! -type d ! -name '*.3sidelane') && ! grep . <<<"$strays"
 }
 
 the_command_has_its_pages() {
@@ -55,20 +69,26 @@ every_guide_is_installed() {
 	diff <(ls "$top/docs") <(ls "$prefix/share/doc/sidelane/docs")
 }
 
+# uses_none_of_rdma_cores_calls LIBRARY
 uses_none_of_rdma_cores_calls() {
-	[[ -z $(nm -D --undefined-only --without-symbol-versions "$prefix"/lib/libsidelane{,-preload}.so |
-		awk '{ print $2 }' | sort -u | comm -12 - <(stock_calls)) ]]
+	local stock used
+
+	stock=$(stock_calls) && used=$(imports "$prefix/lib/$1.so") && ! grep -xF "$stock" <<<"$used"
 }
 
 shim_exports_libc_names_alone() {
-	exports "$prefix/lib/libsidelane-preload.so" | grep -x socket >/dev/null &&
-		[[ -z $(comm -23 <(exports "$prefix/lib/libsidelane-preload.so") \
-			<(exports "$(cc -print-file-name=libc.so.6)")) ]]
+	local ours libc
+
+	ours=$(exports "$prefix/lib/libsidelane-preload.so") && libc=$(exports "$(cc -print-file-name=libc.so.6)") &&
+		grep -qx socket <<<"$ours" && ! grep -vxF -f <(echo "$libc") <<<"$ours"
 }
 
+# links_only_what_it_must LIBRARY
 links_only_what_it_must() {
-	! readelf -d "$prefix"/lib/libsidelane{,-preload}.so | grep NEEDED |
-		grep -vE '\[(libc|libdl|libpthread|libibverbs|librdmacm|ld-linux)[-.]'
+	local needed
+
+	needed=$(readelf -d "$prefix/lib/$1.so" | grep NEEDED) &&
+		! grep -vE '\[(libc|libdl|libpthread|libibverbs|librdmacm|ld-linux)[-.]' <<<"$needed"
 }
 
 shim_starts_without_the_rdma_libraries() {
@@ -103,10 +123,10 @@ check "make install works" quietly make -C "$build" install DESTDIR="$stage"
 check "the library exports the API and nothing else" exports_the_api_alone
 for name in libsidelane{,-preload}; do
 	check "$name exports the symbols that are listed" exports_what_is_listed "$name"
+	check "$name hands nothing to rdma-core's own r* calls" uses_none_of_rdma_cores_calls "$name"
+	check "$name links only libc and the RDMA libraries" links_only_what_it_must "$name"
 done
-check "nothing is handed to rdma-core's own r* calls" uses_none_of_rdma_cores_calls
 check "the shim exports only libc's names" shim_exports_libc_names_alone
-check "only libc and the RDMA libraries are linked" links_only_what_it_must
 check "the shim starts without the RDMA libraries" shim_starts_without_the_rdma_libraries
 check "the command is installed, and tells the version" tells_the_version
 check "man finds every call, under names of our own" every_call_has_a_page
@@ -118,6 +138,4 @@ for example in "$top"/examples/*.c; do
 	check "${example##*/} builds with pkg-config" build_example "$example"
 done
 check "configure names a missing package" names_the_missing_package
-# VERBOSE prints the log of a failed test, which is gone afterwards.
-check "make distcheck passes" quietly make -C "$build" -j "$(nproc)" distcheck VERBOSE=1
 finish

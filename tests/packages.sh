@@ -78,6 +78,8 @@ if [[ ${1-} == --installed ]]; then
 	exit
 fi
 need_packages jq iproute2 iperf3 git debhelper fakeroot lintian
+# VERBOSE prints the log of a failed test, which is gone afterwards.
+check "make distcheck passes" quietly make -C "$build" -j "$(nproc)" distcheck VERBOSE=1
 check "the tarball builds and installs" from_the_tarball
 PKG_CONFIG_PATH=$work/from-tarball/lib/pkgconfig use "the tarball" "$work/from-tarball"
 if [[ -e $top/.git ]]; then
