@@ -117,7 +117,7 @@ names_the_missing_package() {
 		grep -q 'install libibverbs-dev' "$scratch/log"
 }
 
-need_packages man-db
+need_packages_for install
 rm -rf "$stage"
 check "make install works" quietly make -C "$build" install DESTDIR="$stage"
 check "the library exports the API and nothing else" exports_the_api_alone

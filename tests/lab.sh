@@ -11,7 +11,7 @@ case ${1-} in
 *) die_status=2 die "unknown argument '$1'; try --help" ;;
 esac
 
-need_packages rdmacm-utils
+need_packages_for programs
 background=''
 work=$(realpath "$(mktemp -d)")
 trap '[[ -z $background ]] || kill "$background"; rm -rf "$work"' EXIT

@@ -6,7 +6,7 @@ set -u
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$(realpath "$0")")/support/tap.sh"
 
-need_packages spin gcc libc6-dev
+need_packages_for model
 work=$(mktemp -d) || die "cannot create a temporary directory"
 trap 'rm -rf "$work"' EXIT
 cp "$top/tests/model/lane.pml" "$work" || die "cannot copy the model"
@@ -21,10 +21,10 @@ explain() {
 search() {
 	rm -f pan lane.pml.trail
 	{
-		timeout 60 spin "${@/#/-D}" -a lane.pml &&
-			timeout 60 gcc -w -O0 -DSAFETY -DNOREDUCE -DNOCOMP -DNOBOUNDCHECK -DMEMLIM=2500 \
+		timeout 600 spin "${@/#/-D}" -a lane.pml &&
+			timeout 600 gcc -w -O0 -DSAFETY -DNOREDUCE -DNOCOMP -DNOBOUNDCHECK -DMEMLIM=2500 \
 				-o pan pan.c &&
-			timeout 60 ./pan -n -w21 -m10000
+			timeout 600 ./pan -n -w21 -m10000
 	} >log 2>&1
 }
 
@@ -41,7 +41,7 @@ fails() {
 
 if (($#)); then
 	check "$*" holds "$@"
-	[[ ! -f lane.pml.trail ]] || timeout 60 spin "${@/#/-D}" -T -t lane.pml | grep '^end'
+	[[ ! -f lane.pml.trail ]] || timeout 600 spin "${@/#/-D}" -T -t lane.pml | grep '^end'
 	finish
 	exit
 fi

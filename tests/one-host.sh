@@ -1,19 +1,111 @@
 #!/bin/bash
-# Runs every test that needs one host with RDMA: a guest of the lab, or the host of a real device.
+# Runs the tests that need one host with RDMA, one subject after another in the same lab guest.
+#
+#   scripts/lab tests/one-host.sh [SUBJECT...]
+#
+# The subjects are programs, sockets, faults, command, doctor, servers and disturbed_servers. The
+# default is programs and sockets, which also run on the host of a real device.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$0")/support/tap.sh"
 
+# A guest has two CPUs, and a third test fills the time that the others spend waiting.
+export SIDELANE_TEST_JOBS=${SIDELANE_TEST_JOBS:-3}
+
+# Undoes the devices and addresses that earlier tests added or removed. With a new device, no
+# packet of an earlier connection can count against a test that expects none.
+renew_device() {
+	local path
+
+	[[ -n ${SIDELANE_LAB-} ]] || return 0
+	for path in /sys/class/infiniband/*; do
+		[[ ! -e $path ]] || rdma link del "${path##*/}" || die "could not delete ${path##*/}"
+	done
+	for path in /sys/class/net/late*; do
+		[[ ! -e $path ]] || ip link del "${path##*/}" || die "could not delete ${path##*/}"
+	done
+	{
+		ip address flush dev "$LAB_NETDEV" scope global &&
+			ip address add "$LAB_ADDR/24" dev "$LAB_NETDEV" &&
+			ip address add "$LAB_ADDR6/64" dev "$LAB_NETDEV" nodad &&
+			rdma link add rxe0 type rxe netdev "$LAB_NETDEV" && chmod 666 /dev/infiniband/*
+	} || die "could not add a new device"
+}
+
 # The datagram tests want more addresses than a socket has address handles.
-if [[ -n ${SIDELANE_LAB-} ]]; then
+add_addresses() {
+	local host
+
+	[[ -n ${SIDELANE_LAB-} ]] || return 0
 	export SIDELANE_TEST_MORE_ADDRS=99
 	for ((host = 2; host <= SIDELANE_TEST_MORE_ADDRS + 1; host++)); do
 		echo "address add ${LAB_ADDR%.*}.$host/24 dev $LAB_NETDEV"
-	done | ip -batch - || exit 1
-fi
+	done | ip -batch - || die "could not add addresses"
+}
 
-# on-lanes adds devices for good, so those that expect only one come before it.
-for test in "$top/tests/programs.sh" "$build"/tests/on-{api,shim,rdma,lanes,auto}; do
-	"$test" || failures=$((failures + 1))
+# c_tests PROGRAM [[-]TEXT...]: support/main.c explains the texts.
+c_tests() {
+	part "$1" "$build/tests/$1" "${@:2}"
+}
+
+test_programs() {
+	part programs.sh "$top/tests/programs.sh"
+}
+
+# A quick run leaves out the tests that have run on shared memory or on the r* API already.
+test_sockets() {
+	if is_quick; then
+		c_tests on-auto lanes/moving.c
+		c_tests on-api -:a_long_run_of_small_messages -behaviour/stress.c
+		c_tests on-shim shim/
+		c_tests on-lanes lanes/{building,differential,merging,strangers}.c \
+			:a_stream_is_whole_across_removals _added_after_the_first_lane_
+	else
+		c_tests on-auto
+		c_tests on-api
+		c_tests on-shim
+		c_tests on-lanes
+	fi
+	renew_device
+	c_tests on-rdma -rdma/datagrams.c
+	add_addresses
+	c_tests on-rdma rdma/datagrams.c
+}
+
+test_faults() {
+	local sample=()
+
+	! is_quick || sample=(:a_link_that_cannot_wake_its_sleeper)
+	# A sweep of one call may wait out a dozen connect time-outs. Each case has its own limit.
+	CK_TIMEOUT_MULTIPLIER=4 c_tests faults-api "${sample[@]}"
+	CK_TIMEOUT_MULTIPLIER=4 c_tests faults-lanes "${sample[@]}"
+}
+
+test_command() {
+	part stat.sh "$top/tests/command/stat.sh" rdma
+	in_full part bench.sh "$top/tests/command/bench.sh" rdma
+}
+
+test_doctor() {
+	part doctor.sh "$top/tests/command/doctor.sh" rdma
+}
+
+test_servers() {
+	part servers.sh "$top/tests/servers.sh"
+}
+
+test_disturbed_servers() {
+	part faults/servers.sh "$top/tests/faults/servers.sh"
+}
+
+(($#)) || set -- programs sockets
+for subject; do
+	declare -F "test_$subject" >/dev/null || die_status=2 die "there is no subject '$subject'"
+done
+# libibverbs loads every provider into each process, which in emulation takes longer than most tests.
+[[ -z ${SIDELANE_LAB-} ]] || find /etc/libibverbs.d -name '*.driver' ! -name rxe.driver -delete
+for subject; do
+	[[ $subject == "$1" ]] || renew_device
+	"test_$subject"
 done
 finish

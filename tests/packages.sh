@@ -77,7 +77,7 @@ if [[ ${1-} == --installed ]]; then
 	finish
 	exit
 fi
-need_packages jq iproute2 iperf3 git debhelper fakeroot lintian
+need_packages_for packaging
 # VERBOSE prints the log of a failed test, which is gone afterwards.
 check "make distcheck passes" quietly make -C "$build" -j "$(nproc)" distcheck VERBOSE=1
 check "the tarball builds and installs" from_the_tarball

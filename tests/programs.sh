@@ -110,6 +110,7 @@ explains_a_refusal() {
 check "with no lanes allowed, RDMA is not touched" stays_with_the_kernel SIDELANE_LANES=none
 for program in rstream riostream; do
 	for mode in b n a; do
+		! is_quick || [[ $program$mode == @(rstreamb|riostreamn) ]] || continue
 		check "$program -T $mode against itself" stream $program ours ours -T $mode
 		check "$program -T $mode against a stock server" stream $program stock ours -T $mode
 		# A stock client in this mode fails against its own server too.
@@ -117,19 +118,19 @@ for program in rstream riostream; do
 			check "$program -T $mode against a stock client" stream $program ours stock -T $mode
 	done
 done
-check "rstream of 5000 bytes against a stock server" stream rstream stock ours -S 5000 -C 20 -I 20
-check "rstream of 5000 bytes against a stock client" stream rstream ours stock -S 5000 -C 20 -I 20
-check "rstream of small messages against a stock server" stream rstream stock ours -S 9 -C 2000 -I 2
-check "rstream of huge messages against a stock client" stream rstream ours stock -S 1500001 -C 1 -I 2
-check "rstream -T r" stream rstream ours ours -T r
+in_full check "rstream of 5000 bytes against a stock server" stream rstream stock ours -S 5000 -C 20 -I 20
+in_full check "rstream of 5000 bytes against a stock client" stream rstream ours stock -S 5000 -C 20 -I 20
+in_full check "rstream of small messages against a stock server" stream rstream stock ours -S 9 -C 2000 -I 2
+in_full check "rstream of huge messages against a stock client" stream rstream ours stock -S 1500001 -C 1 -I 2
+in_full check "rstream -T r" stream rstream ours ours -T r
 check "rcopy copies a file intact" copies_a_file
 check "udpong -T e runs over UD" plays_udpong
 check "iperf3 in direct mode" runs_iperf3
-check "iperf3 in direct mode, reversed on three streams with sendfile" runs_iperf3 -R -P 3 -Z
-check "iperf2 in direct mode" runs_iperf2
+in_full check "iperf3 in direct mode, reversed on three streams with sendfile" runs_iperf3 -R -P 3 -Z
+in_full check "iperf2 in direct mode" runs_iperf2
 check "socat in direct mode" echoes_over_rdma
 check "the early-reply example" with_echo_server example early-reply hello hello
-check "the echo-server example under load" with_echo_server socat_client "${direct[@]}"
+in_full check "the echo-server example under load" with_echo_server socat_client "${direct[@]}"
 check "the early-reply example explains a refusal" explains_a_refusal
 check "the many-peers example" example many-peers '20 peers were answered, and their squares add up to 2470'
 next_port

@@ -25,8 +25,8 @@ pack_cluster() {
 prepare() {
 	local key
 
-	need_packages curl iperf iperf3 netcat-openbsd openssh-client procps python3 redis-tools socat \
-		libevent-2.1-7 libreadline8 libsasl2-2 libwrap0 "${postgres_needs[@]}"
+	need_packages_for servers
+	need_packages "${postgres_needs[@]}"
 	[[ ! -e $prepared/complete ]] || return 0
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
@@ -266,23 +266,23 @@ set_up_guest "${1-}"
 # First, because the end of an earlier link could still send packets.
 try "with no settings a small request sends no RDMA packet" with_no_settings without_a_packet nginx_serves_a_line
 try "nginx's workers use lanes" on_a_lane nginx_serves part 4
-try "nginx's workers use lanes under a daemon" on_a_lane nginx_serves_as_a_daemon
+in_full try "nginx's workers use lanes under a daemon" on_a_lane nginx_serves_as_a_daemon
 try "PostgreSQL's backends use lanes" on_a_lane postgres_answers
 try "Redis keeps its lanes across a BGSAVE" on_a_lane redis_saves
 try "memcached uses a lane" on_a_lane memcached_stores
 try "socat forks, echoes and half-closes on lanes" on_a_lane socat_echoes
-try "iperf 2 uses a lane" on_a_lane iperf2_counts
-try "iperf3 uses a lane" on_a_lane iperf3_counts
-try "Python's asyncio uses a lane" on_a_lane asyncio_echoes
+in_full try "iperf 2 uses a lane" on_a_lane iperf2_counts
+in_full try "iperf3 uses a lane" on_a_lane iperf3_counts
+in_full try "Python's asyncio uses a lane" on_a_lane asyncio_echoes
 try "socat hands its connection to cat" socat_becomes_cat
-try "sshd and ssh carry the right bytes" sshd_runs_cat
+in_full try "sshd and ssh carry the right bytes" sshd_runs_cat
 for side in server client; do
 	try "socat stays on TCP with only the $side wrapped" "${side}_only" quietly_on_tcp socat_echoes
-	try "Redis stays on TCP with only the $side wrapped" "${side}_only" quietly_on_tcp redis_saves
+	in_full try "Redis stays on TCP with only the $side wrapped" "${side}_only" quietly_on_tcp redis_saves
 done
 try "with no locked memory socat stays on TCP" without_locked_memory quietly_on_tcp socat_echoes
-try "with no permission for the device socat stays on TCP" without_permission quietly_on_tcp socat_echoes
-try "the log tells of a lane" server_logs 'on a lane \(rdma\)' socat_echoes
-try "the log tells why cat is on TCP" server_logs '\((exec|stdio)\)' socat_becomes_cat
+in_full try "with no permission for the device socat stays on TCP" without_permission quietly_on_tcp socat_echoes
+in_full try "the log tells of a lane" server_logs 'on a lane \(rdma\)' socat_echoes
+in_full try "the log tells why cat is on TCP" server_logs '\((exec|stdio)\)' socat_becomes_cat
 ((tried)) || die "no check's name contains '$wanted'"
 finish

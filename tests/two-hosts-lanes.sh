@@ -31,13 +31,15 @@ serve_echo() {
 server_side() {
 	# This program is the server when it is called by that name.
 	ln -s /usr/bin/redis-check-rdb "$work/redis-server"
-	serve redis "${auto[@]}" "$work/redis-server" --bind "$LAB_ADDR" --port "$port" \
+	in_full serve redis "${auto[@]}" "$work/redis-server" --bind "$LAB_ADDR" --port "$port" \
 		--protected-mode no --save '' --dir "$work"
-	serve iperf3 "${auto[@]}" iperf3 -s -B "$LAB_ADDR" -p "$port"
+	in_full serve iperf3 "${auto[@]}" iperf3 -s -B "$LAB_ADDR" -p "$port"
 	serve_echo ipv6 TCP6-LISTEN "${eager[@]}"
-	serve_echo plain-server TCP4-LISTEN env
-	serve_echo plain-client TCP4-LISTEN "${auto[@]}"
+	in_full serve_echo plain-server TCP4-LISTEN env
+	in_full serve_echo plain-client TCP4-LISTEN "${auto[@]}"
 	serve_echo cut TCP4-LISTEN "${eager[@]}"
+	# A quick run keeps the device, for two-hosts.sh to use next.
+	! is_quick || return 0
 	rdma link del rxe0 || die "could not delete the RDMA device"
 	serve_echo absent TCP4-LISTEN "${auto[@]}"
 }
@@ -149,13 +151,13 @@ client_side() {
 	exec {report}>&1
 	prepare_wire "$LAB_NETDEV"
 	head -c $blob_size /dev/urandom >"$work/blob"
-	check "three quarters of Redis's requests leave TCP" step redis redis_leaves_tcp
-	check "over 90% of iperf3's later bytes are on a lane" step iperf3 iperf3_leaves_tcp
+	in_full check "three quarters of Redis's requests leave TCP" step redis redis_leaves_tcp
+	in_full check "over 90% of iperf3's later bytes are on a lane" step iperf3 iperf3_leaves_tcp
 	check "an eager echo over IPv6 uses a lane" step ipv6 echoes_on_a_lane "TCP6:[$LAB_PEER_ADDR6]" "${eager[@]}"
-	check "a wrapped client works with a plain server" step plain-server echoes "$ipv4" "${auto[@]}"
-	check "a plain client works with a wrapped server" step plain-client echoes "$ipv4" env
+	in_full check "a wrapped client works with a plain server" step plain-server echoes "$ipv4" "${auto[@]}"
+	in_full check "a plain client works with a wrapped server" step plain-client echoes "$ipv4" env
 	check "an echo is whole although RoCE is cut in the middle" step cut outlives_its_lane "$ipv4"
-	check "a wrapped pair works once the server has no RDMA device" step absent echoes "$ipv4" "${auto[@]}"
+	in_full check "a wrapped pair works once the server has no RDMA device" step absent echoes "$ipv4" "${auto[@]}"
 }
 
 port=7500

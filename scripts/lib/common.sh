@@ -66,12 +66,41 @@ need_packages() {
 	apt_get install --no-install-recommends "${missing[@]}" || die "could not install: ${missing[*]}"
 }
 
+# The Debian packages for each purpose. They are in one table so that scripts which run side by
+# side can have them installed beforehand: apt serves one caller at a time.
+declare -rA packages_for=(
+	[build]='build-essential autoconf automake libtool pkg-config check libibverbs-dev librdmacm-dev
+		libjansson-dev systemtap-sdt-dev'
+	# clang-tidy needs the headers that the sources include.
+	[lint]='git clang-format clang-tidy shellcheck libc6-dev check libibverbs-dev librdmacm-dev
+		libjansson-dev'
+	[command]='bsdutils gdb iproute2 jq procps socat'
+	[model]='spin gcc libc6-dev'
+	[fuzz]='clang libclang-rt-dev llvm libc6-dev binutils libibverbs-dev librdmacm-dev'
+	[install]='man-db'
+	[packaging]='jq iproute2 iperf3 git debhelper fakeroot lintian'
+	[lab]='qemu-system-x86 cpio kmod xz-utils zstd iproute2 ibverbs-providers util-linux'
+	[programs]='rdmacm-utils iperf iperf3 socat'
+	[servers]='curl iperf iperf3 netcat-openbsd openssh-client procps python3 redis-tools socat
+		libevent-2.1-7 libreadline8 libsasl2-2 libwrap0'
+)
+
+# need_packages_for PURPOSE...
+need_packages_for() {
+	local purpose list=''
+
+	for purpose; do
+		list+=" ${packages_for[$purpose]:?no such purpose}"
+	done
+	# shellcheck disable=SC2046,SC2086 # The packages are separate words.
+	need_packages $(printf '%s\n' $list | sort -u)
+}
+
 # build_tree [MAKE_TARGET...]: builds in $build. Once there is a Makefile, automake's own rules
 # keep it and configure up to date.
 # shellcheck disable=SC2120 # The targets are optional.
 build_tree() {
-	need_packages build-essential autoconf automake libtool pkg-config check \
-		libibverbs-dev librdmacm-dev libjansson-dev systemtap-sdt-dev
+	need_packages_for build
 	if [[ ! -x $top/configure || ! -f $top/Makefile.in ]]; then
 		say "generating configure"
 		quietly autoreconf -i "$top" || die "autoreconf failed"

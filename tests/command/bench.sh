@@ -298,7 +298,7 @@ if [[ ${1-} == rdma ]]; then
 	start_measuring
 	test_rdma
 else
-	need_packages iproute2 jq
+	need_packages_for command
 	start_measuring 127.0.0.1
 	test_natively
 fi

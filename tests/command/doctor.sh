@@ -37,7 +37,7 @@ gives_json() {
 }
 
 on_loopback() {
-	need_packages jq iproute2
+	need_packages_for command
 	check "shared memory is tried" finds 0 '^ok +shm +shared memory carried verified' --lanes shm
 	if [[ ! -e /sys/class/infiniband ]]; then
 		check "no device is named, with its fix" finds 1 'fix: .*rdma link add rxe0 type rxe netdev'

@@ -7,7 +7,7 @@ set -uo pipefail
 # shellcheck source=tests/support/command.sh
 . "$top/tests/support/command.sh"
 
-need_packages jq iproute2
+need_packages_for command
 
 # prints TEXT COMMAND...: and nothing on standard error.
 prints() {

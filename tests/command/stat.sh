@@ -194,7 +194,7 @@ over_rdma() {
 }
 
 on_loopback() {
-	need_packages jq iproute2 gdb procps bsdutils
+	need_packages_for command
 	connect_pair wrapped wrapped
 	check "a lane is listed with its process, addresses and bytes" \
 		lists "^holder +$client_pid +127.0.0.1:[0-9]+ +127.0.0.1:$port +shm +[0-9.]+K +[0-9.]+K$"

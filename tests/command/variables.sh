@@ -7,7 +7,7 @@ set -uo pipefail
 . "$top/scripts/lib/measure.sh"
 
 [[ -e $shim ]] || die "the shim is not built"
-need_packages iproute2 socat
+need_packages_for command
 unset SIDELANE_MODE SIDELANE_LANES SIDELANE_IDLE SIDELANE_LOG SIDELANE_KEY_FILE
 work=$(mktemp -d)
 trap 'stop_server; rm -rf "$work"' EXIT

@@ -7,14 +7,15 @@
 start_measuring
 : "${work:?}" "${server_limit:?}"
 
+# The names carry the test's, since one pair of guests may run several tests.
 reach() {
-	touch "$LAB_SYNC/$1"
+	touch "$LAB_SYNC/${0##*/}-$1"
 }
 
 await() {
 	local deadline=$((SECONDS + server_limit))
 
-	until [[ -e $LAB_SYNC/$1 ]]; do
+	until [[ -e $LAB_SYNC/${0##*/}-$1 ]]; do
 		((SECONDS < deadline)) || die "the other guest never reached '$1'"
 		sleep 0.1
 	done

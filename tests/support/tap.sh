@@ -23,6 +23,27 @@ check() {
 	failures=$((failures + 1))
 }
 
+# part NAME COMMAND...: runs another test program, which prints `ok` and `not ok` lines of its own.
+part() {
+	local start=$SECONDS status=0
+
+	"${@:2}" || status=$?
+	echo "# $1: $((SECONDS - start)) s"
+	((status != 0)) || return 0
+	echo "not ok - $1 ended with status $status"
+	failures=$((failures + 1))
+}
+
+# Succeeds under scripts/test without --full. A test that is run by hand does everything.
+is_quick() {
+	[[ -n ${SIDELANE_TEST_QUICK-} ]]
+}
+
+# in_full COMMAND...: a quick run leaves the command out.
+in_full() {
+	is_quick || "$@"
+}
+
 # within SECONDS COMMAND...: waits for the command to succeed.
 within() {
 	local deadline=$((SECONDS + $1))
