@@ -60,15 +60,15 @@ broken() {
 }
 
 broken NO_RESEND
-broken NO_SKIP
-broken NO_LINGER KILL
-broken NO_CLAIM_CHECK PLAIN
-broken RECORD_AFTER_CLOSED CLOSE
-broken NO_LAST_ACK CLOSE
-broken TRUST_ANY_PEER CLOSE
-broken CLOSE_IN_EXPECT CLOSE
-broken CLOSE_IN_OVERLAP CLOSE
-broken LATE_FIN CLOSE
-broken FORGET_RESET KILL
-broken HAND_OVER_CUT HAND_OVER KILL
+in_full broken NO_SKIP
+in_full broken NO_LINGER KILL
+in_full broken NO_CLAIM_CHECK PLAIN
+in_full broken RECORD_AFTER_CLOSED CLOSE
+in_full broken NO_LAST_ACK CLOSE
+in_full broken TRUST_ANY_PEER CLOSE
+in_full broken CLOSE_IN_EXPECT CLOSE
+in_full broken CLOSE_IN_OVERLAP CLOSE
+in_full broken LATE_FIN CLOSE
+in_full broken FORGET_RESET KILL
+in_full broken HAND_OVER_CUT HAND_OVER KILL
 finish

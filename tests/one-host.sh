@@ -32,7 +32,7 @@ renew_device() {
 	} || die "could not add a new device"
 }
 
-# The datagram tests want more addresses than a socket has address handles.
+# One datagram test wants more addresses than a socket has address handles.
 add_addresses() {
 	local host
 
@@ -52,8 +52,11 @@ test_programs() {
 	part programs.sh "$top/tests/programs.sh"
 }
 
-# A quick run leaves out the tests that have run on shared memory or on the r* API already.
+# A quick run leaves out the longest tests, and the tables that run on shared memory too.
 test_sockets() {
+	local many_peers=:one_socket_serves_more_peers_than_it_has_handles
+
+	c_tests on-rdma -$many_peers
 	if is_quick; then
 		c_tests on-auto lanes/moving.c
 		c_tests on-api -:a_long_run_of_small_messages -behaviour/stress.c
@@ -65,11 +68,10 @@ test_sockets() {
 		c_tests on-api
 		c_tests on-shim
 		c_tests on-lanes
+		renew_device
+		add_addresses
+		c_tests on-rdma $many_peers
 	fi
-	renew_device
-	c_tests on-rdma -rdma/datagrams.c
-	add_addresses
-	c_tests on-rdma rdma/datagrams.c
 }
 
 test_faults() {
@@ -83,7 +85,7 @@ test_faults() {
 
 test_command() {
 	part stat.sh "$top/tests/command/stat.sh" rdma
-	in_full part bench.sh "$top/tests/command/bench.sh" rdma
+	part bench.sh "$top/tests/command/bench.sh" rdma
 }
 
 test_doctor() {
@@ -105,7 +107,7 @@ done
 # libibverbs loads every provider into each process, which in emulation takes longer than most tests.
 [[ -z ${SIDELANE_LAB-} ]] || find /etc/libibverbs.d -name '*.driver' ! -name rxe.driver -delete
 for subject; do
-	[[ $subject == "$1" ]] || renew_device
+	[[ $subject == "$1" ]] || part "a new device" renew_device
 	"test_$subject"
 done
 finish

@@ -110,7 +110,7 @@ explains_a_refusal() {
 check "with no lanes allowed, RDMA is not touched" stays_with_the_kernel SIDELANE_LANES=none
 for program in rstream riostream; do
 	for mode in b n a; do
-		! is_quick || [[ $program$mode == @(rstreamb|riostreamn) ]] || continue
+		! is_quick || [[ $program$mode == rstreamb ]] || continue
 		check "$program -T $mode against itself" stream $program ours ours -T $mode
 		check "$program -T $mode against a stock server" stream $program stock ours -T $mode
 		# A stock client in this mode fails against its own server too.
@@ -118,6 +118,7 @@ for program in rstream riostream; do
 			check "$program -T $mode against a stock client" stream $program ours stock -T $mode
 	done
 done
+! is_quick || check "riostream -T n against a stock server" stream riostream stock ours -T n
 in_full check "rstream of 5000 bytes against a stock server" stream rstream stock ours -S 5000 -C 20 -I 20
 in_full check "rstream of 5000 bytes against a stock client" stream rstream ours stock -S 5000 -C 20 -I 20
 in_full check "rstream of small messages against a stock server" stream rstream stock ours -S 9 -C 2000 -I 2
