@@ -29,7 +29,7 @@ TEST(calls_go_on_while_a_lane_that_has_returned_is_freed)
 	expect_text(pair.server, "back");
 }
 
-/* As when the program holds a lock of librdmacm's. A wait is thousands of short sleeps. */
+/* As when the program holds a lock of librdmacm's. A wait is hundreds of naps or more. */
 TEST(closes_wait_only_once_for_a_link_that_cannot_be_built)
 {
 	long sleeps;
