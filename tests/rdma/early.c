@@ -18,12 +18,16 @@ static struct raw *half_connected(union address to)
 static _Atomic int notifications;
 static _Atomic(struct rdma_cm_id *) notified_late;
 static bool kernel_is_slow;
+/* Set first, since the service thread may act on the event before rdma_notify has returned. */
+static _Atomic bool kernel_was_told;
 
 static long notify_now(struct rdma_cm_id *id)
 {
 	int (*real)(struct rdma_cm_id *, enum ibv_event_type) = dlsym(RTLD_NEXT, "rdma_notify");
-	int rc = real(id, IBV_EVENT_COMM_EST);
+	int rc;
 
+	kernel_was_told = true;
+	rc = real(id, IBV_EVENT_COMM_EST);
 	notifications += !rc;
 	return rc;
 }
@@ -47,7 +51,7 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 	if (id == notified_late) {
 		destroyer = gettid();
 		/* Until the notification is complete, this blocks for the CM's 98 s. */
-		while (!notifications)
+		while (!kernel_was_told)
 			pause();
 	}
 	return real(id);
