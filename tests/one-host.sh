@@ -11,6 +11,8 @@ set -uo pipefail
 
 # A guest has two CPUs, and a third test fills the time that the others spend waiting.
 export SIDELANE_TEST_JOBS=${SIDELANE_TEST_JOBS:-3}
+# The limit on a test only ends a hang. A storm or a sweep of faults can take a minute in emulation.
+export CK_TIMEOUT_MULTIPLIER=4
 
 # Undoes the devices and addresses that earlier tests added or removed. With a new device, no
 # packet of an earlier connection can count against a test that expects none.
@@ -78,9 +80,8 @@ test_faults() {
 	local sample=()
 
 	! is_quick || sample=(:a_link_that_cannot_wake_its_sleeper)
-	# A sweep of one call may wait out a dozen connect time-outs. Each case has its own limit.
-	CK_TIMEOUT_MULTIPLIER=4 c_tests faults-api "${sample[@]}"
-	CK_TIMEOUT_MULTIPLIER=4 c_tests faults-lanes "${sample[@]}"
+	c_tests faults-api "${sample[@]}"
+	c_tests faults-lanes "${sample[@]}"
 }
 
 test_command() {
