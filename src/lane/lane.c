@@ -136,10 +136,17 @@ int64_t lane_due(const struct lane *lane)
 	return lane->route->busy ? due : MIN(due, lane->route->due);
 }
 
+/* The kernel's poll cannot show an error that a resend has taken from the socket. */
+static bool keeps_error(const struct lane *lane)
+{
+	return lane->flow->error && lane->waits.engaged && lane->end == END_OPEN &&
+	       lane->requested < RETURN_UNLINK && !lane->leave_by;
+}
+
 bool lane_needs_engaging(const struct lane *lane)
 {
-	return lane->tx != TX_TCP || lane->rx != RX_TCP || lane->fin_due || lane->shut_rd_due ||
-	       (lane->phase == PHASE_MEETING && lane->meeting.trusted);
+	return keeps_error(lane) || lane->tx != TX_TCP || lane->rx != RX_TCP || lane->fin_due ||
+	       lane->shut_rd_due || (lane->phase == PHASE_MEETING && lane->meeting.trusted);
 }
 
 bool lane_has_backlog(const struct lane *lane)

@@ -55,6 +55,9 @@ void resend_feed(struct lane *lane)
 
 	if (sent == -EAGAIN)
 		return;
+	/* A closed peer has answered these bytes with a reset, and our send has taken its error. */
+	if (sent == -EPIPE && lane->peer_end == END_CLOSE && !lane->flow->error)
+		lane->flow->error = EPIPE;
 	owed->start = sent < 0 ? owed->end : owed->start + sent;
 	if (stash_size(owed))
 		return;

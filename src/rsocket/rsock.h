@@ -119,12 +119,11 @@ int connection_check_send(struct rsock *rs, const struct io *io);
 /* Each kind's shed frees what it has on a device that is gone, and its release frees all. */
 void connection_shed(struct rsock *rs);
 void connection_release(struct rsock *rs);
+void listener_release(struct rsock *rs);
 
 /* connect.c: whatever this takes from early, which may be NULL, will be sent. */
 int stream_connect(struct rsock *rs, const struct sockaddr *to, socklen_t size,
 		   struct cursor *early, bool nonblock);
-
-void listener_release(struct rsock *rs);
 
 int datagram_open(struct rsock *rs);
 int datagram_connect(struct rsock *rs, const struct sockaddr *to, socklen_t size);

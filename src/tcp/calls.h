@@ -24,9 +24,7 @@ void call_hand_over(int fd, enum reason reason);
 /* The same for every socket, or for those that another program would inherit. */
 void call_hand_over_all(enum reason reason, bool only_inheritable);
 
-/* The rest are for callers inside the guard. */
-
-/* Leaves nothing that would be lost with this process's memory. */
+/* The rest need the guard. This leaves nothing that would be lost with the process's memory. */
 void tcp_flush_lanes(enum reason reason);
 /* Ends every link. Returns whether any lane is still on its way back to TCP. */
 bool tcp_unlink_lanes(enum reason reason);

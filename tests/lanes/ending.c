@@ -141,3 +141,20 @@ TEST(a_blocked_recv_keeps_its_connection_when_the_number_is_reused)
 	expect_end(pair.client);
 	expect_text(pair.server, "for the new socket");
 }
+
+/* The resend after the peer's close may be the first call to meet its reset, so try many times. */
+TEST(bytes_that_cross_a_close_leave_an_error_for_their_sender)
+{
+	for (int round = 0; round < 20; round++) {
+		struct pair pair = new_pair();
+		struct pollfd entry = { .fd = pair.server };
+
+		send_text(pair.server, "read");
+		expect_text(pair.client, "read");
+		assert_on_lane(pair.client, 4);
+		send_text(pair.server, "unread");
+		assert_ok(close(pair.client));
+		assert_eventually(poll(&entry, 1, 0) == 1 && (entry.revents & POLLERR));
+		assert_ok(close(pair.server));
+	}
+}
