@@ -8,6 +8,8 @@
 #include "core/lock.h"
 #include "core/service.h"
 
+#include <sys/queue.h>
+
 /* The start of an event, whose other fields only the layer that sends it knows. */
 struct notice {
 	bool taken; /* if nobody takes the event, its sender cleans up after it */

@@ -16,7 +16,7 @@
 
 static PER_PROCESS struct {
 	pthread_mutex_t lock; /* guards all but the atomics */
-	TAILQ_HEAD(task_list, task) timers;
+	struct timers timers;
 	int64_t wakes_at; /* 0 while awake: it will look at the timers by itself */
 	atomic_bool running;
 	atomic_bool stopping;
@@ -24,7 +24,7 @@ static PER_PROCESS struct {
 	atomic_int thread_id;
 	int set; /* an epoll set, or -1; this and eventfd are fixed while running */
 	int eventfd;
-} service = { .timers = TAILQ_HEAD_INITIALIZER(service.timers), .set = -1, .eventfd = -1 };
+} service = { .set = -1, .eventfd = -1 };
 
 static void check_company(struct task *task, bool readable);
 
@@ -34,33 +34,14 @@ static bool has_main_key;
 
 static bool is_scheduled(const struct task *task)
 {
-	return task->due && task->forks == self_forks;
+	return task->timer.due && task->forks == self_forks;
 }
 
 static void unschedule(struct task *task)
 {
 	if (is_scheduled(task))
-		TAILQ_REMOVE(&service.timers, task, by_time);
-	task->due = 0;
-}
-
-/* Deadlines are mostly either imminent or the latest yet, so search from the nearer end. */
-static void insert(struct task *task)
-{
-	struct task *first = TAILQ_FIRST(&service.timers);
-	struct task *other = TAILQ_LAST(&service.timers, task_list);
-
-	if (!first || task->due >= other->due) {
-		TAILQ_INSERT_TAIL(&service.timers, task, by_time);
-	} else if (task->due - first->due < other->due - task->due) {
-		while (first->due <= task->due)
-			first = TAILQ_NEXT(first, by_time);
-		TAILQ_INSERT_BEFORE(first, task, by_time);
-	} else {
-		while (other->due > task->due)
-			other = TAILQ_PREV(other, task_list, by_time);
-		TAILQ_INSERT_AFTER(&service.timers, other, task, by_time);
-	}
+		timers_remove(&service.timers, &task->timer);
+	task->timer.due = 0;
 }
 
 void service_schedule(struct task *task, int64_t due)
@@ -70,11 +51,11 @@ void service_schedule(struct task *task, int64_t due)
 	if (due == NEVER)
 		return;
 	pthread_mutex_lock(&service.lock);
-	if (!is_scheduled(task) || due < task->due) {
+	if (!is_scheduled(task) || due < task->timer.due) {
 		unschedule(task);
-		task->due = due;
+		task->timer.due = due;
 		task->forks = self_forks;
-		insert(task);
+		timers_add(&service.timers, &task->timer);
 		ring = due < service.wakes_at;
 		if (ring)
 			service.wakes_at = 0;
@@ -114,17 +95,19 @@ static int64_t run_timers(void)
 {
 	int64_t now = clock_now();
 	int64_t next;
-	struct task *task;
+	struct timer *first;
 
 	pthread_mutex_lock(&service.lock);
 	service.wakes_at = 0;
-	while ((task = TAILQ_FIRST(&service.timers)) && task->due <= now) {
+	while ((first = timers_first(&service.timers)) && first->due <= now) {
+		struct task *task = container_of(first, struct task, timer);
+
 		unschedule(task);
 		pthread_mutex_unlock(&service.lock);
 		task->run(task, false);
 		pthread_mutex_lock(&service.lock);
 	}
-	next = task ? task->due : NEVER;
+	next = first ? first->due : NEVER;
 	service.wakes_at = next;
 	pthread_mutex_unlock(&service.lock);
 	return next;
@@ -315,7 +298,6 @@ void service_vacate(int fd, bool idle)
 
 void service_reset(void)
 {
-	TAILQ_INIT(&service.timers);
 	service.set = service.eventfd = -1;
 	if (has_main_key)
 		pthread_setspecific(main_key, &main_key);

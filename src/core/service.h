@@ -2,9 +2,10 @@
 #ifndef SIDELANE_CORE_SERVICE_H
 #define SIDELANE_CORE_SERVICE_H
 
+#include "core/timers.h"
+
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/queue.h>
 
 /*
  * A task may run once more after it was cancelled or unwatched, so its memory is never freed and
@@ -13,10 +14,8 @@
 struct task {
 	void (*run)(struct task *task, bool readable);
 	/* Guarded by the service's lock. */
-	TAILQ_ENTRY(task) by_time;
-	int64_t due; /* 0 when not scheduled */
-	unsigned int
-		forks; /* self_forks when scheduled, so that a child ignores its parent's timers */
+	struct timer timer; /* due is 0 when not scheduled */
+	unsigned int forks; /* self_forks when scheduled, so that a child ignores older timers */
 };
 
 /* Starts the thread on first need. Nothing can be watched until this has succeeded. */
