@@ -2,6 +2,7 @@
 #include "settings/settings.h"
 
 #include "core/board.h"
+#include "core/budget.h"
 #include "core/log.h"
 #include "core/os.h"
 #include "lane/wire.h"
@@ -53,6 +54,7 @@ static enum mode take_effect(void)
 		wire_set_key(settings.key, settings.key_size);
 	if (!settings.values[SETTING_COUNTERS].number)
 		board_forgo(BOARD_UNWANTED);
+	budget_set_memory((size_t)settings.values[SETTING_MEMORY].number);
 	self_has_lanes = !direct;
 	lane_usual_terms = terms_of(settings.values);
 	if (settings.rule_count)

@@ -23,7 +23,8 @@ enum setting {
 	SETTING_IDLE,
 	SETTING_BUSY_BYTES,
 	RULE_SETTINGS, /* those above may differ by connection */
-	SETTING_COUNTERS = RULE_SETTINGS,
+	SETTING_MEMORY = RULE_SETTINGS,
+	SETTING_COUNTERS,
 	SETTING_LOG, /* it and the next may have a path */
 	SETTING_KEY_FILE,
 	SETTINGS,

@@ -1,4 +1,5 @@
 /* Defines each setting once: its names, its default, its documentation and how it is written. */
+#include "core/budget.h"
 #include "core/clock.h"
 #include "settings/settings.h"
 #include "settings/words.h"
@@ -12,11 +13,12 @@
 #define IDLE_MIN (100 * MILLISECOND)
 #define IDLE_DIGITS_MAX 6
 #define SIZE_DIGITS_MAX 10
-#define BUSY_BYTES_MAX (INT64_C(1) << 30)
+#define BYTES_MAX (INT64_C(1) << 30)
 
 static const char *const modes[] = { "auto", "eager", "direct", NULL };
 static const char *const lanes[] = { "none", "shm", "rdma", NULL };
 static const char *const never[] = { "never", NULL };
+static const char *const automatic[] = { "auto", NULL };
 static const char *const switches[] = { "off", "on", "no", "yes", "false", "true", "0", "1", NULL };
 static const char *const levels[] = { "off", "error", "info", "debug", NULL };
 
@@ -107,7 +109,7 @@ static bool parse_size(const char *text, int64_t *number, const char **path)
 	int shift = unit / 3 * 10;
 
 	(void)path;
-	if (unit < 0 || !*number || *number > BUSY_BYTES_MAX >> shift)
+	if (unit < 0 || !*number || *number > BYTES_MAX >> shift)
 		return false;
 	*number <<= shift;
 	return true;
@@ -121,6 +123,22 @@ static void format_size(char *text, size_t size, int64_t number, const char *pat
 	for (; number % 1024 == 0; number /= 1024)
 		unit += 3;
 	snprintf(text, size, "%" PRId64 "%s%s", number, unit ? " " : "", size_units[unit]);
+}
+
+/* 0 stands for auto. */
+static bool parse_memory(const char *text, int64_t *number, const char **path)
+{
+	*number = 0;
+	return !word_find(automatic, text, strlen(text)) ||
+	       (parse_size(text, number, path) && *number >= BUDGET_MEMORY_MIN);
+}
+
+static void format_memory(char *text, size_t size, int64_t number, const char *path)
+{
+	if (number)
+		format_size(text, size, number, path);
+	else
+		snprintf(text, size, "%s", automatic[0]);
 }
 
 static bool parse_switch(const char *text, int64_t *number, const char **path)
@@ -212,6 +230,19 @@ const struct setting_info setting_table[SETTINGS] = {
 				 .help = "They are counted in both directions. Every unit is a power of 1024.",
 				 .parse = parse_size,
 				 .format = format_size },
+	[SETTING_MEMORY] = { .name = "memory",
+			     .variable = "SIDELANE_MEMORY",
+			     .argument = "SIZE",
+			     .preset = "auto",
+			     .takes = "auto, or a size such as 512k or 8 MiB, from 64 KiB to 1 GiB",
+			     .summary = "the most bytes in flight on shm lanes",
+			     .help = "It counts what the whole process has sent and its peers have not yet "
+				     "read. Past it, bytes go on TCP. auto is 32 MiB, or less under a limit on "
+				     "the cgroup's memory, on address space or, after mlockall, on locked "
+				     "memory. A size is rounded down to a multiple of 64 KiB.",
+			     .words = automatic,
+			     .parse = parse_memory,
+			     .format = format_memory },
 	[SETTING_COUNTERS] = { .name = "counters",
 			       .variable = "SIDELANE_COUNTERS",
 			       .argument = "on|off",

@@ -18,7 +18,7 @@ values() {
 
 # means EXPECTED FLAG...
 means() {
-	[[ $(values "$sample" "${@:2}") == "$1|on|error:/var/log/side#lane.log|" ]]
+	[[ $(values "$sample" "${@:2}") == "$1|auto|on|error:/var/log/side#lane.log|" ]]
 }
 
 readonly question=(--program postgres --peer 192.0.2.200 --port 5432)
@@ -26,7 +26,7 @@ readonly question=(--program postgres --peer 192.0.2.200 --port 5432)
 # reads_alike COMMAND...: it makes another form of the sample.
 reads_alike() {
 	"$@" <"$sample" >variant.conf && ! cmp -s variant.conf "$sample" &&
-		[[ $(values variant.conf "${question[@]}") == 'eager|none|never|64 KiB|on|error:/var/log/side#lane.log|' ]]
+		[[ $(values variant.conf "${question[@]}") == 'eager|none|never|64 KiB|auto|on|error:/var/log/side#lane.log|' ]]
 }
 
 with_bom() { printf '\xef\xbb\xbf' && cat; }
@@ -42,6 +42,12 @@ refuses() {
 reads_a_surrogate_pair() {
 	printf 'log = info:/var/log/\xf0\xa0\xae\xb7\n' | iconv -f UTF-8 -t UTF-16 >variant.conf
 	[[ $(values variant.conf) == *$'|info:/var/log/\xf0\xa0\xae\xb7|'* ]]
+}
+
+# memory_is EXPECTED TEXT FLAG...
+memory_is() {
+	printf '%b' "$2" >memory.conf
+	[[ $(values memory.conf "${@:3}" | cut -d '|' -f 5) == "$1" ]]
 }
 
 reports_every_fault() {
@@ -134,6 +140,11 @@ check "colons and dashes read the same" reads_alike sed 's/busy_bytes =/busy-byt
 for size in 64k 64K 64kb 65536; do
 	check "$size reads as 64 KiB" reads_alike sed "s/64 KiB/$size/"
 done
+for pair in 'auto:AUTO' '64 KiB:65536' '8 MiB:8m' '8 MiB:8 MB' '1 GiB:1g'; do
+	check "memory = ${pair#*:} reads as ${pair%:*}" memory_is "${pair%:*}" "memory = ${pair#*:}"
+done
+check "a program's rule can set the memory" memory_is '2 MiB' '[program x]\nmemory = 2m' --program x
+check "a flag can set it back to auto" memory_is auto 'memory = 2m' --memory auto
 check "a file of 1 MiB is read" reads_alike padded_to $((1 << 20))
 
 padded_to $(((1 << 20) + 1)) <"$sample" >large.conf
@@ -151,10 +162,12 @@ check "a mistake for another program" refuses ':2: idle' '[program other]\nidle 
 for text in '[port]' '[port 0]' '[port 9-8]' '[port 65536]' '[subnet 192.0.2.0/33]' '[subnet host]' '[port 1' \
 	'[port 1 subnet]' '[program x prot 1]' 'lanes = shm;rdma' 'log = info:~/x' \
 	'[]' mode 'mode =' 'mode = "auto' 'mode = "auto" x' 'busy_bytes = 0' 'busy_bytes = 2g' \
+	'memory = 0' 'memory = 65535' 'memory = 1025m' 'memory = 10%' \
 	'busy_bytes = 1.5m' 'key_file = absent' 'x\e[31m = 1'; do
 	check "$text is refused" refuses :1: "$text"
 done
 check "a connection's rule cannot set the log" refuses ':2: log holds' '[port 1]\nlog = info'
+check "nor the memory" refuses ':2: memory holds' '[port 1]\nmemory = 1m'
 check "nor direct mode" refuses ':2: mode = direct' '[port 1]\nmode = direct'
 check "NUL bytes are refused" refuses ': .*NUL' 'm\0o\0'
 check "every fault is reported" reports_every_fault

@@ -66,6 +66,7 @@ check "LD_PRELOAD is kept" prints "libm.so.6:$shim" env LD_PRELOAD=libm.so.6 "$s
 check "the shim is added once" prints "$shim" "$sidelane" run "$sidelane" run printenv LD_PRELOAD
 check "flags become variables" prints $'eager\n64 KiB\n'"off:$work/log" \
 	"$sidelane" run --mode=EAGER --busy-bytes 64k --log off:log printenv SIDELANE_{MODE,BUSY_BYTES,LOG}
+check "so does --memory" prints '8 MiB' "$sidelane" run --memory 8m printenv SIDELANE_MEMORY
 echo 'idle = 1h' >c.conf
 check "a config file is found from any directory" prints '*idle *1h*' \
 	"$sidelane" run --config c.conf env -C / "$sidelane" config
