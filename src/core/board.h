@@ -64,7 +64,7 @@ struct board {
 	_Atomic uint32_t closings;	  /* odd while bytes pass from an entry to closed_bytes */
 	_Atomic uint64_t closed_bytes[2]; /* as an entry's, of the connections that have ended */
 	struct board_total totals[BOARD_TOTALS];
-	struct board_entry entries[];
+	/* The entries follow in the file, but not in our memory. */
 };
 
 /* NULL until the first entry is taken. */
@@ -76,6 +76,10 @@ struct board_entry *board_take(uint64_t inode, const union addr *local, const un
 void board_release(struct board_entry **entry);
 /* Gives the board another fd, if it has this one. */
 void board_vacate(int fd);
+/* Gives the fd up. Counting goes on, but `sidelane stat` cannot see it until the fd is back. */
+void board_close_fd(void);
+/* Gets an fd again, if the board has none and the budget allows one. board_take does so too. */
+void board_reopen_fd(void);
 /* Call before any entry is taken. */
 void board_forgo(enum board_mark why);
 /* In a child. The entries are the parent's, and must be forgotten. */
