@@ -1,6 +1,7 @@
 /* The one thread that works while the program is busy elsewhere. */
 #include "core/service.h"
 
+#include "core/board.h"
 #include "core/clock.h"
 #include "core/guard.h"
 #include "core/os.h"
@@ -8,11 +9,14 @@
 #include "core/self.h"
 
 #include <limits.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #define EVENT_BATCH 32
+/* Enough to load and call the RDMA libraries. The usual 8 MiB would count against the program. */
+#define STACK_SIZE KIB(128)
 
 static PER_PROCESS struct {
 	pthread_mutex_t lock; /* guards all but the atomics */
@@ -31,6 +35,7 @@ static void check_company(struct task *task, bool readable);
 static struct task company = { .run = check_company };
 static pthread_key_t main_key;
 static bool has_main_key;
+static atomic_size_t stack_size;
 
 static bool is_scheduled(const struct task *task)
 {
@@ -128,20 +133,79 @@ static int await_events(struct epoll_event *events, int64_t until)
 	return os_epoll_wait(service.set, events, EVENT_BATCH, (int)MIN(left_ms, INT_MAX));
 }
 
+/* The thread is detached if thread is NULL, and has the usual stack if size is 0. */
+static int spawn(pthread_t *thread, size_t size, void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attributes;
+	pthread_t detached;
+	sigset_t all;
+	sigset_t before;
+	int rc;
+
+	pthread_attr_init(&attributes);
+	if (!thread)
+		pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+	if (size)
+		pthread_attr_setstacksize(&attributes, size);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	rc = pthread_create(thread ? thread : &detached, &attributes, run, argument);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	pthread_attr_destroy(&attributes);
+	return -rc;
+}
+
+static int add_thread_locals(struct dl_phdr_info *object, size_t info_size, void *total)
+{
+	(void)info_size;
+	for (size_t i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *header = &object->dlpi_phdr[i];
+
+		if (header->p_type == PT_TLS)
+			*(size_t *)total += header->p_memsz + header->p_align;
+	}
+	return 0;
+}
+
+/*
+ * glibc takes the thread-local variables of the program and its first libraries out of each stack.
+ * They are measured at start-up, since the loader's lock may stay taken in a forked child.
+ */
+__attribute__((constructor)) static void choose_stack_size(void)
+{
+	size_t size = STACK_SIZE;
+
+	dl_iterate_phdr(add_thread_locals, &size);
+	stack_size = size;
+}
+
+static int spawn_small(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+	int rc = spawn(thread, stack_size, run, argument);
+
+	/* A tunable of glibc's can set aside more thread-local storage than we can see. */
+	if (rc == -EINVAL)
+		rc = spawn(thread, 0, run, argument);
+	return rc ? -ENOMEM : 0;
+}
+
 static void *exit_as_last_thread(void *unused)
 {
 	(void)unused;
 	exit(EXIT_SUCCESS);
 }
 
-/* The task directory has a link for each thread, the ended main one included, and two more. */
+/*
+ * The task directory has a link for each thread, the ended main one included, and two more.
+ * The program's exit handlers get a stack of the usual size.
+ */
 static void check_company(struct task *task, bool readable)
 {
 	struct stat tasks;
 
 	(void)readable;
 	if (stat("/proc/self/task", &tasks) || tasks.st_nlink > 4 ||
-	    service_spawn(exit_as_last_thread, NULL))
+	    spawn(NULL, 0, exit_as_last_thread, NULL))
 		service_schedule(task, clock_now() + LAST_THREAD_CHECK);
 }
 
@@ -189,31 +253,9 @@ static void *serve(void *unused)
 	return unused;
 }
 
-static int spawn(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
-		 void *argument)
-{
-	sigset_t all;
-	sigset_t before;
-	int rc;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	rc = pthread_create(thread, attributes, run, argument);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return rc ? -ENOMEM : 0;
-}
-
 int service_spawn(void *(*run)(void *), void *argument)
 {
-	pthread_attr_t detached;
-	pthread_t thread;
-	int rc;
-
-	pthread_attr_init(&detached);
-	pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);
-	rc = spawn(&thread, &detached, run, argument);
-	pthread_attr_destroy(&detached);
-	return rc;
+	return spawn_small(NULL, run, argument);
 }
 
 static void close_fds(void)
@@ -244,7 +286,7 @@ static int start(void)
 	int rc = service.set < 0 || service.eventfd < 0 ? open_fds() : 0;
 
 	if (!rc)
-		rc = spawn(&service.thread, NULL, serve, NULL);
+		rc = spawn_small(&service.thread, serve, NULL);
 	atomic_store(&service.running, !rc);
 	return rc;
 }
@@ -253,6 +295,8 @@ int service_start(void)
 {
 	int rc = 0;
 
+	/* Every attempt at a lane comes here, so the counters return as soon as the lanes do. */
+	board_reopen_fd();
 	if (atomic_load(&service.running))
 		return 0;
 	pthread_mutex_lock(&service.lock);

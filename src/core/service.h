@@ -31,7 +31,7 @@ void service_cancel(struct task *task);
 /* Runs the task whenever fd has these epoll events. */
 int service_watch(struct task *task, int fd, uint32_t events);
 void service_unwatch(int fd);
-/* Starts a detached thread that takes no signals, for work that may block. */
+/* Starts a detached thread with a small stack and no signals, for work that may block. */
 int service_spawn(void *(*run)(void *), void *argument);
 /* In a child, which has neither the thread nor its fds. */
 void service_reset(void);
