@@ -91,25 +91,30 @@ static void note_copy(int from, int to)
 		call_hand_over(from, REASON_STDIO);
 }
 
-static int duplicate(int fd, int command, long lowest)
+/* Takes note of a copy that libc has made, or passes its negative errno on. */
+static int follow_copy(int fd, int copy)
 {
-	int copy = follows(fd) ? call_fcntl(fd, command, lowest) : os_fcntl(fd, command, lowest);
-
+	if (copy < 0 || !is_ours(fd))
+		return copy;
+	if (follows(fd))
+		copy = call_follow_dup(fd, copy);
 	note_copy(fd, copy);
 	return copy;
 }
 
+/* A copy that got the very number that was asked for says nothing about how many are left. */
+static int duplicate(int fd, int command, long lowest)
+{
+	int copy = REAL(fcntl)(fd, command, lowest);
+
+	if ((copy < 0 || copy > (int)lowest) && gave_way(copy))
+		copy = REAL(fcntl)(fd, command, lowest);
+	return follow_copy(fd, os_result(copy));
+}
+
 int shim_dup(int fd)
 {
-	int copy;
-
-	if (is_private(fd))
-		return -EBADF;
-	copy = os_result(REAL(dup)(fd));
-	if (copy >= 0 && follows(fd))
-		copy = call_follow_dup(fd, copy);
-	note_copy(fd, copy);
-	return copy;
+	return is_private(fd) ? -EBADF : follow_copy(fd, MAKE_FD(REAL(dup)(fd)));
 }
 
 static int copy_onto(int from, int to, int flags)
@@ -154,7 +159,7 @@ int shim_dup3(int from, int to, int flags)
 
 int shim_fcntl(int fd, int command, long argument)
 {
-	if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
+	if (is_dup_command(command))
 		return duplicate(fd, command, argument);
 	if (command != F_SETFL)
 		return CALL_PASS;

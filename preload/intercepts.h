@@ -117,7 +117,7 @@
 	X(int, close, shim_close, (int fd), (fd), shim_guards(fd)) \
 	X(int, close_range, shim_close_range, (unsigned int first, unsigned int last, int flags), \
 	  (first, last, flags), !(flags & ~(int)CLOSE_RANGE_UNSHARE) && first <= last && shim_has_fds()) \
-	X(int, dup, shim_dup, (int fd), (fd), shim_guards(fd)) \
+	X(int, dup, shim_dup, (int fd), (fd), shim_guards(fd) || shim_has_tcp()) \
 	X(int, dup2, DUP2, (int from, int to), (from, to), \
 	  from != to && (shim_guards(to) || shim_guards(from))) \
 	X(int, dup3, shim_dup3, (int from, int to, int flags), (from, to, flags), \
@@ -134,8 +134,8 @@
 
 /* X(libc's name, our handler, the type of its command, when the handler is needed) */
 #define VARIADIC_INTERCEPTS(X) \
-	X(fcntl, shim_fcntl, int, is_ours(fd)) \
-	X(fcntl64, shim_fcntl, int, is_ours(fd)) \
+	X(fcntl, shim_fcntl, int, minds_command(fd, command)) \
+	X(fcntl64, shim_fcntl, int, minds_command(fd, command)) \
 	X(ioctl, shim_ioctl, unsigned long, is_socket(fd))
 
 /*
@@ -183,6 +183,43 @@
 	X(int, unshare, (int flags), (flags), before_leaving_context(REASON_NAMESPACE)) \
 	X(int, setns, (int fd, int type), (fd, type), before_leaving_context(REASON_NAMESPACE))
 
+/*
+ * These make fds that are none of our business, but our own fds give way if they find few or none
+ * left. Each must be safe to repeat after EMFILE:
+ *
+ *     X(result type, libc's name, parameters, arguments, the highest new fd or -1, given rc)
+ */
+#define OPENING_INTERCEPTS(X) \
+	X(int, creat, (const char *path, mode_t mode), (path, mode), rc) \
+	X(int, creat64, (const char *path, mode_t mode), (path, mode), rc) \
+	X(int, __open_2, (const char *path, int flags), (path, flags), rc) \
+	X(int, __open64_2, (const char *path, int flags), (path, flags), rc) \
+	X(int, __openat_2, (int at, const char *path, int flags), (at, path, flags), rc) \
+	X(int, __openat64_2, (int at, const char *path, int flags), (at, path, flags), rc) \
+	X(FILE *, fopen, (const char *path, const char *mode), (path, mode), STREAM_FD) \
+	X(FILE *, fopen64, (const char *path, const char *mode), (path, mode), STREAM_FD) \
+	X(FILE *, tmpfile, (void), (), STREAM_FD) \
+	X(FILE *, tmpfile64, (void), (), STREAM_FD) \
+	X(DIR *, opendir, (const char *path), (path), rc ? dirfd(rc) : -1) \
+	X(int, pipe, (int *fds), (fds), rc ? -1 : fds[1]) \
+	X(int, pipe2, (int *fds, int flags), (fds, flags), rc ? -1 : fds[1]) \
+	X(int, socketpair, (int family, int type, int protocol, int *fds), \
+	  (family, type, protocol, fds), rc ? -1 : fds[1]) \
+	X(int, eventfd, (unsigned int count, int flags), (count, flags), rc) \
+	X(int, timerfd_create, (clockid_t clock, int flags), (clock, flags), rc) \
+	X(int, signalfd, (int fd, const sigset_t *mask, int flags), (fd, mask, flags), rc) \
+	X(int, inotify_init, (void), (), rc) \
+	X(int, inotify_init1, (int flags), (flags), rc) \
+	X(int, memfd_create, (const char *name, unsigned int flags), (name, flags), rc) \
+	X(int, shm_open, (const char *name, int flags, mode_t mode), (name, flags, mode), rc)
+
+/* The same, for those whose mode may be missing: X(result type, name, parameters, arguments) */
+#define OPEN_INTERCEPTS(X) \
+	X(int, open, (const char *path, int flags, ...), (path, flags, mode)) \
+	X(int, open64, (const char *path, int flags, ...), (path, flags, mode)) \
+	X(int, openat, (int at, const char *path, int flags, ...), (at, path, flags, mode)) \
+	X(int, openat64, (int at, const char *path, int flags, ...), (at, path, flags, mode))
+
 /* Each installs a handler in its own way, and returns the last. */
 #define SIGNAL_INTERCEPTS(X) \
 	X(signal) X(bsd_signal) X(ssignal) X(sysv_signal) X(__sysv_signal) X(sigset)
@@ -201,9 +238,12 @@
 	X(pid_t, _Fork, (void)) \
 	X(pid_t, vfork, (void)) \
 	X(int, clone, (int (*run)(void *), void *stack, int flags, void *argument, ...)) \
+	X(int, mlockall, (int flags)) \
+	X(int, munlockall, (void)) \
 	X(int, prctl, (int option, ...)) \
 	X(long, syscall, (long number, ...))
 
+#define STREAM_FD (rc ? fileno_unlocked(rc) : -1)
 #define WORDS char *const *
 #define CREDENTIALS before_leaving_context(REASON_CREDENTIALS)
 

@@ -31,7 +31,7 @@ enum when {
 	X(epoll_wait, IF_OURS) X(epoll_pwait, IF_OURS) X(epoll_pwait2, IF_OURS) \
 	X(close, ALWAYS) X(close_range, ALWAYS) X(dup, ALWAYS) X(dup2, ALWAYS) X(dup3, ALWAYS) \
 	X(execve, ALWAYS) X(execveat, ALWAYS) X(prctl, ALWAYS) X(unshare, ALWAYS) \
-	X(setns, ALWAYS) X(capset, ALWAYS)
+	X(setns, ALWAYS) X(capset, ALWAYS) X(mlockall, ALWAYS) X(munlockall, ALWAYS)
 /* clang-format on */
 
 /* The kernel counts a raw wait's time-out down, unless it is in read-only memory. */

@@ -27,6 +27,8 @@ COLD __attribute__((constructor)) void libc_look_up(void)
 #define X(result, name, ...) libc.name = next(#name);
 	INTERCEPTS(X)
 	PREPARED_INTERCEPTS(X)
+	OPENING_INTERCEPTS(X)
+	OPEN_INTERCEPTS(X)
 	IRREGULAR_INTERCEPTS(X)
 #undef X
 #define X(name) libc.name = next(#name);

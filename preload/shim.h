@@ -2,6 +2,7 @@
 #ifndef SIDELANE_PRELOAD_SHIM_H
 #define SIDELANE_PRELOAD_SHIM_H
 
+#include "core/budget.h"
 #include "core/guard.h"
 #include "epoll/epoll.h"
 #include "epoll/pace.h"
@@ -13,6 +14,8 @@
 #include "wait/calls.h"
 
 #include <aio.h>
+#include <dirent.h>
+#include <fcntl.h>
 #include <linux/close_range.h>
 #include <spawn.h>
 #include <stdarg.h>
@@ -32,6 +35,8 @@ VARIADIC_INTERCEPTS(X)
 #undef X
 #define X(result, name, parameters, ...) EXPORT result wrap_##name parameters __asm__(#name);
 PREPARED_INTERCEPTS(X)
+OPENING_INTERCEPTS(X)
+OPEN_INTERCEPTS(X)
 IRREGULAR_INTERCEPTS(X)
 #undef X
 #define X(name) EXPORT sighandler_t wrap_##name(int number, sighandler_t handler) __asm__(#name);
@@ -50,6 +55,8 @@ struct libc {
 #undef X
 #define X(result, name, parameters, ...) result(*_Atomic name) parameters;
 	PREPARED_INTERCEPTS(X)
+	OPENING_INTERCEPTS(X)
+	OPEN_INTERCEPTS(X)
 	IRREGULAR_INTERCEPTS(X)
 #undef X
 #define X(name) sighandler_t (*_Atomic name)(int, sighandler_t);
@@ -127,6 +134,39 @@ static inline bool shim_has_tcp(void)
 	return atomic_load(&table_end) && current_mode == MODE_LANES && !guard.inside &&
 	       !self_restricted;
 }
+
+static inline bool is_dup_command(int command)
+{
+	return command == F_DUPFD || command == F_DUPFD_CLOEXEC;
+}
+
+static inline bool minds_command(int fd, int command)
+{
+	return is_ours(fd) || (is_dup_command(command) && shim_has_tcp());
+}
+
+/* limits.c */
+
+bool shim_mind_fd_limit(int fd);
+
+/*
+ * Takes the fd that a call has just made, or -1 with errno set. If the program is at or near its
+ * limit, our fds give way. Returns whether the call had failed for that, and is worth repeating.
+ */
+static inline bool gave_way(int fd)
+{
+	return (unsigned int)fd >= atomic_load_explicit(&budget_fd_alarm, memory_order_relaxed) &&
+	       shim_mind_fd_limit(fd);
+}
+
+/* Makes a call of libc's that returns a new fd, twice if need be. Gives the fd or a negative errno.
+ */
+#define MAKE_FD(call)                                        \
+	({                                                   \
+		int made_ = (call);                          \
+                                                             \
+		os_result(gave_way(made_) ? (call) : made_); \
+	})
 
 /* sockets.c */
 

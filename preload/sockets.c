@@ -27,7 +27,7 @@ int shim_socket(int family, int type, int protocol)
 		return direct_wants_socket(family, type, protocol)
 			       ? call_socket(family, type, protocol)
 			       : CALL_PASS;
-	fd = os_result(REAL(socket)(family, type, protocol));
+	fd = MAKE_FD(REAL(socket)(family, type, protocol));
 	if (fd >= 0)
 		call_tcp_created(fd, family, type, protocol);
 	return fd;
@@ -40,7 +40,7 @@ int shim_epoll_create(int flags)
 	choose_floor();
 	if (current_mode == MODE_DIRECT)
 		return call_epoll_create(flags);
-	fd = os_result(REAL(epoll_create1)(flags));
+	fd = MAKE_FD(REAL(epoll_create1)(flags));
 	if (fd >= 0)
 		call_epoll_created(fd);
 	return fd;
@@ -72,8 +72,8 @@ int shim_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags, bool 
 	if (current_mode == MODE_DIRECT)
 		return call_accept(fd, addr, size, flags);
 	choose_floor();
-	accepted = os_result(is_accept4 ? REAL(accept4)(fd, addr, size, flags)
-					: REAL(accept)(fd, addr, size));
+	accepted = MAKE_FD(is_accept4 ? REAL(accept4)(fd, addr, size, flags)
+				      : REAL(accept)(fd, addr, size));
 	if (accepted >= 0)
 		call_tcp_accepted(fd, accepted, flags);
 	return accepted;

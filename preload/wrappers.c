@@ -58,6 +58,34 @@ VARIADIC_INTERCEPTS(X)
 PREPARED_INTERCEPTS(X)
 #undef X
 
+#define X(result, name, parameters, arguments, new_fd)               \
+	result wrap_##name parameters                                \
+	{                                                            \
+		result rc = REAL(name) arguments;                    \
+                                                                     \
+		return gave_way(new_fd) ? REAL(name) arguments : rc; \
+	}
+OPENING_INTERCEPTS(X)
+#undef X
+
+#define X(result, name, parameters, arguments)                               \
+	result wrap_##name parameters                                        \
+	{                                                                    \
+		va_list rest;                                                \
+		mode_t mode;                                                 \
+		result rc;                                                   \
+                                                                             \
+		va_start(rest, flags);                                       \
+		mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE \
+			       ? va_arg(rest, mode_t)                        \
+			       : 0;                                          \
+		va_end(rest);                                                \
+		rc = REAL(name) arguments;                                   \
+		return gave_way(rc) ? REAL(name) arguments : rc;             \
+	}
+OPEN_INTERCEPTS(X)
+#undef X
+
 #define X(name)                                                                 \
 	sighandler_t wrap_##name(int number, sighandler_t handler)              \
 	{                                                                       \

@@ -5,6 +5,7 @@
 #include "core/clock.h"
 #include "core/os.h"
 
+#include <limits.h>
 #include <sys/resource.h>
 
 #define MEMORY_DEFAULT MIB(32)
@@ -26,7 +27,7 @@ static PER_PROCESS atomic_size_t memory_taken;
 static PER_PROCESS atomic_size_t space_taken;
 static PER_PROCESS atomic_bool all_is_locked; /* the kernel does not lock a child's memory */
 
-atomic_uint budget_fd_alarm;
+atomic_uint budget_fd_alarm = INT_MAX;
 /* During a shortage, the free fds that will end it, beyond the margin. Otherwise 0. */
 static PER_PROCESS atomic_uint fds_to_recover;
 /* Counting the free fds of a full table is slow, so a refusal stands until this time. */

@@ -30,7 +30,10 @@ void budget_note_locking(bool locks_all);
 
 /* Whether we may open this many more private fds now. It makes system calls. */
 bool budget_has_fds(unsigned int count);
-/* A new fd with this number or a higher one may mean that the program is near its limit. */
+/*
+ * A new fd with this number or a higher one may mean that the program is near its limit. Compared
+ * as an unsigned number, an error is higher too.
+ */
 extern atomic_uint budget_fd_alarm;
 /* Reads the limit afresh, and tells whether the kernel's choice of fd shows that few are left. */
 bool budget_is_near_fd_limit(int fd);

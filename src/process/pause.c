@@ -1,13 +1,18 @@
-/* Pauses the lanes around an exec, a change of credentials, or the loss of one of our fds. */
+/* Pauses the lanes around an exec, a change of credentials, or the loss of our fds. */
 #include "core/board.h"
+#include "core/budget.h"
 #include "core/guard.h"
 #include "core/log.h"
 #include "core/os.h"
 #include "epoll/epoll.h"
+#include "epoll/yield.h"
 #include "process/process.h"
 #include "rdma/rdma.h"
 #include "tcp/calls.h"
 #include "wait/calls.h"
+
+#define GIVE_WAY_WAIT (100 * MILLISECOND) /* for returns to end, once in each shortage of fds */
+#define GIVE_WAY_REST (100 * MILLISECOND) /* after giving way has freed no fd */
 
 static PER_PROCESS pthread_mutex_t pause_lock; /* comes before any sock's */
 
@@ -38,6 +43,23 @@ static void vacate(int fd, bool any_lane)
 		continue;
 }
 
+static void stop_service(void)
+{
+	if (!service_is_running())
+		return;
+	service_stop();
+	rdma_release_all();
+}
+
+static void end_pause(void)
+{
+	/* In the child of daemon, the fork has cleared the count. */
+	if (self_pauses && --self_pauses == 0) {
+		wait_withhold_eventfds(false);
+		tcp_resume_lanes();
+	}
+}
+
 void process_pause(enum reason reason, int fd)
 {
 	bool any_lane;
@@ -47,10 +69,7 @@ void process_pause(enum reason reason, int fd)
 		return;
 	pthread_mutex_lock(&pause_lock);
 	any_lane = tcp_unlink_lanes(reason);
-	if (service_is_running()) {
-		service_stop();
-		rdma_release_all();
-	}
+	stop_service();
 	if (fd >= 0)
 		vacate(fd, any_lane);
 	pthread_mutex_unlock(&pause_lock);
@@ -64,12 +83,69 @@ void process_resume(void)
 		return;
 	}
 	pthread_mutex_lock(&pause_lock);
-	/* In the child of daemon, the fork has cleared the count. */
-	if (self_pauses && --self_pauses == 0) {
-		wait_withhold_eventfds(false);
-		tcp_resume_lanes();
-	}
+	end_pause();
 	pthread_mutex_unlock(&pause_lock);
+	guard_leave();
+}
+
+/* librdmacm keeps its own fds for as long as the process lives. */
+static int count_closable_fds(void)
+{
+	int count = 0;
+
+	for (int fd = os_private_next(0); fd >= 0; fd = os_private_next((unsigned int)fd + 1))
+		count += !os_private_is_borrowed(fd);
+	return count;
+}
+
+static void close_private_fds(void)
+{
+	struct naps naps = { .deadline =
+				     budget_in_fd_shortage() ? 0 : clock_now() + GIVE_WAY_WAIT };
+	bool any_lane;
+
+	self_pauses++;
+	budget_begin_fd_shortage();
+	wait_withhold_eventfds(true);
+	do
+		any_lane = tcp_unlink_lanes(REASON_RESOURCES);
+	while (any_lane && os_nap(&naps));
+	stop_service();
+	/* A lane that is still returning needs the service thread's fds. */
+	if (!any_lane)
+		service_vacate(-1, true);
+	board_close_fd();
+	epoll_close_idle_fds();
+	/* The returns have woken the threads that slept on lanes, and each closes its eventfd. */
+	while (count_closable_fds() && os_nap(&naps))
+		continue;
+	end_pause();
+}
+
+/* A server may meet EMFILE in a loop, and must not pay for a walk over every socket each time. */
+static void give_way_if_it_helps(void)
+{
+	static PER_PROCESS int64_t resting_until; /* guarded by pause_lock */
+	int held = os_private_count();
+
+	/* Our fds cost the program nothing if it has lowered its limit below all of them. */
+	if (!held || clock_coarse() < resting_until || os_private_next(0) >= getdtablesize())
+		return;
+	close_private_fds();
+	if (os_private_count() >= held)
+		resting_until = clock_coarse() + GIVE_WAY_REST;
+}
+
+void process_give_way(void)
+{
+	if (!guard_enter())
+		return;
+	/* Joining the service thread calls free, whose lock the interrupted code may hold. */
+	if (!guard_in_handler()) {
+		pthread_mutex_lock(&pause_lock);
+		give_way_if_it_helps();
+		pthread_mutex_unlock(&pause_lock);
+	}
 	guard_leave();
 }
 

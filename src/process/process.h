@@ -15,6 +15,8 @@ void process_flush(enum reason reason);
 /* Ends every link and the service thread until process_resume, and frees fd unless it is -1. */
 void process_pause(enum reason reason, int fd);
 void process_resume(void);
+/* Returns every lane to TCP and closes our fds, until budget_has_fds finds room for them again. */
+void process_give_way(void);
 /* Hands every socket over to TCP, and makes no system call of our own from then on. */
 void process_restrict(enum reason reason);
 
