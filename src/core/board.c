@@ -53,10 +53,10 @@ static uint32_t first_entry_of_part(unsigned int part)
 
 static struct board_entry *entry_at(uint32_t index)
 {
-	unsigned int part = part_count - 1;
+	unsigned int part = 0;
 
-	while (index < first_entry_of_part(part))
-		part--;
+	while (index >= first_entry_of_part(part + 1))
+		part++;
 	return (struct board_entry *)(parts[part].start + offset_of_entry(index) -
 				      parts[part].offset);
 }
