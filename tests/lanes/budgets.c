@@ -23,6 +23,8 @@
 static int hoard[FD_LIMIT];
 static int hoarded;
 static int waiting_listener;
+/* Kept where a leak checker can find it. */
+static DIR *volatile directory;
 
 static void set_limit(int resource, rlim_t value)
 {
@@ -86,7 +88,7 @@ static void assert_talks_on_tcp(struct pair pair)
 	X(creat("/dev/null", 0) >= 0)                    \
 	X(fopen("/dev/null", "r"))                       \
 	X(tmpfile())                                     \
-	X(opendir("/"))                                  \
+	X((directory = opendir("/")))                    \
 	X(!pipe(two))                                    \
 	X(!pipe2(two, 0))                                \
 	X(!socketpair(AF_UNIX, SOCK_STREAM, 0, two))     \
@@ -124,6 +126,7 @@ TEST_LOOP(a_call_that_finds_no_free_fd_gets_one_of_ours, COUNT(openers))
 	hoard_unseen(0);
 	ck_assert_msg(run_opener(_i), "%s: %s", openers[_i], strerror(errno));
 	assert_talks_on_tcp(pair);
+	release_hoard();
 }
 
 TEST(open_gives_a_new_file_its_mode)
@@ -175,6 +178,7 @@ TEST(the_program_gets_every_fd_of_its_limit_and_its_sleepers_wake)
 	ck_assert_int_eq(job_join(&in_epoll), pair.server);
 	ck_assert_int_eq(job_join(&in_recv), 1);
 	expect_text(pair.server, "x");
+	release_hoard();
 }
 
 TEST(lanes_stay_until_the_last_few_fds_and_then_leave_those_to_libc)
