@@ -1,7 +1,8 @@
 #!/bin/bash
-# Checks the rules of docs/lanes.md with spin: they keep the promises, and breaking one does not.
-# With arguments, such as `CLOSE KILL BYTES0=1`, searches that one configuration of
-# tests/model/lane.pml and prints the steps that lead to a violation.
+# Checks the rules of docs/lanes.md and docs/one-host.md with spin: they keep the promises, and
+# breaking one does not. With arguments, such as `CLOSE KILL BYTES0=1`, searches that one configuration
+# of tests/model/lane.pml and prints the steps that lead to a violation. Put `local` first for
+# tests/model/local.pml, as in `local KILL=1 RETURN=3`.
 set -u
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$(realpath "$0")")/support/tap.sh"
@@ -9,8 +10,9 @@ set -u
 need_packages_for model
 work=$(mktemp -d) || die "cannot create a temporary directory"
 trap 'rm -rf "$work"' EXIT
-cp "$top/tests/model/lane.pml" "$work" || die "cannot copy the model"
+cp "$top"/tests/model/{lane,local}.pml "$work" || die "cannot copy the models"
 cd "$work" || die "cannot enter $work"
+model=lane.pml
 
 explain() {
 	cut -c 1-200 log
@@ -19,9 +21,9 @@ explain() {
 # search MACRO...: visits every state or stops at a violation, and writes `log`. At these sizes,
 # optimising pan takes longer than it saves.
 search() {
-	rm -f pan lane.pml.trail
+	rm -f pan "$model.trail"
 	{
-		timeout 600 spin "${@/#/-D}" -a lane.pml &&
+		timeout 600 spin "${@/#/-D}" -a "$model" &&
 			timeout 600 gcc -w -O0 -DSAFETY -DNOREDUCE -DNOCOMP -DNOBOUNDCHECK -DMEMLIM=2500 \
 				-o pan pan.c &&
 			timeout 600 ./pan -n -w21 -m10000
@@ -40,8 +42,9 @@ fails() {
 }
 
 if (($#)); then
+	[[ $1 != local ]] || { model=local.pml && shift; }
 	check "$*" holds "$@"
-	[[ ! -f lane.pml.trail ]] || timeout 600 spin "${@/#/-D}" -T -t lane.pml | grep '^end'
+	[[ ! -f $model.trail ]] || timeout 600 spin "${@/#/-D}" -T -t "$model" | grep '^end' | uniq
 	finish
 	exit
 fi
@@ -71,4 +74,59 @@ in_full broken CLOSE_IN_OVERLAP CLOSE
 in_full broken LATE_FIN CLOSE
 in_full broken FORGET_RESET KILL
 in_full broken HAND_OVER_CUT HAND_OVER KILL
+
+model=local.pml
+
+# on_one_host NAME MACRO...
+on_one_host() {
+	check "on one host, $1" holds "${@:2}"
+}
+
+on_one_host "a killed writer loses nothing, and its reader wakes" KILL=1 RETURN=3 FUTEX=2 BYTES0=2
+on_one_host "a kill during a move loses nothing" MOVING KILL=1 BYTES0=2
+on_one_host "a close ends as on TCP" CLOSE=1 HALF_CLOSE=1 BYTES0=2 BYTES1=1
+on_one_host "a hand-over gives every byte or an error" KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2 BYTES1=1
+in_full on_one_host "a kill with bytes unread ends as on TCP" KILL=1 RETURN=3 BYTES0=2 BYTES1=1
+in_full on_one_host "a kill during a move ends as on TCP" MOVING KILL=1 BYTES1=1
+in_full on_one_host "a close during a move ends as on TCP" MOVING CLOSE=1 BYTES1=1
+in_full on_one_host "a move loses no wake-up on a futex" MOVING FUTEX=2 BYTES0=2
+in_full on_one_host "a move loses no wake-up on a doorbell" MOVING DOORBELL=2 HALF_CLOSE=1 CLOSE=1
+in_full on_one_host "a hand-over keeps the error of a close" CLOSE=1 HAND_OVER=2 BYTES0=2 BYTES1=1
+in_full on_one_host "a reader that leaves as its peer dies gets no byte twice" \
+	KILL=1 HALF_CLOSE=1 HAND_OVER=2 UNLINK=2 BYTES0=2 BYTES1=1
+in_full on_one_host "a forked process goes on writing" FORKED KILL=1 RETURN=1 HALF_CLOSE=1 DOORBELL=2 BYTES0=2
+in_full on_one_host "a forked process goes on reading" FORKED KILL=1 CLOSE=2 BYTES1=2
+in_full on_one_host "a forked process leaves no gap but the known one" \
+	FORKED KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2
+in_full check "on one host, spin finds the known gap" fails FORKED KILL=1 HAND_OVER=2 BYTES0=2 NO_EXCUSE
+in_full on_one_host "a forked process that could read the slot would leave no gap" \
+	FORKED KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2 READS_SLOT
+in_full on_one_host "closes, hand-overs and kills mix" KILL=3 CLOSE=3 HAND_OVER=3 HALF_CLOSE=3
+
+# broken_on_one_host RULE MACRO...: the configuration is part of one that holds above.
+broken_on_one_host() {
+	check "on one host, spin finds a violation with $1" fails "BROKEN=$1" "${@:2}"
+}
+
+broken_on_one_host NO_SALVAGE KILL=1 RETURN=1
+in_full broken_on_one_host NO_RESEND RETURN=1
+in_full broken_on_one_host NO_FREEZE RETURN=1 BYTES0=2
+in_full broken_on_one_host NO_LINGER KILL=1 HAND_OVER=2
+in_full broken_on_one_host NO_DRAIN MOVING KILL=1 BYTES0=2
+in_full broken_on_one_host LATE_BORROWED MOVING KILL=1
+in_full broken_on_one_host EARLY_DONE KILL=1 RETURN=1
+in_full broken_on_one_host NO_REFUSAL CLOSE=2
+in_full broken_on_one_host TRUST_FIN CLOSE=1 HALF_CLOSE=1 BYTES0=2 BYTES1=1
+in_full broken_on_one_host LATE_FIN HALF_CLOSE=1
+in_full broken_on_one_host NO_TCP_READ MOVING KILL=1 BYTES0=0 BYTES1=1
+in_full broken_on_one_host AWAIT_DONE CLOSE=2
+in_full broken_on_one_host FORGET_ERROR CLOSE=1 HAND_OVER=2 BYTES0=2 BYTES1=1
+in_full broken_on_one_host NO_SUMMONS HAND_OVER=2
+in_full broken_on_one_host NO_WILL FORKED KILL=1 RETURN=1 BYTES0=2
+in_full broken_on_one_host NO_SECOND_LOOK FUTEX=2
+in_full broken_on_one_host LATE_RUNG MOVING DOORBELL=2
+in_full broken_on_one_host TRUST_FUTEX KILL=1 FUTEX=2
+in_full broken_on_one_host LOSE_ERROR FORKED KILL=1 CLOSE=2 BYTES1=2
+in_full broken_on_one_host KEEP_RESENT KILL=1 UNLINK=2
+in_full broken_on_one_host HASTY_END MOVING CLOSE=1 BYTES0=0 BYTES1=1
 finish
