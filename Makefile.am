@@ -13,7 +13,7 @@ EXTRA_PROGRAMS =
 check_PROGRAMS =
 TESTS =
 pkgconfig_DATA = sidelane.pc
-dist_doc_DATA = README.md CONTRIBUTING.md
+dist_doc_DATA = README.md CHANGELOG.md CONTRIBUTING.md
 EXTRA_DIST = LICENSE docs scripts .clang-format .clang-tidy
 CLEANFILES = $(EXTRA_PROGRAMS)
 

@@ -5,7 +5,8 @@
 #include "core/budget.h"
 #include "core/log.h"
 #include "core/os.h"
-#include "lane/wire.h"
+#include "lane/flow.h"
+#include "peer/key.h"
 #include "shim.h"
 
 _Atomic enum mode current_mode;
@@ -51,7 +52,7 @@ static enum mode take_effect(void)
 	if (log_level)
 		memcpy(log_path, settings_path(&settings, SETTING_LOG), sizeof(log_path));
 	if (settings.key_size)
-		wire_set_key(settings.key, settings.key_size);
+		key_set(settings.key, settings.key_size);
 	if (!settings.values[SETTING_COUNTERS].number)
 		board_forgo(BOARD_UNWANTED);
 	budget_set_memory((size_t)settings.values[SETTING_MEMORY].number);
@@ -82,6 +83,7 @@ COLD __attribute__((constructor)) void settings_read(void)
 	os_ppoll = &REAL(ppoll);
 	os_epoll_pwait = &REAL(epoll_pwait);
 	os_recv = &REAL(recv);
+	os_set_cancel_type = &REAL(pthread_setcanceltype);
 	guard_sees_handlers = mode != MODE_KERNEL;
 	current_mode = mode;
 	errno = saved_errno;

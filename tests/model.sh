@@ -96,11 +96,8 @@ in_full on_one_host "a reader that leaves as its peer dies gets no byte twice" \
 	KILL=1 HALF_CLOSE=1 HAND_OVER=2 UNLINK=2 BYTES0=2 BYTES1=1
 in_full on_one_host "a forked process goes on writing" FORKED KILL=1 RETURN=1 HALF_CLOSE=1 DOORBELL=2 BYTES0=2
 in_full on_one_host "a forked process goes on reading" FORKED KILL=1 CLOSE=2 BYTES1=2
-in_full on_one_host "a forked process leaves no gap but the known one" \
+in_full on_one_host "a forked process leaves no gap" \
 	FORKED KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2
-in_full check "on one host, spin finds the known gap" fails FORKED KILL=1 HAND_OVER=2 BYTES0=2 NO_EXCUSE
-in_full on_one_host "a forked process that could read the slot would leave no gap" \
-	FORKED KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2 READS_SLOT
 in_full on_one_host "closes, hand-overs and kills mix" KILL=3 CLOSE=3 HAND_OVER=3 HALF_CLOSE=3
 
 # broken_on_one_host RULE MACRO...: the configuration is part of one that holds above.
@@ -122,6 +119,7 @@ in_full broken_on_one_host NO_TCP_READ MOVING KILL=1 BYTES0=0 BYTES1=1
 in_full broken_on_one_host AWAIT_DONE CLOSE=2
 in_full broken_on_one_host FORGET_ERROR CLOSE=1 HAND_OVER=2 BYTES0=2 BYTES1=1
 in_full broken_on_one_host NO_SUMMONS HAND_OVER=2
+in_full broken_on_one_host IGNORE_MARK FORKED KILL=1 HAND_OVER=2 BYTES0=2
 in_full broken_on_one_host NO_WILL FORKED KILL=1 RETURN=1 BYTES0=2
 in_full broken_on_one_host NO_SECOND_LOOK FUTEX=2
 in_full broken_on_one_host LATE_RUNG MOVING DOORBELL=2

@@ -3,7 +3,7 @@
 
 BEGIN {
 	# From the bottom up, as in CONTRIBUTING.md. "src" is the API, which lies directly in src/.
-	count = split("core settings stream shm peer rdma dgram lane fd epoll wait rsocket tcp process src preload", names)
+	count = split("core settings stream shm peer rdma dgram lane remote local fd epoll wait rsocket tcp process src preload", names)
 	for (i = 1; i <= count; i++)
 		level[names[i]] = i
 	largest_circle = 3

@@ -91,6 +91,22 @@ static inline void cursor_copy(struct cursor *cursor, uint8_t *to, const uint8_t
 	}
 }
 
+/* A cursor over no more than size of the next bytes. It lists them in parts, which may not fit all.
+ */
+static inline struct cursor cursor_clip(struct cursor whole, size_t size, struct iovec *parts,
+					size_t room)
+{
+	struct cursor clip = { .part = parts };
+
+	size = MIN(size, whole.left);
+	for (size_t i = 0; i < room && clip.left < size; i++) {
+		parts[i].iov_len = size - clip.left;
+		parts[i].iov_base = cursor_next(&whole, &parts[i].iov_len);
+		clip.left += parts[i].iov_len;
+	}
+	return clip;
+}
+
 #define cursor_take(cursor, to, size) cursor_copy(cursor, to, NULL, size)
 #define cursor_put(cursor, from, size) cursor_copy(cursor, NULL, from, size)
 #define cursor_skip(cursor, size) cursor_copy(cursor, NULL, NULL, size)

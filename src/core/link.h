@@ -49,7 +49,6 @@ struct link {
 	struct link_region table_region;
 	uint32_t depth;	      /* writes that may be in flight */
 	uint32_t inline_size; /* the post copies a write of no more, from anywhere */
-	uint32_t burst;	      /* the most bytes to queue before posting them, or 0 for no limit */
 	uint32_t in_flight;
 	uint32_t delivered;
 	bool failed; /* set by poll, after the messages that came before the failure */

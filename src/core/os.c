@@ -24,6 +24,17 @@ PER_PROCESS atomic_bool os_opening;
 ssize_t (*os_recv)(int, void *, size_t, int) = recv;
 int (*os_epoll_pwait)(int, struct epoll_event *, int, int, const sigset_t *) = epoll_pwait;
 int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *) = ppoll;
+int (*os_set_cancel_type)(int, int *) = pthread_setcanceltype;
+
+bool os_process_has_ended(pid_t process)
+{
+	int handle = os_call(pidfd_open, process);
+	bool ended = handle >= 0 ? os_events(handle, POLLIN) : os_call(kill, process) == -ESRCH;
+
+	if (handle >= 0)
+		os_close(handle);
+	return ended;
+}
 
 void *os_map(size_t size)
 {

@@ -8,6 +8,8 @@
 #include "core/lock.h"
 #include "core/util.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -154,6 +156,31 @@ static inline int os_epoll_wait(int set, struct epoll_event *events, int max, in
 	return os_call(epoll_pwait, set, events, max, timeout_ms);
 }
 
+/* A sleep for as long as a word in shared memory keeps its value. */
+struct futex_wait {
+	_Atomic uint32_t *word;
+	uint32_t value;
+};
+
+/* Wakes the threads that sleep on a word in shared memory, which is odd while there may be any. */
+static inline void os_futex_ring(_Atomic uint32_t *word)
+{
+	uint32_t value = atomic_load(word);
+
+	if ((value & 1) && atomic_compare_exchange_strong(word, &value, value + 1))
+		os_call(futex, word, FUTEX_WAKE, INT_MAX);
+}
+
+/* The same, whatever the word says. Its last ringer may have been killed before its system call. */
+static inline void os_futex_wake_all(_Atomic uint32_t *word)
+{
+	atomic_fetch_add(word, 2);
+	os_call(futex, word, FUTEX_WAKE, INT_MAX);
+}
+
+/* Whether the process has ended, even if its parent has yet to reap it. */
+bool os_process_has_ended(pid_t process);
+
 /* Zeroed pages, or NULL. Unlike malloc, it is safe in a signal handler. */
 void *os_map(size_t size);
 
@@ -165,6 +192,7 @@ extern int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const s
 /* The same for these. */
 extern int (*os_epoll_pwait)(int, struct epoll_event *, int, int, const sigset_t *);
 extern ssize_t (*os_recv)(int, void *, size_t, int);
+extern int (*os_set_cancel_type)(int, int *);
 
 /*
  * Programs assume that the low fd numbers are theirs. The shim sets this, and private fds then

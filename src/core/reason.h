@@ -48,6 +48,7 @@
 	X(LINK_ENDED, "link", 0, "the link ended")                                                \
 	X(PEER, "peer", 0, "the peer went back to TCP")                                           \
 	X(STALLED, "stalled", 0, "the peer read nothing for a second, and TCP buffers more")      \
+	X(MEMORY, "memory", 0, "the bytes in flight have used up the memory setting")             \
 	X(IDLE, "idle", 0, "it carried nothing for the time of the idle setting")                 \
 	X(CLOSED, "closed", 0, "it was closed")                                                   \
 	X(ASKED, "asked", 0, "the program asked for TCP")                                         \

@@ -18,7 +18,10 @@
 /* For a held lock that has been zeroed, which TSan does not take for a release. */
 #define sanitizer_forget_lock(lock) \
 	(__tsan_mutex_pre_unlock(lock, 0), __tsan_mutex_post_unlock(lock, 0))
+/* TSan puts a signal's handler off until libc is called, unless the thread sleeps in libc. */
+#define SANITIZER_ALLOWS_RAW_SLEEPS 0
 #else
+#define SANITIZER_ALLOWS_RAW_SLEEPS 1
 #define sanitizer_hand_over(object) ((void)0)
 #define sanitizer_take_over(object) ((void)0)
 #define sanitizer_forget_lock(lock) ((void)0)

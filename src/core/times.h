@@ -38,10 +38,12 @@
 #define SOCK_LINGER (15 * SECOND)  /* a closed socket or an exit tries to deliver */
 #define CLOSE_WAIT_BLOCKING SECOND /* the close of an rsocket waits for delivery */
 #define CLOSE_WAIT_NONBLOCKING (20 * MILLISECOND)
-#define LAST_RECORD_WAIT SECOND	  /* an exit or exec waits for the peer's record */
-#define EXIT_THREAD_HOLD SECOND	  /* other threads are held after exit's closes */
-#define VACATE_WAIT SECOND	  /* a dup2 waits for one of our fds to be closed */
-#define OPENING_WAIT (2 * SECOND) /* a close waits while a library opens fds */
+#define LAST_RECORD_WAIT SECOND		  /* an exit or exec waits for the peer's record */
+#define EXIT_THREAD_HOLD SECOND		  /* other threads are held after exit's closes */
+#define VACATE_WAIT SECOND		  /* a dup2 waits for one of our fds to be closed */
+#define GIVE_WAY_WAIT (100 * MILLISECOND) /* for returns to end, once in each shortage of fds */
+#define GIVE_WAY_REST (100 * MILLISECOND) /* after giving way has freed no fd */
+#define OPENING_WAIT (2 * SECOND)	  /* a close waits while a library opens fds */
 
 /* The service thread. */
 #define BACKLOG_DELAY (200 * MICROSECOND)     /* a busy program posts its backlog sooner */
@@ -79,8 +81,17 @@
 #define LANE_PATIENCE (5 * SECOND)	   /* a hand-over waits for the peer, and then resets */
 #define SHARED_CHECK (100 * MILLISECOND)   /* for a second process using the socket */
 #define UNSEEN_CHECK (500 * MILLISECOND)   /* for a program that waits past the shim */
-#define TRIM_INTERVAL (3 * SECOND)	   /* an idle shared ring frees its pages */
 #define KEEPIDLE_SECONDS 60 /* keeps firewalls from forgetting the silent connection */
+
+/* On one host. */
+#define SAMPLE_SPAN (100 * MILLISECOND) /* an introduction for a short connection listens */
+#define INTRODUCE_MAX SECOND		/* between a search's tries, which start at REDIAL_FIRST */
+#define YOUNG_SPAN (10 * MILLISECOND)	/* then the service thread watches a lane's socket */
+#define CLOSE_GRACE (50 * MILLISECOND)	/* for the peer to read much, before it is resent */
+#define ENDING_WAIT (100 * MILLISECOND) /* for the rest of a step that the peer has begun */
+#define SWEEP_INTERVAL SECOND		/* a lane that sends no more frees its chunks */
+#define TRIM_INTERVAL (3 * SECOND)	/* free chunks lose their pages */
+#define PEER_LIFETIME (30 * SECOND)	/* without a lane */
 
 /* RDMA. */
 #define RESOLVE_TIMEOUT_MS 3000	     /* as long as the kernel's TCP waits for ARP */

@@ -1,10 +1,13 @@
 /* Goes through a set's hot items: reports those that are ready, and arms the rest. */
 #include "core/os.h"
 #include "epoll/set.h"
+#include "peer/peer.h"
 
 #define WAKE_BATCH 64
 /* A socket that has been quiet for this many waits is armed, and then costs nothing. */
 #define IDLE_WAITS_MAX 4
+/* In the inner set, this bit tells a doorbell's address from an item's. */
+#define IS_DOORBELL UINT64_C(1)
 
 THREAD_LOCAL unsigned int pace_writes;
 
@@ -33,6 +36,10 @@ void set_wake_members(struct set *set)
 	int rounds = set->members / WAKE_BATCH;
 	int count;
 
+	/* A pass follows, which updates the eventfd once for all the items that become hot. */
+	lock_take(&set->hot_lock);
+	set->passing = !set->hidden;
+	lock_release(&set->hot_lock);
 	/* Bounded, since the wait fds on a removed device may stay readable. */
 	do {
 		count = os_epoll_wait(set->inner, woken, WAKE_BATCH, 0);
@@ -42,6 +49,11 @@ void set_wake_members(struct set *set)
 			if (!item || item == set->beacon)
 				continue;
 			set->pace.gap /= 2;
+			if (woken[i].data.u64 & IS_DOORBELL) {
+				sock_answer((struct doorbell *)(uintptr_t)(woken[i].data.u64 -
+									   IS_DOORBELL));
+				continue;
+			}
 			sock_lock(item->watcher.sock);
 			if (item->watcher.linked)
 				wake_member(set, item);
@@ -50,13 +62,36 @@ void set_wake_members(struct set *set)
 	} while (count == WAKE_BATCH && rounds--);
 }
 
+/* A doorbell stays in the set until it is closed, whichever sockets use it. */
+static bool register_doorbell(struct set *set, struct doorbell *bell)
+{
+	uint64_t name = set->inner_serial;
+	int rc = 0;
+
+	if (atomic_load(&bell->registered_in) == name)
+		return true;
+	lock_take(&bell->lock);
+	if (bell->fd >= 0)
+		rc = os_epoll_add(set->inner, bell->fd, EPOLLIN | EPOLLET,
+				  (char *)bell + IS_DOORBELL);
+	if (!rc || rc == -EEXIST)
+		bell->registered_in = name;
+	lock_release(&bell->lock);
+	return !rc || rc == -EEXIST;
+}
+
 /* False if the item must stay hot, because the kernel had no room for it. */
 static bool register_wait_fd(struct item *item)
 {
-	int fd = item->watcher.sock->wait_fd;
-	int rc = fd < 0 || item->wait_fd >= 0 ? -EEXIST
-					      : os_epoll_add(item->set->inner, fd, EPOLLIN, item);
+	const struct sock *member = item->watcher.sock;
+	struct doorbell *bell = sock_doorbell(member);
+	int fd = member->has_doorbells ? -1 : member->wait_fd;
+	int rc;
 
+	if (bell)
+		return register_doorbell(item->set, bell);
+	rc = fd < 0 || item->wait_fd >= 0 ? -EEXIST
+					  : os_epoll_add(item->set->inner, fd, EPOLLIN, item);
 	if (!rc)
 		item->wait_fd = fd;
 	return !rc || rc == -EEXIST;

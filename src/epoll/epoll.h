@@ -20,7 +20,7 @@ void epoll_settle_all(void);
  * the program's next change to it tells whether it has fired.
  */
 int epoll_take_over(struct sock *member);
-/* Swaps them back. fd stands in for the socket's fds that the program has closed. */
+/* Swaps them back. fd, unless it is -1, stands in for the fds that the program has closed. */
 void epoll_give_back(struct sock *member, int fd);
 void epoll_forget_fd(struct sock *member, int fd);
 

@@ -6,6 +6,7 @@
 
 static int open_inner(struct set *set)
 {
+	static _Atomic uint64_t serials;
 	int inner = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
 	int eventfd = os_eventfd_open();
 	int rc = MIN(inner, eventfd);
@@ -20,6 +21,7 @@ static int open_inner(struct set *set)
 		return rc;
 	}
 	set->eventfd = eventfd;
+	set->inner_serial = ++serials;
 	set->inner = inner;
 	return 0;
 }
@@ -262,7 +264,7 @@ void epoll_give_back(struct sock *member, int fd)
 			continue;
 		item->set->swaps++;
 		item->fd = item->fd < 0 && !item->spent ? fd : item->fd;
-		item_move(item, item->spent ? ITEM_PARKED : ITEM_KERNEL);
+		item_move(item, item->spent || item->fd < 0 ? ITEM_PARKED : ITEM_KERNEL);
 	}
 }
 

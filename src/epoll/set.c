@@ -40,14 +40,17 @@ static void vacate(struct sock *sock, int fd)
 }
 
 /* The child's set goes on serving its ordinary fds. */
-static void inherit(struct sock *sock)
+static void inherit(struct sock *sock, unsigned int forks)
 {
 	struct set *set = set_of(sock);
+	struct item *items = set->inherited ? set->inherited_items : LIST_FIRST(&set->items);
 
+	(void)forks;
 	*set = (struct set){ .sock = *sock,
 			     .needs_us = true,
 			     .gives_edges = set->gives_edges,
 			     .inherited = true,
+			     .inherited_items = items,
 			     .shared = set->shared || set->members };
 	init(sock);
 }
@@ -116,6 +119,23 @@ struct set *set_new_hidden(void)
 	sock_free(sock);
 	sock_unlock(sock);
 	return NULL;
+}
+
+/* An item is unlinked before it is freed, so the list is whole even if a thread was changing it. */
+void set_resume_waits(struct set *set, int fd)
+{
+	for (struct item *item = set->inherited_items; item; item = LIST_NEXT(item, in_set)) {
+		struct sock *member = item->watcher.sock;
+
+		if (!item->watcher.linked || !member->type->resume_waits)
+			continue;
+		sock_lock(member);
+		if (member->kind && member->type->resume_waits(member) && !item->spent &&
+		    table_get(item->number) == member)
+			os_epoll_ctl(fd, EPOLL_CTL_ADD, item->number, &item->event);
+		sock_unlock(member);
+	}
+	set->inherited = false;
 }
 
 void epoll_settle_all(void)

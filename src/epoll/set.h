@@ -65,12 +65,14 @@ struct set {
 	bool ours_first; /* ordinary fds filled the last wait, so the next starts with sockets */
 	LIST_HEAD(, nested) nested;
 	LIST_HEAD(, item) items;
+	struct item *inherited_items; /* the parent's list, which is only ever read */
 	struct pace pace;
 	struct item *spare; /* freed last */
 	/* Guarded by hot_lock. */
 	struct lock hot_lock;
 	int outer;	  /* one of the program's fds for the set, or -1 until a socket is added */
 	atomic_int inner; /* -1, as is eventfd, until an item is ours */
+	_Atomic uint64_t inner_serial; /* which no other inner set has had */
 	int eventfd;
 	struct item_list hot;
 	struct item *_Atomic dead; /* not ours, and closed */
@@ -98,8 +100,12 @@ void item_heat(struct item *item);
 void item_unlink(struct item *item);
 void item_free(struct item *item);
 
-/* set.c: returns a hidden set, locked, or NULL. */
+/* set.c */
+
+/* Returns a hidden set, locked, or NULL. */
 struct set *set_new_hidden(void);
+/* With the set locked, for the first wait since a fork. Brings its sockets back to the kernel. */
+void set_resume_waits(struct set *set, int fd);
 
 /* collect.c: these need the set's lock. */
 

@@ -3,41 +3,86 @@
 
 #include "core/os.h"
 #include "core/sanitizer.h"
+#include "peer/peer.h"
 
 #include <pthread.h>
+#include <stdalign.h>
+#include <sys/mman.h>
 
 #define REUSED_FROM offsetof(struct sock, kind)
-#define SLAB_SIZE KIB(256)
+#define SLAB_SIZE KIB(64)
+
+/* The start of a mapping of socks. free_lock guards it. */
+struct slab {
+	alignas(max_align_t) struct slab *next;
+	unsigned int used;
+	bool is_wiped; /* a child gets zeroes in its place, which cost no page tables */
+};
 
 atomic_uint sock_engagements;
-static struct sock *_Atomic made;
-atomic_size_t sock_count;
-static PER_PROCESS pthread_mutex_t free_lock; /* guards the free lists, and the next two */
-static char *slab;
-static PER_PROCESS size_t slab_left;
+static PER_PROCESS struct sock *_Atomic made;
+/* It guards the free lists, changes to made, and the rest of these. */
+static PER_PROCESS pthread_mutex_t free_lock;
+static PER_PROCESS struct slab *slabs;
+static PER_PROCESS size_t slab_left; /* in the first */
+static PER_PROCESS bool any_emptied;
 
 /* Does not use malloc, since a signal handler may call socket or accept. */
 static struct sock *make(const struct sock_type *type)
 {
 	struct sock *sock;
 
-	if (slab_left < type->size) {
-		slab = os_map(SLAB_SIZE);
-		slab_left = slab ? SLAB_SIZE : 0;
-		sanitizer_holds_pointers(slab, slab_left);
+	if (!slabs || slab_left < type->size) {
+		struct slab *slab = os_map(SLAB_SIZE);
+
+		if (!slab)
+			return NULL;
+		sanitizer_holds_pointers(slab, SLAB_SIZE);
+		slab->next = slabs;
+		slabs = slab;
+		slab_left = SLAB_SIZE - sizeof(*slab);
 	}
-	if (!slab_left)
-		return NULL;
-	sock = (struct sock *)slab;
-	slab += type->size;
+	sock = (void *)((char *)slabs + SLAB_SIZE - slab_left);
 	slab_left -= type->size;
 	background_init(sock);
 	sock->type = type;
 	sock->is_set = type->is_set;
+	sock->slab = slabs;
+	slabs->used++;
 	sock->next_made = made;
-	sock_count++;
+	sock->forks = self_forks;
 	made = sock;
 	return sock;
+}
+
+static struct sock *take(const struct sock_type *type)
+{
+	struct sock *sock = *type->free_list;
+
+	if (!sock)
+		return make(type);
+	if (sock->slab->is_wiped && os_call(madvise, sock->slab, SLAB_SIZE, MADV_KEEPONFORK))
+		return NULL;
+	sock->slab->is_wiped = false;
+	sock->slab->used++;
+	*type->free_list = sock->next_free;
+	return sock;
+}
+
+/* The newest is left alone, since a process with few sockets would empty it again and again. */
+void sock_hide_empty_slabs(void)
+{
+	pthread_mutex_lock(&free_lock);
+	for (struct slab *slab = any_emptied && slabs ? slabs->next : NULL; slab; slab = slab->next)
+		if (!slab->used && !slab->is_wiped)
+			slab->is_wiped = !os_call(madvise, slab, SLAB_SIZE, MADV_WIPEONFORK);
+	any_emptied = false;
+	pthread_mutex_unlock(&free_lock);
+}
+
+bool sock_any_made(void)
+{
+	return made;
 }
 
 struct sock *sock_next(struct sock *last, const struct sock_type *type)
@@ -60,11 +105,7 @@ struct sock *sock_new(const struct sock_type *type, const struct sock_kind *kind
 	struct sock *sock;
 
 	pthread_mutex_lock(&free_lock);
-	sock = *type->free_list;
-	if (sock)
-		*type->free_list = sock->next_free;
-	else
-		sock = make(type);
+	sock = take(type);
 	pthread_mutex_unlock(&free_lock);
 	if (!sock)
 		return NULL;
@@ -82,6 +123,7 @@ static void recycle(struct sock *sock)
 	pthread_mutex_lock(&free_lock);
 	sock->next_free = *sock->type->free_list;
 	*sock->type->free_list = sock;
+	any_emptied |= !--sock->slab->used;
 	pthread_mutex_unlock(&free_lock);
 }
 
@@ -152,7 +194,7 @@ void sock_notify(struct sock *sock, uint32_t events)
 /* Every sleeper relied on the event that this takes, so each must look again. */
 bool sock_take_wakeup(struct sock *sock)
 {
-	if (sock->wait_fd < 0 || !sock->kind->wake(sock))
+	if (sock->wait_fd < 0 || sock->has_doorbells || !sock->kind->wake(sock))
 		return false;
 	sock_notify(sock, WATCH_RECHECK);
 	return true;
@@ -164,6 +206,21 @@ void sock_wake(struct sock *sock)
 		sock->in_background = false;
 		background_soon(sock);
 	}
+}
+
+static void recheck(struct owner *owner)
+{
+	struct sock *sock = container_of(owner, struct sock, owner);
+
+	sock_lock(sock);
+	if (sock->kind)
+		sock_notify(sock, WATCH_RECHECK);
+	sock_unlock(sock);
+}
+
+void sock_answer(struct doorbell *bell)
+{
+	doorbell_answer(bell, recheck);
 }
 
 void sock_set_wait_fd(struct sock *sock, int fd)
@@ -181,32 +238,27 @@ void sock_set_wait_fd(struct sock *sock, int fd)
 	sock_notify(sock, WATCH_RECHECK);
 }
 
-void sock_inherit_all(void)
+/* One that was free or closed at the fork is just left, since only stale pointers lead to it. */
+COLD void sock_inherit(struct sock *sock)
 {
-	for (struct sock *sock = made; sock; sock = sock->next_made) {
+	unsigned int forks;
+
+	pthread_mutex_lock(&free_lock);
+	forks = self_forks - sock->forks;
+	if (forks) {
 		sock->owner.lock.state = LOCK_FREE;
-		sock->generation++;
-		if (!sock->kind || !sock->handles) {
-			recycle(sock);
-			continue;
-		}
-		sock->was_watched |= !LIST_EMPTY(&sock->watchers);
+		sock->generation += forks;
+		sock->kind = sock->handles ? sock->kind : NULL;
+	}
+	if (forks && sock->kind) {
+		sock->type->inherit(sock, forks);
 		LIST_INIT(&sock->watchers);
 		sock->calls = 0;
 		sock->in_background = false;
 		sock->wait_fd = sock->background_fd = -1;
-		sock->type->inherit(sock);
+		sock->next_made = made;
+		made = sock;
 	}
-}
-
-void sock_claim_watched(void)
-{
-	for (struct sock *sock = made; sock; sock = sock->next_made) {
-		if (!sock->type->begin_wait)
-			continue;
-		sock_lock(sock);
-		if (sock->kind && sock->was_watched)
-			sock->type->begin_wait(sock, 0);
-		sock_unlock(sock);
-	}
+	atomic_store_explicit(&sock->forks, self_forks, memory_order_release);
+	pthread_mutex_unlock(&free_lock);
 }

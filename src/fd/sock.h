@@ -14,6 +14,7 @@
 #include "core/addr.h"
 #include "core/clock.h"
 #include "core/cursor.h"
+#include "core/os.h"
 #include "core/owner.h"
 #include "core/self.h"
 
@@ -82,8 +83,13 @@ struct sock_type {
 	void (*lose_fd)(struct sock *sock, int fd);
 	/* Gives up fd if that is one of the sock's private fds. */
 	void (*vacate)(struct sock *sock, int fd);
-	/* In a forked child. Other threads may have been anywhere, so follow no pointer. */
-	void (*inherit)(struct sock *sock);
+	/*
+	 * At its first use in a process that is this many forks from its last. Other threads may
+	 * have been anywhere at the fork, so follow no pointer.
+	 */
+	void (*inherit)(struct sock *sock, unsigned int forks);
+	/* For the first wait on a set that held it at a fork. True if the set has lost it since. */
+	bool (*resume_waits)(struct sock *sock);
 	void (*destroy)(struct sock *sock);
 };
 
@@ -105,6 +111,11 @@ struct sock_kind {
 	/* As arm and wake of a link. Both need a wait fd. */
 	bool (*arm)(struct sock *sock);
 	bool (*wake)(struct sock *sock);
+	/* What to sleep on after arm, in place of the wait fd. Many sockets share one. May be NULL.
+	 */
+	struct doorbell *(*doorbell)(const struct sock *sock);
+	/* As arm, for a socket that has doorbells and a thread that waits for it alone. */
+	bool (*arm_futex)(struct sock *sock, struct futex_wait *wait);
 	/* For the service thread. tick returns when it is next due. */
 	void (*on_news)(struct sock *sock);
 	void (*on_notice)(struct sock *sock, struct notice *notice);
@@ -132,9 +143,11 @@ struct sock {
 	struct task news;	      /* calls on_news, at each event of the kernel's socket */
 	const struct sock_type *type; /* fixed, as are the next two */
 	bool is_set;		      /* so that locking a stale pointer keeps to the lock order */
+	struct slab *slab;
 	struct sock *next_made;
 	struct sock *next_free; /* guarded by the free lists' lock */
 	uint32_t generation;	/* changes at close, and again when freed */
+	atomic_uint forks; /* self_forks, unless this process has yet to use what it inherited */
 
 	/* From here to the end of the product's struct, zeroed for each use. */
 	const struct sock_kind *kind; /* NULL when free */
@@ -144,9 +157,9 @@ struct sock {
 	int wait_fd;	    /* readable when the socket is armed and has news, or -1 */
 	int background_fd;  /* which the service thread watches for the backlog, or -1 */
 	bool in_background; /* the service thread will deal with any backlog */
+	bool has_doorbells; /* so its wait fd only shows that the peer can wake it */
 	bool nonblock;
-	bool was_ready;	  /* in a poll, since wait/quiet.c last looked */
-	bool was_watched; /* at the fork that made this process */
+	bool was_ready; /* in a poll, since wait/quiet.c last looked */
 	int64_t recv_timeout;
 	int64_t send_timeout;
 	int64_t closed_by; /* once closed: when to stop lingering */
@@ -156,8 +169,18 @@ struct sock {
 /* Grows whenever a socket becomes ENGAGED, after which what the kernel said of it may be wrong. */
 extern atomic_uint sock_engagements;
 
+/* A fork touches no sock, so that it costs nothing for idle ones. The child does this later. */
+void sock_inherit(struct sock *sock);
+
+static inline bool sock_is_parents(const struct sock *sock)
+{
+	return atomic_load_explicit(&sock->forks, memory_order_acquire) != self_forks;
+}
+
 static inline void sock_lock(struct sock *sock)
 {
+	if (sock_is_parents(sock))
+		sock_inherit(sock);
 	lock_take(&sock->owner.lock);
 }
 
@@ -176,6 +199,11 @@ static inline bool sock_is_plain(const struct sock *sock)
 static inline bool sock_arm(struct sock *sock)
 {
 	return sock->wait_fd < 0 || sock->kind->arm(sock);
+}
+
+static inline struct doorbell *sock_doorbell(const struct sock *sock)
+{
+	return sock->has_doorbells && sock->wait_fd >= 0 ? sock->kind->doorbell(sock) : NULL;
 }
 
 /* The events that a watcher must hear of, for a caller that asks for these. */
@@ -213,21 +241,22 @@ void sock_free(struct sock *sock);
 void sock_close_if_unused(struct sock *sock);
 /* Drops one handle. sock may be NULL, and must not be locked. */
 void sock_put(struct sock *sock);
-/* Walks the socks that are in use and of that type, or of any with NULL, locking one at a time. */
+/* Walks the socks that this process has used, of that type or of any with NULL. Locks one at a
+ * time. */
 struct sock *sock_next(struct sock *last, const struct sock_type *type);
 #define FOR_EACH_SOCK(each, type) \
 	for (struct sock *each = sock_next(NULL, type); each; each = sock_next(each, type))
-/* No more than this many are in use. */
-extern atomic_size_t sock_count;
-void sock_inherit_all(void);
-/* For the first wait on an inherited set, which may hold any socket that had a watcher. */
-void sock_claim_watched(void);
+bool sock_any_made(void);
+/* Before a fork: spares it the memory of socks that are all closed. */
+void sock_hide_empty_slabs(void);
 void sock_watch(struct sock *sock, struct watcher *watcher);
 void sock_unwatch(struct watcher *watcher);
 void sock_notify(struct sock *sock, uint32_t events);
 /* Takes the news of a wait fd that is readable. The service thread uses the first. */
 bool sock_take_wakeup(struct sock *sock);
 void sock_wake(struct sock *sock);
+/* Takes the news of a doorbell that is readable. Hold no socket's lock. */
+void sock_answer(struct doorbell *bell);
 /* Call before the present wait fd is closed. */
 void sock_set_wait_fd(struct sock *sock, int fd);
 

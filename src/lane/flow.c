@@ -101,11 +101,9 @@ ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size)
 	return rc;
 }
 
-ssize_t flow_put(struct flow *flow, const void *bytes, size_t size)
+ssize_t flow_put(struct flow *flow, struct cursor *from)
 {
-	struct iovec part;
-	struct cursor from = cursor_over(&part, (void *)bytes, size);
-	ssize_t rc = flow_send(flow, &from, 0);
+	ssize_t rc = flow_send(flow, from, 0);
 
 	/* The kernel gives an error only once, and it is the program's. */
 	if (rc < 0 && rc != -EAGAIN && rc != -EPIPE)
@@ -152,6 +150,11 @@ size_t flow_queued(const struct flow *flow)
 size_t flow_unacked(const struct flow *flow)
 {
 	return queue_length(flow, SIOCOUTQ);
+}
+
+size_t flow_unsent(const struct flow *flow)
+{
+	return queue_length(flow, SIOCOUTQNSD);
 }
 
 uint32_t flow_events(const struct flow *flow)
@@ -226,6 +229,14 @@ enum flow_match flow_match_counts(const struct flow *flow)
 	return FLOW_UNSURE;
 }
 
+/* An acknowledgement between the two calls makes the sum too small, and never too large. */
+bool flow_wrote_unseen(const struct flow *flow)
+{
+	uint64_t acked = info_of(flow).tcpi_bytes_acked;
+
+	return acked + flow_unacked(flow) > flow->sent.bytes + !flow->accepted;
+}
+
 void flow_push(const struct flow *flow)
 {
 	int nodelay = os_get_int(flow->fd, IPPROTO_TCP, TCP_NODELAY);
@@ -236,7 +247,7 @@ void flow_push(const struct flow *flow)
 }
 
 /* Setting the buffer's size ends its automatic tuning, which only SO_BUF_LOCK can undo. */
-ssize_t flow_put_forcibly(struct flow *flow, const void *bytes, size_t size)
+ssize_t flow_put_forcibly(struct flow *flow, struct cursor *from)
 {
 	int locks = os_get_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK);
 	int buffer = os_get_int(flow->fd, SOL_SOCKET, SO_SNDBUF);
@@ -247,7 +258,7 @@ ssize_t flow_put_forcibly(struct flow *flow, const void *bytes, size_t size)
 	if (grow)
 		os_set_int(flow->fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_WANTED);
 	os_set_int(flow->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, -1);
-	rc = flow_put(flow, bytes, size);
+	rc = flow_put(flow, from);
 	os_set_int(flow->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, unsent);
 	if (grow) {
 		os_set_int(flow->fd, SOL_SOCKET, SO_SNDBUF, buffer / 2);
@@ -282,6 +293,7 @@ void flow_borrow_options(struct flow *flow)
 	os_getsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &options->linger, &size);
 	options->keepalive = os_get_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE);
 	options->keepidle = os_get_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE);
+	flow->will->options = *options;
 	os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
 	if (options->keepalive)
 		return;
@@ -289,18 +301,32 @@ void flow_borrow_options(struct flow *flow)
 	os_set_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
-void flow_restore_options(struct flow *flow)
+static void set_options(int fd, const struct flow_options *options)
 {
-	struct flow_options *options = &flow->options;
 	/* Turning lingering off leaves its time as it was. */
 	struct linger time = { .l_onoff = 1, .l_linger = options->linger.l_linger };
 
-	if (!options->borrowed)
-		return;
-	options->borrowed = false;
 	if (time.l_linger)
-		os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &time, sizeof(time));
-	os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &options->linger, sizeof(options->linger));
-	os_set_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE, options->keepalive);
-	os_set_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE, options->keepidle);
+		os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &time, sizeof(time));
+	os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &options->linger, sizeof(options->linger));
+	os_set_int(fd, SOL_SOCKET, SO_KEEPALIVE, options->keepalive);
+	os_set_int(fd, IPPROTO_TCP, TCP_KEEPIDLE, options->keepidle);
+}
+
+void flow_restore_options(struct flow *flow)
+{
+	if (!flow->options.borrowed)
+		return;
+	set_options(flow->fd, &flow->options);
+	flow->options.borrowed = flow->will->options.borrowed = false;
+}
+
+void flow_carry_out_will(const struct flow_will *will, int fd)
+{
+	if (will->options.borrowed)
+		set_options(fd, &will->options);
+	if (will->loses_bytes)
+		flow_reset(fd);
+	else if (will->fin_due)
+		os_call(shutdown, fd, SHUT_WR);
 }

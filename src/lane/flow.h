@@ -42,6 +42,16 @@ struct flow_options {
 	int keepidle;
 };
 
+/* What a forked process must do if it goes on with the socket after ours. It is in shared memory.
+ */
+struct flow_will {
+	struct flow_options options;
+	atomic_int error;	 /* that we took from the kernel, and never reported */
+	atomic_bool loses_bytes; /* our death now would, so the connection must then be reset */
+	atomic_bool fin_due;
+	atomic_bool left_sets; /* we died while the kernel lacked our epoll registrations */
+};
+
 /* The owner's lock guards it. */
 struct flow {
 	int fd;			       /* any fd of the socket, or -1; the owner keeps it current */
@@ -59,6 +69,7 @@ struct flow {
 	struct flow_options options;
 	struct lane_terms terms;
 	struct board_entry *entry; /* or NULL */
+	struct flow_will *will;
 	struct tally sent;
 	struct tally received;
 	/* Traffic since the last attempt. */
@@ -89,11 +100,13 @@ ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags);
 /* Needs the head to have been sent, and a socket that does not block. It may raise SIGPIPE. */
 ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size);
 /* These three are for bytes of our own. The last two must find them queued. */
-ssize_t flow_put(struct flow *flow, const void *bytes, size_t size);
+ssize_t flow_put(struct flow *flow, struct cursor *from);
 bool flow_peek(const struct flow *flow, void *bytes, size_t size);
 size_t flow_drop(struct flow *flow, size_t size);
 size_t flow_queued(const struct flow *flow);
 size_t flow_unacked(const struct flow *flow);
+/* What the kernel has yet to transmit. */
+size_t flow_unsent(const struct flow *flow);
 uint32_t flow_events(const struct flow *flow);
 void flow_learn_low_water(struct flow *flow);
 /* How much may be outside the kernel: no limit, unless the program has set its send buffer. */
@@ -104,10 +117,12 @@ int flow_state(const struct flow *flow);
 uint64_t flow_identity(int fd);
 /* Whether the kernel has counted the bytes that we have, and no others. */
 enum flow_match flow_match_counts(const struct flow *flow);
+/* Whether the program has surely written bytes that we did not see. Our FIN must not be sent. */
+bool flow_wrote_unseen(const struct flow *flow);
 /* Sends what a cork or Nagle's rule is keeping back. */
 void flow_push(const struct flow *flow);
 /* flow_put into a send buffer made as large as we may. */
-ssize_t flow_put_forcibly(struct flow *flow, const void *bytes, size_t size);
+ssize_t flow_put_forcibly(struct flow *flow, struct cursor *from);
 /* Works even if others hold the socket. */
 void flow_reset(int fd);
 /* Wakes the service thread of any process that watches the socket, and changes nothing. */
@@ -115,6 +130,24 @@ void flow_wake_watchers(int fd);
 /* A killed process then resets the connection, and firewalls remember a silent one. */
 void flow_borrow_options(struct flow *flow);
 void flow_restore_options(struct flow *flow);
+/* For a process that finds that the one with the lane has died. */
+void flow_carry_out_will(const struct flow_will *will, int fd);
+
+/* Returns the positive error that was kept for the program, or 0, and forgets it. */
+static inline int flow_take_error(struct flow *flow)
+{
+	int error = flow->error;
+
+	if (error)
+		flow->will->error = 0;
+	flow->error = 0;
+	return error;
+}
+
+static inline bool flow_linger_resets(const struct linger *linger)
+{
+	return linger->l_onoff && !linger->l_linger;
+}
 
 /* terms.c */
 
@@ -154,6 +187,12 @@ static inline void flow_count_received(struct flow *flow, size_t size)
 
 /* Call after each send or receive on TCP that moved bytes. */
 bool flow_has_become_busy(struct flow *flow);
+/* Whether to glance among the known peers for its other end, now that flow.calls has grown. */
+bool flow_should_glance(struct flow *flow);
+bool flow_has_glanced_enough(const struct flow *flow);
+/* Remembers whether the connection, with this many calls on its local lane, was worth moving. */
+void flow_note_worth(const struct flow *flow, uint32_t calls);
+in_port_t flow_service_port(const struct flow *flow);
 /* Begins an attempt, or says what stands in its way. */
 enum reason flow_begin_attempt(struct flow *flow, bool asked);
 /* Frees the place that an attempt holds until it moves or fails. */

@@ -1,15 +1,14 @@
 /*
  * One attempt at a lane for a TCP connection, from the search for the peer until both directions
- * are back on TCP. docs/lanes.md gives the rules. Nothing here waits, and every function needs the
+ * are back on TCP. It is local, in shared memory, or remote, over RDMA. Every function needs the
  * owner's lock.
  */
 #ifndef SIDELANE_LANE_LANE_H
 #define SIDELANE_LANE_LANE_H
 
+#include "core/os.h"
 #include "core/owner.h"
 #include "lane/flow.h"
-
-struct lane;
 
 enum lane_stage {
 	LANE_NONE, /* there is no lane */
@@ -34,84 +33,191 @@ struct lane_waits {
 	bool kernel_others;  /* some watch the kernel's socket, and not even a byte wakes them */
 };
 
-/* machine.c */
+/* The start of a local lane's struct, and of a remote one's. */
+struct lane {
+	struct flow *flow;
+	uint64_t identity; /* of the flow's socket */
+	bool is_local;
+	struct lane_waits waits; /* as the owner last said */
+	bool tcp_news;		 /* the kernel's socket must be looked at */
+	bool changed;		 /* in a way that lane_events may show, until lane_take_edges */
+	uint32_t edges;		 /* of the link, until the same */
+	enum lane_return requested;
+	enum reason return_reason;
+};
 
-/* Makes all the transitions that are due. */
-void lane_step(struct lane *lane);
+/*
+ * What both kinds do. Each row declares local_NAME and remote_NAME, and defines lane_NAME to choose
+ * between them. A table of pointers would keep the fast paths from being inlined.
+ *
+ *     X(result, NAME, const or nothing, further parameters, further arguments)
+ */
+/* clang-format off */
+#define LANE_OPERATIONS(X) \
+	/* Makes all the transitions that are due. */ \
+	X(void, step, , (), ()) \
+	X(void, free, , (), ()) \
+	X(enum lane_stage, phase, const, (), ()) \
+	/* It takes effect at the next step, and touches no fd. */ \
+	X(void, request_return, , (, enum lane_return how, enum reason reason), (, how, reason)) \
+	/* Says whether the process is about to exit or exec. Returns false if that is no news. */ \
+	X(bool, note_leaving, , (, bool leaving), (, leaving)) \
+	/* Call when the program has set its send buffer. */ \
+	X(void, fit_budget, , (), ()) \
+	/* As fd and arm of a link. The fd is -1 if the peer cannot wake us. */ \
+	X(int, wait_fd, const, (), ()) \
+	X(bool, arm, , (), ()) \
+	/* For the service thread. It may release the lock for a while. */ \
+	X(void, tick, , (, int64_t now), (, now)) \
+	/* When lane_step and lane_tick must run again. */ \
+	X(int64_t, due, const, (), ()) \
+	/* Whether the kernel's socket alone would mislead the program. */ \
+	X(bool, needs_engaging, const, (), ()) \
+	/* Whether the process's going now could lose bytes, or let a late record reset them. */ \
+	X(bool, has_bytes_at_stake, const, (), ()) \
+	/* Whether bytes can arrive without making the kernel's socket readable. */ \
+	X(bool, hides_arrivals, const, (), ()) \
+	/* Whether it has no more need of fds, and whether nothing else is left for it either. */ \
+	X(bool, is_unlinked, const, (), ()) \
+	X(bool, is_over, const, (), ()) \
+	X(bool, allows_exit, const, (), ()) \
+	\
+	/* The program's calls on an engaged lane. Follow each with a step. */ \
+	/* Whether the first bytes should wait for the lane, although it has no peer yet. */ \
+	X(bool, wants_to_hold, const, (), ()) \
+	X(void, hold_first_bytes, , (), ()) \
+	X(ssize_t, send, , (, struct cursor *from, int flags), (, from, flags)) \
+	X(ssize_t, receive, , (, struct cursor *to, int flags), (, to, flags)) \
+	X(uint32_t, events, const, (), ()) \
+	X(size_t, unread, const, (), ()) \
+	X(size_t, unsent, const, (), ()) \
+	/* TCP_ESTABLISHED or one of its kin: the state that the connection would have on TCP. */ \
+	X(int, tcp_state, const, (), ()) \
+	X(int, shutdown, , (, int how), (, how)) \
+	/* A remote lane's socket must have no other holder. */ \
+	X(void, close, , (), ()) \
+	\
+	/* Fast paths, for a flat buffer that is not empty. */ \
+	/* Takes in what the peer has sent. Returns false if the lane is not up. */ \
+	X(bool, progress, , (), ()) \
+	/* Whether there are only bytes to think of, so that a step would change nothing. */ \
+	X(bool, is_steady, const, (), ()) \
+	/* For a steady lane: takes the link's new poll events. */ \
+	X(uint32_t, take_link_edges, , (), ()) \
+	/* Sends all of the bytes or none. With hold, they wait for remote_post_held. */ \
+	X(bool, send_quickly, , (, const void *bytes, size_t size, bool hold), (, bytes, size, hold)) \
+	/* Returns 0 if the caller must use lane_receive. */ \
+	X(size_t, receive_quickly, , (, void *buffer, size_t size), (, buffer, size))
 
-/* lane.c */
+#define LANE_UNWRAP(...) __VA_ARGS__
+#define X(result, name, qualifier, parameters, arguments) \
+	result local_##name(qualifier struct local *local LANE_UNWRAP parameters); \
+	result remote_##name(qualifier struct remote *remote LANE_UNWRAP parameters); \
+	static inline result lane_##name(qualifier struct lane *lane LANE_UNWRAP parameters) \
+	{ \
+		return lane->is_local ? local_##name((qualifier struct local *)lane LANE_UNWRAP arguments) \
+				      : remote_##name((qualifier struct remote *)lane LANE_UNWRAP arguments); \
+	}
+/* clang-format on */
 
-/* The service thread must be running. Returns NULL if memory is short. */
-struct lane *lane_open(struct flow *flow, struct owner *owner);
-void lane_free(struct lane *lane);
+struct local;
+struct remote;
+LANE_OPERATIONS(X)
+#undef X
+
 /* lane may be NULL. */
-enum lane_stage lane_stage(const struct lane *lane);
-/* These take effect at the next step, and touch no fd. */
-void lane_request_return(struct lane *lane, enum lane_return how, enum reason reason);
-void lane_note_tcp_news(struct lane *lane);
-void lane_note_waits(struct lane *lane, struct lane_waits waits);
-/* Says whether the process is about to exit or exec. Returns false if that is no news. */
-bool lane_note_leaving(struct lane *lane, bool leaving);
-/* Call when the program has set its send buffer. */
-void lane_fit_budget(struct lane *lane);
-/* Takes the link's new poll events. Adds LANE_CHANGED if a step may have changed lane_events. */
-uint32_t lane_take_edges(struct lane *lane);
-#define LANE_CHANGED (1U << 31)
-/* As fd, arm and wake of a link. The fd is -1 without a link. */
-int lane_wait_fd(const struct lane *lane);
-bool lane_arm(struct lane *lane);
-bool lane_wake(struct lane *lane);
+static inline enum lane_stage lane_stage(const struct lane *lane)
+{
+	return lane ? lane_phase(lane) : LANE_NONE;
+}
 
-/* For the service thread. These two may release the lock for a while. */
-void lane_tick(struct lane *lane, int64_t now);
-void lane_on_notice(struct lane *lane, struct notice *notice);
-/* When lane_step and lane_tick must run again. */
-int64_t lane_due(const struct lane *lane);
+/* These two return NULL if memory is short. The service thread must be running. */
 
-/* Whether the kernel's socket alone would mislead the program. */
-bool lane_needs_engaging(const struct lane *lane);
+struct lane *remote_open(struct flow *flow, struct owner *owner);
+/* At first it only glances: it looks among the known peers during a few calls, and sets no timer.
+ */
+struct lane *local_open(struct flow *flow, struct owner *owner);
+
+/* Only a remote lane does these. The second may release the lock for a while. */
+
+bool remote_wake(struct remote *remote);
+void remote_on_notice(struct remote *remote, struct notice *notice);
 /* Whether the service thread must follow the link, since the program may not. */
-bool lane_has_backlog(const struct lane *lane);
-/* Whether closing the socket now could lose bytes, or let a late record reset it. */
-bool lane_has_bytes_at_stake(const struct lane *lane);
-/* Whether bytes can arrive without making the kernel's socket readable. */
-bool lane_hides_arrivals(const struct lane *lane);
-bool lane_is_handing_over(const struct lane *lane);
-/* Whether its link has been freed, and whether nothing else is left for it to do either. */
-bool lane_is_unlinked(const struct lane *lane);
-bool lane_is_over(const struct lane *lane);
-bool lane_allows_exit(const struct lane *lane);
+bool remote_has_backlog(const struct remote *remote);
+void remote_post_held(struct remote *remote);
+
+/* Only a local lane does these. */
+
+bool local_is_glancing(const struct local *local);
+/* Turns the glance into an attempt, which also seeks an introduction. */
+void local_insist(struct local *local);
+/* Whether the service thread must watch the kernel's socket. */
+bool local_needs_watching(const struct local *local);
+/* The doorbell that lane_arm has named, or NULL. */
+struct doorbell *local_doorbell(const struct local *local);
+/* As lane_arm, for a sleep on a futex. */
+bool local_arm_futex(struct local *local, struct futex_wait *wait);
+/*
+ * If the connection has ended in a way that the kernel's socket would not show, returns a new
+ * socket that does, and otherwise -1. It changes nothing, so a vfork child may call it.
+ */
+int local_copy_rest(const struct local *local);
+/* Call once that socket has taken the place of the flow's. */
+void local_forget_rest(struct local *local);
+
+/* Each returns NULL for no lane, or for one of the other kind. */
+
+static inline struct local *lane_as_local(struct lane *lane)
+{
+	return lane && lane->is_local ? (struct local *)lane : NULL;
+}
+
+static inline struct remote *lane_as_remote(struct lane *lane)
+{
+	return lane && !lane->is_local ? (struct remote *)lane : NULL;
+}
+
+/* Takes the link's new poll events. Adds LANE_CHANGED if a step may have changed lane_events. */
+#define LANE_CHANGED (1U << 31)
+
+static inline uint32_t lane_take_edges(struct lane *lane)
+{
+	uint32_t edges = lane->edges | (lane->changed ? LANE_CHANGED : 0);
+
+	lane->edges = 0;
+	lane->changed = false;
+	return edges;
+}
+
+static inline void lane_note_tcp_news(struct lane *lane)
+{
+	lane->tcp_news = true;
+}
+
+static inline void lane_note_waits(struct lane *lane, struct lane_waits waits)
+{
+	lane->waits = waits;
+}
+
+static inline bool lane_is_handing_over(const struct lane *lane)
+{
+	return lane->requested == RETURN_HAND_OVER;
+}
+
+/* The kernel's poll cannot show an error that a resend has taken from the socket. */
+static inline bool lane_keeps_error(const struct lane *lane)
+{
+	return lane->flow->error && lane->waits.engaged && lane->requested < RETURN_UNLINK;
+}
+
 /* Whether the flow's fd is still the connection's, and has not been closed behind our back. */
-bool lane_check_fd(struct lane *lane);
-
-/* io.c: the program's calls on an engaged lane. Follow each with a step. */
-
-/* Whether the first bytes should wait for the lane, although it has no link yet. */
-bool lane_wants_to_hold(const struct lane *lane);
-void lane_hold_first_bytes(struct lane *lane);
-ssize_t lane_send(struct lane *lane, struct cursor *from, int flags);
-ssize_t lane_receive(struct lane *lane, struct cursor *to, int flags);
-uint32_t lane_events(const struct lane *lane);
-size_t lane_unread(const struct lane *lane);
-size_t lane_unsent(const struct lane *lane);
-/* TCP_ESTABLISHED or one of its kin: the state that the connection would have on TCP. */
-int lane_tcp_state(const struct lane *lane);
-int lane_shutdown(struct lane *lane, int how);
-/* The socket must have no other holder. */
-void lane_close(struct lane *lane);
-
-/* io.c: fast paths, for a lane that is up and a flat buffer that is not empty. */
-
-/* Takes in what the link has brought. Returns false if the lane, which may be NULL, is not up. */
-bool lane_progress(struct lane *lane);
-/* Whether there are only bytes to think of, so that a step would change nothing. */
-bool lane_is_steady(const struct lane *lane);
-/* For a steady lane: takes the link's new poll events. */
-uint32_t lane_take_link_edges(struct lane *lane);
-/* Sends all of the bytes or none. With hold, they wait in the ring for lane_post_held. */
-bool lane_send_quickly(struct lane *lane, const void *bytes, size_t size, bool hold);
-void lane_post_held(struct lane *lane);
-/* Returns 0 if the caller must use lane_receive. */
-size_t lane_receive_quickly(struct lane *lane, void *buffer, size_t size);
+static inline bool lane_check_fd(struct lane *lane)
+{
+	if (lane->flow->fd >= 0 && flow_identity(lane->flow->fd) != lane->identity) {
+		flow_give_up(lane->flow, REASON_UNSEEN);
+		lane->flow->fd = -1;
+	}
+	return lane->flow->fd >= 0;
+}
 
 #endif

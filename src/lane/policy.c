@@ -1,5 +1,7 @@
 /* Decides when a connection tries for a lane. */
+#include "core/budget.h"
 #include "core/clock.h"
+#include "core/guard.h"
 #include "core/log.h"
 #include "core/os.h"
 #include "core/probe.h"
@@ -12,6 +14,18 @@
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
 #define STEADY_CALLS 6U
+
+/*
+ * A move between known peers costs about one round trip on TCP. So a connection glances for its
+ * other end as it begins a second one, or later if the service's last connection to move made too
+ * few calls.
+ */
+#define GLANCE_CALL 3U
+#define LATE_GLANCE_CALL 16U
+#define GLANCE_CALLS 16U
+#define WORTHWHILE_CALLS 10U
+/* A process with fewer connections than this starts no thread for the sake of short ones. */
+#define SAMPLING_FROM 16U
 
 #define REST_DOUBLINGS_MAX 8U
 #define MISSES_MAX 3U
@@ -37,24 +51,24 @@ static PER_PROCESS struct pool {
 } pools[2];
 
 /* A service is a host and the server's port, since other programs on that host may well differ. */
-static in_port_t service_port(const struct flow *flow)
+in_port_t flow_service_port(const struct flow *flow)
 {
 	return addr_port(flow->accepted ? &flow->local : &flow->remote);
 }
 
 static bool service_gives_lanes(const struct flow *flow)
 {
-	return peer_recall(PEER_MOVES, &flow->remote, service_port(flow));
+	return peer_recall(PEER_MOVES, &flow->remote, flow_service_port(flow));
 }
 
 bool flow_peer_seems_plain(const struct flow *flow)
 {
-	return peer_recall(PEER_PLAIN, &flow->remote, service_port(flow));
+	return peer_recall(PEER_PLAIN, &flow->remote, flow_service_port(flow));
 }
 
 void flow_note_plain_peer(const struct flow *flow)
 {
-	peer_remember(PEER_PLAIN, &flow->remote, service_port(flow), true);
+	peer_remember(PEER_PLAIN, &flow->remote, flow_service_port(flow), true);
 }
 
 static bool host_is_silent(const struct flow *flow)
@@ -109,6 +123,58 @@ bool flow_has_become_busy(struct flow *flow)
 		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
 }
 
+static bool is_plainly_on_this_host(const struct flow *flow)
+{
+	union addr ours = addr_with_port(&flow->local, 0);
+	union addr theirs = addr_with_port(&flow->remote, 0);
+
+	return addr_is_loopback(&theirs) || addr_equal(&ours, &theirs);
+}
+
+static void sample(const struct flow *flow)
+{
+	struct search search;
+
+	search_init(&search, flow->accepted ? &flow->remote : &flow->local,
+		    flow->accepted ? &flow->local : &flow->remote);
+	if (search_is_sampled(&search) && budget_has_fds(1) &&
+	    (service_is_running() || !guard_in_handler()) && !service_start())
+		introduction_begin(NULL, &flow->local, &flow->remote, flow->accepted, true);
+}
+
+bool flow_should_glance(struct flow *flow)
+{
+	static PER_PROCESS atomic_uint connections;
+	bool samples;
+
+	if (!flow->terms.shm || (flow->calls != GLANCE_CALL && flow->calls != LATE_GLANCE_CALL))
+		return false;
+	samples = flow->calls == GLANCE_CALL && !flow->attempts &&
+		  (connections >= SAMPLING_FROM || ++connections >= SAMPLING_FROM);
+	if ((!samples && !search_has_any_candidates()) || clock_coarse() < flow->rest_until)
+		return false;
+	flow_learn_addresses(flow);
+	if (!is_plainly_on_this_host(flow))
+		return false;
+	/* The server may be a process that we have not met, even if we know others like it. */
+	if (samples)
+		sample(flow);
+	return search_has_candidates(flow_service_port(flow)) &&
+	       (flow->calls == LATE_GLANCE_CALL ||
+		!peer_recall(PEER_BRIEF, &flow->remote, flow_service_port(flow)));
+}
+
+bool flow_has_glanced_enough(const struct flow *flow)
+{
+	return flow->calls >= LATE_GLANCE_CALL + GLANCE_CALLS;
+}
+
+void flow_note_worth(const struct flow *flow, uint32_t calls)
+{
+	peer_remember(PEER_BRIEF, &flow->remote, flow_service_port(flow),
+		      flow->calls + calls < WORTHWHILE_CALLS);
+}
+
 /* Finds what it can without the RDMA libraries, which cost a thread and may print. */
 static enum reason check_rdma(const struct flow *flow, bool asked)
 {
@@ -137,14 +203,6 @@ static enum reason check_connection(const struct flow *flow)
 	return flow_match_counts(flow) == FLOW_DIFFERS ? REASON_UNSEEN : REASON_NONE;
 }
 
-/* Most of the limit stays the program's: lanes get a quarter, and our other fds a little more. */
-static bool has_fds_to_spare(void)
-{
-	int limit = os_choose_floor();
-
-	return os_private_count() <= limit / 4 + limit / 128;
-}
-
 enum reason flow_begin_attempt(struct flow *flow, bool asked)
 {
 	enum reason reason = REASON_NONE;
@@ -159,11 +217,14 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 				: SIDELANE_RDMA;
 	if (flow->carrier == SIDELANE_RDMA)
 		reason = check_rdma(flow, asked);
-	if (!reason && !has_fds_to_spare())
+	/* A lane to a known peer needs no fd. */
+	if (!reason &&
+	    (flow->carrier == SIDELANE_RDMA || !search_has_candidates(flow_service_port(flow))) &&
+	    !budget_has_fds(1))
 		reason = REASON_RESOURCES;
 	if (!reason)
 		reason = check_connection(flow);
-	if (!reason && !pending_enter(flow))
+	if (!reason && flow->carrier == SIDELANE_RDMA && !pending_enter(flow))
 		reason = REASON_CROWDED;
 	if (!reason && flow->reason == REASON_SHORT) {
 		flow->reason = REASON_SEEKING;
@@ -285,8 +346,8 @@ void flow_note_move(struct flow *flow)
 	flow->moves++;
 	if (!flow->for_good)
 		flow->reason = REASON_NONE;
-	peer_remember(PEER_PLAIN, &flow->remote, service_port(flow), false);
-	peer_remember(PEER_MOVES, &flow->remote, service_port(flow), true);
+	peer_remember(PEER_PLAIN, &flow->remote, flow_service_port(flow), false);
+	peer_remember(PEER_MOVES, &flow->remote, flow_service_port(flow), true);
 	flow_report(flow, REASON_NONE);
 }
 

@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define ANSWER_ROOM 512
+/* The kernel shows this for every user that our namespace has no number for. */
+#define OVERFLOW_USER 65534
 
 struct question {
 	struct nlmsghdr header;
@@ -29,8 +31,24 @@ static void put_ip(uint32_t field[4], const union addr *addr)
 		field[0] = addr->in.sin_addr.s_addr;
 }
 
+static bool is_marked(const struct answer *answer, int size)
+{
+	struct inet_diag_sockopt options = { .mc_all = 1 };
+	struct nlattr header;
+
+	for (size_t at = offsetof(struct answer, attributes);
+	     (int)(at + sizeof(header) + sizeof(options)) <= size;
+	     at += roundup(MAX(header.nla_len, sizeof(header)), sizeof(header))) {
+		memcpy(&header, (const char *)answer + at, sizeof(header));
+		if (header.nla_type == INET_DIAG_SOCKOPT)
+			memcpy(&options, (const char *)answer + at + sizeof(header),
+			       sizeof(options));
+	}
+	return !options.mc_all;
+}
+
 /* The socket whose own address is remote. False if no process in this network namespace has one. */
-static bool find_owner(const union addr *local, const union addr *remote, uid_t *owner)
+static bool find_far_end(const union addr *local, const union addr *remote, struct far_end *far)
 {
 	struct question question = {
 		.header = { .nlmsg_len = sizeof(question),
@@ -53,10 +71,24 @@ static bool find_owner(const union addr *local, const union addr *remote, uid_t 
 	if (os_call(sendto, fd, &question, sizeof(question)) > 0)
 		size = os_call(recvfrom, fd, &answer, sizeof(answer), MSG_DONTWAIT);
 	os_private_close(fd);
-	*owner = answer.body.idiag_uid;
+	*far = (struct far_end){ answer.body.idiag_uid, answer.body.idiag_inode,
+				 is_marked(&answer, size) };
 	return size >= (int)offsetof(struct answer, attributes) &&
 	       answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
 	       answer.body.idiag_state != TCP_LISTEN && answer.body.idiag_inode;
+}
+
+/* The option means nothing to TCP. It outlasts an exec, and sock_diag shows it to the other end. */
+void peer_mark_owed(int socket)
+{
+	os_set_int(socket, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+}
+
+bool peer_is_owed(const union addr *local, const union addr *remote)
+{
+	struct far_end far;
+
+	return find_far_end(local, remote, &far) && far.is_owed;
 }
 
 uid_t peer_user(int socket)
@@ -68,16 +100,17 @@ uid_t peer_user(int socket)
 	return peer.uid;
 }
 
-/*
- * Root and our own user could read our memory anyway. A socket that root made may be anyone's by
- * now, and then only the proof tells.
- */
-bool peer_user_is_plausible(uid_t user, const union addr *local, const union addr *remote)
+bool peer_user_rules(uid_t user, uid_t other)
 {
-	uid_t owner;
+	return !user || (user == other && user != OVERFLOW_USER);
+}
 
-	return !user || user == geteuid() ||
-	       (find_owner(local, remote, &owner) && (!owner || user == owner));
+/* A socket that root made may be anyone's by now, and then only the proof tells. */
+bool peer_user_is_plausible(uid_t user, const union addr *local, const union addr *remote,
+			    struct far_end *far)
+{
+	return peer_user_rules(user, geteuid()) ||
+	       (find_far_end(local, remote, far) && (!far->owner || user == far->owner));
 }
 
 /* The kernel's source address for one of its own addresses is that address. */

@@ -1,18 +1,158 @@
-/* Where a peer is, whether to trust it, and what earlier connections have shown of it. */
+/* Another process of this host, with which we share memory. docs/one-host.md gives the rules. */
 #ifndef SIDELANE_PEER_PEER_H
 #define SIDELANE_PEER_PEER_H
 
 #include "core/addr.h"
+#include "core/owner.h"
+#include "core/reason.h"
+#include "shm/arena.h"
 
+#include <linux/futex.h>
 #include <sys/types.h>
+
+/* A socket that becomes readable when the peer has news for the lanes that named it. */
+struct doorbell {
+	struct lock lock; /* keeps fd open */
+	atomic_int fd;	  /* or -1 */
+	struct peer *peer;
+	const void *_Atomic thread;	/* whose it is */
+	pid_t thread_id;		/* the same; the peer's bells_lock guards it */
+	_Atomic uint64_t registered_in; /* names the epoll set that last registered it */
+};
+
+/* The peer's doorbell, as we ring it. */
+struct bell_push {
+	struct lock lock; /* keeps fd open */
+	int fd;		  /* or -1 */
+};
+
+/* Its memory is reused but never freed, so a stale task or doorbell is harmless. */
+struct peer {
+	TAILQ_ENTRY(peer) link; /* peers_lock guards it, and the next four */
+	bool listed;
+	uint64_t ports; /* a bit for each server's port that has had a connection with it */
+	int64_t unused_since;
+	uint32_t pushes_made;
+	struct task task; /* takes its messages, and trims the arena */
+	/* Fixed while it has users. */
+	struct arena arena;
+	uint64_t token; /* names the process */
+	uid_t user;
+	bool is_trusted; /* so it need not prove that it holds a connection */
+	bool trusts_us;
+	atomic_int users; /* lanes, and one for being listed */
+	atomic_bool
+		gone; /* its sockets are closed: it has died, or one of us has let the other go */
+	atomic_bool timed;
+	atomic_bool was_used;
+	struct lock bells_lock; /* for making a doorbell */
+	atomic_uint bells_made;
+	struct doorbell bells[BELLS + 1];
+	struct bell_push pushes[BELLS + 1]; /* SERVICE_BELL's fd carries messages both ways */
+};
+
+/* A peer that has died sends, reads and changes nothing more. */
+static inline bool peer_is_dead(const struct peer *peer)
+{
+	return atomic_load(&peer->arena.theirs.head->life) & FUTEX_OWNER_DIED;
+}
+
+/* peers.c */
+
+void peer_release(struct peer *peer);
+/* Has the pages of its free chunks given back in time. */
+void peer_trim_later(struct peer *peer);
+/* Lets every peer go. Call before the service thread stops, which would look like our death. */
+void peers_part(void);
+
+/* doorbell.c */
+
+/* The calling thread's doorbell, or one that it must share. */
+struct doorbell *doorbell_of_thread(struct peer *peer);
+/* Takes a doorbell's news, and calls tell for each lane that has some. Hold no socket's lock. */
+void doorbell_answer(struct doorbell *bell, void (*tell)(struct owner *owner));
+/* Wakes whoever waits for a slot of the peer's. Call after a change to that slot or its partner. */
+void doorbell_wake(struct peer *peer, struct slot *slot);
+/* Has the peer's service thread look at a slot, or at an offer beyond the last slot. */
+void doorbell_summon(struct peer *peer, uint32_t tenant);
+
+static inline uint32_t doorbell_number(const struct doorbell *bell)
+{
+	return (uint32_t)(bell - bell->peer->bells);
+}
+
+/* offers.c: how the ends of a connection find each other among the peers. */
+
+/* An offer is a tag in its high bits. Its low ones are one more than a slot's number, or 0. */
+#define OFFER_SLOT_BITS 16
+#define OFFER_SLOT(offer) ((uint32_t)((offer) & ((1U << OFFER_SLOT_BITS) - 1)))
+
+struct search {
+	struct slot_name name;
+	uint64_t offer; /* with no slot */
+	in_port_t port; /* the server's */
+	uint16_t looks;
+};
+
+void search_init(struct search *search, const union addr *client, const union addr *server);
+/* Whether some peer may have connections with that server's port. */
+bool search_has_candidates(in_port_t port);
+bool search_has_any_candidates(void);
+/* Whether both ends will pick this connection for an introduction, however short it is. */
+bool search_is_sampled(const struct search *search);
+/* The next two return a peer that the caller must release, or NULL. */
+struct peer *offer_post(struct search *search, struct owner *owner, uint32_t *answer);
+struct peer *offer_find(const struct search *search);
+void offer_answer(const struct search *search, struct peer *peer, uint32_t slot);
+void offer_withdraw(const struct search *search);
+/* Puts a peer whose word on a connection was false behind the others. */
+void offer_distrust(const struct search *search, struct peer *peer);
+uint32_t offer_index(const struct search *search);
+
+/* introduce.c */
+
+struct introduction;
+
+/*
+ * Dials the other end of a connection, or else listens for it. The service thread must be running,
+ * and runs the owner's task when there is a result. Without an owner, the introduction ends by
+ * itself and the result is NULL. That is also the result if there is no place for another.
+ */
+struct introduction *introduction_begin(struct owner *owner, const union addr *local,
+					const union addr *remote, bool accepted, bool seems_plain);
+/* REASON_SEEKING until there is a result, and REASON_NONE for success. Adds to refusals. */
+enum reason introduction_result(struct introduction *introduction, unsigned int *refusals);
+/* The reason if the keys have turned out to differ, even if the service thread has yet to see that.
+ */
+enum reason introduction_refusal(const struct introduction *introduction);
+void introduction_end(struct introduction *introduction);
+/* Whether one has lately been refused a place. */
+bool introductions_are_crowded(void);
 
 /* identity.c */
 
+/* The socket at the other end of a TCP connection. */
+struct far_end {
+	uid_t owner;
+	uint32_t inode;
+	bool is_owed; /* as peer_mark_owed says */
+};
+
 bool peer_is_on_this_host(const union addr *local, const union addr *remote);
+/* Marks our socket as having left a lane with bytes unread, which only a resend can bring. */
+void peer_mark_owed(int socket);
+/* Whether the socket at the other end has that mark. */
+bool peer_is_owed(const union addr *local, const union addr *remote);
 /* The user behind a Unix socket, or -1. */
 uid_t peer_user(int socket);
-/* Whether that user may hold the far end of a TCP connection. */
-bool peer_user_is_plausible(uid_t user, const union addr *local, const union addr *remote);
+/* Whether a process of that user could read the memory of one of the other's anyway. */
+bool peer_user_rules(uid_t user, uid_t other);
+/* Whether that user may hold the far end of a connection. Fills far unless the user rules ours. */
+bool peer_user_is_plausible(uid_t user, const union addr *local, const union addr *remote,
+			    struct far_end *far);
+
+/* messages.c: shows the peer, for a slot of its own, that we hold a socket. */
+bool peer_show_proof(struct peer *peer, uint32_t slot, int socket);
 
 /* memory.c: port is the server's, or 0 for a fact about the whole host. */
 
@@ -21,6 +161,7 @@ enum peer_fact {
 	PEER_SILENT,  /* the host has failed to */
 	PEER_PLAIN,   /* the service does not seem to run Sidelane */
 	PEER_MOVES,   /* the service has given a connection a lane */
+	PEER_BRIEF,   /* its last lane ended before it had paid for the move */
 	PEER_FACTS,
 };
 

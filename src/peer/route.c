@@ -27,8 +27,6 @@ static void search(struct route *route, int64_t now)
 	} else if (now >= route->deadline) {
 		route->failure =
 			route->dials && !route->refused ? REASON_NO_ANSWER : REASON_NO_PEER;
-	} else if (!route->dials && route->kind->take_calls) {
-		route->kind->take_calls(route);
 	} else if (route->dials && route->state == ROUTE_WAITING && now >= route->due) {
 		dial(route);
 	}
@@ -76,8 +74,7 @@ void route_on_notice(struct route *route, struct notice *notice)
 
 	if (builds)
 		step_out(route, true);
-	if (route->kind->on_notice)
-		route->kind->on_notice(route, notice);
+	route->kind->on_notice(route, notice);
 	if (builds)
 		step_in(route, true);
 }

@@ -1,16 +1,15 @@
-/* Finds the peer of a TCP connection, on this host or over RDMA, and holds the link to it. */
+/* Finds the peer of a TCP connection over RDMA, and holds the link to it. */
 #ifndef SIDELANE_PEER_ROUTE_H
 #define SIDELANE_PEER_ROUTE_H
 
 #include "core/addr.h"
 #include "core/clock.h"
 #include "core/owner.h"
-#include "shm/shm.h"
+#include "peer/key.h"
 #include "stream/stream.h"
 
 /* The largest ring of any lane. */
-#define ROUTE_RING_MAX SHM_RING
-#define TOKEN_SIZE 16U
+#define ROUTE_RING_MAX KIB(256)
 #define LINK_NAME_SIZE 20U
 
 /* What only one end of one link of one connection has. */
@@ -68,8 +67,6 @@ struct route_kind {
 	void (*init)(struct route *route);
 	void (*listen)(struct route *route);
 	void (*dial)(struct route *route);
-	/* Either may be NULL. take_calls is for news of the fds that listen gave to the task. */
-	void (*take_calls)(struct route *route);
 	void (*on_notice)(struct route *route, struct notice *notice);
 	/* Once linked. tick returns when to call it again. */
 	int64_t (*tick)(struct route *route, int64_t now);
@@ -78,8 +75,6 @@ struct route_kind {
 	void (*stop)(struct route *route);
 	void (*free)(struct route *route);
 };
-
-extern const struct route_kind route_shm;
 
 /* These two are for the service thread, and may release the lock for a while. */
 void route_tick(struct route *route, int64_t now);

@@ -2,6 +2,7 @@
 #include "core/guard.h"
 #include "lane/flow.h"
 #include "process/process.h"
+#include "tcp/calls.h"
 #include "wait/block.h"
 
 #include <stdlib.h>
@@ -29,7 +30,10 @@ void process_finish(void)
 {
 	int64_t deadline;
 
-	if (!sock_count || self_restricted || !self_is_owner() || !guard_enter())
+	if (self_restricted || !(sock_any_made() || self_forks) || !self_is_owner())
+		return;
+	tcp_note_exit();
+	if (!sock_any_made() || !guard_enter())
 		return;
 	self_exiting = self_is_exiting_thread = true;
 	/* First without waiting, so that all deliver at once. */

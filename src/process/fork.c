@@ -6,10 +6,13 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/self.h"
+#include "core/service.h"
 #include "fd/sock.h"
 #include "process/process.h"
 #include "rdma/merge.h"
 #include "tcp/calls.h"
+
+#include <string.h>
 
 /* The linker gathers the PER_PROCESS variables between these. */
 extern char __start_per_process[] __attribute__((visibility("hidden")));
@@ -26,10 +29,11 @@ static void begin_anew(void)
 	merge_run = (struct merge_run){ 0 };
 }
 
-static void share_sockets(void)
+static void prepare_sockets(void)
 {
 	if (guarded && !self_restricted)
-		tcp_share_sockets();
+		sock_hide_empty_slabs();
+	tcp_before_fork(guarded && !self_restricted && self_has_lanes);
 }
 
 enum moment {
@@ -43,10 +47,11 @@ static const struct {
 	enum moment moment;
 	void (*run)(void);
 } hooks[] = {
-	{ BEFORE, share_sockets },	    { BEFORE, os_shut_fork_gate },
-	{ IN_PARENT, os_release_forks },    { IN_CHILD, begin_anew },
-	{ IN_CHILD, os_close_parents_fds }, { IN_CHILD, board_unmap_parents },
-	{ IN_CHILD, service_reset },	    { IN_CHILD, sock_inherit_all },
+	{ BEFORE, prepare_sockets },	   { BEFORE, os_shut_fork_gate },
+	{ IN_PARENT, os_release_forks },   { IN_PARENT, tcp_after_fork },
+	{ IN_CHILD, tcp_adopt_parent },	   { IN_CHILD, begin_anew },
+	{ IN_CHILD, tcp_after_fork },	   { IN_CHILD, os_close_parents_fds },
+	{ IN_CHILD, board_unmap_parents }, { IN_CHILD, service_reset },
 };
 
 static void run_hooks(enum moment moment)

@@ -6,13 +6,11 @@
 #include "core/os.h"
 #include "epoll/epoll.h"
 #include "epoll/yield.h"
+#include "peer/peer.h"
 #include "process/process.h"
 #include "rdma/rdma.h"
 #include "tcp/calls.h"
 #include "wait/calls.h"
-
-#define GIVE_WAY_WAIT (100 * MILLISECOND) /* for returns to end, once in each shortage of fds */
-#define GIVE_WAY_REST (100 * MILLISECOND) /* after giving way has freed no fd */
 
 static PER_PROCESS pthread_mutex_t pause_lock; /* comes before any sock's */
 
@@ -45,6 +43,7 @@ static void vacate(int fd, bool any_lane)
 
 static void stop_service(void)
 {
+	peers_part();
 	if (!service_is_running())
 		return;
 	service_stop();

@@ -6,7 +6,6 @@
 #include <endian.h>
 
 /* Unless locked memory is short. A resend of this much fits a socket's largest usual buffer. */
-#define RING KIB(256)
 /* Enough to outlast the retries of the last write. */
 #define LOOKS 6U
 /*
@@ -30,8 +29,8 @@ struct rdma_lane {
 static void init(struct route *route)
 {
 	route->stream = &rdma_of(route)->conn.stream;
-	rdma_of(route)->config = (struct conn_config){ .tx_ring = RING,
-						       .rx_ring = RING,
+	rdma_of(route)->config = (struct conn_config){ .tx_ring = ROUTE_RING_MAX,
+						       .rx_ring = ROUTE_RING_MAX,
 						       .depth = CONN_DEPTH,
 						       .credits = CONN_CREDITS,
 						       .inline_size = CONN_INLINE,

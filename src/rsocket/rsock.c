@@ -70,10 +70,11 @@ static void close_rsock(struct sock *sock)
 			     false);
 }
 
-static void inherit(struct sock *sock)
+static void inherit(struct sock *sock, unsigned int forks)
 {
 	struct rsock *rs = rsock_of(sock);
 
+	(void)forks;
 	if ((sock->kind != &kind_unconnected && sock->kind != &kind_datagram) || rs->cm.id ||
 	    rs->dgram)
 		sock->kind = &kind_inherited;

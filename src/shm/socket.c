@@ -1,9 +1,11 @@
-/* Finds the peer by an abstract name, which leaves no file behind, and passes it a memfd. */
+/* Opens the sockets between peers, and passes fds over them. */
+#include "shm/socket.h"
+
 #include "core/os.h"
 #include "core/service.h"
-#include "shm/shm.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/un.h>
 
@@ -11,8 +13,9 @@
 #define FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 #define FDS_MAX 253
-#define RINGS_MAX 64
 #define CLOSERS_MAX 64
+#define UNREAD_MAX 64
+#define DRAIN_TRIES 4
 
 static PER_PROCESS atomic_int closers;
 
@@ -27,7 +30,7 @@ static socklen_t name_for(struct sockaddr_un *name, const union addr *client,
 	addr_text(client, from);
 	addr_text(server, to);
 	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	size = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "sidelane1 %s %s", from,
+	size = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "sidelane2 %s %s", from,
 			to);
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
 			   MIN((size_t)size, sizeof(name->sun_path) - 2));
@@ -35,7 +38,7 @@ static socklen_t name_for(struct sockaddr_un *name, const union addr *client,
 
 static int open_socket(const union addr *client, const union addr *server, bool listens)
 {
-	int fd = os_private_add(os_socket(AF_UNIX, SOCK_STREAM | FLAGS, 0));
+	int fd = os_private_add(os_socket(AF_UNIX, SOCK_SEQPACKET | FLAGS, 0));
 	struct sockaddr_un name;
 	socklen_t size = name_for(&name, client, server);
 	int rc;
@@ -66,22 +69,39 @@ int shm_accept(int listener)
 	return os_private_add(os_call(accept4, listener, NULL, NULL, FLAGS));
 }
 
-int shm_send_memory(int socket, int memory)
+int shm_open_pair(int fds[2])
+{
+	int rc = os_call(socketpair, AF_UNIX, SOCK_STREAM | FLAGS, 0, fds);
+
+	for (size_t i = 0; i < 2; i++)
+		fds[i] = rc ? -1 : os_private_add(fds[i]);
+	return rc;
+}
+
+int shm_send(int socket, const void *message, size_t size, const int *fds, size_t fd_count)
 {
 	union {
 		struct cmsghdr header;
-		char space[CMSG_SPACE(sizeof(int))];
-	} control = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
-	struct iovec part = { &(char){ 0 }, 1 };
-	struct msghdr message = { .msg_iov = &part,
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = sizeof(control) };
+		char space[CMSG_SPACE(SHM_FDS * sizeof(int))];
+	} control = { .space = { 0 } };
+	struct iovec part = { (void *)message, size };
+	struct msghdr whole = { .msg_iov = &part, .msg_iovlen = 1 };
 	int rc;
 
-	memcpy(control.space + CMSG_LEN(0), &memory, sizeof(memory));
-	rc = os_call(sendmsg, socket, &message, MSG_NOSIGNAL);
+	if (fd_count) {
+		control.header = (struct cmsghdr){ CMSG_LEN(fd_count * sizeof(int)), SOL_SOCKET,
+						   SCM_RIGHTS };
+		memcpy(control.space + CMSG_LEN(0), fds, fd_count * sizeof(int));
+		whole.msg_control = &control;
+		whole.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
+	}
+	rc = os_call(sendmsg, socket, &whole, MSG_NOSIGNAL | MSG_DONTWAIT);
 	return MIN(rc, 0);
+}
+
+bool shm_is_socket(int fd)
+{
+	return fd >= 0 && os_get_int(fd, SOL_SOCKET, SO_DOMAIN) == AF_UNIX;
 }
 
 static void *close_slowly(void *fd)
@@ -99,70 +119,66 @@ void shm_close_stranger(int fd)
 }
 
 /* Makes room for all of a message's fds, since the kernel would close the rest on our thread. */
-static int receive(int socket, size_t size, int *first)
+int shm_receive(int socket, void *message, size_t size, int fds[SHM_FDS])
 {
 	union {
 		struct cmsghdr header;
 		char space[CMSG_SPACE(FDS_MAX * sizeof(int))];
 	} control;
-	char bytes[RINGS_MAX];
-	struct iovec part = { bytes, size };
-	struct msghdr message = { .msg_iov = &part,
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = sizeof(control) };
-	int rc = os_call(recvmsg, socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	struct iovec part = { message, size };
+	struct msghdr whole = { .msg_iov = &part,
+				.msg_iovlen = 1,
+				.msg_control = &control,
+				.msg_controllen = sizeof(control) };
+	int rc = os_call(recvmsg, socket, &whole, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	size_t count = 0;
 
-	*first = rc > 0 && (message.msg_flags & MSG_CTRUNC) ? -EMFILE : -EPROTO;
-	if (rc <= 0 || !message.msg_controllen || control.header.cmsg_type != SCM_RIGHTS)
+	fds[0] = fds[1] = -1;
+	if (rc < 0)
 		return rc;
-	for (size_t at = CMSG_LEN(0); at < control.header.cmsg_len; at += sizeof(int)) {
-		int fd;
+	/* A socket that the peer made may put credentials first. */
+	for (struct cmsghdr *header = CMSG_FIRSTHDR(&whole); header;
+	     header = CMSG_NXTHDR(&whole, header)) {
+		for (size_t at = CMSG_LEN(0);
+		     header->cmsg_type == SCM_RIGHTS && at < header->cmsg_len; at += sizeof(int)) {
+			int fd;
 
-		memcpy(&fd, control.space + at, sizeof(fd));
-		fd = os_private_add(fd);
-		if (*first < 0)
-			*first = fd;
-		else
-			shm_close_stranger(fd);
+			memcpy(&fd, (char *)header + at, sizeof(fd));
+			fd = os_private_add(fd);
+			if (count < SHM_FDS)
+				fds[count++] = fd;
+			else
+				shm_close_stranger(fd);
+		}
 	}
 	return rc;
-}
-
-int shm_receive_memory(int socket)
-{
-	int memory;
-	int rc = receive(socket, 1, &memory);
-
-	return rc > 0 ? memory : rc ? rc : -ECONNRESET;
-}
-
-int shm_take_rings(int socket)
-{
-	int fd;
-	int rc = receive(socket, RINGS_MAX, &fd);
-
-	shm_close_stranger(fd);
-	return fd < 0 ? rc : 0;
 }
 
 void shm_close_socket(int socket)
 {
 	bool listens = socket >= 0 && os_get_int(socket, SOL_SOCKET, SO_ACCEPTCONN) > 0;
-	int queued = 0;
+	char bytes[UNREAD_MAX];
+	int fds[SHM_FDS];
 	int caller;
+	int rc = 0;
 
 	if (socket < 0)
 		return;
-	/* Nothing more can come after this. */
-	os_call(shutdown, socket, SHUT_RD);
+	/* Nothing more can come after this, and the peer learns of it even if a child has a copy.
+	 */
+	os_call(shutdown, socket, SHUT_RDWR);
 	while (listens && (caller = shm_accept(socket)) >= 0)
 		shm_close_stranger(caller);
-	if (!listens) {
-		shm_take_rings(socket);
-		os_call(ioctl, socket, FIONREAD, &queued);
+	for (int tries = 0; !listens && tries < DRAIN_TRIES; tries++) {
+		rc = shm_receive(socket, bytes, sizeof(bytes), fds);
+		shm_close_stranger(fds[0]);
+		shm_close_stranger(fds[1]);
+		if (rc <= 0)
+			break;
 	}
-	if (queued)
+	if (!listens)
+		os_call(ioctl, socket, FIONREAD, &rc);
+	if (rc > 0)
 		shm_close_stranger(socket);
 	else
 		os_private_close(socket);

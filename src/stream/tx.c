@@ -220,14 +220,12 @@ void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size
 size_t stream_send(struct stream *stream, struct cursor *from)
 {
 	uint32_t size = (uint32_t)MIN(from->left, room(stream));
-	uint32_t burst = stream->link->burst ? stream->link->burst : size;
 
-	for (uint32_t done = 0; done < size; done += burst) {
-		stream_queue(stream, from, MIN(burst, size - done));
+	if (size) {
+		stream_queue(stream, from, size);
 		stream_flush(stream);
-	}
-	if (size)
 		tx_note_edge(stream);
+	}
 	return size;
 }
 

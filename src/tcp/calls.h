@@ -30,7 +30,13 @@ void tcp_flush_lanes(enum reason reason);
 bool tcp_unlink_lanes(enum reason reason);
 /* Undoes both, since the process has stayed. */
 void tcp_resume_lanes(void);
-/* Gives each socket that may move a word that the child will share. */
-void tcp_share_sockets(void);
+
+/* share.c: counts the processes that may hold our sockets. The last is for a child, before it
+ * forgets its parent's. */
+
+void tcp_before_fork(bool may_map);
+void tcp_after_fork(void);
+void tcp_note_exit(void);
+void tcp_adopt_parent(void);
 
 #endif

@@ -14,7 +14,10 @@ void tcp_unwatch(struct tcp *tcp)
 
 bool tcp_watch(struct tcp *tcp)
 {
-	tcp_unwatch(tcp);
+	struct local *local = lane_as_local(tcp->lane);
+
+	if (!tcp_is_engaged(tcp) || tcp->watched_fd >= 0 || (local && !local_needs_watching(local)))
+		return true;
 	if (!service_watch(&tcp->sock.news, tcp->flow.fd,
 			   EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET))
 		tcp->watched_fd = tcp->flow.fd;
@@ -43,12 +46,13 @@ static void engage(struct tcp *tcp)
 		return;
 	}
 	tcp->sock.state = STATE_ENGAGED;
+	tcp_learn_options(tcp);
 	lane_note_tcp_news(tcp->lane);
 	/* The kernel may have had an edge for whatever is unread. */
 	tcp->shown.bytes = tcp->bytes_read;
 	tcp->shown.ends = 0;
 	atomic_fetch_add(&sock_engagements, 1);
-	if (!tcp_watch(tcp) || epoll_take_over(&tcp->sock))
+	if ((!tcp->lane->is_local && !tcp_watch(tcp)) || epoll_take_over(&tcp->sock))
 		lane_request_return(tcp->lane, RETURN_UNLINK, REASON_RESOURCES);
 }
 
@@ -58,7 +62,7 @@ static void disengage(struct tcp *tcp)
 	note_waits(tcp);
 	tcp->wants_one_shots = false;
 	tcp_unwatch(tcp);
-	epoll_give_back(&tcp->sock, tcp->flow.fd);
+	epoll_give_back(&tcp->sock, tcp->released ? -1 : tcp->flow.fd);
 	share_disengage(tcp);
 	sock_notify(&tcp->sock, WATCH_RECHECK);
 }
@@ -119,7 +123,7 @@ static int64_t next_due(const struct tcp *tcp)
 		return NEVER;
 	due = lane_due(tcp->lane);
 	/* Another process cannot wake us through a socket whose send buffer is full. */
-	if (tcp->share && tcp_is_engaged(tcp) && tcp_is_changing(tcp))
+	if (share_is_shared(tcp) && tcp_is_engaged(tcp) && tcp_is_changing(tcp))
 		due = MIN(due, clock_now() + SHARED_CHECK);
 	return needs_checking(tcp) ? MIN(due, MAX(tcp->waits.check_at, 1)) : due;
 }
@@ -157,12 +161,22 @@ static void follow_lane(struct tcp *tcp)
 		note_waits(tcp);
 		lane_step(lane);
 	} while (follow_engagement(tcp));
+	if (lane->is_local && !tcp_watch(tcp) && lane->requested < RETURN_UNLINK) {
+		lane_request_return(lane, RETURN_UNLINK, REASON_RESOURCES);
+		lane_step(lane);
+		follow_engagement(tcp);
+	}
+	tcp->sock.has_doorbells = lane->is_local;
 	sock_set_wait_fd(&tcp->sock, lane_wait_fd(lane));
 	edges = lane_take_edges(lane);
 	if ((edges & LANE_CHANGED) && tcp_is_engaged(tcp) && !LIST_EMPTY(&tcp->sock.watchers))
 		edges |= edges_of_change(tcp);
 	edges &= ~LANE_CHANGED;
-	sock_publish(&tcp->sock, &edges, lane_has_backlog(lane));
+	sock_publish(&tcp->sock, &edges,
+		     !lane->is_local && remote_has_backlog(lane_as_remote(lane)));
+	/* Only a remote lane needs the service thread to free it. */
+	if (lane->is_local && lane_is_over(lane))
+		tcp_free_lane(tcp);
 	due = next_due(tcp);
 	if (due < tcp->due) {
 		tcp->due = due;
@@ -185,8 +199,8 @@ bool tcp_notify_quickly(struct tcp *tcp)
 
 bool tcp_poll_quickly(struct tcp *tcp)
 {
-	return !share_is_withdrawn(tcp) && !tcp->flow.error && lane_progress(tcp->lane) &&
-	       tcp_notify_quickly(tcp);
+	return tcp->lane && !share_is_withdrawn(tcp) && !tcp->flow.error &&
+	       lane_progress(tcp->lane) && tcp_notify_quickly(tcp);
 }
 
 APART void tcp_update_fully(struct tcp *tcp)
@@ -218,6 +232,7 @@ void tcp_free_lane(struct tcp *tcp)
 {
 	if (tcp_is_engaged(tcp))
 		disengage(tcp);
+	sock_set_wait_fd(&tcp->sock, -1);
 	lane_free(tcp->lane);
 	tcp->lane = NULL;
 }
@@ -228,16 +243,17 @@ int64_t tcp_tick(struct sock *sock, int64_t now)
 
 	/* The caller schedules what we return. */
 	tcp->due = 0;
+	tcp_update(tcp);
 	if (tcp->lane) {
-		tcp_update(tcp);
 		check_for_unseen_waits(tcp, now);
 		lane_tick(tcp->lane, now);
-		tcp_update(tcp);
-		if (lane_is_over(tcp->lane))
-			tcp_free_lane(tcp);
+		tcp_update_fully(tcp);
 	}
+	if (tcp->lane && lane_is_over(tcp->lane))
+		tcp_free_lane(tcp);
 	/* A closed socket lingers for as long as its going could cost a byte. */
-	if (sock->closed_by && tcp_is_engaged(tcp) && lane_has_bytes_at_stake(tcp->lane))
+	if (sock->closed_by && tcp->lane && tcp_is_engaged(tcp) &&
+	    lane_has_bytes_at_stake(tcp->lane))
 		sock->closed_by = MAX(sock->closed_by, now + SOCK_LINGER);
 	tcp->due = next_due(tcp);
 	if (tcp->lane && self_exiting)

@@ -42,7 +42,7 @@ void call_hand_over_all(enum reason reason, bool only_inheritable)
 
 static bool has_no_lane(const struct tcp *tcp)
 {
-	return !tcp->lane;
+	return !tcp->lane || tcp->lane->is_local;
 }
 
 static bool has_no_link(const struct tcp *tcp)
@@ -82,6 +82,7 @@ void tcp_flush_lanes(enum reason reason)
 	}
 	await_all(owes_nothing, clock_now() + SOCK_LINGER);
 	await_all(has_no_lane, clock_now() + LAST_RECORD_WAIT);
+	share_note_leaving(reason == REASON_EXEC);
 }
 
 bool tcp_unlink_lanes(enum reason reason)
@@ -98,24 +99,11 @@ bool tcp_unlink_lanes(enum reason reason)
 /* Returns that were under way need the service thread again. */
 void tcp_resume_lanes(void)
 {
+	share_note_leaving(false);
 	FOR_EACH_SOCK(sock, &tcp_type) {
 		if (!tcp_of(sock)->lane)
 			continue;
 		lane_note_leaving(tcp_of(sock)->lane, false);
 		service_start();
 	}
-}
-
-void tcp_share_sockets(void)
-{
-	struct share_area *area = NULL;
-
-	FOR_EACH_SOCK(sock, &tcp_type) {
-		struct tcp *tcp = tcp_of(sock);
-		bool may_move = !tcp->flow.for_good || tcp_is_engaged(tcp);
-
-		if (sock->handles && (tcp->share || may_move) && !share_add_holder(tcp, &area))
-			handover_now(tcp, tcp->flow.fd, REASON_RESOURCES);
-	}
-	share_leave_area(area);
 }

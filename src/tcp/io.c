@@ -12,21 +12,6 @@
 /* A program that finds nothing this many times in a row spins, rather than waits. */
 #define SPINNING_READS 64
 
-static int take_error(struct flow *flow)
-{
-	int error = flow->error;
-
-	flow->error = 0;
-	return -error;
-}
-
-static void note_traffic(struct tcp *tcp)
-{
-	if (!tcp->lane && !tcp->flow.for_good && flow_has_become_busy(&tcp->flow) &&
-	    !tcp_may_wait_unseen(tcp))
-		tcp_attempt(tcp, false);
-}
-
 /* The kernel keeps an error for the next call if this one has bytes to report, and so do we. */
 static int conclude(struct tcp *tcp, struct io *io, ssize_t rc)
 {
@@ -34,7 +19,7 @@ static int conclude(struct tcp *tcp, struct io *io, ssize_t rc)
 
 	if (rc > 0) {
 		io->done += (size_t)rc;
-		note_traffic(tcp);
+		tcp_note_traffic(tcp);
 	} else if (rc == -ENOTSOCK) {
 		/* The fd was closed behind our back, and now names something else. */
 		flow_give_up(flow, REASON_UNSEEN);
@@ -66,7 +51,7 @@ int tcp_send(struct sock *sock, struct io *io)
 
 	tcp_update(tcp);
 	if (tcp->flow.error)
-		return io->done ? 0 : take_error(&tcp->flow);
+		return io->done ? 0 : -flow_take_error(&tcp->flow);
 	tcp_prepare_to_send(tcp);
 	for (;;) {
 		bool engaged = tcp_is_engaged(tcp);
@@ -108,7 +93,7 @@ int tcp_receive(struct sock *sock, struct io *io)
 		int rc;
 
 		if (!got && io->data.left && !io->done && tcp->flow.error != EPIPE)
-			got = take_error(&tcp->flow);
+			got = -flow_take_error(&tcp->flow);
 		if (got > 0 && !(io->flags & MSG_PEEK))
 			tcp->bytes_read += (uint64_t)got;
 		tcp->waits.empty_reads = got == -EAGAIN ? tcp->waits.empty_reads + 1 : 0;
@@ -155,9 +140,9 @@ void tcp_post_held(struct sock *sock)
 {
 	struct tcp *tcp = tcp_of(sock);
 
-	if (lane_stage(tcp->lane) != LANE_UP)
+	if (lane_stage(tcp->lane) != LANE_UP || tcp->lane->is_local)
 		return;
-	lane_post_held(tcp->lane);
+	remote_post_held(lane_as_remote(tcp->lane));
 	tcp_update(tcp);
 }
 
@@ -301,7 +286,8 @@ ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size)
 	rc = flow_send_file(&tcp->flow, file, offset, size);
 	tcp->shown.full = rc != (ssize_t)size;
 	if (rc > 0)
-		note_traffic(tcp);
+		tcp_note_traffic(tcp);
+	tcp_update(tcp);
 	return sock_leave(&tcp->sock, rc);
 }
 

@@ -3,6 +3,8 @@
 #include "core/os.h"
 #include "tcp/tcp.h"
 
+#include <fcntl.h>
+
 void tcp_learn_options(struct tcp *tcp)
 {
 	struct sock *sock = &tcp->sock;
@@ -19,25 +21,56 @@ void tcp_learn_options(struct tcp *tcp)
 		flow_learn_low_water(&tcp->flow);
 }
 
+static bool is_glancing(const struct tcp *tcp)
+{
+	return lane_as_local(tcp->lane) && local_is_glancing(lane_as_local(tcp->lane));
+}
+
+static bool may_seek(const struct tcp *tcp)
+{
+	return (!tcp->lane || is_glancing(tcp)) && tcp->sock.state != STATE_NEW &&
+	       !tcp->flow.for_good && !self_pauses && !self_exiting && !self_restricted;
+}
+
 COLD void tcp_attempt(struct tcp *tcp, bool asked)
 {
+	struct flow *flow = &tcp->flow;
 	enum reason reason;
 
-	if (tcp->lane || tcp->sock.state == STATE_NEW || tcp->flow.for_good || self_pauses ||
-	    self_exiting || self_restricted || (!service_is_running() && guard_in_handler()))
+	if (!may_seek(tcp) || (!service_is_running() && guard_in_handler()))
 		return;
 	tcp_learn_options(tcp);
-	reason = flow_begin_attempt(&tcp->flow, asked);
-	if (!reason && !service_start())
-		tcp->lane = lane_open(&tcp->flow, &tcp->sock.owner);
-	if (!tcp->lane)
-		flow_set_back(&tcp->flow, reason ? reason : REASON_RESOURCES);
+	reason = flow_begin_attempt(flow, asked);
+	if (!reason && !tcp->lane && !service_start())
+		tcp->lane = (flow->carrier == SIDELANE_SHM ? local_open
+							   : remote_open)(flow, &tcp->sock.owner);
+	if (reason || !tcp->lane)
+		flow_set_back(flow, reason ? reason : REASON_RESOURCES);
+	if (reason && tcp->lane)
+		lane_request_return(tcp->lane, RETURN_ORDERLY, reason);
+	else if (is_glancing(tcp))
+		local_insist(lane_as_local(tcp->lane));
 	tcp_update(tcp);
+}
+
+void tcp_note_traffic(struct tcp *tcp)
+{
+	bool is_busy;
+
+	if (tcp->flow.for_good || (tcp->lane && !is_glancing(tcp)))
+		return;
+	is_busy = flow_has_become_busy(&tcp->flow);
+	if (tcp_may_wait_unseen(tcp))
+		return;
+	if (is_busy)
+		tcp_attempt(tcp, false);
+	else if (!tcp->lane && may_seek(tcp) && flow_should_glance(&tcp->flow))
+		tcp->lane = local_open(&tcp->flow, &tcp->sock.owner);
 }
 
 void tcp_claim(struct tcp *tcp)
 {
-	if (tcp->share && !share_claim(tcp))
+	if (share_is_shared(tcp) && !share_claim(tcp))
 		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
 }
 
@@ -83,8 +116,40 @@ static void update_or_delegate(struct tcp *tcp)
 		service_schedule(&tcp->sock.owner.task, clock_now());
 }
 
+static void replace_fd(int fd, int by)
+{
+	os_call(dup3, by, fd, os_fcntl(fd, F_GETFD, 0) > 0 ? O_CLOEXEC : 0);
+}
+
+/* A dead peer cannot resend what it left in the lane, so another socket must bring its ending. */
+static void rescue_rest(struct tcp *tcp, int fd)
+{
+	bool is_owner = self_is_owner();
+	int rest;
+
+	if (is_owner)
+		tcp_update(tcp);
+	rest = tcp_is_engaged(tcp) ? local_copy_rest(lane_as_local(tcp->lane)) : -1;
+	if (rest < 0)
+		return;
+	if (is_owner)
+		tcp_unwatch(tcp);
+	replace_fd(fd, rest);
+	flow_take_error(&tcp->flow);
+	if (is_owner) {
+		replace_fd(tcp->flow.fd, rest);
+		for (int other = 0; tcp->sock.handles > 1 && other < table_end; other++)
+			if (table_get(other) == &tcp->sock)
+				replace_fd(other, rest);
+		local_forget_rest(lane_as_local(tcp->lane));
+	}
+	os_close(rest);
+}
+
 COLD void handover_begin(struct tcp *tcp, int fd, enum reason reason)
 {
+	if (lane_as_local(tcp->lane) && tcp_is_engaged(tcp) && reason != REASON_CLOSED)
+		rescue_rest(tcp, fd);
 	share_withdraw(tcp, fd);
 	flow_give_up(&tcp->flow, reason);
 	if (tcp->lane)
@@ -123,6 +188,6 @@ void handover_complete(struct tcp *tcp, int fd, enum reason reason)
 	if (!handover_now(tcp, fd, reason) || !tcp->flow.error)
 		return;
 	flow_reset(fd);
-	tcp->flow.error = 0;
+	flow_take_error(&tcp->flow);
 	update_or_delegate(tcp);
 }

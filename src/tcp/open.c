@@ -20,7 +20,11 @@ static struct tcp *track(int fd, int flags)
 	};
 	tcp->due = NEVER;
 	tcp->watched_fd = -1;
-	return tcp;
+	if (share_open(tcp))
+		return tcp;
+	sock_free(made);
+	sock_unlock(made);
+	return NULL;
 }
 
 static void install(int fd, struct tcp *tcp)

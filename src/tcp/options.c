@@ -87,7 +87,7 @@ static bool needs_tcp(struct tcp *tcp, int64_t option, const void *value, sockle
 
 	/* Another holder, or an accepted socket, could not learn of a negative time-out. */
 	if (timeout)
-		return (tcp->share || tcp->sock.state == STATE_NEW) &&
+		return (share_is_shared(tcp) || tcp->sock.state == STATE_NEW) &&
 		       (!*timeout || option_timeout_is_negative(value, size));
 	if (concern_of(option) != NEEDS_TCP_IF_ON)
 		return concern_of(option) == NEEDS_TCP;
@@ -156,8 +156,10 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	if (borrowed)
 		flow_restore_options(&tcp->flow);
 	rc = os_setsockopt(fd, level, name, value, size);
-	if (borrowed)
+	if (borrowed) {
 		flow_borrow_options(&tcp->flow);
+		tcp_update_fully(tcp);
+	}
 	if (!rc && concern_of(option) == ADDS_CONTROL)
 		tcp->options = MAX(tcp->options, OPTIONS_ADD_CONTROL);
 	if (tcp->lane && level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
@@ -210,8 +212,7 @@ static void correct(struct tcp *tcp, int64_t option, void *value, socklen_t *siz
 
 	if (option == OPTION(SOL_SOCKET, SO_ERROR) &&
 	    (tcp->flow.error || (tcp_is_engaged(tcp) && lane_stage(tcp->lane) == LANE_CUT))) {
-		option_export(&tcp->flow.error, sizeof(int), value, size);
-		tcp->flow.error = 0;
+		option_export(&(int){ flow_take_error(&tcp->flow) }, sizeof(int), value, size);
 	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp_is_engaged(tcp) && *size) {
 		if (*(uint8_t *)value == TCP_ESTABLISHED || lane_tcp_state(tcp->lane) == TCP_CLOSE)
 			*(uint8_t *)value = (uint8_t)lane_tcp_state(tcp->lane);
@@ -235,7 +236,9 @@ int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, 
 	if (option == OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) &&
 	    !handover_now(tcp, fd, REASON_OPTION))
 		return -EBADF;
-	if (is_borrowable(option) && share_is_engaged_elsewhere(tcp))
+	if (is_borrowable(option)
+		    ? share_is_engaged_elsewhere(tcp)
+		    : option == OPTION(SOL_SOCKET, SO_ERROR) && share_is_owned_elsewhere(tcp))
 		tcp_claim(tcp);
 	tcp_update(tcp);
 	if (option == OPTION(SOL_RDMA, SIDELANE_LANE))

@@ -1,164 +1,315 @@
 /*
- * A word in shared memory for each TCP socket that a fork has put in several processes. The first
- * to use the socket owns it and may move it. A second withdraws it, and waits for the owner's lane
- * to return. A process that leaves it alone costs it nothing.
+ * Decides which of the processes that hold a TCP socket may move it. Each socket has a share, in
+ * memory that a fork does not copy, so a fork need not touch any socket. The first process to use
+ * the socket after a fork claims it. A second withdraws it, and waits for the first one's lane to
+ * return. A process that leaves it alone costs it nothing.
  */
 #include "core/os.h"
+#include "core/pool.h"
+#include "peer/peer.h"
 #include "tcp/tcp.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 
+/* Each mapping adds to the cost of a fork, so they grow with the number of sockets. */
+#define AREA_MIN KIB(16)
+#define AREA_MAX KIB(256)
 #define WITHDRAWN 1U
 #define ENGAGED 2U
-#define OWNER_SHIFT 2
+/* What the socket's maker adds to holders. It is more than any number of forks. */
+#define MAKER (INT64_C(1) << 40)
 
 struct share {
-	atomic_uint word;   /* the owner's pid or 0, and the two flags */
-	atomic_int holders; /* too high, if one was killed or has run another program */
+	_Atomic uint64_t claim; /* a pid, and that process's fork_count at the time */
+	/* MAKER until the maker lets go, when it adds its forks instead. Each child takes 1 off. */
+	_Atomic int64_t holders;
+	atomic_uint flags;
+	struct flow_will will;
 };
 
-/* One private page, followed by the shares that one fork needed. */
+/* A mapping of shares. It is unmapped when this process has no more use for any. */
 struct share_area {
-	atomic_uint users; /* in this process */
-	size_t size;
-	struct share *next; /* the first that is unused */
+	struct share *shares;
+	uint32_t size;
+	unsigned int made;
+	unsigned int users; /* its shares, in use or spare, and one while it is the newest */
 };
 
-static unsigned int mine(void)
+/* A share that no other process knows, in place of its claim and holders. */
+struct spare {
+	struct spare *next;
+	struct share_area *area;
+};
+
+static PER_PROCESS struct lock lock; /* guards the next three, and the areas */
+static PER_PROCESS struct pool areas;
+static PER_PROCESS struct share_area *newest;
+static PER_PROCESS struct spare *spares;
+/* Grows before and after each fork, in both processes, so it is odd during one. */
+static atomic_uint fork_count;
+/* The holders of these count the children that have neither ended nor run another program. */
+static PER_PROCESS struct share *_Atomic children;
+static struct share *parents_children; /* NULL once we have forked, and so must stay counted */
+static PER_PROCESS atomic_bool has_left;
+static PER_PROCESS bool has_uncounted_child;
+
+static void leave_area(struct share_area *area)
 {
-	return (unsigned int)self_id << OWNER_SHIFT;
+	if (--area->users || self_restricted)
+		return;
+	munmap(area->shares, area->size);
+	pool_give(&areas, area);
 }
 
-static struct share_area *open_area(size_t count)
+static bool open_area(void)
 {
-	size_t page = (size_t)getpagesize();
-	size_t size = page + count * sizeof(struct share);
-	struct share_area *area = os_map(size);
+	struct share_area *area = pool_take(&areas, sizeof(*area));
+	uint32_t size = newest ? CLAMP(4 * newest->users * (uint32_t)sizeof(struct share), AREA_MIN,
+				       AREA_MAX)
+			       : AREA_MIN;
+	void *shares =
+		area ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)
+		     : MAP_FAILED;
 
-	if (!area)
-		return NULL;
-	area->next = mmap((char *)area + page, size - page, PROT_READ | PROT_WRITE,
-			  MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-	if (area->next == MAP_FAILED) {
-		munmap(area, size);
-		return NULL;
+	if (shares == MAP_FAILED) {
+		if (area)
+			pool_give(&areas, area);
+		return false;
 	}
-	area->users = 1;
-	area->size = size;
-	return area;
-}
-
-void share_leave_area(struct share_area *area)
-{
-	if (area && atomic_fetch_sub(&area->users, 1) == 1 && !self_restricted)
-		munmap(area, area->size);
-}
-
-bool share_add_holder(struct tcp *tcp, struct share_area **area)
-{
-	unsigned int word = mine();
-
-	if (!tcp->share) {
-		if (!*area && !(*area = open_area(sock_count)))
-			return false;
-		/* A socket that another thread has made since the count may find no room. */
-		if ((char *)((*area)->next + 1) > (char *)*area + (*area)->size)
-			return false;
-		tcp->share = (*area)->next++;
-		*tcp->share = (struct share){ word | (tcp_is_engaged(tcp) ? ENGAGED : 0), 1 };
-		tcp->share_area = *area;
-		(*area)->users++;
-	}
-	tcp->share->holders++;
-	/* If nothing here depends on the socket yet, either process may go on with it. */
-	if (!tcp->lane && !tcp->sock.calls && LIST_EMPTY(&tcp->sock.watchers))
-		atomic_compare_exchange_strong(&tcp->share->word, &word, 0);
+	if (newest)
+		leave_area(newest);
+	*area = (struct share_area){ shares, size, .users = 1 };
+	newest = area;
 	return true;
 }
 
-static bool is_engaged_elsewhere(unsigned int word)
+static struct share *take_share(struct share_area **area)
 {
-	return (word & ENGAGED) && word >> OWNER_SHIFT != (unsigned int)self_id;
+	struct share *share = NULL;
+
+	lock_take(&lock);
+	if (spares) {
+		share = (struct share *)spares;
+		*area = spares->area;
+		spares = spares->next;
+	} else if ((newest && newest->made < newest->size / sizeof(*share)) || open_area()) {
+		share = &newest->shares[newest->made++];
+		*area = newest;
+		newest->users++;
+	}
+	lock_release(&lock);
+	return share;
+}
+
+static uint64_t our_claim(void)
+{
+	return (uint64_t)self_id << 32 | fork_count;
+}
+
+static pid_t claimant(uint64_t claim)
+{
+	return (pid_t)(claim >> 32);
+}
+
+bool share_open(struct tcp *tcp)
+{
+	tcp->share = take_share(&tcp->share_area);
+	if (!tcp->share)
+		return false;
+	tcp->claim = our_claim();
+	tcp->forks_before = (uint32_t)tcp->claim & ~1U;
+	memset(tcp->share, 0, sizeof(*tcp->share));
+	atomic_init(&tcp->share->claim, tcp->claim);
+	atomic_init(&tcp->share->holders, MAKER);
+	tcp->flow.will = &tcp->share->will;
+	return true;
+}
+
+bool share_is_shared(const struct tcp *tcp)
+{
+	return tcp->forks_before != fork_count || tcp->holder != HOLDER_MAKER;
+}
+
+void share_close(struct tcp *tcp)
+{
+	if (!tcp->share)
+		return;
+	lock_take(&lock);
+	if (share_is_shared(tcp)) {
+		leave_area(tcp->share_area);
+	} else {
+		struct spare spare = { spares, tcp->share_area };
+
+		spares = memcpy(tcp->share, &spare, sizeof(spare));
+	}
+	lock_release(&lock);
+}
+
+void share_inherit(struct tcp *tcp, unsigned int generations, bool is_depended_on)
+{
+	bool is_counted = tcp->holder == HOLDER_MAKER && generations == 1;
+
+	tcp->holder = is_counted ? HOLDER_CHILD : HOLDER_UNCOUNTED;
+	/* A claim from the midst of the fork says nothing of what the parent did just after it. */
+	if (is_depended_on || (tcp->claim & 1))
+		tcp->claim = 0;
+}
+
+static bool is_engaged_elsewhere(const struct share *share)
+{
+	return (share->flags & ENGAGED) && claimant(share->claim) != self_id;
 }
 
 bool share_is_owned_elsewhere(const struct tcp *tcp)
 {
-	unsigned int owner = tcp->share ? atomic_load(&tcp->share->word) >> OWNER_SHIFT : 0;
-
-	return owner && owner != (unsigned int)self_id;
+	return tcp->share->claim != tcp->claim;
 }
 
 bool share_is_engaged_elsewhere(const struct tcp *tcp)
 {
-	return tcp->share && is_engaged_elsewhere(atomic_load(&tcp->share->word));
+	return is_engaged_elsewhere(tcp->share);
 }
 
 /* The lock stays held: in this process nothing can be done with the socket meanwhile. */
 void share_withdraw(struct tcp *tcp, int fd)
 {
 	struct share *share = tcp->share;
-	unsigned int word = share ? atomic_fetch_or(&share->word, WITHDRAWN) : 0;
 	struct naps naps = { 0 };
 
-	if (!is_engaged_elsewhere(word))
-		return;
-	/* The owner resets it by itself if the peer does not answer. */
-	naps.deadline = clock_now() + LANE_PATIENCE + SECOND;
-	while ((word & ENGAGED) && os_call(kill, word >> OWNER_SHIFT, 0) != -ESRCH) {
+	atomic_fetch_or(&share->flags, WITHDRAWN);
+	while (is_engaged_elsewhere(share) && !os_process_has_ended(claimant(share->claim))) {
+		/* A lane over RDMA resets the connection by itself if the peer does not answer. */
+		if (!naps.deadline)
+			naps.deadline = clock_now() + LANE_PATIENCE + SECOND;
 		flow_wake_watchers(fd);
-		if (!os_nap(&naps))
+		if (!os_nap(&naps)) {
+			share->will.loses_bytes = true;
 			break;
-		word = atomic_load(&share->word);
+		}
 	}
-	/* An owner that has not finished by now took bytes with it. */
-	if (atomic_fetch_and(&share->word, ~ENGAGED) & ENGAGED)
-		flow_reset(fd);
+	if (is_engaged_elsewhere(share) && (atomic_fetch_and(&share->flags, ~ENGAGED) & ENGAGED)) {
+		share->will.left_sets = true;
+		flow_learn_addresses(&tcp->flow);
+		if (peer_is_owed(&tcp->flow.local, &tcp->flow.remote))
+			share->will.loses_bytes = true;
+		flow_carry_out_will(&share->will, fd);
+	}
+	/* As on TCP, the first holder to be given an error is the only one. */
+	if (share->will.error || tcp->shares_error) {
+		tcp->flow.error = share->will.error;
+		tcp->shares_error = tcp->flow.error;
+	}
 }
 
 APART bool share_claim(struct tcp *tcp)
 {
-	unsigned int word = atomic_load(&tcp->share->word);
+	uint64_t known = tcp->claim;
+	uint64_t ours = our_claim();
 
-	if ((word & ~ENGAGED) == mine() || tcp->sock.state < STATE_PLAIN)
+	if (tcp->sock.state < STATE_PLAIN)
 		return true;
-	/* An inherited epoll registration would go on watching the kernel's socket. */
-	if (word || tcp->sock.was_watched ||
-	    !atomic_compare_exchange_strong(&tcp->share->word, &word, mine()))
+	if (known != ours && !atomic_compare_exchange_strong(&tcp->share->claim, &known, ours))
 		return false;
 	/* Another holder may have changed the flag or the options. */
-	tcp->sock.nonblock = os_fcntl(tcp->flow.fd, F_GETFL, 0) & O_NONBLOCK;
-	tcp->options_known = false;
-	return true;
+	if (tcp->claim != ours) {
+		tcp->sock.nonblock = os_fcntl(tcp->flow.fd, F_GETFL, 0) & O_NONBLOCK;
+		tcp->options_known = false;
+	}
+	tcp->claim = ours;
+	return !share_is_withdrawn(tcp);
 }
 
 bool share_is_withdrawn(const struct tcp *tcp)
 {
-	return tcp->share && (atomic_load(&tcp->share->word) & WITHDRAWN);
+	return atomic_load(&tcp->share->flags) & WITHDRAWN;
 }
 
 bool share_engage(struct tcp *tcp)
 {
-	unsigned int word = mine();
+	unsigned int none = 0;
 
-	return !tcp->share ||
-	       atomic_compare_exchange_strong(&tcp->share->word, &word, word | ENGAGED);
+	if (!share_claim(tcp))
+		return false;
+	tcp->share->will.loses_bytes = !tcp->lane->is_local;
+	return atomic_compare_exchange_strong(&tcp->share->flags, &none, ENGAGED);
 }
 
 void share_disengage(struct tcp *tcp)
 {
-	if (tcp->share)
-		atomic_fetch_and(&tcp->share->word, ~ENGAGED);
+	tcp->share->will.error = tcp->flow.error;
+	tcp->shares_error = tcp->flow.error;
+	atomic_fetch_and(&tcp->share->flags, ~ENGAGED);
+}
+
+static int64_t forks_since_made(const struct tcp *tcp)
+{
+	return (fork_count - tcp->forks_before + 1) / 2;
+}
+
+/* A child that has forked in its turn stands for its own children, and so is never taken off. */
+static bool counts_as_child(const struct tcp *tcp)
+{
+	return tcp->holder == HOLDER_CHILD && parents_children;
 }
 
 bool share_has_other_holders(const struct tcp *tcp)
 {
-	return tcp->share && atomic_load(&tcp->share->holders) > !tcp->released;
+	int64_t holders = tcp->share->holders;
+
+	if (tcp->holder != HOLDER_MAKER)
+		return !counts_as_child(tcp) || holders > !tcp->released;
+	if (!share_is_shared(tcp) || (children && !children->holders))
+		return false;
+	return tcp->released ? holders > 0 : holders - MAKER + forks_since_made(tcp) > 0;
 }
 
 void share_release(struct tcp *tcp)
 {
-	if (tcp->share && !tcp->released)
-		atomic_fetch_sub(&tcp->share->holders, 1);
+	if (!tcp->released && tcp->holder == HOLDER_MAKER)
+		tcp->share->holders += forks_since_made(tcp) - MAKER;
+	else if (!tcp->released && counts_as_child(tcp))
+		tcp->share->holders--;
 	tcp->released = true;
+}
+
+void share_note_leaving(bool leaving)
+{
+	if (parents_children && atomic_exchange(&has_left, leaving) != leaving)
+		parents_children->holders += leaving ? -1 : 1;
+}
+
+void tcp_note_exit(void)
+{
+	share_note_leaving(true);
+}
+
+void tcp_before_fork(bool may_map)
+{
+	struct share_area *area;
+
+	share_note_leaving(false);
+	parents_children = NULL;
+	/* A child that could not be counted must be taken to live on. */
+	if (!children && may_map && atomic_load(&table_end)) {
+		struct share *counter = take_share(&area);
+
+		if (counter)
+			counter->holders = has_uncounted_child;
+		children = counter;
+	}
+	if (children)
+		children->holders++;
+	has_uncounted_child |= !children && atomic_load(&table_end);
+	fork_count++;
+}
+
+void tcp_after_fork(void)
+{
+	fork_count++;
+}
+
+void tcp_adopt_parent(void)
+{
+	parents_children = children;
 }

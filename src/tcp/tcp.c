@@ -39,23 +39,32 @@ static void keep_socket_open(struct tcp *tcp, int fd)
 	tcp->flow.fd = -1;
 }
 
+static void end_tcp(struct sock *sock);
+
 static void lose_fd(struct sock *sock, int fd)
 {
 	struct tcp *tcp = tcp_of(sock);
+	bool closes = sock->handles == 1 && !sock->calls;
 	int other;
 
+	/* The kernel keeps a registration for as long as any process holds the socket. */
+	if (closes && tcp_is_engaged(tcp) && share_has_other_holders(tcp))
+		epoll_give_back(sock, fd);
 	epoll_forget_fd(sock, fd);
 	if (tcp->flow.fd != fd)
 		return;
 	other = sock->handles > 1 ? table_find(sock) : -1;
 	if (other < 0)
 		note_end(tcp);
+	/* A lane in shared memory ends at once, as a rule, and then needs no fd of its own. */
+	if (closes && lane_as_local(tcp->lane))
+		end_tcp(sock);
 	tcp_unwatch(tcp);
 	if (other < 0 && (tcp_is_engaged(tcp) ? lane_check_fd(tcp->lane) : sock->calls))
 		keep_socket_open(tcp, fd);
 	else
 		tcp->flow.fd = other;
-	if (tcp_is_engaged(tcp) && !tcp_watch(tcp))
+	if (!tcp_watch(tcp))
 		lane_request_return(tcp->lane, RETURN_HAND_OVER, REASON_RESOURCES);
 }
 
@@ -67,8 +76,7 @@ static void vacate(struct sock *sock, int fd)
 		return;
 	tcp_unwatch(tcp);
 	tcp->flow.fd = os_private_renumber(fd);
-	if (tcp_is_engaged(tcp))
-		tcp_watch(tcp);
+	tcp_watch(tcp);
 }
 
 /* The kernel would linger for the program, but the lane has borrowed that option. */
@@ -81,25 +89,32 @@ static void linger(struct sock *sock)
 	block_linger(sock, lingers ? clock_span((uint32_t)options->linger.l_linger, 0) : 0, true);
 }
 
-static void inherit(struct sock *sock)
+static void inherit(struct sock *sock, unsigned int forks)
 {
 	struct tcp *tcp = tcp_of(sock);
 
+	/* A lane that has made no attempt was only glancing. */
+	share_inherit(tcp, forks,
+		      (tcp->lane && tcp->flow.attempts) || sock->calls ||
+			      !LIST_EMPTY(&sock->watchers));
 	tcp->lane = NULL;
 	tcp->flow.entry = NULL;
 	tcp->flow.options.borrowed = tcp->flow.mark_lowered = false;
 	tcp->wants_one_shots = false;
 	tcp->due = NEVER;
 	tcp->watched_fd = -1;
-	/* The socket was made during the fork, and the parent does not know that we hold it. */
-	if (!tcp->share) {
-		tcp->flow.for_good = true;
-		if (!tcp->flow.reason || tcp->flow.reason == REASON_SEEKING ||
-		    tcp->flow.reason == REASON_SHORT)
-			tcp->flow.reason = REASON_FORK;
+	if (sock->state == STATE_ENGAGED) {
+		sock->state = STATE_PLAIN;
+		tcp->shares_error = true;
 	}
-	if (sock->state != STATE_NEW)
-		sock->state = tcp->share ? STATE_PLAIN : STATE_KERNEL;
+}
+
+static bool resume_waits(struct sock *sock)
+{
+	struct tcp *tcp = tcp_of(sock);
+
+	tcp_begin_wait(sock, 0);
+	return tcp->flow.will->left_sets;
 }
 
 HOT static uint32_t poll_tcp(struct sock *sock)
@@ -123,15 +138,25 @@ static bool arm(struct sock *sock)
 
 static bool wake(struct sock *sock)
 {
-	return lane_wake(tcp_of(sock)->lane);
+	return remote_wake(lane_as_remote(tcp_of(sock)->lane));
+}
+
+static struct doorbell *doorbell(const struct sock *sock)
+{
+	return local_doorbell(lane_as_local(tcp_of(sock)->lane));
+}
+
+static bool arm_futex(struct sock *sock, struct futex_wait *wait)
+{
+	return local_arm_futex(lane_as_local(tcp_of(sock)->lane), wait);
 }
 
 static void on_notice(struct sock *sock, struct notice *notice)
 {
 	struct tcp *tcp = tcp_of(sock);
 
-	if (tcp->lane)
-		lane_on_notice(tcp->lane, notice);
+	if (lane_as_remote(tcp->lane))
+		remote_on_notice(lane_as_remote(tcp->lane), notice);
 	tcp_update(tcp);
 }
 
@@ -139,7 +164,14 @@ static bool has_backlog(const struct sock *sock)
 {
 	const struct tcp *tcp = tcp_of(sock);
 
-	return tcp->lane && lane_has_backlog(tcp->lane);
+	return lane_as_remote(tcp->lane) && remote_has_backlog(lane_as_remote(tcp->lane));
+}
+
+/* Bytes that have arrived make the close a reset, even if no call has yet looked for them. */
+static void close_lane(struct lane *lane)
+{
+	lane_progress(lane);
+	lane_close(lane);
 }
 
 static void end_tcp(struct sock *sock)
@@ -148,6 +180,7 @@ static void end_tcp(struct sock *sock)
 	struct lane *lane = tcp->lane;
 
 	note_end(tcp);
+	share_release(tcp);
 	if (lane && self_exiting && lane_note_leaving(lane, true)) {
 		if (self_is_exiting_thread)
 			self_hold_until = NEVER;
@@ -158,9 +191,8 @@ static void end_tcp(struct sock *sock)
 	else if (lane && (share_has_other_holders(tcp) || lane_is_handing_over(lane)))
 		handover_begin(tcp, tcp->flow.fd, REASON_CLOSED);
 	else if (lane)
-		lane_close(lane);
+		close_lane(lane);
 	tcp_update(tcp);
-	share_release(tcp);
 }
 
 static bool finished(const struct sock *sock)
@@ -177,7 +209,7 @@ static void destroy(struct sock *sock)
 	if (tcp->lane)
 		tcp_free_lane(tcp);
 	tcp_drop_own_fd(tcp);
-	share_leave_area(tcp->share_area);
+	share_close(tcp);
 	if (tcp->flow.attempts)
 		service_cancel(&sock->owner.task);
 	board_release(&tcp->flow.entry);
@@ -209,6 +241,7 @@ const struct sock_type tcp_type = {
 	.lose_fd = lose_fd,
 	.vacate = vacate,
 	.inherit = inherit,
+	.resume_waits = resume_waits,
 	.destroy = destroy,
 };
 
@@ -222,6 +255,8 @@ const struct sock_kind tcp_kind = {
 	.shutdown = tcp_shutdown,
 	.arm = arm,
 	.wake = wake,
+	.doorbell = doorbell,
+	.arm_futex = arm_futex,
 	.on_news = on_news,
 	.on_notice = on_notice,
 	.tick = tcp_tick,

@@ -32,12 +32,22 @@ struct waits {
 	uint64_t left_unread;	  /* at the last such check, one more than its bytes read; else 0 */
 };
 
+/* How this process came by the socket. */
+enum holder {
+	HOLDER_MAKER,
+	HOLDER_CHILD, /* of the maker */
+	HOLDER_UNCOUNTED,
+};
+
 struct tcp {
 	struct sock sock;
 	struct flow flow;
-	struct lane *lane;   /* NULL between attempts */
-	struct share *share; /* NULL unless a fork may have given the socket to another process */
+	struct lane *lane; /* NULL between attempts */
+	struct share *share;
 	struct share_area *share_area;
+	uint64_t claim; /* the share's, as this process last knew it; 0 if it may not claim it */
+	uint32_t forks_before; /* the socket was made */
+	enum holder holder;
 	int64_t due;	/* when the service thread will next look at it */
 	int watched_fd; /* which the service thread watches while it is engaged, or -1 */
 	uint64_t bytes_read;
@@ -45,6 +55,7 @@ struct tcp {
 	struct waits waits;
 	enum tcp_options options;
 	bool options_known;   /* the time-outs and the low-water mark */
+	bool shares_error;    /* flow.error is a copy of the share's */
 	bool own_fd;	      /* flow.fd is a private copy */
 	bool wants_one_shots; /* it stays engaged, to keep a one-shot that we have taken over */
 	bool released;	      /* this process no longer counts among the holders of its share */
@@ -68,9 +79,13 @@ static inline bool tcp_is_changing(const struct tcp *tcp)
 
 /* share.c: which of the processes that hold a socket may move it. */
 
-/* Before a fork: counts the child as a holder. Returns false if memory is short. */
-bool share_add_holder(struct tcp *tcp, struct share_area **area);
-void share_leave_area(struct share_area *area);
+/* Returns false if memory is short. */
+bool share_open(struct tcp *tcp);
+void share_close(struct tcp *tcp);
+/* is_depended_on says that the parent had a lane, a call or a wait on it. */
+void share_inherit(struct tcp *tcp, unsigned int generations, bool is_depended_on);
+/* Whether there has been a fork since the socket was made. */
+bool share_is_shared(const struct tcp *tcp);
 /* Makes the socket this process's. Returns false if another process has used it. */
 bool share_claim(struct tcp *tcp);
 /* Puts the socket on TCP for good in every process, and waits for another's lane to return. */
@@ -83,6 +98,8 @@ bool share_has_other_holders(const struct tcp *tcp);
 bool share_is_owned_elsewhere(const struct tcp *tcp);
 bool share_is_engaged_elsewhere(const struct tcp *tcp);
 void share_release(struct tcp *tcp);
+/* Tells our parent that this process is about to end or exec, or has stayed after all. */
+void share_note_leaving(bool leaving);
 
 /* follow.c: keeps the socket in step with its lane. */
 
@@ -100,7 +117,8 @@ void tcp_prepare_to_send(struct tcp *tcp);
 /* Whether the program may be waiting for the socket by raw system calls or io_uring. */
 bool tcp_may_wait_unseen(const struct tcp *tcp);
 extern atomic_bool tcp_has_waited_unseen; /* for any socket of this process */
-/* Has the service thread watch the kernel's socket by flow.fd. Returns false if it cannot. */
+/* Has the service thread watch the kernel's socket by flow.fd, if the lane needs that. False if it
+ * cannot. */
 bool tcp_watch(struct tcp *tcp);
 void tcp_unwatch(struct tcp *tcp);
 void tcp_drop_own_fd(struct tcp *tcp);
@@ -112,6 +130,8 @@ int64_t tcp_tick(struct sock *sock, int64_t now);
 /* Reads the options that an accepted socket may have from its listener. */
 void tcp_learn_options(struct tcp *tcp);
 void tcp_attempt(struct tcp *tcp, bool asked);
+/* Call after each send or receive that moved bytes. */
+void tcp_note_traffic(struct tcp *tcp);
 /* Makes a socket that a fork has shared this process's, or else TCP's for good. */
 void tcp_claim(struct tcp *tcp);
 /* These begin every send or receive, and every wait. */

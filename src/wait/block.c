@@ -61,6 +61,9 @@ static void arm(struct wait *wait, struct sleep *sleep)
 	sleep->fds = block->fds;
 	if (sleeps_in_kernel(block)) {
 		watch_kernel(block, sleep);
+	} else if (!io->also.events && sleep_may_use_futex(wait->held)) {
+		if (wait->held->kind->arm_futex(wait->held, &sleep->futex))
+			sleep_watch_futex(sleep, wait->held, io->events);
 	} else if (sock_arm(wait->held)) {
 		sleep_watch(sleep, 0, wait->held, io->events, &block->fds[0]);
 		block->fds[1] = io->also;

@@ -35,7 +35,8 @@ static bool is_idle_set(int fd)
 {
 	struct sock *inner = table_get(fd);
 
-	if (!inner || !inner->is_set || !set_of(inner)->members || !lock_try(&inner->owner.lock))
+	if (!inner || !inner->is_set || sock_is_parents(inner) || !set_of(inner)->members ||
+	    !lock_try(&inner->owner.lock))
 		return false;
 	if (table_get(fd) == inner)
 		set_settle(set_of(inner));
@@ -125,7 +126,7 @@ static int conclude(struct set_wait *call, int news)
 	if (call->set->swaps != call->swaps)
 		fold_duplicates(harvest);
 	/* With no inner set of our own, the entry is a parent process's. */
-	call->set->shared |= news > 0 && call->set->inner < 0;
+	call->set->shared |= news > 0 && call->set->inner < 0 && call->set->swaps == call->swaps;
 	/* Our entry may have taken the only place, from an ordinary fd that is ready. */
 	if (news > 0 && !harvest->count && harvest->max == 1)
 		news = collect_ordinary(call);
@@ -265,8 +266,7 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 				  .harvest = { .events = events, .max = max },
 				  .first = true };
 	if (call.set->inherited)
-		sock_claim_watched();
-	call.set->inherited = false;
+		set_resume_waits(call.set, set_fd);
 	atomic_store_explicit(&call.set->needs_us, !LIST_EMPTY(&call.set->nested),
 			      memory_order_release);
 	rc = (int)sock_leave(sock, events ? run(&call, timeout) : -EFAULT);
@@ -286,7 +286,7 @@ bool call_epoll_is_ours(int set_fd)
 {
 	const struct set *set = set_named(set_fd);
 
-	return set && (set->members || set->needs_us);
+	return set && (set->members || set->needs_us || sock_is_parents(&set->sock));
 }
 
 unsigned int call_epoll_begin(int set_fd)

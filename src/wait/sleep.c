@@ -1,6 +1,8 @@
 /* Puts a thread to sleep, with the program's signals and cancellation, and wakes it. */
 #include "core/os.h"
+#include "core/sanitizer.h"
 #include "core/unwind.h"
+#include "peer/peer.h"
 #include "wait/wait.h"
 
 #define SPARES 64
@@ -43,32 +45,61 @@ static void wake(struct watcher *watcher, uint32_t events)
 	struct sleep *sleep = container_of(watcher, struct interest, watcher)->sleep;
 
 	(void)events;
-	if (!watcher->in_kernel && !atomic_exchange(&sleep->woken, true) && sleep->eventfd >= 0)
+	if (watcher->in_kernel || atomic_exchange(&sleep->woken, true))
+		return;
+	if (sleep->futex.word)
+		os_futex_wake_all(sleep->futex.word);
+	else if (sleep->eventfd >= 0)
 		os_eventfd_signal(sleep->eventfd);
 }
 
 void sleep_watch(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask,
 		 struct pollfd *slot)
 {
+	struct doorbell *bell = sock_doorbell(sock);
+
 	if (!sleep->wakeable)
 		sleep->eventfd = take_eventfd();
 	sleep->wakeable = true;
-	*slot = (struct pollfd){ .fd = sock->wait_fd, .events = POLLIN };
+	*slot = (struct pollfd){ .fd = bell ? bell->fd : sock->wait_fd, .events = POLLIN };
 	sleep->interests[index] =
-		(struct interest){ { .mask = mask, .notify = wake }, sleep, slot };
+		(struct interest){ { .mask = mask, .notify = wake }, sleep, slot, bell };
 	sock_watch(sock, &sleep->interests[index].watcher);
+}
+
+/* A futex cannot let held signals in as it begins, so only a call's first sleep can use one. */
+bool sleep_may_use_futex(const struct sock *sock)
+{
+	return sock->has_doorbells && sock->wait_fd >= 0 && guard_sees_handlers && !guard.slept &&
+	       !guard.holds_signals && SANITIZER_ALLOWS_RAW_SLEEPS;
+}
+
+void sleep_watch_futex(struct sleep *sleep, struct sock *sock, uint32_t mask)
+{
+	sleep->call = SLEEP_FUTEX;
+	sleep->wakeable = true;
+	sleep->interests[0] =
+		(struct interest){ { .mask = mask, .notify = wake }, sleep, NULL, NULL };
+	sock_watch(sock, &sleep->interests[0].watcher);
 }
 
 void sleep_watch_kernel(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask)
 {
 	sleep->interests[index] = (struct interest){
-		{ .in_kernel = true, .mask = mask, .notify = wake }, sleep, NULL
+		{ .in_kernel = true, .mask = mask, .notify = wake }, sleep, NULL, NULL
 	};
 	sock_watch(sock, &sleep->interests[index].watcher);
 }
 
+static bool is_readable(const struct interest *interest)
+{
+	return interest->wait_fd && interest->wait_fd->revents;
+}
+
 void sleep_end(struct sleep *sleep)
 {
+	struct doorbell *answered = NULL;
+
 	/* After a fork in a signal handler, the eventfd and the watchers are the parent's. */
 	if (sleep->forks != self_forks)
 		return;
@@ -84,10 +115,14 @@ void sleep_end(struct sleep *sleep)
 			/* A move may have been waiting for this thread to leave the kernel. */
 			if (interest->watcher.in_kernel)
 				sock->type->end_wait(sock);
-			else if (interest->wait_fd->revents)
+			else if (is_readable(interest))
 				sock_wake(sock);
 		}
 		sock_unlock(sock);
+		if (interest->bell && interest->bell != answered && is_readable(interest)) {
+			answered = interest->bell;
+			sock_answer(answered);
+		}
 	}
 	if (sleep->eventfd < 0)
 		return;
@@ -105,6 +140,22 @@ static void abandon(void *sleep)
 	guard_leave();
 }
 
+/*
+ * It is a cancellation point, as libc's own sleeps are. It always has a time-out, since the kernel
+ * would otherwise restart it after a handler without asking us.
+ */
+static int sleep_on_futex(const struct futex_wait *futex, const struct timespec *left)
+{
+	static const struct timespec ages = { .tv_sec = INT32_MAX };
+	int type = PTHREAD_CANCEL_DEFERRED;
+	int rc;
+
+	os_set_cancel_type(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	rc = os_call(futex, futex->word, FUTEX_WAIT, futex->value, left ? left : &ages);
+	os_set_cancel_type(type, NULL);
+	return rc == -EINTR ? rc : 0;
+}
+
 /* Call outside the guard. Returns inside it. */
 static int call_kernel(const struct sleep *sleep, nfds_t count, int64_t deadline,
 		       const sigset_t *mask)
@@ -118,6 +169,8 @@ static int call_kernel(const struct sleep *sleep, nfds_t count, int64_t deadline
 
 	if (sleep->call == SLEEP_PEEK)
 		rc = os_result(os_recv(sleep->fds->fd, &byte, 1, MSG_PEEK));
+	else if (sleep->call == SLEEP_FUTEX)
+		rc = sleep_on_futex(&sleep->futex, timed ? &left : NULL);
 	else if (sleep->call == SLEEP_EPOLL)
 		rc = os_result(
 			os_epoll_pwait(sleep->fds->fd, sleep->events, (int)count, left_ms, mask));
@@ -158,7 +211,9 @@ int sleep_on(struct sleep *sleep, nfds_t count, int64_t deadline)
 	} else {
 		sigset_t program = *guard_hold_signals();
 
-		sleep->call = sleep->call == SLEEP_PEEK ? SLEEP_POLL : sleep->call;
+		/* A sleep that was to be on a futex only lets the signal in. */
+		deadline = sleep->call == SLEEP_FUTEX ? 0 : deadline;
+		sleep->call = sleep->call == SLEEP_EPOLL ? SLEEP_EPOLL : SLEEP_POLL;
 		guard.holds_signals = false;
 		guard_leave_quickly();
 		rc = call_kernel(sleep, count, deadline, sleep->mask ? sleep->mask : &program);
@@ -177,6 +232,8 @@ int sleep_run(struct sleep *sleep)
 {
 	int rc = -EINVAL;
 
+	if (sleep->call == SLEEP_FUTEX)
+		return sleep_on(sleep, 0, sleep->deadline);
 	if (sleep->wakeable)
 		sleep->fds[sleep->count] =
 			(struct pollfd){ .fd = sleep->eventfd, .events = POLLIN };

@@ -11,12 +11,14 @@ struct interest {
 	struct watcher watcher; /* its sock is NULL if unused */
 	struct sleep *sleep;
 	const struct pollfd *wait_fd;
+	struct doorbell *bell; /* which that fd is, or NULL */
 };
 
 enum sleep_call {
 	SLEEP_NOT,   /* arming has found news */
 	SLEEP_POLL,  /* on fds */
 	SLEEP_PEEK,  /* in recv on the first of fds, or as SLEEP_POLL if a signal is at hand */
+	SLEEP_FUTEX, /* on futex, which serves for news from this process too */
 	SLEEP_EPOLL, /* on the first of fds; it may overrun by a millisecond */
 };
 
@@ -29,6 +31,7 @@ struct sleep {
 	struct pollfd *fds; /* with room for one more, or for two in a restartable wait */
 	nfds_t count;	    /* of fds, or for SLEEP_EPOLL of events */
 	struct epoll_event *events;
+	struct futex_wait futex;
 	int64_t deadline;
 	const sigset_t *mask;
 	struct interest *interests;
@@ -72,6 +75,10 @@ int wait_run(struct wait *wait, int64_t spin_until);
 /* With sock locked and armed: records the interest, and puts the wait fd in slot. */
 void sleep_watch(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask,
 		 struct pollfd *slot);
+/* Whether this sleep of a call on one socket can be on a futex, which needs no fd. */
+bool sleep_may_use_futex(const struct sock *sock);
+/* With sock locked, and its futex armed in sleep: records the interest. */
+void sleep_watch_futex(struct sleep *sleep, struct sock *sock, uint32_t mask);
 /* With a plain sock locked: records that this thread sleeps on the kernel's socket. */
 void sleep_watch_kernel(struct sleep *sleep, size_t index, struct sock *sock, uint32_t mask);
 /* These need every socket unlocked. The first two leave the guard meanwhile. */

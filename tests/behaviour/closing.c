@@ -188,6 +188,9 @@ TEST_LOOP(shutdown_wakes_a_sleeping_reader, 2)
 
 	job_start(&job, receive_byte, pair.server);
 	job_await_sleep(&job);
+	/* On one host, the kernel takes over a socket that is shut down both ways. */
+	if (!_i && !api.rdma)
+		allow_return(pair.server);
 	assert_ok(api.shutdown(pair.server, _i ? SHUT_RD : SHUT_RDWR));
 	ck_assert_int_eq(job_join(&job), 0);
 	ck_assert_int_eq(events_now(pair.server),

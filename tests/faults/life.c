@@ -219,5 +219,6 @@ void assert_recovery(void)
 void assert_nothing_is_left(int fds_before)
 {
 	assert_as_time_passes(20, live_objects == 0);
-	assert_as_time_passes(20, count_lasting_fds() <= fds_before + api.rdma);
+	/* Two processes of one host stay peers for half a minute after their last lane. */
+	assert_as_time_passes(api.rdma ? 20 : 3000, count_lasting_fds() <= fds_before + api.rdma);
 }

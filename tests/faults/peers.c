@@ -17,7 +17,19 @@
 #define LONG_STOP_MS 2200
 #define STATES_PER_TEST 6
 
-static const char *const states[] = {
+static const char *const local_states[] = {
+	"tries for a lane",
+	"moving, sending tcp, receiving tcp",
+	"receiving ready",
+	"on a lane",
+	"up, sending lane, receiving lane",
+	"on TCP (asked)",
+	"on TCP (peer)",
+	"returning, sending done, receiving lane",
+	"returning, sending done, receiving done",
+};
+
+static const char *const remote_states[] = {
 	"tries for a lane",
 	"1 frames said",
 	"2 frames said",
@@ -34,7 +46,8 @@ static const char *const states[] = {
 	"receiving overlap",
 	"down, sending tcp, receiving tcp, 5 frames said",
 };
-#define PARTS ((COUNT(states) + STATES_PER_TEST - 1) / STATES_PER_TEST)
+#define STATES (api.rdma ? COUNT(remote_states) : COUNT(local_states))
+#define PARTS ((STATES + STATES_PER_TEST - 1) / STATES_PER_TEST)
 
 enum fate {
 	KILLED,
@@ -259,8 +272,9 @@ static long survive(const char *state, bool victim_dials)
 		pump_until(&stream, false, stream.ended);
 		wait = now_ms() - shared->struck_at;
 		ck_assert_int_eq(reap(victim), fate == KILLED ? SIGKILL : 0);
-		ck_assert_msg(stream.was_reset ? fate == KILLED
-					       : stream.received >= shared->accepted,
+		ck_assert_msg(!stream.was_reset || fate == KILLED, "at \"%s\", a reset", state);
+		/* On TCP too, a reset discards what the dead end's kernel had yet to send. */
+		ck_assert_msg(stream.was_reset || stream.received >= shared->accepted,
 			      "at \"%s\", %zu of %zu bytes came before %s", state, stream.received,
 			      shared->accepted, stream.was_reset ? "a reset" : "the end");
 	}
@@ -279,13 +293,13 @@ static void survive_each_state(enum fate which, int part)
 
 	shared = share_memory(sizeof(*shared));
 	fate = which;
-	for (size_t i = first; i < MIN(first + STATES_PER_TEST, COUNT(states)); i++) {
+	for (size_t i = first; i < MIN(first + STATES_PER_TEST, STATES); i++) {
 		for (size_t dials = 0; dials < 2; dials++) {
 			long wait;
 
 			if (api.rdma && !wants_all_faults() && dials != (i + which) % 2)
 				continue;
-			wait = survive(states[i], dials);
+			wait = survive((api.rdma ? remote_states : local_states)[i], dials);
 			longest = MAX(longest, wait);
 		}
 	}

@@ -1,9 +1,11 @@
 /*
  * Two processes stream checked bytes both ways while their connections move and return at random,
- * and must end with no more than they had. scripts/soak runs it for long.
+ * and must end with no more than they had. On shared memory they are also stopped now and then, and
+ * each has further peers, which are killed. scripts/soak runs it for long.
  */
 #include "faults/suite.h"
 #include "faults/usage.h"
+#include "faults/victims.h"
 #include "support/dice.h"
 
 #include <sys/param.h>
@@ -13,6 +15,8 @@
 #define DWELL_MAX_MS 40
 /* A closed link's memory is kept for a second. */
 #define SETTLE_MS 1500
+/* Peers on one host keep an fd for each thread that ever polled at once, which peaks by chance. */
+#define SLACK_DOORBELLS 8
 
 /* The first lasts for the whole soak, and the others for a round. */
 enum connection {
@@ -60,6 +64,18 @@ static void dawdle(unsigned int *dice)
 		usleep(rand_r(dice) % 3000);
 }
 
+/* Only on shared memory does a connection end exactly as TCP's would when its peer is killed. */
+static bool has_victims(void)
+{
+	return api.lanes == SIDELANE_SHM;
+}
+
+/* The kernel ends a wait that has a time-out when its process is stopped and continued. */
+static bool was_stopped(long result)
+{
+	return has_victims() && result < 0 && errno == EINTR;
+}
+
 /* These two return false once the round's bytes are through, or with errno at EAGAIN. */
 static bool write_some(enum connection which)
 {
@@ -78,6 +94,8 @@ static bool write_some(enum connection which)
 	dawdle(&end->write_seed);
 	fill_pattern(chunk, end->sent, size);
 	sent = send(end->fd, chunk, size, MSG_NOSIGNAL);
+	if (was_stopped(sent))
+		return true;
 	if (sent < 0 && (errno != EAGAIN || which != BY_EPOLL))
 		ck_abort_msg("send on connection %d: %s", which, strerror(errno));
 	end->sent += MAX(sent, 0);
@@ -97,6 +115,8 @@ static bool read_some(enum connection which)
 	got = read(
 		end->fd, chunk,
 		MAX(roll_size(&end->read_seed, CHUNK_MAX), roll_size(&end->read_seed, CHUNK_MAX)));
+	if (was_stopped(got))
+		return true;
 	if (!got || (got < 0 && (errno != EAGAIN || which != BY_EPOLL)))
 		ck_abort_msg("read on connection %d: %s", which, got ? strerror(errno) : "the end");
 	check_pattern(chunk, end->received, MAX(got, 0));
@@ -129,6 +149,8 @@ static long poll_round(int which)
 	while (wanted) {
 		int count = epoll_wait(set, &event, 1, ready & wanted ? 0 : PATIENCE_MS);
 
+		if (was_stopped(count))
+			continue;
 		if (count < 1 && !(ready & wanted))
 			ck_abort_msg("epoll never reported %#x", wanted);
 		ready |= count == 1 ? event.events : 0;
@@ -138,6 +160,14 @@ static long poll_round(int which)
 			*(errno ? &ready : &wanted) &= ~EPOLLOUT;
 	}
 	return close(set);
+}
+
+static long outlive_victims(int unused)
+{
+	(void)unused;
+	while (has_victims() && !shared->round_is_over)
+		outlive_a_victim();
+	return 0;
 }
 
 /* Either side may end a lane or an attempt, and both then try again. */
@@ -194,7 +224,7 @@ static void close_end(enum connection which)
 
 static void run_round(unsigned int round)
 {
-	struct job jobs[5];
+	struct job jobs[6];
 
 	open_end(BLOCKING, round);
 	open_end(BY_EPOLL, round);
@@ -203,6 +233,7 @@ static void run_round(unsigned int round)
 	job_start(&jobs[2], write_round, BLOCKING);
 	job_start(&jobs[3], read_round, BLOCKING);
 	job_start(&jobs[4], poll_round, BY_EPOLL);
+	job_start(&jobs[5], outlive_victims, 0);
 	shake();
 	for (size_t i = 0; i < COUNT(jobs); i++)
 		ck_assert_int_eq(job_join(&jobs[i]), 0);
@@ -237,19 +268,34 @@ static void run_rounds(_Atomic bool *over, long span_ms)
 	settle();
 }
 
+static void count_victims(void)
+{
+	struct toll toll = victims_end();
+
+	remark("the %s outlived %lu kills, %lu of them after a move, and %lu stops",
+	       is_client ? "client" : "server", toll.kills, toll.kills_on_lane, toll.stops);
+	ck_assert_uint_ge(MIN(toll.kills_on_lane, toll.stops),
+			  test_setting("SIDELANE_TEST_KILLS", 1));
+}
+
 static void soak(long span_ms)
 {
 	struct usage before;
 
+	if (has_victims())
+		victims_begin(rand_r(&seed));
 	open_end(LASTING, 0);
 	move_end(ends[LASTING].fd);
 	run_rounds(&shared->warm, MAX(span_ms / 20, 2L * ROUND_MS));
 	before = usage_now();
+	before.fds += api.lanes == SIDELANE_SHM ? SLACK_DOORBELLS : 0;
 	meet_partner();
 	run_rounds(&shared->done, span_ms);
 	assert_no_growth(is_client ? "client" : "server", before);
 	meet_partner();
 	close_end(LASTING);
+	if (has_victims())
+		count_victims();
 }
 
 TEST(moves_and_returns_at_random_lose_nothing_and_leak_nothing)

@@ -3,7 +3,7 @@
  * spoils genuine ones, since it could never guess a tag. TCP and the route are stand-ins.
  */
 #include "fuzz.h"
-#include "lane/internal.h"
+#include "remote/internal.h"
 
 #include <endian.h>
 #include <netinet/tcp.h>
@@ -16,7 +16,7 @@ enum forgery {
 };
 
 static struct flow flow;
-static struct lane lane;
+static struct remote remote;
 static struct transcript transcript;
 
 static struct tcp {
@@ -58,18 +58,19 @@ void flow_give_up(struct flow *unused, enum reason reason)
 	tcp.given_up = true;
 }
 
-ssize_t flow_put_forcibly(struct flow *ours, const void *bytes, size_t size)
+ssize_t flow_put_forcibly(struct flow *ours, struct cursor *from)
 {
 	struct note move = wire_make_record(&transcript, ours->accepted, RECORD_MOVE, 0);
 
-	require(!tcp.moved && size == sizeof(move) && !memcmp(bytes, &move, size));
+	require(!tcp.moved && from->left == sizeof(move) &&
+		!memcmp(from->part->iov_base, &move, sizeof(move)));
 	tcp.moved = true;
-	return (ssize_t)size;
+	return sizeof(move);
 }
 
-ssize_t flow_put(struct flow *ours, const void *bytes, size_t size)
+ssize_t flow_put(struct flow *ours, struct cursor *from)
 {
-	return flow_put_forcibly(ours, bytes, size);
+	return flow_put_forcibly(ours, from);
 }
 
 void flow_push(const struct flow *unused)
@@ -95,7 +96,7 @@ enum flow_match flow_match_counts(const struct flow *unused)
 	return FLOW_MATCHES;
 }
 
-void lane_hold(struct lane *held)
+void remote_hold(struct remote *held)
 {
 	held->tx = TX_HELD;
 	tcp.held = true;
@@ -135,21 +136,23 @@ static bool take_signer(struct input *input, struct transcript *signed_over, boo
 
 static bool is_in_turn(uint8_t type, uint64_t offset)
 {
-	if (lane.rx == RX_EXPECT)
+	if (remote.rx == RX_EXPECT)
 		return type == RECORD_MOVE;
-	return (type == RECORD_RETURN || type == RECORD_RETURN_FOR_GOOD) && offset <= lane.consumed;
+	return (type == RECORD_RETURN || type == RECORD_RETURN_FOR_GOOD) &&
+	       offset <= remote.consumed;
 }
 
 /* Exactly the bytes that were already read from the lane are dropped. */
 static void check_overlap(uint64_t offset)
 {
-	size_t overlap = MIN(tcp.queued, lane.consumed - offset);
+	size_t overlap = MIN(tcp.queued, remote.consumed - offset);
 	bool caught_up;
 
 	tcp.dropped = 0;
-	caught_up = overlap_drop(&lane);
-	require(tcp.dropped == overlap && lane.tcp_at == offset + overlap);
-	require(caught_up == (lane.tcp_at == lane.consumed || (lane.tcp_events & FLOW_ENDED)));
+	caught_up = overlap_drop(&remote);
+	require(tcp.dropped == overlap && remote.tcp_at == offset + overlap);
+	require(caught_up ==
+		(remote.tcp_at == remote.consumed || (remote.tcp_events & FLOW_ENDED)));
 }
 
 static void check_record(struct input *input, uint8_t options)
@@ -165,17 +168,17 @@ static void check_record(struct input *input, uint8_t options)
 	tcp.head = wire_make_record(&signed_over, by_dialler, type, offset);
 	genuine &= !spoil(input, (uint8_t *)&tcp.head, sizeof(tcp.head));
 	tcp.queued = take(input, 1);
-	lane.consumed = take(input, 8);
-	lane.meeting.transcript = transcript;
-	lane.rx = options & 1 ? RX_LANE : RX_EXPECT;
-	lane.waits.kernel_readers = options & 2;
-	lane.tcp_events = POLLIN | (options & 4 ? POLLRDHUP : 0);
+	remote.consumed = take(input, 8);
+	remote.meeting.transcript = transcript;
+	remote.rx = options & 1 ? RX_LANE : RX_EXPECT;
+	remote.lane.waits.kernel_readers = options & 2;
+	remote.tcp_events = POLLIN | (options & 4 ? POLLRDHUP : 0);
 	due = genuine && tcp.queued >= sizeof(struct note) && is_in_turn(type, offset);
 
-	head = record_take(&lane, 0);
-	if (due && !lane.waits.kernel_readers) {
+	head = record_take(&remote, 0);
+	if (due && !remote.lane.waits.kernel_readers) {
 		require(head == (type == RECORD_MOVE ? HEAD_MOVE : HEAD_RETURN));
-		require(tcp.dropped == sizeof(struct note) && lane.tcp_at == offset);
+		require(tcp.dropped == sizeof(struct note) && remote.tcp_at == offset);
 		require(tcp.given_up == (type == RECORD_RETURN_FOR_GOOD));
 		if (head == HEAD_RETURN)
 			check_overlap(offset);
@@ -184,7 +187,7 @@ static void check_record(struct input *input, uint8_t options)
 	require(head != HEAD_MOVE && head != HEAD_RETURN && !tcp.dropped && !tcp.given_up);
 	/* What only looks like the start of a record must reach the program in the end. */
 	if (tcp.queued && !due)
-		require(record_take(&lane, 10 * SECOND) == HEAD_PAYLOAD);
+		require(record_take(&remote, 10 * SECOND) == HEAD_PAYLOAD);
 }
 
 /* What the peer has said, kept apart from the lane's own account of it. */
@@ -230,14 +233,14 @@ static bool take_claim(struct input *input, uint8_t token[TOKEN_SIZE])
 /* Says the next frame, and returns whether the lane must take it. */
 static bool say_frame(struct input *input)
 {
-	struct stream *stream = lane.stream;
+	struct stream *stream = remote.stream;
 	struct note frame = { .type = (uint8_t)take(input, 1) };
 	uint64_t number = take(input, 8);
-	bool sound = frame.type == said.frames && said.frames <= lane.meeting.said;
+	bool sound = frame.type == said.frames && said.frames <= remote.meeting.said;
 
 	frame.number = htobe64(number);
 	if (sound && frame.type == FRAME_INTRO) {
-		sound = number >= lane.meeting.head_seen && number <= FLOW_HEAD;
+		sound = number >= remote.meeting.head_seen && number <= FLOW_HEAD;
 		said.head_sizes[!flow.accepted] = (uint8_t)number;
 		memcpy(frame.token, transcript.parties[!flow.accepted].nonce, TOKEN_SIZE);
 	} else if (sound && frame.type == FRAME_CLAIM) {
@@ -279,17 +282,17 @@ static void begin_meeting(struct input *input)
 	memcpy(flow.received.head, pattern_at(2000), FLOW_HEAD);
 	said = (struct said){ 0 };
 	said.head_sizes[flow.accepted] = (uint8_t)MIN(flow.sent.bytes, FLOW_HEAD);
-	lane.meeting.head_seen = (uint8_t)MIN(flow.received.bytes, FLOW_HEAD);
-	lane.stream = &stream;
-	lane.waits.engaged = true;
-	meet_begin(&lane);
+	remote.meeting.head_seen = (uint8_t)MIN(flow.received.bytes, FLOW_HEAD);
+	remote.stream = &stream;
+	remote.lane.waits.engaged = true;
+	meet_begin(&remote);
 	/* In place of the random nonce, so that an input always does the same. */
-	lane.meeting.transcript.parties[flow.accepted] = transcript.parties[flow.accepted];
+	remote.meeting.transcript.parties[flow.accepted] = transcript.parties[flow.accepted];
 }
 
 static void check_frames(struct input *input)
 {
-	const struct meeting *meeting = &lane.meeting;
+	const struct meeting *meeting = &remote.meeting;
 	enum reason reason = REASON_NONE;
 
 	begin_meeting(input);
@@ -299,10 +302,10 @@ static void check_frames(struct input *input)
 		if (step % 3 == 0 && said.frames < FRAMES) {
 			bool sound = say_frame(input);
 
-			reason = meet_listen(&lane);
+			reason = meet_listen(&remote);
 			require(sound ? !reason || !said.proved : reason != REASON_NONE);
 		} else if (step % 3 == 1) {
-			reason = meet_speak(&lane);
+			reason = meet_speak(&remote);
 			require(reason != REASON_PROOF || !said.proved);
 		} else if (meeting->said <= FRAME_READY) {
 			flow.received.bytes += step / 3;
@@ -310,7 +313,7 @@ static void check_frames(struct input *input)
 		require(said.proved || !(meeting->trusted || tcp.held || tcp.moved));
 		require(meeting->said <= said.frames + 1);
 		require(tcp.moved == (meeting->said == FRAMES));
-		require(lane.rx == RX_TCP || flow.received.bytes == said.paused_at);
+		require(remote.rx == RX_TCP || flow.received.bytes == said.paused_at);
 	}
 }
 
@@ -319,7 +322,7 @@ void run(struct input *input)
 	uint8_t options = (uint8_t)take(input, 1);
 
 	flow = (struct flow){ .fd = -1, .accepted = options & 1 };
-	lane = (struct lane){ .flow = &flow, .fragment_until = NEVER };
+	remote = (struct remote){ .lane.flow = &flow, .fragment_until = NEVER };
 	tcp = (struct tcp){ 0 };
 	memcpy(&transcript, pattern_at(take(input, 1)), sizeof(transcript));
 	if (options & 2)

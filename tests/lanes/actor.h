@@ -71,7 +71,7 @@ struct note actor_record(const struct actor *actor, bool by_dialler, uint8_t typ
 /* Takes an introduced actor as far as the other's Go, and so its move record. */
 void actor_reach_go(struct actor *actor);
 
-/* actor_shm.c or actor_rdma.c. The first two fill in link, ring and the links' names. */
+/* actor_rdma.c. The first two fill in link, ring and the links' names. */
 
 void link_dial(struct actor *actor, int client);
 void link_listen(struct actor *actor, int server);

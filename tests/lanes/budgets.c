@@ -297,14 +297,16 @@ static long mapped_bytes(bool with_lanes)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
 	char line[512];
-	long total = 0;
+	long total = 0, last = 0;
 
 	while (fgets(line, sizeof(line), maps)) {
 		char *rest;
 		unsigned long start = strtoul(line, &rest, 16);
+		long size = (long)(strtoul(rest + 1, NULL, 16) - start);
 
-		if (with_lanes || !strstr(line, "/memfd:") || strstr(line, BOARD_NAME))
-			total += (long)(strtoul(rest + 1, NULL, 16) - start);
+		/* A peer's private tables lie just below the shared memory. */
+		total += with_lanes || !strstr(line, "/memfd:sidelane (") ? size : -last;
+		last = size;
 	}
 	fclose(maps);
 	return total;

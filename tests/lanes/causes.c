@@ -258,6 +258,9 @@ TEST(a_writer_whose_peer_reads_nothing_gets_tcps_buffers)
 	size_t room = fill_socket(reference_pair().client) / 2;
 	struct pair pair = loaded_pair();
 
+	/* A lane in shared memory holds seven eighths of the send buffer. */
+	if (api.lanes == SIDELANE_SHM)
+		room = (size_t)get_int(pair.server, SOL_SOCKET, SO_SNDBUF) / 10 * 9;
 	set_timeout(pair.server, SO_SNDTIMEO, PATIENCE_MS);
 	send_pattern(pair.server, LOADED, room);
 	await_tcp(pair.server, "stalled");

@@ -248,7 +248,10 @@ static int stop_and_then_read(int fd, int cue, int size)
 
 static void write_to_a_stopped_reader(int report)
 {
-	const int size = api.lanes == SIDELANE_SHM ? 1200000 : 330000; /* over a ring */
+	/* More than a lane holds. */
+	const int size = api.lanes == SIDELANE_SHM
+				 ? get_int(reference_pair().client, SOL_SOCKET, SO_SNDBUF) / 10 * 9
+				 : 330000;
 	struct owner owner;
 	int fd = loaded_with_owner(&owner, stop_and_then_read, size);
 	int status;

@@ -1,4 +1,4 @@
-/* No one gets in, on either link: by coming first, by a replay or a relay, or without the key. */
+/* No one gets in, over RDMA: by coming first, by a replay or a relay, or without the key. */
 #include "lanes/actor.h"
 #include "scenarios/peers.h"
 

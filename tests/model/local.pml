@@ -91,6 +91,7 @@
 #define LOSE_ERROR		19	/* A forked process is not given the error of a resend. */
 #define KEEP_RESENT		20	/* A receiver that leaves keeps what a dying peer has resent. */
 #define HASTY_END		21	/* It shows the kernel's end of file before it has returned. */
+#define IGNORE_MARK		22	/* A forked process goes on although the peer is owed a resend. */
 #ifndef BROKEN
 #define BROKEN 0
 #endif
@@ -324,16 +325,6 @@ inline note_close() {
  */
 #define EXCUSED	(was_killed && (Mine.is_raw || Far.disconnected || Near.disconnected))
 
-/*
- * The one known loss that is silent. A reader leaves the lane with bytes unread, the sender is killed
- * before it begins to resend them, and a forked process goes on with the sender's socket. The reader
- * then gets later bytes, or an end of file, without the unread ones. NO_EXCUSE shows how. With
- * READS_SLOT, the forked process looks at the dead sender's slot and resets, which closes the gap.
- */
-bit has_gap;
-
-#define IN_GAP	(has_gap && me == 1 && Mine.is_raw)
-
 inline check_send() {
 	if
 	:: result == BYTE -> Mine.sent++
@@ -345,9 +336,9 @@ inline check_send() {
 
 inline check_receive() {
 	if
-	:: result == BYTE -> assert(value == Mine.got + 1 || IN_GAP); Mine.got++
+	:: result == BYTE -> assert(value == Mine.got + 1); Mine.got++
 	:: result == END ->
-		assert(Mine.was_told || (Theirs.ended && (Mine.got == Theirs.sent || IN_GAP)));
+		assert(Mine.was_told || (Theirs.ended && Mine.got == Theirs.sent));
 		assert(Mine.was_told || Mine.is_raw || !Mine.must_reset);
 		Mine.finished = 1
 	:: result == ECONNRESET ->
@@ -1007,11 +998,8 @@ killed:		note_end();
 			/* flow_carry_out_will, when the forked process first uses the socket. */
 			turn[me]?RUN;
 			I.call = SERVING;
-#ifdef READS_SLOT
-			I.loses_bytes = I.loses_bytes || owes_resend;
-#elif !defined(NO_EXCUSE)
-			has_gap = owes_resend && !I.loses_bytes;
-#endif
+			/* peer_is_owed. The mark is set just before the freeze, so the flag stands for it. */
+			I.loses_bytes = I.loses_bytes || (owes_resend && BROKEN != IGNORE_MARK);
 			I.loses_bytes = I.loses_bytes && BROKEN != NO_WILL;
 			turn[me]?RUN; Near.linger_zero = 0;
 			turn[me]?RUN;
@@ -1043,7 +1031,7 @@ end:		false
 
 /* ---- The scheduler ---- */
 
-#define is_owed		(!Mine.finished && !IN_GAP && (Mine.got < Theirs.sent || Theirs.ended))
+#define is_owed		(!Mine.finished && (Mine.got < Theirs.sent || Theirs.ended))
 #define sleeps_on	(I.call == ASLEEP && !service_wakes && !rings[me])
 #define waits_on_tcp	(I.call == IDLE && is_over && !tcp_readable)
 

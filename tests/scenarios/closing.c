@@ -23,6 +23,9 @@ TEST_LOOP(shutdown_wakes_another_thread_that_polls_the_socket, 2)
 	hold_clock();
 	job_start(&job, poll_for_end, pair.server);
 	job_await_sleep(&job);
+	/* On one host, the kernel takes over a socket that is shut down both ways. */
+	if (_i && !api.rdma)
+		allow_return(pair.server);
 	assert_ok(shutdown(pair.server, _i ? SHUT_RDWR : SHUT_RD));
 	ck_assert_int_eq(job_join(&job), POLLIN | POLLRDHUP | (_i ? POLLHUP : 0));
 	expect_end(pair.server);

@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <glob.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -44,11 +45,14 @@ void read_line(const char *path, char *line, int size)
 		fclose(file);
 }
 
-/* The system call in which the thread sleeps, or -1. */
+/* The system call in which the thread sleeps, or -1. The sleep on a lane's futex counts as a poll.
+ */
 static long sleeping_call(pid_t tid)
 {
 	char path[64];
 	char line[256];
+	char *rest;
+	long call;
 
 	snprintf(path, sizeof(path), "/proc/self/task/%d/stat", tid);
 	read_line(path, line, sizeof(line));
@@ -56,7 +60,12 @@ static long sleeping_call(pid_t tid)
 		return -1;
 	snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", tid);
 	read_line(path, line, sizeof(line));
-	return strncmp(line, "running", 7) != 0 ? strtol(line, NULL, 10) : -1;
+	if (!strncmp(line, "running", 7))
+		return -1;
+	call = strtol(line, &rest, 10);
+	/* The second argument is the operation. Locks use the private ones. */
+	strtoul(rest, &rest, 16);
+	return call == SYS_futex && strtoul(rest, NULL, 16) == FUTEX_WAIT ? SYS_ppoll : call;
 }
 
 /* Asleep, and not merely waiting for a lock, for a page or in the device's driver. */

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 
 #define WARM_UP_ROUNDS 16
 
@@ -127,6 +128,22 @@ static int pick_up(struct worker *worker)
 	return worker->fd < 0 ? worker_fail(worker, "accept") : send_at_once(worker);
 }
 
+/* In shared memory, a connection's first small message would not wait for the lane by itself. */
+static void await_lane(struct worker *worker)
+{
+	const struct transport *calls = worker->run->calls;
+	int64_t deadline = clock_now() + LANE_HOLD_SPAN;
+	int carrier = SIDELANE_SHM;
+	struct carriage here;
+
+	if (worker->run->plan.over != OVER_SHM)
+		return;
+	calls->setsockopt(worker->fd, SOL_RDMA, SIDELANE_CARRIER, &carrier, sizeof(carrier));
+	while (!(here = calls->carriage(worker->fd)).carriers && !here.hopeless &&
+	       clock_now() < deadline)
+		sched_yield();
+}
+
 static int warm_up(struct worker *worker)
 {
 	const struct run *run = worker->run;
@@ -213,10 +230,17 @@ static int64_t drive_connections(struct worker *worker)
 	while (worker_goes_on(worker)) {
 		int64_t before = clock_now();
 
-		if (dial(worker) || round_trip(worker))
+		if (dial(worker))
+			return -1;
+		await_lane(worker);
+		if (round_trip(worker))
 			return -1;
 		histogram_record(&worker->latency, clock_now() - before);
 		worker_account(worker);
+		/* A close puts what is unread in shared memory back on TCP, so the server waits for
+		 * this. */
+		if (worker->run->plan.over == OVER_SHM && send_word(worker, WORD_GOT_ALL))
+			return -1;
 		/* The server closes first, or TIME_WAIT would use up our ports. */
 		if (receive_some(worker, worker->buffer, 1))
 			return run_fail(worker->run, "the server sent more than the reply");
@@ -264,11 +288,17 @@ static int answer_connections(struct worker *worker)
 {
 	for (;;) {
 		hang_up(worker);
-		if (pick_up(worker) || receive_message(worker) <= 0)
+		if (pick_up(worker))
+			return fail_early(worker);
+		await_lane(worker);
+		if (receive_message(worker) <= 0)
 			return fail_early(worker);
 		if (send_all(worker, worker->buffer, worker->run->plan.size))
 			return -1;
 		worker_account(worker);
+		if (worker->run->plan.over == OVER_SHM &&
+		    receive_word(worker, WORD_GOT_ALL, WORD_GOT_ALL) < 0)
+			return -1;
 	}
 }
 

@@ -1,15 +1,15 @@
-/* What the state machine's files share. */
-#ifndef SIDELANE_LANE_INTERNAL_H
-#define SIDELANE_LANE_INTERNAL_H
+/* What the files of a lane over RDMA share. docs/lanes.md gives the rules. */
+#ifndef SIDELANE_REMOTE_INTERNAL_H
+#define SIDELANE_REMOTE_INTERNAL_H
 
 #include "lane/lane.h"
-#include "lane/wire.h"
+#include "remote/wire.h"
 #include "stream/ending.h"
 
 #define LANE_HOLD_MAX KIB(128)
 
 /* SEEKING -> MEETING -> UP -> DOWN; MEETING -> QUITTING -> DOWN; and from the first two to DOWN. */
-enum lane_phase {
+enum remote_phase {
 	PHASE_SEEKING,
 	PHASE_MEETING,
 	PHASE_UP,
@@ -21,7 +21,7 @@ enum lane_phase {
  * TCP -> HELD -> SWITCHED -> LANE; from each of the last three to RESEND; RESEND -> TCP; and from
  * any to TCP when the lane is cut or abandoned.
  */
-enum lane_tx {
+enum remote_tx {
 	TX_TCP,
 	TX_HELD,
 	TX_SWITCHED,
@@ -33,7 +33,7 @@ enum lane_tx {
  * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close; from any to CUT; and from
  * any to TCP when the lane is abandoned.
  */
-enum lane_rx {
+enum remote_rx {
 	RX_TCP,
 	RX_EXPECT,
 	RX_LANE,
@@ -69,17 +69,11 @@ struct meeting {
 };
 
 /* The owner's lock guards it. */
-struct lane {
-	struct lane_waits waits; /* as the owner last said */
-	bool tcp_news;		 /* the kernel's socket must be looked at */
-	uint32_t edges;		 /* of the link, until lane_take_edges */
-	bool changed;		 /* in a way that lane_events may show, until the same */
-
-	enum lane_phase phase;
-	enum lane_tx tx;
-	enum lane_rx rx;
-	enum lane_return requested;
-	enum reason return_reason;
+struct remote {
+	struct lane lane;
+	enum remote_phase phase;
+	enum remote_tx tx;
+	enum remote_rx rx;
 	int64_t deadline;   /* of MEETING and QUITTING */
 	int64_t hold_until; /* of the first bytes in eager mode */
 	int64_t turn_until; /* of SEEKING, if others want its place */
@@ -104,71 +98,70 @@ struct lane {
 	bool shut_rd_due;
 	bool latched; /* bytes may be lost, so reads never end in anything but an error */
 
-	uint64_t sent;	      /* payload put on the link */
-	uint64_t consumed;    /* payload read from it */
-	uint64_t refuse_from; /* what had arrived when it was shut down both ways */
-	uint64_t tcp_at;      /* in OVERLAP: the offset of TCP's next byte */
-	struct stash owed;    /* accepted, and yet to enter the link or the kernel */
-	struct stash kept;    /* unread when the link stopped */
-	uint64_t identity;
-	struct flow *flow;
+	uint64_t sent;	       /* payload put on the link */
+	uint64_t consumed;     /* payload read from it */
+	uint64_t refuse_from;  /* what had arrived when it was shut down both ways */
+	uint64_t tcp_at;       /* in OVERLAP: the offset of TCP's next byte */
+	struct stash owed;     /* accepted, and yet to enter the link or the kernel */
+	struct stash kept;     /* unread when the link stopped */
 	struct stream *stream; /* NULL without a link */
 	struct meeting meeting;
 	struct route *route; /* at the start of the same mapping */
 };
 
 /* A lane and its buffers, whose pages are touched only when a move or a return needs them. */
-struct lane_memory {
-	struct lane lane;
+struct remote_memory {
+	struct remote remote;
 	/* Room to put a record and a resend in front of held bytes. */
 	uint8_t front[sizeof(struct note) + ROUTE_RING_MAX];
 	uint8_t held[LANE_HOLD_MAX];
 	uint8_t kept[ROUTE_RING_MAX];
 };
 
-static inline struct lane_memory *lane_memory(struct lane *lane)
+static inline struct remote_memory *remote_memory(struct remote *remote)
 {
-	return container_of(lane, struct lane_memory, lane);
+	return container_of(remote, struct remote_memory, remote);
 }
 
-static inline bool lane_closed(const struct lane *lane)
+static inline bool remote_closed(const struct remote *remote)
 {
-	return lane->end >= END_CLOSE;
+	return remote->end >= END_CLOSE;
 }
 
-static inline unsigned int lane_ending(const struct lane *lane)
+static inline unsigned int remote_ending(const struct remote *remote)
 {
-	return (lane->read_shut ? ENDED_READS : 0U) | (lane->end != END_OPEN ? ENDED_WRITES : 0U) |
-	       (lane->peer_ended ? ENDED_PEER : 0U) | (lane->rx == RX_CUT ? ENDED_RESET : 0U);
+	return (remote->read_shut ? ENDED_READS : 0U) |
+	       (remote->end != END_OPEN ? ENDED_WRITES : 0U) |
+	       (remote->peer_ended ? ENDED_PEER : 0U) | (remote->rx == RX_CUT ? ENDED_RESET : 0U);
 }
 
 /* TCP answers a byte with a reset once its socket is shut down both ways. */
-static inline bool lane_is_shut_both_ways(const struct lane *lane)
+static inline bool remote_is_shut_both_ways(const struct remote *remote)
 {
-	return lane->read_shut && lane->end != END_OPEN;
+	return remote->read_shut && remote->end != END_OPEN;
 }
 
 /* lane.c */
 
 /* Makes the program's later bytes wait outside both TCP and the link. */
-void lane_hold(struct lane *lane);
+void remote_hold(struct remote *remote);
 /* Whether the peer may well have returned for being idle, a moment before this end would have. */
-bool lane_is_nearly_idle(const struct lane *lane);
+bool remote_is_nearly_idle(const struct remote *remote);
 
 /* meet.c: the handshake. Those that return a reason give REASON_NONE while all is well. */
 
-void meet_begin(struct lane *lane);
-enum reason meet_listen(struct lane *lane);
-enum reason meet_speak(struct lane *lane);
-void meet_say_quit(struct lane *lane);
+void meet_begin(struct remote *remote);
+enum reason meet_listen(struct remote *remote);
+enum reason meet_speak(struct remote *remote);
+void meet_say_quit(struct remote *remote);
 
 /* records.c: what passes through TCP on the way back. */
 
 /* Queues what the peer may lack, after a record if it expects one. */
-void resend_begin(struct lane *lane, bool with_record);
-void resend_feed(struct lane *lane);
+void resend_begin(struct remote *remote, bool with_record);
+void resend_feed(struct remote *remote);
 /* Does the shutdowns that had to wait. */
-void resend_shut_down(struct lane *lane, int64_t now);
+void resend_shut_down(struct remote *remote, int64_t now);
 
 enum tcp_head {
 	HEAD_NOTHING,
@@ -179,8 +172,8 @@ enum tcp_head {
 };
 
 /* Says what is next in the TCP stream, and removes it if it is a record that may be removed. */
-enum tcp_head record_take(struct lane *lane, int64_t now);
+enum tcp_head record_take(struct remote *remote, int64_t now);
 /* True once TCP has caught up with the kept bytes. */
-bool overlap_drop(struct lane *lane);
+bool overlap_drop(struct remote *remote);
 
 #endif

@@ -1,6 +1,6 @@
 /* Frames, records and the tags that bind them to one link, as docs/protocol.md describes them. */
-#ifndef SIDELANE_LANE_WIRE_H
-#define SIDELANE_LANE_WIRE_H
+#ifndef SIDELANE_REMOTE_WIRE_H
+#define SIDELANE_REMOTE_WIRE_H
 
 #include "lane/flow.h"
 #include "peer/route.h"
@@ -36,11 +36,6 @@ struct transcript {
 	struct party parties[2];
 };
 
-/* Every tag then depends on this secret, which may be of any size. */
-void wire_set_key(const void *secret, size_t size);
-bool wire_has_key(void);
-/* Takes the same time wherever they differ. */
-bool wire_same_token(const uint8_t one[TOKEN_SIZE], const uint8_t other[TOKEN_SIZE]);
 /* heads and sizes are in the order of the parties that sent them. */
 void wire_make_claim(uint8_t token[TOKEN_SIZE], const struct transcript *transcript,
 		     bool by_dialler, const uint8_t *const heads[2], const uint8_t sizes[2]);

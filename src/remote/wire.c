@@ -1,7 +1,7 @@
 /* Derives claims and records. */
-#include "lane/wire.h"
+#include "remote/wire.h"
 
-#include "core/blake2s.h"
+#include "peer/key.h"
 
 #include <endian.h>
 
@@ -21,33 +21,6 @@ struct hashed {
 
 _Static_assert(sizeof(struct hashed) == 144, "what is hashed has no padding");
 
-/* Set once, before the first socket. */
-static uint8_t key[BLAKE2S_KEY_MAX];
-static size_t key_size;
-
-void wire_set_key(const void *secret, size_t size)
-{
-	key_size = MIN(size, sizeof(key));
-	if (size > sizeof(key))
-		blake2s(key, sizeof(key), NULL, 0, secret, size);
-	else
-		memcpy(key, secret, size);
-}
-
-bool wire_has_key(void)
-{
-	return key_size;
-}
-
-bool wire_same_token(const uint8_t one[TOKEN_SIZE], const uint8_t other[TOKEN_SIZE])
-{
-	volatile uint8_t difference = 0;
-
-	for (size_t i = 0; i < TOKEN_SIZE; i++)
-		difference |= one[i] ^ other[i];
-	return !difference;
-}
-
 void wire_make_claim(uint8_t token[TOKEN_SIZE], const struct transcript *transcript,
 		     bool by_dialler, const uint8_t *const heads[2], const uint8_t sizes[2])
 {
@@ -59,7 +32,7 @@ void wire_make_claim(uint8_t token[TOKEN_SIZE], const struct transcript *transcr
 		field[0] = sizes[i];
 		memcpy(field + 1, heads[i], sizes[i]);
 	}
-	blake2s(token, TOKEN_SIZE, key, key_size, &hashed, sizeof(hashed));
+	key_tag(token, &hashed, sizeof(hashed));
 }
 
 struct note wire_make_record(const struct transcript *transcript, bool by_dialler,
@@ -70,7 +43,7 @@ struct note wire_make_record(const struct transcript *transcript, bool by_dialle
 
 	memcpy(record.magic, magic, sizeof(magic));
 	memcpy(hashed.subject, &record, offsetof(struct note, token));
-	blake2s(record.token, TOKEN_SIZE, key, key_size, &hashed, sizeof(hashed));
+	key_tag(record.token, &hashed, sizeof(hashed));
 	return record;
 }
 
@@ -82,6 +55,5 @@ bool wire_is_record(const struct transcript *transcript, bool by_dialler, const 
 	if (size < sizeof(expected))
 		return !memcmp(bytes, magic, MIN(size, sizeof(magic)));
 	expected = wire_make_record(transcript, by_dialler, bytes->type, be64toh(bytes->number));
-	return !memcmp(bytes, magic, sizeof(magic)) &&
-	       wire_same_token(bytes->token, expected.token);
+	return !memcmp(bytes, magic, sizeof(magic)) && key_same_tag(bytes->token, expected.token);
 }

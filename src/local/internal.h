@@ -1,0 +1,203 @@
+/* What the files of a lane in shared memory share. docs/one-host.md gives the rules. */
+#ifndef SIDELANE_LOCAL_INTERNAL_H
+#define SIDELANE_LOCAL_INTERNAL_H
+
+#include "core/clock.h"
+#include "lane/lane.h"
+#include "peer/peer.h"
+#include "shm/pipe.h"
+#include "stream/ending.h"
+
+/* In the order of the list, though it may skip any. */
+enum local_phase {
+	LOCAL_SEEKING,
+	LOCAL_PROVING, /* the two slots are linked */
+	LOCAL_MOVING,  /* the peer has shown that it holds the other end */
+	LOCAL_UP,      /* either direction has switched */
+	LOCAL_RETURNING,
+};
+
+/* The same. */
+enum local_tx {
+	OUT_TCP,
+	OUT_DRAINING, /* it has switched, and the kernel has yet to transmit the earlier bytes */
+	OUT_LANE,
+	OUT_GRACE, /* the program has closed, and the peer may read on for a moment */
+	OUT_RESEND,
+	OUT_DONE,
+};
+
+/* The same. */
+enum local_rx {
+	IN_TCP,
+	IN_READY,
+	IN_LANE,   /* TCP up to tcp_until, and then the lane */
+	IN_REPLAY, /* the peer is resending on TCP */
+	IN_KEPT, /* the peer will do no more: TCP up to tcp_until, then kept, and then the ending */
+	IN_DONE,
+};
+
+/* The owner's lock guards it. */
+struct local {
+	struct lane lane;
+	enum local_phase phase;
+	enum local_tx tx;
+	enum local_rx rx;
+	unsigned int ending; /* as stream/ending.h has it */
+	bool resting;	     /* it has carried nothing since idle_mark */
+	bool full;	     /* so that poll does not show POLLOUT */
+	struct peer *peer;   /* with which we have a slot, or NULL */
+	struct writer out;
+	struct reader in;
+	uint32_t state;	     /* of our slot */
+	uint32_t peer_state; /* as last seen */
+	uint32_t limit;	     /* of the bytes that out holds */
+	uint32_t calls;	     /* that the lane has carried */
+	uint32_t tcp_events; /* as last seen, as is queued */
+	uint32_t queued;
+	uint64_t tcp_until; /* in flow.received */
+	uint64_t resent;    /* the count in out up to which the kernel has the bytes */
+	uint64_t told_sent; /* flow.sent, when the peer was last woken for bytes on TCP */
+	struct doorbell *bell;
+
+	bool peer_is_dead;
+	bool closed;
+	bool leaving;	  /* the process is about to exit or exec */
+	bool mature;	  /* so that the service thread watches the kernel's socket */
+	bool fin_due;	  /* the kernel's shutdown for writing is still to come */
+	bool ends_second; /* the peer's stream ended before ours, so its FIN should go first */
+	bool translates;  /* a reset would be our borrowed option's doing, and stands for a FIN */
+	bool latched;	  /* bytes may be lost, so reads never end in anything but an error */
+	bool owes_wake;	  /* the peer must be told of a change, as it must below */
+	bool owes_summons;
+
+	/* The search. */
+	bool insists;
+	bool has_offered;
+	bool has_shown_proof;
+	bool shows_first; /* without waiting for the peer's */
+	uint8_t tries;
+	uint32_t far_inode; /* that the peer must show */
+	uint32_t allowance; /* while holding: the bytes that may go on TCP before the next try */
+	struct owner *owner;
+	struct introduction *introduction;
+	struct search search;
+
+	/* Each is NEVER unless it applies. */
+	int64_t try_at;
+	int64_t hold_until;
+	int64_t deadline; /* of the search, the proof, the grace, or a dead peer's resend */
+	int64_t stall_at;
+	int64_t sweep_at;
+	int64_t idle_at;
+	int64_t linked_at;
+	uint64_t stall_mark; /* out.consumed, when stall_at was set */
+	uint64_t idle_mark;
+
+	/* What the peer left unread in the lane, from start to end, in a mapping of size bytes. */
+	struct {
+		uint8_t *bytes;
+		uint32_t start;
+		uint32_t end;
+		uint32_t size;
+	} kept;
+};
+
+static inline bool local_is_linked(const struct local *local)
+{
+	return local->in.slot;
+}
+
+static inline bool local_is_holding(const struct local *local)
+{
+	return local->hold_until != NEVER;
+}
+
+static inline uint64_t local_traffic(const struct local *local)
+{
+	return local->out.written + local->in.arrived + local->in.at.count;
+}
+
+/* The bytes that TCP must still give before the lane's or the kept ones. */
+static inline uint64_t local_tcp_left(const struct local *local)
+{
+	return local->tcp_until - MIN(local->tcp_until, local->lane.flow->received.bytes);
+}
+
+static inline size_t local_kept(const struct local *local)
+{
+	return local->kept.end - local->kept.start;
+}
+
+static inline bool local_is_shut_both_ways(const struct local *local)
+{
+	return (local->ending & ENDED_READS) && (local->ending & ENDED_WRITES) && !local->closed;
+}
+
+/* Whether the program must not see the kernel's ending, since we show another. */
+static inline bool local_shows_ending(const struct local *local)
+{
+	return local->rx == IN_KEPT && (local->translates || (local->ending & ENDED_RESET));
+}
+
+/* Changes our slot's state. The peer is woken at the end of the step. */
+static inline void local_say(struct local *local, uint32_t set, uint32_t cleared)
+{
+	uint32_t state = (local->state | set) & ~cleared;
+
+	if (state == local->state || !local_is_linked(local))
+		return;
+	local->state = state;
+	atomic_store(&local->out.slot->state, state);
+	local->owes_wake = true;
+}
+
+/* Tells a forked process whether it could go on with the socket, if we died now. */
+static inline void local_note_risk(const struct local *local)
+{
+	bool resends = local->tx == OUT_RESEND && writer_unconsumed(&local->out);
+
+	if (local->lane.waits.engaged)
+		local->lane.flow->will->loses_bytes = resends || local_kept(local);
+}
+
+/* If we die, the peer can tell from this whether we left bytes unread on TCP. */
+static inline void local_tell_tcp_read(struct local *local)
+{
+	uint64_t count = local->lane.flow->received.bytes;
+
+	if (local_is_linked(local) && local->out.slot->tcp_read != count)
+		atomic_store_explicit(&local->out.slot->tcp_read, count, memory_order_release);
+}
+
+/* search.c: those that return a reason give REASON_NONE while all is well. */
+
+enum reason search_step(struct local *local);
+enum reason search_tick(struct local *local, int64_t now);
+enum reason search_check_proof(struct local *local);
+/* Stops looking. The lane may turn out to be linked, or the other end to have another key. */
+enum reason search_end(struct local *local);
+
+/* sending.c */
+
+/* Switches, drains and follows the room in the lane. */
+enum reason sending_step(struct local *local);
+/* Works out full, and asks to be woken for room. */
+void sending_note_room(struct local *local);
+/* Hands our direction back to the kernel, as far as it can now. */
+void sending_return(struct local *local);
+
+/* receiving.c */
+
+/* Looks at the kernel's socket if need be, and then at the peer, in that order. */
+void receiving_look(struct local *local);
+enum reason receiving_step(struct local *local);
+/* Takes our direction back from the lane, as far as it can now. */
+void receiving_return(struct local *local);
+/* Takes what has arrived out of the lane, before the kernel's socket is shut down both ways. */
+void receiving_keep(struct local *local);
+/* Resets the connection. What has arrived stays readable. */
+void receiving_cut(struct local *local);
+void receiving_drop_kept(struct local *local);
+
+#endif

@@ -1,0 +1,353 @@
+/* What the program's calls do in each state of a lane in shared memory. */
+#include "core/guard.h"
+#include "local/internal.h"
+
+#include <sched.h>
+
+/* A call that must not pass a limit on TCP gives the kernel no more parts than this. */
+#define CLIP_PARTS 16
+
+static void tell_cpu(struct local *local)
+{
+	int cpu = sched_getcpu();
+
+	if (cpu != atomic_load_explicit(&local->out.slot->cpu, memory_order_relaxed))
+		atomic_store_explicit(&local->out.slot->cpu, cpu, memory_order_relaxed);
+	guard.shares_cpu = cpu == atomic_load_explicit(&local->in.slot->cpu, memory_order_relaxed);
+}
+
+static int put(struct local *local, struct cursor *from, size_t size)
+{
+	int rc;
+
+	tell_cpu(local);
+	rc = writer_put(&local->out, from, size);
+	if (!rc) {
+		doorbell_wake(local->peer, local->in.slot);
+		flow_count_sent(local->lane.flow, size);
+		local->calls++;
+	}
+	return rc;
+}
+
+static size_t room(const struct local *local)
+{
+	return local->limit - MIN(local->limit, writer_unconsumed(&local->out));
+}
+
+static ssize_t send_on_lane(struct local *local, struct cursor *from)
+{
+	size_t wanted = from->left;
+	int rc = 0;
+
+	if (room(local) < from->left)
+		writer_reclaim(&local->out);
+	while (from->left && room(local) && !rc)
+		rc = put(local, from, MIN(MIN(from->left, room(local)), PIPE_BURST));
+	if (rc < 0)
+		local_request_return(local, RETURN_ORDERLY,
+				     rc == -ENOMEM ? REASON_MEMORY : REASON_PEER);
+	else
+		sending_note_room(local);
+	return from->left < wanted ? (ssize_t)(wanted - from->left) : -EAGAIN;
+}
+
+static ssize_t send_on_tcp(struct local *local, struct cursor *from, int flags)
+{
+	struct iovec parts[CLIP_PARTS];
+	struct cursor clip;
+	ssize_t rc;
+
+	local->lane.tcp_news = true;
+	if (!local_is_holding(local) || !from->left)
+		return flow_send(local->lane.flow, from, flags);
+	clip = cursor_clip(*from, local->allowance, parts, CLIP_PARTS);
+	rc = clip.left ? flow_send(local->lane.flow, &clip, flags) : -EAGAIN;
+	if (rc > 0) {
+		cursor_skip(from, (size_t)rc);
+		local->allowance -= (uint32_t)rc;
+	}
+	return rc;
+}
+
+/* TCP takes one more write for a peer that has closed, and learns from the reset that answers it.
+ */
+static ssize_t send_to_closed(struct local *local, struct cursor *from)
+{
+	size_t size = MIN(from->left, local->limit ? local->limit : PIPE_BURST);
+
+	cursor_skip(from, size);
+	local->ending |= ENDED_RESET;
+	local->lane.flow->error = EPIPE;
+	local->lane.changed = true;
+	return (ssize_t)size;
+}
+
+ssize_t local_send(struct local *local, struct cursor *from, int flags)
+{
+	/* Once the kernel knows of our shutdown, it may have an error to give first. */
+	if (ending_stops_writes(local->ending) &&
+	    (local->tx != OUT_DONE || local_shows_ending(local)))
+		return -EPIPE;
+	if (local_shows_ending(local) && (local->tcp_events & POLLHUP))
+		return from->left ? send_to_closed(local, from) : 0;
+	if (local->tx == OUT_TCP || local->tx == OUT_DONE)
+		return send_on_tcp(local, from, flags);
+	if (!from->left)
+		return 0;
+	return local->tx == OUT_LANE ? send_on_lane(local, from) : -EAGAIN;
+}
+
+static void wake_sender(struct local *local)
+{
+	_Atomic uint64_t *room_at = &local->in.slot->room_at;
+	uint64_t at = atomic_load(room_at);
+
+	if (at && at - 1 <= local->in.at.count && atomic_compare_exchange_strong(room_at, &at, 0))
+		doorbell_wake(local->peer, local->in.slot);
+}
+
+static bool take(struct local *local, struct cursor *to, size_t size, int flags)
+{
+	if (!reader_take(&local->in, to, size, flags))
+		return false;
+	if (flags & MSG_PEEK)
+		return true;
+	flow_count_received(local->lane.flow, size);
+	local->calls++;
+	wake_sender(local);
+	/* A reply suggests that the request has been read. */
+	if (local->out.chunks && local->tx == OUT_LANE && !local->full)
+		writer_reclaim(&local->out);
+	return true;
+}
+
+static size_t take_kept(struct local *local, struct cursor *to, int flags)
+{
+	size_t size = MIN(to->left, local_kept(local));
+
+	if (size)
+		cursor_put(to, flags & MSG_TRUNC ? NULL : local->kept.bytes + local->kept.start,
+			   size);
+	if (flags & MSG_PEEK)
+		return size;
+	local->kept.start += (uint32_t)size;
+	flow_count_received(local->lane.flow, size);
+	return size;
+}
+
+/* The bytes of TCP's that the program may read now. Only the last look can vouch for them. */
+static size_t tcp_unread(const struct local *local)
+{
+	return local->rx == IN_READY || local->rx == IN_REPLAY
+		       ? local->queued
+		       : MIN(local->queued, local_tcp_left(local));
+}
+
+static ssize_t take_from_tcp(struct local *local, struct cursor *to, int flags)
+{
+	struct iovec parts[CLIP_PARTS];
+	struct cursor clip = cursor_clip(*to, tcp_unread(local), parts, CLIP_PARTS);
+	ssize_t rc = clip.left ? flow_receive(local->lane.flow, &clip, flags) : 0;
+
+	if (rc <= 0)
+		return rc;
+	cursor_skip(to, (size_t)rc);
+	if (flags & MSG_PEEK)
+		return rc;
+	local->queued -= (uint32_t)rc;
+	local_tell_tcp_read(local);
+	if (local->rx == IN_LANE && !local_tcp_left(local))
+		wake_sender(local);
+	return rc;
+}
+
+static bool stream_has_ended(const struct local *local)
+{
+	if (local->rx == IN_REPLAY || local_tcp_left(local))
+		return local->ending & ENDED_READS;
+	return ending_stops_reads(local->ending);
+}
+
+ssize_t local_receive(struct local *local, struct cursor *to, int flags)
+{
+	uint64_t tcp_left = local_tcp_left(local);
+	size_t wanted = to->left;
+	ssize_t done;
+
+	if (local->rx == IN_TCP || local->rx == IN_DONE) {
+		done = flow_receive(local->lane.flow, to, flags);
+		/* Only the return can tell whether the peer has left our bytes unread. */
+		return !done && wanted && local->tx == OUT_LANE && !(local->ending & ENDED_READS)
+			       ? -EAGAIN
+			       : done;
+	}
+	done = take_from_tcp(local, to, flags);
+	if (done < 0)
+		return done;
+	if ((uint64_t)done == tcp_left && local->rx == IN_KEPT) {
+		done += (ssize_t)take_kept(local, to, flags);
+	} else if ((uint64_t)done == tcp_left && local->rx == IN_LANE) {
+		size_t size = MIN(to->left, reader_unread(&local->in));
+
+		if (size && !take(local, to, size, flags))
+			return done ? done : -EAGAIN;
+		done += (ssize_t)size;
+	}
+	if (done || (!wanted && local_unread(local)))
+		return done;
+	if (local->latched && !local->lane.flow->error)
+		return -ECONNRESET;
+	return stream_has_ended(local) ? 0 : -EAGAIN;
+}
+
+size_t local_unread(const struct local *local)
+{
+	size_t on_tcp = tcp_unread(local);
+
+	if (local->rx == IN_TCP || local->rx == IN_DONE)
+		return flow_queued(local->lane.flow);
+	if (on_tcp < local_tcp_left(local))
+		return on_tcp;
+	return on_tcp + (local->rx == IN_LANE ? reader_unread(&local->in) : local_kept(local));
+}
+
+/* Bytes on the lane are the peer's already. */
+size_t local_unsent(const struct local *local)
+{
+	return local->tx == OUT_RESEND ? local->out.written - local->resent : 0;
+}
+
+static bool is_writable(const struct local *local)
+{
+	if (local->tx == OUT_TCP || local->tx == OUT_DONE)
+		return (local->tcp_events & POLLOUT) &&
+		       (!local_is_holding(local) || local->allowance);
+	return local->tx == OUT_LANE && !local->full;
+}
+
+uint32_t local_events(const struct local *local)
+{
+	uint32_t events = is_writable(local) ? POLLOUT : 0;
+
+	if (local->rx == IN_TCP || local->rx == IN_DONE) {
+		events |= local->tcp_events & (POLLIN | POLLPRI | FLOW_ENDED);
+		events |= ending_events(local->ending & (ENDED_READS | ENDED_WRITES));
+	} else {
+		events |= local_unread(local) >= (size_t)local->lane.flow->low_water ? POLLIN : 0;
+		if (local->rx == IN_KEPT && !local_shows_ending(local))
+			events |= local->tcp_events & FLOW_ENDED;
+		/* The end of the stream comes behind bytes that may not have arrived. */
+		events |= ending_events(local->rx == IN_REPLAY ||
+							local->queued < local_tcp_left(local)
+						? local->ending & ~(unsigned int)ENDED_PEER
+						: local->ending);
+	}
+	/* The kernel does not know of a shutdown that is still due. */
+	return events | ((events & POLLRDHUP) && (local->ending & ENDED_WRITES) ? POLLHUP : 0);
+}
+
+int local_tcp_state(const struct local *local)
+{
+	int ours = ending_state(local->ending);
+	int kernels = ours == TCP_CLOSE || local->phase == LOCAL_UP || local_shows_ending(local)
+			      ? ours
+			      : flow_state(local->lane.flow);
+
+	return kernels == TCP_ESTABLISHED ? ours : kernels;
+}
+
+static void end_sending(struct local *local)
+{
+	local->ends_second |= (local->ending & (ENDED_PEER | ENDED_WRITES)) == ENDED_PEER;
+	local->ending |= ENDED_WRITES;
+}
+
+int local_shutdown(struct local *local, int how)
+{
+	int fd = local->lane.flow->fd;
+
+	if (local_tcp_state(local) == TCP_CLOSE)
+		return -ENOTCONN;
+	if (how != SHUT_RD && local->tx == OUT_DONE)
+		os_call(shutdown, fd, SHUT_WR);
+	else if (how != SHUT_RD)
+		local->fin_due = true;
+	if (how != SHUT_RD) {
+		local->lane.flow->will->fin_due = true;
+		end_sending(local);
+	}
+	if (how != SHUT_WR)
+		local->ending |= ENDED_READS;
+	/* TCP answers a byte with a reset once it is shut down both ways, so leave that to the
+	 * kernel. */
+	if (how != SHUT_WR && local->rx >= IN_KEPT)
+		os_call(shutdown, fd, SHUT_RD);
+	else if (local->rx == IN_LANE && local_is_shut_both_ways(local))
+		local_request_return(local, RETURN_ORDERLY, REASON_HALF_CLOSED);
+	else if (local->rx < IN_LANE && (local->ending & ENDED_READS))
+		local_request_return(local, RETURN_HAND_OVER, REASON_HALF_CLOSED);
+	local->lane.edges |= POLLIN | POLLOUT | POLLRDHUP;
+	local->lane.tcp_news = true;
+	return 0;
+}
+
+void local_close(struct local *local)
+{
+	local->closed = true;
+	end_sending(local);
+	local_request_return(local, RETURN_ORDERLY, REASON_CLOSED);
+}
+
+bool local_progress(struct local *local)
+{
+	uint64_t arrived = local->in.arrived;
+
+	if (local->rx != IN_LANE || local->tx != OUT_LANE)
+		return false;
+	reader_look(&local->in);
+	if (local->in.arrived != arrived)
+		local->lane.edges |= POLLIN;
+	return true;
+}
+
+bool local_is_steady(const struct local *local)
+{
+	return local->phase == LOCAL_UP && local->rx == IN_LANE && local->tx == OUT_LANE &&
+	       !local->lane.tcp_news && local->lane.requested == RETURN_NONE && !local->ending &&
+	       !local->full && !local->in.sealed && !local->in.spoiled && !local->out.spoiled &&
+	       local->lane.flow->received.bytes >= local->tcp_until &&
+	       (!local->out.chunks || local->sweep_at != NEVER) && local->stall_at == NEVER &&
+	       !(local->resting && local_traffic(local) != local->idle_mark) &&
+	       atomic_load(&local->in.slot->state) == local->peer_state &&
+	       !peer_is_dead(local->peer) && !local->peer->gone;
+}
+
+uint32_t local_take_link_edges(struct local *local)
+{
+	uint32_t edges = local->lane.edges;
+
+	local->lane.edges = 0;
+	return edges;
+}
+
+bool local_send_quickly(struct local *local, const void *bytes, size_t size, bool hold)
+{
+	struct iovec part;
+	struct cursor from = cursor_over(&part, (void *)bytes, size);
+
+	(void)hold;
+	if (size > room(local) || size > PIPE_BURST || put(local, &from, size))
+		return false;
+	sending_note_room(local);
+	return true;
+}
+
+size_t local_receive_quickly(struct local *local, void *buffer, size_t size)
+{
+	struct iovec part;
+	struct cursor to = cursor_over(&part, buffer, size);
+
+	size = MIN(size, reader_unread(&local->in));
+	return take(local, &to, size, 0) ? size : 0;
+}

@@ -1,0 +1,352 @@
+/* The peer's direction: its switch to the lane, its return, and its end if the peer has died. */
+#include "local/internal.h"
+
+#include <sys/mman.h>
+
+static bool kernel_has_ended(const struct local *local)
+{
+	return local->tcp_events & FLOW_ENDED;
+}
+
+static void look_at_kernel(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+	uint32_t events = flow_events(flow);
+	bool counts = local->rx > IN_TCP && local->rx < IN_DONE;
+	uint32_t queued = counts && ((events & POLLIN) || flow->low_water > 1)
+				  ? (uint32_t)flow_queued(flow)
+				  : 0;
+
+	local->lane.changed |= events != local->tcp_events || queued != local->queued ||
+			       (local->lane.tcp_news && !counts);
+	local->lane.tcp_news = false;
+	local->tcp_events = events;
+	local->queued = queued;
+}
+
+/* The peer writes its words and then uses TCP, so whatever TCP has shown, the words explain. */
+void receiving_look(struct local *local)
+{
+	uint64_t arrived = local->in.arrived;
+
+	if (local->lane.waits.engaged &&
+	    (local->lane.tcp_news || local->rx != IN_LANE || local_tcp_left(local)))
+		look_at_kernel(local);
+	if (!local_is_linked(local) || local->rx >= IN_KEPT)
+		return;
+	if (!local->peer_is_dead && peer_is_dead(local->peer)) {
+		local->peer_is_dead = true;
+		look_at_kernel(local);
+	}
+	local->peer_state = atomic_load(&local->in.slot->state);
+	reader_look(&local->in);
+	if (local->in.arrived != arrived && local->rx == IN_LANE) {
+		local->lane.edges |= POLLIN;
+		local->lane.changed |= local_tcp_left(local);
+	}
+}
+
+static void follow_switch(struct local *local)
+{
+	const struct flow *flow = local->lane.flow;
+
+	if (local->rx == IN_READY && (local->peer_state & SLOT_SWITCHED)) {
+		local->tcp_until = atomic_load(&local->in.slot->switch_at);
+		local->rx = IN_LANE;
+		/* A sender that froze an untouched lane may be far along TCP by now. */
+		local->in.spoiled |=
+			local->tcp_until < flow->received.bytes && !pipe_is_frozen(local->in.slot);
+	}
+	if (local->rx == IN_LANE && (local->peer_state & SLOT_FIN) &&
+	    !(local->ending & ENDED_PEER)) {
+		local->ending |= ENDED_PEER;
+		local->lane.changed = true;
+	}
+}
+
+/* Whether TCP has bytes that the peer's shim did not put there. */
+static bool has_stray_bytes(const struct local *local)
+{
+	return local->rx == IN_LANE &&
+	       (local->queued > local_tcp_left(local) || (local->tcp_events & POLLPRI)) &&
+	       !local->peer_is_dead && !pipe_is_frozen(local->in.slot);
+}
+
+enum reason receiving_step(struct local *local)
+{
+	const struct lane_waits *waits = &local->lane.waits;
+	enum reason fault = REASON_NONE;
+
+	if (local->rx == IN_TCP && local->phase >= LOCAL_MOVING && local->phase < LOCAL_RETURNING &&
+	    waits->engaged && !waits->kernel_readers && !waits->kernel_others) {
+		local->rx = IN_READY;
+		local_say(local, SLOT_READY, 0);
+		local->owes_summons |= local->insists && !(local->peer_state & SLOT_READY);
+		receiving_look(local);
+	}
+	follow_switch(local);
+	if ((local->in.spoiled || local->out.spoiled) && local->rx < IN_KEPT)
+		fault = REASON_PEER_GONE;
+	else if (has_stray_bytes(local))
+		fault = REASON_UNSEEN;
+	if (fault) {
+		flow_give_up(local->lane.flow, fault);
+		receiving_cut(local);
+	}
+	return fault;
+}
+
+static void enter(struct local *local, enum local_rx rx)
+{
+	local->rx = rx;
+	if (local->tx != OUT_GRACE)
+		local->deadline = NEVER;
+	local_note_risk(local);
+}
+
+void receiving_drop_kept(struct local *local)
+{
+	if (local->kept.bytes)
+		munmap(local->kept.bytes, local->kept.size);
+	local->kept.bytes = NULL;
+	local->kept.start = local->kept.end = 0;
+}
+
+static struct cursor open_kept(struct local *local, struct iovec *part, size_t size)
+{
+	local->kept.bytes = size ? os_map(size) : NULL;
+	local->kept.size = local->kept.end = local->kept.bytes ? (uint32_t)size : 0;
+	return cursor_over(part, local->kept.bytes, local->kept.size);
+}
+
+/* A reset empties the kernel's queue too, so its bytes go in front of the lane's. */
+void receiving_cut(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+	bool on_lane = local->rx == IN_LANE && !local->in.spoiled;
+	size_t from_lane = on_lane ? reader_unread(&local->in) : 0;
+	size_t from_tcp = on_lane ? MIN(local_tcp_left(local), flow_queued(flow)) : 0;
+	struct iovec part;
+
+	if (local->rx != IN_KEPT) {
+		struct cursor to;
+
+		from_lane = from_tcp == local_tcp_left(local) ? from_lane : 0;
+		to = open_kept(local, &part, from_tcp + from_lane);
+		if (to.left && (!from_tcp || flow_peek(flow, local->kept.bytes, from_tcp))) {
+			to = cursor_over(&part, local->kept.bytes + from_tcp, from_lane);
+			if (from_lane)
+				reader_take(&local->in, &to, from_lane, 0);
+		}
+		local->kept.end -= (uint32_t)to.left;
+	} else if (local_tcp_left(local)) {
+		receiving_drop_kept(local);
+	}
+	flow_reset(flow->fd);
+	/* An end of file that the program has been promised stands only if no byte is missing. */
+	if (!on_lane || reader_unread(&local->in))
+		local->ending &= ~(unsigned int)ENDED_PEER;
+	local->latched = !(local->ending & ENDED_PEER);
+	flow->error = ending_reset_error(local->ending);
+	local->ending |= ENDED_RESET;
+	local->tcp_until = 0;
+	local->translates = false;
+	enter(local, IN_KEPT);
+}
+
+static void leave(struct local *local)
+{
+	int fd = local->lane.flow->fd;
+	bool awaits_fin = (local->ending & ENDED_PEER) && !(local->peer_state & SLOT_DONE) &&
+			  !reader_unread(&local->in) && !local_tcp_left(local) && !local->closed;
+
+	/* The program has seen the end of the stream, and its FIN may be long in coming. */
+	if ((local->ending & ENDED_READS) || (awaits_fin && !kernel_has_ended(local)))
+		os_call(shutdown, fd, SHUT_RD);
+	if (local->tx == OUT_DONE)
+		flow_restore_options(local->lane.flow);
+	receiving_drop_kept(local);
+	enter(local, IN_DONE);
+	local->lane.tcp_news = true;
+}
+
+/* Takes the last size bytes out of the shared memory, since no resend could bring them. */
+static void keep_rest(struct local *local, size_t size)
+{
+	struct iovec part;
+	struct cursor to = open_kept(local, &part, size);
+	bool whole = to.left == size;
+
+	if (size && whole)
+		whole = local->peer_is_dead ? reader_salvage(&local->in, &to, size)
+					    : reader_take(&local->in, &to, size, 0);
+	/* If a live peer has just frozen the lane, the next step follows that. */
+	if (!whole && !local->peer_is_dead && pipe_is_frozen(local->in.slot)) {
+		receiving_drop_kept(local);
+		local->rx = IN_REPLAY;
+		return;
+	}
+	local->in.at.count = local->in.arrived;
+	if (local->ending & ENDED_READS)
+		os_call(shutdown, local->lane.flow->fd, SHUT_RD);
+	local->translates = local->peer_is_dead && (local->peer_state & SLOT_BORROWED) &&
+			    !writer_unconsumed(&local->out);
+	enter(local, IN_KEPT);
+	if (whole)
+		return;
+	receiving_drop_kept(local);
+	local->ending &= ~(unsigned int)ENDED_PEER;
+	receiving_cut(local);
+}
+
+void receiving_keep(struct local *local)
+{
+	reader_look(&local->in);
+	keep_rest(local, reader_unread(&local->in));
+}
+
+/* Waits a moment for a step that the peer, or the kernel on its behalf, is in the midst of. */
+static void await_kernel(struct local *local, uint32_t events)
+{
+	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+
+	while (!(local->tcp_events & events) && !(local->in.slot->state & SLOT_DONE) &&
+	       os_nap(&naps))
+		look_at_kernel(local);
+}
+
+static void follow_replay(struct local *local)
+{
+	uint64_t on_tcp = local->lane.flow->received.bytes + local->queued;
+	uint64_t replayed = on_tcp - MIN(on_tcp, local->tcp_until);
+	size_t missing = reader_unread(&local->in) - MIN(reader_unread(&local->in), replayed);
+	bool is_stuck = false;
+
+	/* If the socket lives on in another process, the rest of a dead peer's resend never comes.
+	 */
+	if (local->peer_is_dead && local->tx == OUT_DONE) {
+		local->deadline =
+			local->queued ? NEVER : MIN(local->deadline, clock_now() + STALL_SPAN);
+		is_stuck = clock_now() >= local->deadline;
+	}
+	if (local->peer_is_dead && (kernel_has_ended(local) || !missing || is_stuck)) {
+		local->tcp_until = MIN(MAX(on_tcp, local->tcp_until),
+				       local->tcp_until + reader_unread(&local->in));
+		keep_rest(local, missing);
+		if (missing && !kernel_has_ended(local))
+			receiving_cut(local);
+	} else if (kernel_has_ended(local) && missing && !(local->tcp_events & POLLERR)) {
+		receiving_cut(local);
+	} else if (kernel_has_ended(local)) {
+		leave(local);
+	}
+}
+
+/* Decides, once the kernel shows it, how a connection ends whose peer will do no more. */
+static void follow_ending(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+	bool was_reset = local->tcp_events & POLLHUP;
+	bool awaits_reset =
+		local->peer_is_dead && (local->ending & ENDED_PEER) && !kernel_has_ended(local);
+
+	if (local->ending & ENDED_RESET)
+		return;
+	/* Our death must reset a connection that has bytes unread. */
+	if (local_kept(local) && local->tx == OUT_DONE && local_is_shut_both_ways(local))
+		flow_borrow_options(flow);
+	if (kernel_has_ended(local) && local->queued < local_tcp_left(local)) {
+		/* The bytes before the kept ones will never come, and the kernel says so itself. */
+		receiving_drop_kept(local);
+		local->tcp_until = 0;
+		local->ending &= ~(unsigned int)ENDED_PEER;
+		local->translates = false;
+	}
+	if (local->queued > local_tcp_left(local) || flow->sent.bytes != local->in.slot->tcp_read ||
+	    (kernel_has_ended(local) && !was_reset))
+		local->translates = false;
+	if (local->translates && was_reset && !(local->ending & ENDED_PEER)) {
+		local->ending |= ENDED_PEER;
+		local->lane.changed = true;
+	}
+	/* A reset behind a half-close leaves the end of the stream as it is. */
+	if (!local->translates && was_reset && local->peer_is_dead &&
+	    (local->ending & ENDED_PEER) && local->queued == local_tcp_left(local)) {
+		os_get_int(flow->fd, SOL_SOCKET, SO_ERROR);
+		flow->error = ending_reset_error(local->ending);
+		flow->will->error = flow->error;
+		local->ending |= ENDED_RESET;
+	} else if (!local->translates && !local_kept(local) && !awaits_reset) {
+		leave(local);
+	}
+}
+
+/* The next holder of the socket must find the rest of the stream there, or an error. */
+static void abandon(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+
+	if (local_kept(local) || ((local->ending & ENDED_RESET) && flow->error))
+		flow_reset(flow->fd);
+	else if (local->translates && (local->tcp_events & POLLHUP))
+		os_get_int(flow->fd, SOL_SOCKET, SO_ERROR);
+	flow_take_error(flow);
+	leave(local);
+}
+
+/* The peer may have resent any part of what is unread, just before it died. */
+static void keep_late(struct local *local)
+{
+	receiving_look(local);
+	if (local->peer_state & SLOT_DONE)
+		leave(local);
+	else if (reader_unread(&local->in))
+		receiving_cut(local);
+	else
+		keep_rest(local, 0);
+}
+
+static bool must_leave(const struct local *local)
+{
+	return local->closed || local->leaving || local->lane.requested >= RETURN_UNLINK;
+}
+
+void receiving_return(struct local *local)
+{
+	bool is_empty = local->in.sealed && !local->in.arrived && local->rx == IN_READY;
+
+	if (local->rx == IN_TCP || is_empty ||
+	    (local->rx < IN_KEPT && (local->peer_state & SLOT_DONE)))
+		leave(local);
+	if (local->rx == IN_READY && (local->peer_is_dead || kernel_has_ended(local)))
+		leave(local);
+	if (local->rx == IN_LANE && reader_unread(&local->in) && pipe_is_frozen(local->in.slot)) {
+		local->rx = IN_REPLAY;
+		/* The program may have been told of these bytes, so let it find them. */
+		if (!must_leave(local) && !local->peer_is_dead)
+			await_kernel(local, POLLIN);
+		receiving_look(local);
+		return;
+	}
+	if (local->rx == IN_REPLAY)
+		follow_replay(local);
+	else if (local->rx == IN_LANE && (local->peer_is_dead || kernel_has_ended(local)))
+		keep_rest(local, reader_unread(&local->in));
+	if (local->rx == IN_KEPT)
+		follow_ending(local);
+	if (local->rx < IN_KEPT && must_leave(local)) {
+		/* If the peer dies before its resend, a process that it forked must not go on. */
+		if (reader_unread(&local->in) && !local->closed)
+			peer_mark_owed(local->lane.flow->fd);
+		pipe_freeze(local->in.slot);
+		local->owes_summons |= reader_unread(&local->in) || !local->closed;
+		/* A peer that died just before the freeze will resend nothing. */
+		if (local->rx == IN_LANE && !local->peer_is_dead && peer_is_dead(local->peer))
+			keep_late(local);
+		else
+			leave(local);
+	}
+	/* An exec may fail, and the program then still wants what is kept. */
+	if (local->rx == IN_KEPT && (local->closed || lane_is_handing_over(&local->lane)))
+		abandon(local);
+}

@@ -1,0 +1,314 @@
+/* Finds the other end of the connection among the peers, links the two slots, and checks the proof.
+ */
+#include "local/internal.h"
+
+#include <string.h>
+
+#ifndef SO_NETNS_COOKIE
+#define SO_NETNS_COOKIE 71
+#endif
+
+/* In eager mode, this much goes on TCP for each try. It wakes a reader that sleeps in the kernel.
+ */
+#define ALLOWANCE KIB(32)
+
+static struct flow *flow_of(const struct local *local)
+{
+	return local->lane.flow;
+}
+
+static uint32_t slot_number(const struct local *local)
+{
+	return (uint32_t)(local->out.slot - local->peer->arena.ours.slots);
+}
+
+/*
+ * Only one established connection can have these addresses. Each end checks that its own socket is
+ * established after it has seen the other's word, so neither can mean an earlier one.
+ */
+static enum reason check_socket(struct local *local)
+{
+	struct flow *flow = flow_of(local);
+	socklen_t size = sizeof(local->search.name.network);
+
+	if (flow_state(flow) != TCP_ESTABLISHED)
+		return REASON_HALF_CLOSED;
+	os_getsockopt(flow->fd, SOL_SOCKET, SO_NETNS_COOKIE, local->search.name.network, &size);
+	return flow_match_counts(flow) == FLOW_DIFFERS ? REASON_UNSEEN : REASON_NONE;
+}
+
+static bool is_plausible(struct local *local, struct peer *peer)
+{
+	struct flow *flow = flow_of(local);
+	struct far_end far = { 0 };
+
+	if (!peer_user_is_plausible(peer->user, &flow->local, &flow->remote, &far)) {
+		flow_note_refusal(flow);
+		return false;
+	}
+	local->far_inode = far.inode;
+	/* Whoever gets our proof could pass it on, so only the far end's own user gets it first. */
+	local->has_shown_proof = peer->trusts_us;
+	local->shows_first = peer->is_trusted || far.owner == peer->user;
+	return true;
+}
+
+/* Keeps the peer if it succeeds. */
+static enum reason take_slot(struct local *local, struct peer *peer)
+{
+	enum reason reason = check_socket(local);
+	int slot = reason ? -1 : arena_take_slot(&peer->arena, local->owner);
+
+	if (slot < 0) {
+		peer_release(peer);
+		return reason ? reason : REASON_RESOURCES;
+	}
+	local->peer = peer;
+	writer_open(&local->out, &peer->arena, &peer->arena.ours.slots[slot]);
+	return REASON_NONE;
+}
+
+static void drop_slot(struct local *local)
+{
+	local->out.slot->released = true;
+	arena_retire_slot(&local->peer->arena, slot_number(local));
+	peer_release(local->peer);
+	local->peer = NULL;
+}
+
+static void stop_looking(struct local *local)
+{
+	if (local->has_offered)
+		offer_withdraw(&local->search);
+	if (local->introduction)
+		introduction_end(local->introduction);
+	local->has_offered = false;
+	local->introduction = NULL;
+}
+
+static void link_with(struct local *local, uint32_t slot)
+{
+	struct flow *flow = flow_of(local);
+
+	reader_open(&local->in, &local->peer->arena, &local->peer->arena.theirs.slots[slot]);
+	stop_looking(local);
+	local->phase = LOCAL_PROVING;
+	local->linked_at = clock_now();
+	local->deadline = local->linked_at + MEET_SPAN;
+	local->tries = 0;
+	local->try_at = local_is_holding(local) ? local->linked_at + REDIAL_FIRST : NEVER;
+	flow->attempts += !local->insists;
+	flow->carrier = SIDELANE_SHM;
+}
+
+/* For the end that connected. */
+static enum reason seek_answer(struct local *local)
+{
+	uint64_t offer = local->search.offer;
+	struct slot_name name;
+	struct slot *theirs;
+	enum reason reason;
+	uint32_t answer;
+	struct peer *peer = offer_post(&local->search, local->owner, &answer);
+
+	local->has_offered = true;
+	if (!peer)
+		return REASON_NONE;
+	if (answer >= peer->arena.plan.slots || !is_plausible(local, peer)) {
+		offer_distrust(&local->search, peer);
+		peer_release(peer);
+		return REASON_NONE;
+	}
+	reason = take_slot(local, peer);
+	if (reason)
+		return reason;
+	theirs = &peer->arena.theirs.slots[answer];
+	memcpy(&name, &theirs->name, sizeof(name));
+	if (!memcmp(&name, &local->search.name, sizeof(name)) &&
+	    atomic_compare_exchange_strong(&theirs->partner, &offer,
+					   offer + slot_number(local) + 1)) {
+		link_with(local, answer);
+		local->owes_summons = local->insists || !peer->is_trusted;
+	} else {
+		offer_distrust(&local->search, peer);
+		drop_slot(local);
+	}
+	return REASON_NONE;
+}
+
+/* Returns whether the end that connected has taken up our answer. */
+static bool follow_answer(struct local *local, bool gives_up)
+{
+	uint64_t partner = local->search.offer;
+
+	if (!gives_up)
+		partner = atomic_load(&local->out.slot->partner);
+	else if (atomic_compare_exchange_strong(&local->out.slot->partner, &partner, 0))
+		partner = 0;
+	if (OFFER_SLOT(partner) && OFFER_SLOT(partner) <= local->peer->arena.plan.slots)
+		link_with(local, OFFER_SLOT(partner) - 1);
+	else if (partner != local->search.offer)
+		drop_slot(local);
+	return local_is_linked(local);
+}
+
+/* For the end that accepted. */
+static enum reason seek_offer(struct local *local)
+{
+	struct peer *peer = local->peer;
+	enum reason reason;
+
+	if (peer) {
+		if (!follow_answer(local, peer->gone) && local->peer)
+			offer_answer(&local->search, peer, slot_number(local));
+		return REASON_NONE;
+	}
+	peer = offer_find(&local->search);
+	if (!peer)
+		return REASON_NONE;
+	if (!is_plausible(local, peer)) {
+		offer_distrust(&local->search, peer);
+		peer_release(peer);
+		return REASON_NONE;
+	}
+	reason = take_slot(local, peer);
+	if (reason)
+		return reason;
+	local->out.slot->name = local->search.name;
+	local->out.slot->partner = local->search.offer;
+	offer_answer(&local->search, peer, slot_number(local));
+	if (local->insists)
+		doorbell_summon(peer, peer->arena.plan.slots + offer_index(&local->search));
+	return REASON_NONE;
+}
+
+static enum reason follow_introduction(struct local *local)
+{
+	unsigned int refusals = 0;
+	enum reason result = introduction_result(local->introduction, &refusals);
+
+	for (; refusals && result != REASON_KEY; refusals--)
+		flow_note_refusal(flow_of(local));
+	flow_of(local)->refused += refusals;
+	if (result == REASON_SEEKING)
+		return REASON_NONE;
+	introduction_end(local->introduction);
+	local->introduction = NULL;
+	/* The other end has just come, and will have made its offer by the next try. */
+	if (result == REASON_NONE) {
+		local->tries = 0;
+		local->try_at = clock_now() + REDIAL_FIRST;
+	}
+	return result == REASON_NO_PEER ? REASON_NONE : result;
+}
+
+static void seek_introduction(struct local *local)
+{
+	struct flow *flow = flow_of(local);
+
+	if (!local->introduction && !local->peer)
+		local->introduction =
+			introduction_begin(local->owner, &flow->local, &flow->remote,
+					   flow->accepted, flow_peer_seems_plain(flow));
+}
+
+enum reason search_step(struct local *local)
+{
+	enum reason reason = local->introduction ? follow_introduction(local) : REASON_NONE;
+
+	if (!reason && (local->peer || search_has_candidates(local->search.port)))
+		reason = flow_of(local)->accepted ? seek_offer(local) : seek_answer(local);
+	if (!reason && !local->insists && !local_is_linked(local) &&
+	    flow_has_glanced_enough(flow_of(local)))
+		reason = REASON_SHORT;
+	return reason;
+}
+
+void local_insist(struct local *local)
+{
+	int64_t now = clock_now();
+
+	local->insists = true;
+	local->deadline = now + LISTEN_SPAN;
+	local->try_at = now + REDIAL_FIRST;
+	if (!search_has_candidates(local->search.port))
+		seek_introduction(local);
+}
+
+enum reason search_tick(struct local *local, int64_t now)
+{
+	if (now >= local->deadline)
+		return local->phase == LOCAL_SEEKING ? REASON_NO_PEER : REASON_PROOF;
+	if (now >= local->hold_until) {
+		local->hold_until = NEVER;
+		local->lane.changed = true;
+		if (!local_is_linked(local))
+			flow_note_plain_peer(flow_of(local));
+	}
+	if (now < local->try_at)
+		return REASON_NONE;
+	local->tries = (uint8_t)MIN(local->tries + 1, 8);
+	local->try_at = now + MIN(REDIAL_FIRST << 2 * local->tries, INTRODUCE_MAX);
+	local->lane.changed |= !local->allowance;
+	local->allowance = ALLOWANCE;
+	if (local->phase != LOCAL_SEEKING) {
+		local->try_at = local_is_holding(local) ? local->try_at : NEVER;
+	} else if (local->introduction && local->try_at - now == INTRODUCE_MAX &&
+		   introductions_are_crowded()) {
+		flow_note_plain_peer(flow_of(local));
+		stop_looking(local);
+	} else {
+		seek_introduction(local);
+	}
+	return REASON_NONE;
+}
+
+bool local_wants_to_hold(const struct local *local)
+{
+	const struct flow *flow = flow_of(local);
+
+	return flow->terms.eager && local->phase < LOCAL_RETURNING && local->tx == OUT_TCP &&
+	       !local_is_holding(local) && !flow->sent.bytes && !flow_peer_seems_plain(flow) &&
+	       flow_state(flow) == TCP_ESTABLISHED;
+}
+
+void local_hold_first_bytes(struct local *local)
+{
+	if (!local->lane.waits.engaged || local->lane.waits.kernel_others ||
+	    local->lane.requested != RETURN_NONE)
+		return;
+	local->hold_until = clock_now() + LANE_HOLD_SPAN;
+	local->try_at = MIN(local->try_at, clock_now() + REDIAL_FIRST);
+	local->allowance = ALLOWANCE;
+}
+
+enum reason search_check_proof(struct local *local)
+{
+	struct peer *peer = local->peer;
+	bool proven = peer->is_trusted ||
+		      peer->arena.tenants[slot_number(local)].proof == local->far_inode;
+
+	if (!local->has_shown_proof && (proven || local->shows_first)) {
+		local->has_shown_proof = true;
+		if (!peer_show_proof(peer, (uint32_t)(local->in.slot - peer->arena.theirs.slots),
+				     flow_of(local)->fd))
+			return REASON_RESOURCES;
+	}
+	if (proven) {
+		local->phase = LOCAL_MOVING;
+		local->deadline = NEVER;
+	}
+	return REASON_NONE;
+}
+
+enum reason search_end(struct local *local)
+{
+	enum reason refusal =
+		local->introduction ? introduction_refusal(local->introduction) : REASON_NONE;
+
+	if (local->peer && !local_is_linked(local) && !follow_answer(local, true) && local->peer)
+		drop_slot(local);
+	stop_looking(local);
+	local->try_at = local->hold_until = local->deadline = NEVER;
+	return refusal;
+}

@@ -1,0 +1,401 @@
+/* Makes peers of the two processes that hold a connection. peers_lock guards everything here. */
+#include "core/budget.h"
+#include "core/clock.h"
+#include "core/os.h"
+#include "core/pool.h"
+#include "core/self.h"
+#include "peer/greeting.h"
+#include "peer/internal.h"
+#include "shm/socket.h"
+
+#include <sys/random.h>
+
+/* Each holds an fd or two. Services that seem to be plain get only half of the places. */
+#define PLACES 64U
+
+/* LISTENING -> OVER, or DIALLED -> GREETED -> OVER. */
+enum introduction_state {
+	INTRODUCTION_OVER,
+	INTRODUCTION_LISTENING,
+	INTRODUCTION_DIALLED,
+	INTRODUCTION_GREETED,
+};
+
+struct introduction {
+	LIST_ENTRY(introduction) link;
+	struct task task; /* outlives each use, as the state does */
+	enum introduction_state state;
+	enum reason result;
+	unsigned int refusals;
+	struct owner *owner; /* NULL if nobody awaits the result */
+	union addr local;
+	union addr remote;
+	bool accepted;
+	int listener; /* or -1, as is socket */
+	int socket;
+	int64_t deadline;
+};
+
+static PER_PROCESS struct pool pool;
+static PER_PROCESS LIST_HEAD(, introduction) pending;
+static PER_PROCESS unsigned int places_taken;
+static PER_PROCESS _Atomic int64_t crowded_until;
+static PER_PROCESS uint64_t own_token;
+
+static void close_watched(int *fd)
+{
+	if (*fd >= 0)
+		service_unwatch(*fd);
+	shm_close_socket(*fd);
+	*fd = -1;
+}
+
+static void conclude(struct introduction *introduction, enum reason result)
+{
+	close_watched(&introduction->listener);
+	close_watched(&introduction->socket);
+	service_cancel(&introduction->task);
+	LIST_REMOVE(introduction, link);
+	places_taken--;
+	introduction->state = INTRODUCTION_OVER;
+	introduction->result = result;
+	if (introduction->owner)
+		service_schedule(&introduction->owner->task, 1);
+	else
+		pool_give(&pool, introduction);
+}
+
+static in_port_t service_port(const struct introduction *introduction)
+{
+	return addr_port(introduction->accepted ? &introduction->local : &introduction->remote);
+}
+
+static bool is_plausible(struct introduction *introduction, int socket)
+{
+	bool plausible = peer_user_is_plausible(peer_user(socket), &introduction->local,
+						&introduction->remote, &(struct far_end){ 0 });
+
+	introduction->refusals += !plausible;
+	return plausible;
+}
+
+static int greet(const struct introduction *introduction, int socket, enum greeting_type type,
+		 struct arena_plan plan, const int fds[SHM_FDS])
+{
+	struct greeting greeting = { type, introduction->accepted, own_token, plan, { 0 } };
+
+	greeting_make_tag(&greeting, geteuid(), peer_user(socket), greeting.tag);
+	return shm_send(socket, &greeting, sizeof(greeting), fds, fds ? SHM_FDS : 0);
+}
+
+static bool is_genuine(const struct greeting *greeting, int socket)
+{
+	uint8_t tag[TOKEN_SIZE];
+
+	greeting_make_tag(greeting, peer_user(socket), geteuid(), tag);
+	return key_same_tag(tag, greeting->tag);
+}
+
+static enum reason refuse_key(struct introduction *introduction)
+{
+	introduction->refusals++;
+	return key_is_set() ? REASON_KEY : REASON_PROOF;
+}
+
+/* The peer takes over the socket and the doorbell, if this succeeds. */
+static int befriend(struct introduction *introduction, struct acquaintance *acquaintance)
+{
+	int rc;
+
+	acquaintance->socket = introduction->socket;
+	acquaintance->user = peer_user(introduction->socket);
+	service_unwatch(introduction->socket);
+	rc = peers_add(acquaintance);
+	if (rc)
+		return rc;
+	introduction->socket = -1;
+	peers_note_port(acquaintance->token, acquaintance->user, service_port(introduction));
+	return 0;
+}
+
+/* If the welcome cannot be sent, the dialler has gone, and the new peer soon follows. */
+static enum reason welcome(struct introduction *introduction, const struct greeting *hello)
+{
+	struct arena_plan ours = arena_plan_for(budget_memory());
+	struct acquaintance acquaintance = { .token = hello->token,
+					     .plan = { MIN(ours.slots, hello->plan.slots),
+						       MIN(ours.chunks, hello->plan.chunks) } };
+	int socket = introduction->socket;
+	int bells[2] = { -1, -1 };
+	int rc = acquaintance.memory = arena_create(acquaintance.plan);
+
+	if (rc >= 0)
+		rc = shm_open_pair(bells);
+	acquaintance.bell = bells[0];
+	if (!rc)
+		rc = befriend(introduction, &acquaintance);
+	if (rc) {
+		greet(introduction, socket, GREETING_NO_ROOM, ours, NULL);
+		os_private_close(bells[0]);
+	} else if (greet(introduction, socket, GREETING_WELCOME, acquaintance.plan,
+			 (int[]){ acquaintance.memory, bells[1] })) {
+		os_call(shutdown, socket, SHUT_RDWR);
+	}
+	os_private_close(bells[1]);
+	os_private_close(acquaintance.memory);
+	return rc ? REASON_RESOURCES : REASON_NONE;
+}
+
+/* These two return REASON_SEEKING if the introduction goes on. */
+static enum reason on_hello(struct introduction *introduction, const struct greeting *hello)
+{
+	int socket = introduction->socket;
+
+	if (hello->type != GREETING_HELLO || !arena_plan_is_valid(hello->plan) ||
+	    hello->accepted != !introduction->accepted) {
+		close_watched(&introduction->socket);
+		return REASON_SEEKING;
+	}
+	if (!is_genuine(hello, socket)) {
+		greet(introduction, socket, GREETING_WRONG_KEY, hello->plan, NULL);
+		return refuse_key(introduction);
+	}
+	if (!peers_note_port(hello->token, peer_user(socket), service_port(introduction)))
+		return welcome(introduction, hello);
+	greet(introduction, socket, GREETING_KNOWN, hello->plan, NULL);
+	return REASON_NONE;
+}
+
+static enum reason on_reply(struct introduction *introduction, const struct greeting *reply,
+			    int fds[SHM_FDS])
+{
+	struct arena_plan most = arena_plan_for(budget_memory());
+	int socket = introduction->socket;
+	int rc;
+
+	if (reply->type == GREETING_WRONG_KEY || !is_genuine(reply, socket))
+		return refuse_key(introduction);
+	if (reply->type == GREETING_KNOWN)
+		peers_note_port(reply->token, peer_user(socket), service_port(introduction));
+	if (reply->type != GREETING_WELCOME)
+		return reply->type == GREETING_KNOWN ? REASON_NONE : REASON_NO_PEER;
+	if (fds[1] < 0)
+		return REASON_RESOURCES;
+	rc = arena_plan_is_valid(reply->plan) && reply->plan.slots <= most.slots &&
+			     reply->plan.chunks <= most.chunks && shm_is_socket(fds[1])
+		     ? befriend(introduction, &(struct acquaintance){ .token = reply->token,
+								      .plan = reply->plan,
+								      .second = true,
+								      .memory = fds[0],
+								      .bell = fds[1] })
+		     : -EPROTO;
+	introduction->refusals += rc == -EPROTO;
+	if (rc)
+		return rc == -EPROTO ? REASON_PROOF : REASON_RESOURCES;
+	os_private_close(fds[0]);
+	fds[0] = fds[1] = -1;
+	return REASON_NONE;
+}
+
+static enum reason hear(struct introduction *introduction)
+{
+	bool listens = introduction->state == INTRODUCTION_LISTENING;
+	enum reason result = REASON_SEEKING;
+	struct greeting greeting;
+	int fds[SHM_FDS];
+	int rc = shm_receive(introduction->socket, &greeting, sizeof(greeting), fds);
+
+	if (rc == sizeof(greeting))
+		result = listens ? on_hello(introduction, &greeting)
+				 : on_reply(introduction, &greeting, fds);
+	else if (rc != -EAGAIN && listens)
+		close_watched(&introduction->socket);
+	else if (rc != -EAGAIN)
+		result = REASON_NO_PEER;
+	introduction->refusals += rc > 0 && rc != sizeof(greeting);
+	shm_close_stranger(fds[0]);
+	shm_close_stranger(fds[1]);
+	return result;
+}
+
+/* A later caller takes the place of one that is silent. */
+static enum reason take_calls(struct introduction *introduction)
+{
+	enum reason result = introduction->socket >= 0 ? hear(introduction) : REASON_SEEKING;
+	int caller = result == REASON_SEEKING ? shm_accept(introduction->listener) : -EAGAIN;
+
+	if (caller < 0)
+		return caller == -EAGAIN || caller == -ECONNABORTED ? result : REASON_RESOURCES;
+	if (!is_plausible(introduction, caller) ||
+	    service_watch(&introduction->task, caller, EPOLLIN)) {
+		shm_close_socket(caller);
+		return REASON_SEEKING;
+	}
+	close_watched(&introduction->socket);
+	introduction->socket = caller;
+	return hear(introduction);
+}
+
+static enum reason say_hello(struct introduction *introduction)
+{
+	int socket = introduction->socket;
+
+	introduction->state = INTRODUCTION_GREETED;
+	return is_plausible(introduction, socket) && !greet(introduction, socket, GREETING_HELLO,
+							    arena_plan_for(budget_memory()), NULL)
+		       ? REASON_SEEKING
+		       : REASON_NO_PEER;
+}
+
+static enum reason advance(struct introduction *introduction)
+{
+	if (introduction->state == INTRODUCTION_LISTENING)
+		return take_calls(introduction);
+	return introduction->state == INTRODUCTION_DIALLED ? say_hello(introduction)
+							   : hear(introduction);
+}
+
+static void attend(struct task *task, bool readable)
+{
+	struct introduction *introduction = container_of(task, struct introduction, task);
+	enum reason result;
+
+	(void)readable;
+	lock_take(&peers_lock);
+	if (introduction->state != INTRODUCTION_OVER) {
+		os_hold_forks();
+		result = advance(introduction);
+		os_release_forks();
+		if (result != REASON_SEEKING || clock_now() >= introduction->deadline)
+			conclude(introduction, result == REASON_SEEKING ? REASON_NO_PEER : result);
+		else
+			service_schedule(task, introduction->deadline);
+	}
+	lock_release(&peers_lock);
+}
+
+/* Whichever end comes second dials. Both may come at once, and then one finds the name taken. */
+static int open_socket(struct introduction *introduction, bool may_listen)
+{
+	const union addr *client =
+		introduction->accepted ? &introduction->remote : &introduction->local;
+	const union addr *server =
+		introduction->accepted ? &introduction->local : &introduction->remote;
+	int fd = shm_dial(client, server);
+
+	if (fd == -ECONNREFUSED && may_listen) {
+		fd = introduction->listener = shm_listen(client, server);
+		if (fd != -EADDRINUSE)
+			return fd;
+		fd = shm_dial(client, server);
+	}
+	introduction->listener = -1;
+	return introduction->socket = fd;
+}
+
+static bool start(struct introduction *introduction, bool may_listen)
+{
+	int fd;
+
+	introduction->listener = introduction->socket = -1;
+	os_hold_forks();
+	fd = open_socket(introduction, may_listen);
+	os_release_forks();
+	introduction->task.run = attend;
+	if (fd < 0 || service_watch(&introduction->task, fd, EPOLLIN)) {
+		shm_close_socket(fd);
+		return false;
+	}
+	introduction->state =
+		fd == introduction->listener ? INTRODUCTION_LISTENING : INTRODUCTION_DIALLED;
+	introduction->result = REASON_SEEKING;
+	introduction->refusals = 0;
+	introduction->deadline = introduction->owner ? NEVER : clock_now() + SAMPLE_SPAN;
+	service_schedule(&introduction->task,
+			 fd == introduction->listener ? introduction->deadline : 1);
+	LIST_INSERT_HEAD(&pending, introduction, link);
+	places_taken++;
+	return true;
+}
+
+struct introduction *introduction_begin(struct owner *owner, const union addr *local,
+					const union addr *remote, bool accepted, bool seems_plain)
+{
+	struct introduction *introduction = NULL;
+	bool has_place;
+
+	lock_take(&peers_lock);
+	if (!own_token)
+		os_call(getrandom, &own_token, sizeof(own_token), GRND_NONBLOCK);
+	has_place = places_taken < (seems_plain ? PLACES / 2 : PLACES);
+	if (!has_place)
+		crowded_until = clock_coarse() + DEMAND_SPAN;
+	/* An end without a place can still dial, since that ends soon. */
+	if (own_token && !self_pauses && places_taken < 2 * PLACES && budget_has_fds(4))
+		introduction = pool_take(&pool, sizeof(*introduction));
+	if (introduction) {
+		introduction->owner = owner;
+		introduction->local = *local;
+		introduction->remote = *remote;
+		introduction->accepted = accepted;
+	}
+	if (introduction && !start(introduction, has_place)) {
+		pool_give(&pool, introduction);
+		introduction = NULL;
+	}
+	lock_release(&peers_lock);
+	return owner ? introduction : NULL;
+}
+
+enum reason introduction_result(struct introduction *introduction, unsigned int *refusals)
+{
+	enum reason result;
+
+	lock_take(&peers_lock);
+	result = introduction->result;
+	*refusals += introduction->refusals;
+	introduction->refusals = 0;
+	lock_release(&peers_lock);
+	return result;
+}
+
+enum reason introduction_refusal(const struct introduction *introduction)
+{
+	enum reason mismatch = key_is_set() ? REASON_KEY : REASON_PROOF;
+	uint32_t type = 0;
+	bool differs;
+
+	lock_take(&peers_lock);
+	if (introduction->state == INTRODUCTION_GREETED)
+		os_call(recvfrom, introduction->socket, &type, sizeof(type),
+			MSG_PEEK | MSG_DONTWAIT);
+	differs = type == GREETING_WRONG_KEY || introduction->result == mismatch;
+	lock_release(&peers_lock);
+	return differs ? mismatch : REASON_NONE;
+}
+
+/* One that is in touch with the other end goes on, for the sake of later connections. */
+void introduction_end(struct introduction *introduction)
+{
+	lock_take(&peers_lock);
+	introduction->owner = NULL;
+	introduction->deadline = clock_now() + MEET_SPAN;
+	if (introduction->state == INTRODUCTION_OVER)
+		pool_give(&pool, introduction);
+	else if (introduction->socket < 0)
+		conclude(introduction, REASON_NO_PEER);
+	else
+		service_schedule(&introduction->task, introduction->deadline);
+	lock_release(&peers_lock);
+}
+
+bool introductions_are_crowded(void)
+{
+	return clock_coarse() < crowded_until;
+}
+
+void introductions_cancel(void)
+{
+	while (!LIST_EMPTY(&pending))
+		conclude(LIST_FIRST(&pending), REASON_NO_PEER);
+}

@@ -1,0 +1,265 @@
+/* What the program's calls do in each state of a lane. */
+#include "remote/internal.h"
+
+bool remote_wants_to_hold(const struct remote *remote)
+{
+	return remote->lane.flow->terms.eager && remote->phase <= PHASE_MEETING &&
+	       remote->tx == TX_TCP && !remote->lane.flow->sent.bytes &&
+	       !flow_peer_seems_plain(remote->lane.flow) &&
+	       flow_state(remote->lane.flow) == TCP_ESTABLISHED && !flow_queued(remote->lane.flow);
+}
+
+void remote_hold_first_bytes(struct remote *remote)
+{
+	if (remote->lane.waits.engaged && !remote->lane.waits.kernel_others &&
+	    remote->lane.requested == RETURN_NONE)
+		remote_hold(remote);
+}
+
+static size_t hold_max(const struct remote *remote)
+{
+	return MIN(LANE_HOLD_MAX, remote->budget);
+}
+
+static size_t hold_room(const struct remote *remote)
+{
+	return hold_max(remote) - MIN(hold_max(remote), stash_size(&remote->owed));
+}
+
+static size_t count_sent(struct remote *remote, size_t size)
+{
+	remote->sent += size;
+	flow_count_sent(remote->lane.flow, size);
+	if (remote->route->checks_paused)
+		route_resume_checks(remote->route);
+	return size;
+}
+
+static ssize_t send_on_link(struct remote *remote, struct cursor *from)
+{
+	size_t size = count_sent(remote,
+				 stash_size(&remote->owed) ? 0 : stream_send(remote->stream, from));
+
+	return size ? (ssize_t)size : -EAGAIN;
+}
+
+static ssize_t send_held(struct remote *remote, struct cursor *from)
+{
+	size_t size = MIN(from->left, hold_room(remote));
+
+	cursor_take(from, remote->owed.end, size);
+	remote->owed.end += size;
+	return size ? (ssize_t)size : -EAGAIN;
+}
+
+ssize_t remote_send(struct remote *remote, struct cursor *from, int flags)
+{
+	if (ending_stops_writes(remote_ending(remote)))
+		return -EPIPE;
+	/* TCP takes one more write, and learns from the reset that answers it. */
+	if (remote->phase == PHASE_UP && remote->peer_end == END_CLOSE && from->left) {
+		remote_request_return(remote, RETURN_ORDERLY, REASON_PEER);
+		remote_step(remote);
+	}
+	if (remote->tx == TX_TCP)
+		return flow_send(remote->lane.flow, from, flags);
+	if (!from->left)
+		return 0;
+	if (remote->tx == TX_LANE)
+		return send_on_link(remote, from);
+	return remote->tx == TX_RESEND ? -EAGAIN : send_held(remote, from);
+}
+
+size_t remote_unread(const struct remote *remote)
+{
+	if (remote->phase == PHASE_UP)
+		return stream_unread(remote->stream);
+	return remote->rx == RX_TCP ? flow_queued(remote->lane.flow) : stash_size(&remote->kept);
+}
+
+size_t remote_unsent(const struct remote *remote)
+{
+	return stash_size(&remote->owed) +
+	       (remote->phase == PHASE_UP ? stream_unposted(remote->stream) : 0);
+}
+
+static void take(struct remote *remote, struct cursor *to, size_t size, int flags)
+{
+	bool up = remote->phase == PHASE_UP;
+
+	if (flags & MSG_TRUNC)
+		cursor_skip(to, size);
+	else if (up)
+		stream_peek(remote->stream, to, 0, size);
+	else
+		cursor_put(to, remote->kept.start, size);
+	if (flags & MSG_PEEK)
+		return;
+	remote->consumed += size;
+	flow_count_received(remote->lane.flow, size);
+	if (up)
+		stream_consume(remote->stream, size);
+	else
+		remote->kept.start += size;
+}
+
+ssize_t remote_receive(struct remote *remote, struct cursor *to, int flags)
+{
+	size_t unread;
+
+	if (remote->rx == RX_TCP)
+		return flow_receive(remote->lane.flow, to, flags);
+	unread = remote_unread(remote);
+	if (unread) {
+		size_t size = MIN(unread, to->left);
+
+		take(remote, to, size, flags);
+		return (ssize_t)size;
+	}
+	if (remote->latched && !remote->lane.flow->error)
+		return -ECONNRESET;
+	return ending_stops_reads(remote_ending(remote)) ? 0 : -EAGAIN;
+}
+
+bool remote_progress(struct remote *remote)
+{
+	if (remote->phase != PHASE_UP)
+		return false;
+	stream_progress(remote->stream);
+	return true;
+}
+
+bool remote_is_steady(const struct remote *remote)
+{
+	const struct stream *stream = remote->stream;
+
+	return remote->phase == PHASE_UP && !remote->lane.tcp_news &&
+	       remote->lane.requested == RETURN_NONE && remote->end == END_OPEN &&
+	       !remote->read_shut && !stash_size(&remote->owed) && remote->stall_at == NEVER &&
+	       remote->fragment_until == NEVER && stream->phase == STREAM_LIVE &&
+	       stream->peer_end == END_OPEN && stream->peer_left == END_OPEN && !stream->stalled &&
+	       !stream->unfetched && stream->tx.writable;
+}
+
+uint32_t remote_take_link_edges(struct remote *remote)
+{
+	uint32_t edges = remote->stream->edges;
+
+	remote->stream->edges = 0;
+	return edges;
+}
+
+bool remote_send_quickly(struct remote *remote, const void *bytes, size_t size, bool hold)
+{
+	if (!(hold ? stream_hold : stream_send_whole)(remote->stream, bytes, size))
+		return false;
+	return count_sent(remote, size);
+}
+
+void remote_post_held(struct remote *remote)
+{
+	stream_flush(remote->stream);
+}
+
+size_t remote_receive_quickly(struct remote *remote, void *buffer, size_t size)
+{
+	size = MIN(size, stream_unread(remote->stream));
+	if (!size || !stream_take_whole(remote->stream, buffer, size))
+		return 0;
+	remote->consumed += size;
+	flow_count_received(remote->lane.flow, size);
+	return size;
+}
+
+static bool is_writable(const struct remote *remote)
+{
+	switch (remote->tx) {
+	case TX_TCP:
+		return remote->tcp_events & POLLOUT;
+	case TX_LANE:
+		return remote->peer_end == END_CLOSE ||
+		       (!stash_size(&remote->owed) && stream_writable(remote->stream));
+	case TX_RESEND:
+		return false;
+	default:
+		return hold_room(remote) > hold_max(remote) / 2;
+	}
+}
+
+uint32_t remote_events(const struct remote *remote)
+{
+	uint32_t events = is_writable(remote) ? POLLOUT : 0;
+
+	if (remote->rx == RX_TCP) {
+		events |= remote->tcp_events & (POLLIN | POLLPRI | FLOW_ENDED);
+		events |= ending_events(remote_ending(remote) & ENDED_WRITES);
+	} else {
+		events |=
+			remote->rx == RX_OVERLAP ? remote->tcp_events & (POLLPRI | FLOW_ENDED) : 0;
+		events |=
+			remote_unread(remote) >= (size_t)remote->lane.flow->low_water ? POLLIN : 0;
+		events |= ending_events(remote_ending(remote));
+	}
+	/* The kernel does not know of a shutdown that is still due. */
+	return events | ((events & POLLRDHUP) && remote->end != END_OPEN ? POLLHUP : 0);
+}
+
+/* The kernel's socket stays open both ways for as long as the lane is up. */
+int remote_tcp_state(const struct remote *remote)
+{
+	int ours = ending_state(remote_ending(remote));
+	int kernels = ours == TCP_CLOSE || remote->phase == PHASE_UP
+			      ? ours
+			      : flow_state(remote->lane.flow);
+
+	return kernels == TCP_ESTABLISHED ? ours : kernels;
+}
+
+static void end_sending(struct remote *remote, enum stream_end end)
+{
+	if (remote->end == END_OPEN) {
+		remote->fin_due = true;
+		/* Any time will do here: the wait starts when the lane returns. */
+		if (remote->peer_ended)
+			remote->fin_by = clock_now();
+	}
+	remote->end = MAX(remote->end, end);
+	if (remote->route->checks_paused)
+		route_resume_checks(remote->route);
+}
+
+int remote_shutdown(struct remote *remote, int how)
+{
+	if (remote_tcp_state(remote) == TCP_CLOSE)
+		return -ENOTCONN;
+	if (how != SHUT_RD)
+		end_sending(remote, END_SHUTDOWN);
+	if (how != SHUT_WR && !remote->read_shut)
+		remote->read_shut = remote->shut_rd_due = true;
+	if (remote->phase == PHASE_UP)
+		remote->refuse_from = MIN(remote->refuse_from, remote_is_shut_both_ways(remote)
+								       ? remote->stream->rx.arrived
+								       : UINT64_MAX);
+	/* An end whose kernel socket is shut down cannot write or find a record. */
+	else if (remote->read_shut || remote->tx == TX_TCP || remote->tx == TX_RESEND)
+		remote_request_return(remote, RETURN_ORDERLY, REASON_HALF_CLOSED);
+	remote->lane.edges |= POLLIN | POLLOUT | POLLRDHUP;
+	return 0;
+}
+
+void remote_close(struct remote *remote)
+{
+	bool reset;
+
+	if (remote_closed(remote))
+		return;
+	flow_borrow_options(remote->lane.flow);
+	reset = ending_close_resets(remote_unread(remote), &remote->lane.flow->options.linger);
+	if (reset)
+		remote->lane.flow->options.linger = (struct linger){ .l_onoff = 1 };
+	end_sending(remote, reset ? END_RESET : END_CLOSE);
+	remote->fin_due &= !reset;
+	remote->shut_rd_due = false;
+	if (remote->phase != PHASE_UP)
+		remote_request_return(remote, RETURN_ORDERLY, REASON_CLOSED);
+}

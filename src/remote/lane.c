@@ -1,0 +1,221 @@
+/* Makes and frees a lane over RDMA, and tells its owner what it needs. */
+#include "core/os.h"
+#include "rdma/rdma.h"
+#include "remote/internal.h"
+
+#include <sys/mman.h>
+
+/* The data path reads no clock, so the idle time is measured in this many steps. */
+#define IDLE_CHECKS 8U
+
+struct lane *remote_open(struct flow *flow, struct owner *owner)
+{
+	const struct route_kind *kind = &route_rdma;
+	struct route *route = os_map(kind->size + sizeof(struct remote_memory));
+	struct remote_memory *memory;
+	struct remote *remote;
+
+	if (!route)
+		return NULL;
+	madvise(route, kind->size + sizeof(*memory), MADV_DONTFORK);
+	*route = (struct route){ kind,	      owner,	    flow->accepted,
+				 flow->local, flow->remote, .due = clock_now() };
+	kind->init(route);
+	memory = (struct remote_memory *)((char *)route + kind->size);
+	remote = &memory->remote;
+	remote->deadline = remote->hold_until = remote->reset_at = NEVER;
+	remote->stall_at = remote->fin_by = remote->fragment_until = NEVER;
+	remote->refuse_from = remote->idle_mark = UINT64_MAX;
+	remote->idle_check_at = flow->terms.idle_span == NEVER ? NEVER : 1;
+	remote->turn_until = clock_now() + flow_turn(flow);
+	remote->owed = (struct stash){ memory->held, memory->held };
+	remote->kept = (struct stash){ memory->kept, memory->kept };
+	remote->lane = (struct lane){ .flow = flow, .identity = flow_identity(flow->fd) };
+	remote->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
+	remote->route = route;
+	return &remote->lane;
+}
+
+void remote_free(struct remote *remote)
+{
+	pending_leave(remote->lane.flow);
+	route_free(remote->route);
+	remote->lane.flow->options.borrowed = remote->lane.flow->mark_lowered = false;
+	munmap(remote->route, remote->route->kind->size + sizeof(struct remote_memory));
+}
+
+enum lane_stage remote_phase(const struct remote *remote)
+{
+	if (remote->phase <= PHASE_UP)
+		return remote->phase == PHASE_UP ? LANE_UP : LANE_MOVING;
+	return remote->rx == RX_CUT ? LANE_CUT : LANE_RETURNING;
+}
+
+static uint64_t traffic(const struct remote *remote)
+{
+	return remote->sent + remote->consumed + remote->stream->rx.arrived;
+}
+
+/* A search that is in touch with its peer, or has not begun, goes on. */
+static void check_turn(struct remote *remote, int64_t now)
+{
+	remote->turn_until = now + flow_turn(remote->lane.flow);
+	if (route_is(remote->route, ROUTE_WAITING) && pending_is_wanted(remote->lane.flow))
+		remote_request_return(remote, RETURN_ORDERLY, REASON_CROWDED);
+}
+
+/* Ends a lane that has long carried nothing, or a search in a crowd. */
+static void check_idle(struct remote *remote, int64_t now)
+{
+	int64_t step = remote->lane.flow->terms.idle_span / IDLE_CHECKS;
+
+	if (remote->phase == PHASE_SEEKING && now >= remote->turn_until)
+		check_turn(remote, now);
+	if (remote->phase != PHASE_UP || now < remote->idle_check_at)
+		return;
+	remote->idle_checks = traffic(remote) == remote->idle_mark ? remote->idle_checks + 1 : 0;
+	remote->idle_mark = traffic(remote);
+	/* On whole steps, so that many lanes share one wake-up. A part of one does not count. */
+	remote->idle_check_at = now - now % step + step;
+	if (remote->idle_checks > IDLE_CHECKS)
+		remote_request_return(remote, RETURN_ORDERLY, REASON_IDLE);
+}
+
+static void report_refusals(struct remote *remote)
+{
+	for (; remote->route->refusals; remote->route->refusals--)
+		flow_note_refusal(remote->lane.flow);
+}
+
+void remote_tick(struct remote *remote, int64_t now)
+{
+	check_idle(remote, now);
+	route_tick(remote->route, clock_now());
+	report_refusals(remote);
+}
+
+void remote_on_notice(struct remote *remote, struct notice *notice)
+{
+	route_on_notice(remote->route, notice);
+	report_refusals(remote);
+}
+
+bool remote_is_nearly_idle(const struct remote *remote)
+{
+	return remote->idle_checks >= IDLE_CHECKS - 2 && traffic(remote) == remote->idle_mark;
+}
+
+int64_t remote_due(const struct remote *remote)
+{
+	int64_t due = MIN(MIN(remote->deadline, remote->hold_until),
+			  MIN(remote->reset_at, remote->stall_at));
+
+	/* The earliest time there is, so that the service thread frees the lane at once. */
+	if (remote->phase == PHASE_DOWN && !remote_needs_engaging(remote))
+		return 1;
+	if (remote->phase == PHASE_SEEKING)
+		due = MIN(due, remote->turn_until);
+	if (remote->phase == PHASE_UP)
+		due = MIN(due, remote->idle_check_at);
+	if (remote->fin_due && remote->tx == TX_TCP)
+		due = MIN(due, remote->fin_by);
+	if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
+		due = MIN(due, remote->fragment_until);
+	return remote->route->busy ? due : MIN(due, remote->route->due);
+}
+
+bool remote_needs_engaging(const struct remote *remote)
+{
+	return (lane_keeps_error(&remote->lane) && remote->end == END_OPEN && !remote->leave_by) ||
+	       remote->tx != TX_TCP || remote->rx != RX_TCP || remote->fin_due ||
+	       remote->shut_rd_due || (remote->phase == PHASE_MEETING && remote->meeting.trusted);
+}
+
+bool remote_has_backlog(const struct remote *remote)
+{
+	return remote->stream && (remote->phase != PHASE_UP || remote_closed(remote) ||
+				  remote_is_shut_both_ways(remote) || stash_size(&remote->owed) ||
+				  stream_has_backlog(remote->stream));
+}
+
+bool remote_has_bytes_at_stake(const struct remote *remote)
+{
+	return remote->tx != TX_TCP ||
+	       (remote_hides_arrivals(remote) && flow_unacked(remote->lane.flow));
+}
+
+void remote_request_return(struct remote *remote, enum lane_return how, enum reason reason)
+{
+	if (how <= remote->lane.requested)
+		return;
+	remote->lane.requested = how;
+	remote->lane.return_reason = reason;
+	if (how == RETURN_HAND_OVER)
+		remote->reset_at = clock_now() + LANE_PATIENCE;
+}
+
+bool remote_note_leaving(struct remote *remote, bool leaving)
+{
+	if (leaving == !!remote->leave_by)
+		return false;
+	remote->leave_by = leaving ? clock_now() + LAST_RECORD_WAIT : 0;
+	return true;
+}
+
+void remote_fit_budget(struct remote *remote)
+{
+	remote->budget = flow_send_budget(remote->lane.flow);
+	if (remote->phase == PHASE_UP)
+		stream_set_budget(remote->stream, remote->budget);
+}
+
+void remote_hold(struct remote *remote)
+{
+	if (remote->tx != TX_TCP)
+		return;
+	flow_borrow_options(remote->lane.flow);
+	remote_fit_budget(remote);
+	remote->tx = TX_HELD;
+	if (remote->phase == PHASE_SEEKING)
+		remote->hold_until = clock_now() + LANE_SET_UP_SPAN + LANE_HOLD_SPAN;
+}
+
+int remote_wait_fd(const struct remote *remote)
+{
+	return remote->stream ? remote->stream->link->fd : -1;
+}
+
+bool remote_arm(struct remote *remote)
+{
+	return stream_arm(remote->route->stream);
+}
+
+bool remote_wake(struct remote *remote)
+{
+	return remote->route->stream->link->ops->wake(remote->route->stream->link);
+}
+
+bool remote_hides_arrivals(const struct remote *remote)
+{
+	return remote->rx != RX_TCP && remote->rx != RX_CUT;
+}
+
+bool remote_is_unlinked(const struct remote *remote)
+{
+	return route_is(remote->route, ROUTE_FREED);
+}
+
+bool remote_is_over(const struct remote *remote)
+{
+	return remote->phase == PHASE_DOWN && !remote_needs_engaging(remote) &&
+	       remote_is_unlinked(remote);
+}
+
+/* The kernel frees the link, and a peer that is stopped must not hold the process up. */
+bool remote_allows_exit(const struct remote *remote)
+{
+	return !remote->route->busy &&
+	       (!remote->lane.waits.engaged ||
+		(remote->leave_by && !remote->fin_due && clock_now() >= remote->leave_by &&
+		 !remote_has_bytes_at_stake(remote)));
+}

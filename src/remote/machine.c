@@ -1,0 +1,453 @@
+/* The transitions of a lane. */
+#include "core/log.h"
+#include "core/os.h"
+#include "remote/internal.h"
+
+static void note_peer_end(struct remote *remote)
+{
+	const struct stream *stream = remote->route->stream;
+
+	remote->peer_ended = stream->peer_end != END_OPEN;
+	remote->peer_end = MAX(stream->peer_end, stream->peer_left);
+}
+
+/* Stops the link, and keeps what the program has yet to read. */
+static void stop_link(struct remote *remote, enum reason reason)
+{
+	struct stream *stream = remote->stream;
+
+	route_stop(remote->route);
+	if (remote->phase == PHASE_UP) {
+		struct iovec part;
+		uint64_t last = MIN(stream->rx.arrived, remote->refuse_from);
+		struct cursor to = cursor_over(&part, remote->kept.start,
+					       last - MIN(last, stream->rx.consumed));
+
+		remote->kept.end += to.left;
+		stream_peek(stream, &to, 0, to.left);
+		flow_note_return(remote->lane.flow, clock_now() - remote->up_since, reason);
+	}
+	if (remote->tx == TX_SWITCHED || remote->tx == TX_LANE)
+		note_peer_end(remote);
+	/* End of file must wait for bytes that we will only get again on TCP. */
+	remote->peer_ended &= remote->phase == PHASE_UP;
+}
+
+static void go_down(struct remote *remote)
+{
+	remote->phase = PHASE_DOWN;
+	remote->stream = NULL;
+	remote->deadline = remote->stall_at = remote->hold_until = NEVER;
+}
+
+/* The connection is lost, or is to be. What arrived stays readable. */
+static void cut(struct remote *remote, enum reason reason)
+{
+	struct flow *flow = remote->lane.flow;
+
+	if (remote->phase != PHASE_DOWN)
+		stop_link(remote, reason);
+	go_down(remote);
+	flow_give_up(flow, reason);
+	remote->tx = TX_TCP;
+	remote->rx = RX_CUT;
+	remote->owed.start = remote->owed.end;
+	remote->fin_due = remote->shut_rd_due = false;
+	remote->reset_at = remote->fin_by = remote->fragment_until = NEVER;
+	remote->latched =
+		!remote->peer_ended && remote->peer_end != END_RESET && reason != REASON_CLOSED;
+	if (remote->peer_ended && remote->peer_end == END_CLOSE)
+		flow->error = 0;
+	else if (remote->peer_ended || !flow->error)
+		flow->error = ending_reset_error(remote_ending(remote));
+	if (!remote_closed(remote) && !(flow_events(flow) & POLLHUP))
+		flow_reset(flow->fd);
+}
+
+/* An end that hears this while it is up writes no record. One that gave up may have done so. */
+static bool our_close_was_heard(const struct remote *remote)
+{
+	const struct stream *stream = remote->stream;
+
+	return stream->end_sent >= END_CLOSE && !stream->link->in_flight && stream->peer_up;
+}
+
+static void come_back(struct remote *remote, enum reason reason)
+{
+	if (reason == REASON_PEER && remote_is_nearly_idle(remote))
+		reason = REASON_IDLE;
+	stop_link(remote, reason);
+	if (remote->peer_end >= END_CLOSE)
+		flow_give_up(remote->lane.flow, remote->peer_end == END_RESET ? REASON_PEER_GONE
+						: remote_closed(remote)	      ? REASON_CLOSED
+									      : REASON_PEER);
+	flow_set_back(remote->lane.flow, reason);
+	if (remote->peer_end == END_RESET) {
+		go_down(remote);
+		cut(remote, REASON_PEER_GONE);
+		return;
+	}
+	if (remote->end != END_RESET)
+		resend_begin(remote, remote->peer_end < END_CLOSE);
+	if (remote->rx == RX_LANE && our_close_was_heard(remote))
+		remote->rx = RX_TCP;
+	/* Bytes that came after the close get TCP's answer, behind what we still send. */
+	if (remote_closed(remote) && stash_size(&remote->kept))
+		remote->lane.flow->options.linger = (struct linger){ .l_onoff = 1 };
+	if (remote->fin_by != NEVER)
+		remote->fin_by = clock_now() + STALL_SPAN_WHEN_LEAVING;
+	go_down(remote);
+}
+
+/* Ends the attempt or the lane, whatever it has come to. */
+static void quit(struct remote *remote, enum reason reason)
+{
+	if (remote->phase == PHASE_UP) {
+		come_back(remote, reason);
+		return;
+	}
+	if (remote->phase >= PHASE_QUITTING)
+		return;
+	remote->lane.flow->refused += reason == REASON_PROOF;
+	flow_set_back(remote->lane.flow, reason);
+	if (remote->phase == PHASE_MEETING && remote->meeting.said > FRAME_PAUSE) {
+		remote->lane.flow->jammed = true;
+		meet_say_quit(remote);
+		remote->phase = PHASE_QUITTING;
+		remote->deadline = clock_now() + LANE_PATIENCE;
+		resend_begin(remote, remote->stream->peer_left < END_CLOSE);
+		return;
+	}
+	resend_begin(remote, false);
+	stop_link(remote, reason);
+	go_down(remote);
+}
+
+static void follow_records(struct remote *remote, int64_t now)
+{
+	enum tcp_head head = record_take(remote, now);
+
+	if (head == HEAD_MOVE) {
+		remote->rx = RX_LANE;
+	} else if (head == HEAD_RETURN) {
+		remote->rx = RX_OVERLAP;
+		quit(remote, REASON_PEER);
+	} else if (head == HEAD_NOTHING) {
+		return;
+	} else if (remote->rx == RX_EXPECT ||
+		   (remote_closed(remote) &&
+		    (head == HEAD_PAYLOAD || !(remote->tcp_events & POLLERR)))) {
+		/* A peer that has heard our close goes on without a record. */
+		remote->rx = RX_TCP;
+		quit(remote, remote_closed(remote) ? REASON_CLOSED : REASON_PEER);
+	} else {
+		cut(remote, head == HEAD_END ? REASON_PEER_GONE : REASON_UNSEEN);
+	}
+}
+
+/* Bytes that beat the kernel's shutdown must get the reset that they would have had from TCP. */
+static void end_overlap(struct remote *remote)
+{
+	remote->rx = RX_TCP;
+	if (remote->refuse_from == UINT64_MAX || remote_closed(remote) ||
+	    remote->lane.requested == RETURN_HAND_OVER)
+		return;
+	os_call(shutdown, remote->lane.flow->fd, SHUT_RD);
+	if (flow_queued(remote->lane.flow) <= stash_size(&remote->kept))
+		return;
+	/* cut would take a socket that is shut down both ways for one that is reset already. */
+	flow_reset(remote->lane.flow->fd);
+	cut(remote, REASON_CLOSED);
+}
+
+static void follow_tcp(struct remote *remote, int64_t now)
+{
+	remote->lane.tcp_news = false;
+	lane_check_fd(&remote->lane);
+	remote->tcp_events = flow_events(remote->lane.flow);
+	if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
+		follow_records(remote, now);
+	else if (remote->rx == RX_OVERLAP && overlap_drop(remote))
+		end_overlap(remote);
+	else if (remote->rx == RX_TCP && (remote->tcp_events & FLOW_ENDED))
+		quit(remote, REASON_HALF_CLOSED);
+	if (remote->tx == TX_RESEND)
+		resend_feed(remote);
+	resend_shut_down(remote, now);
+}
+
+/* A peer in eager mode listens, and holds its own bytes, before it sends any. */
+static bool holding_is_in_vain(const struct remote *remote, int64_t now)
+{
+	bool peer_spoke = remote->lane.flow->received.bytes || (remote->tcp_events & POLLIN);
+
+	return now >= remote->hold_until ||
+	       (peer_spoke && !remote->route->busy && remote->route->refused);
+}
+
+static void seek(struct remote *remote, int64_t now)
+{
+	if (remote->tx == TX_HELD && !remote->route->busy && remote->route->state != ROUTE_NEW)
+		remote->hold_until = MIN(remote->hold_until, now + LANE_HOLD_SPAN);
+	if (!remote->route->busy && remote->route->failure) {
+		quit(remote, remote->route->failure);
+	} else if (route_is(remote->route, ROUTE_LINKED)) {
+		remote->phase = PHASE_MEETING;
+		remote->stream = remote->route->stream;
+		remote->hold_until = NEVER;
+		meet_begin(remote);
+	} else if (remote->tx == TX_HELD && holding_is_in_vain(remote, now)) {
+		if (now >= remote->hold_until)
+			flow_note_plain_peer(remote->lane.flow);
+		resend_begin(remote, false);
+		if (remote->end != END_OPEN)
+			quit(remote, REASON_HALF_CLOSED);
+	}
+}
+
+static enum reason reason_of_death(const struct remote *remote)
+{
+	if (remote->stream->fault == REASON_PROTOCOL && !remote->meeting.trusted)
+		return REASON_PROOF;
+	return remote->stream->fault == REASON_PEER_GONE ? REASON_PEER : REASON_LINK_ENDED;
+}
+
+static void meet(struct remote *remote, int64_t now)
+{
+	enum reason reason = meet_listen(remote);
+
+	if (!reason && remote->stream->phase == STREAM_DEAD)
+		reason = reason_of_death(remote);
+	if (!reason && remote->tx == TX_SWITCHED && remote->meeting.heard == FRAMES &&
+	    remote->rx == RX_LANE) {
+		remote->phase = PHASE_UP;
+		remote->tx = TX_LANE;
+		remote->deadline = NEVER;
+		remote->up_since = now;
+		remote->stream->edges = 0; /* they are the frames' */
+		stream_say_up(remote->stream);
+		stream_set_budget(remote->stream, remote->budget);
+		flow_note_move(remote->lane.flow);
+		return;
+	}
+	if (!reason)
+		reason = meet_speak(remote);
+	if (!reason && now >= remote->deadline)
+		reason = REASON_UNREAD;
+	if (reason)
+		quit(remote, reason);
+}
+
+/* What was held goes first, and the end of the stream after it. */
+static void feed_link(struct remote *remote)
+{
+	struct iovec part;
+	struct cursor from = cursor_over(&part, remote->owed.start, stash_size(&remote->owed));
+	size_t sent =
+		from.left && remote->end != END_RESET ? stream_send(remote->stream, &from) : 0;
+
+	remote->owed.start += sent;
+	remote->sent += sent;
+	flow_count_sent(remote->lane.flow, sent);
+	if (sent && !from.left)
+		remote->lane.changed = true;
+	if (!from.left || remote->end == END_RESET)
+		stream_end(remote->stream, remote->end);
+}
+
+static bool close_is_complete(const struct remote *remote)
+{
+	if (remote->end == END_RESET)
+		return our_close_was_heard(remote);
+	return our_close_was_heard(remote) &&
+	       (!stream_unacked(remote->stream) || remote->peer_end >= END_CLOSE);
+}
+
+static bool has_stalled(struct remote *remote)
+{
+	const struct stream *stream = remote->stream;
+	int64_t now;
+
+	if (!remote_closed(remote) && !stash_size(&remote->owed) &&
+	    (remote->end != END_OPEN || stream_writable(stream))) {
+		remote->stall_at = NEVER;
+		return false;
+	}
+	now = clock_now();
+	if (remote->stall_at == NEVER || remote->stall_mark != stream->tx.acked)
+		remote->stall_at = now + STALL_SPAN;
+	if (remote->leave_by)
+		remote->stall_at = MIN(remote->stall_at, now + STALL_SPAN_WHEN_LEAVING);
+	remote->stall_mark = stream->tx.acked;
+	return now >= remote->stall_at;
+}
+
+static void carry(struct remote *remote)
+{
+	const struct stream *stream = remote->stream;
+
+	note_peer_end(remote);
+	if (remote->end != END_OPEN || stash_size(&remote->owed))
+		feed_link(remote);
+	if (remote->peer_end == END_RESET)
+		come_back(remote, REASON_PEER_GONE);
+	else if (stream->phase == STREAM_DEAD)
+		come_back(remote, remote_closed(remote) ? REASON_CLOSED : reason_of_death(remote));
+	else if (remote_closed(remote) &&
+		 (close_is_complete(remote) || (remote->end == END_CLOSE && stream_unread(stream))))
+		come_back(remote, REASON_CLOSED);
+	else if (has_stalled(remote))
+		come_back(remote, remote_closed(remote) ? REASON_CLOSED : REASON_STALLED);
+	else if (remote_is_shut_both_ways(remote) && !remote_closed(remote) &&
+		 stream->rx.arrived > remote->refuse_from)
+		cut(remote, REASON_CLOSED);
+}
+
+/* The link stays until each end knows whether the other has written its move record. */
+static void linger(struct remote *remote, int64_t now)
+{
+	bool broken = meet_listen(remote) == REASON_PROOF;
+
+	/* Without the peer's last word, a hand-over could only end in a reset. */
+	if (remote->lane.requested == RETURN_UNLINK)
+		remote->deadline = MIN(remote->deadline, now + LAST_WORD_SPAN);
+	else if (remote->rx == RX_EXPECT)
+		remote->deadline = now + LANE_PATIENCE;
+	if (broken || now >= remote->deadline || remote->stream->phase == STREAM_DEAD ||
+	    (remote->meeting.heard == FRAMES && !remote->stream->link->in_flight)) {
+		stop_link(remote, REASON_NONE);
+		go_down(remote);
+	}
+}
+
+/* For a reset at close, or when all that is left is a hand-over of a connection that was cut. */
+static void abandon(struct remote *remote)
+{
+	if (remote->rx == RX_CUT && !remote_closed(remote)) {
+		if (remote->peer_ended && !stash_size(&remote->kept) &&
+		    (flow_events(remote->lane.flow) & POLLRDHUP))
+			os_get_int(remote->lane.flow->fd, SOL_SOCKET, SO_ERROR);
+		else if (!(flow_events(remote->lane.flow) & POLLERR))
+			flow_reset(remote->lane.flow->fd);
+		remote->lane.flow->error = 0;
+	}
+	remote->tx = TX_TCP;
+	remote->rx = RX_TCP;
+	remote->fin_due = remote->shut_rd_due = false;
+}
+
+static void finish(struct remote *remote, int64_t now)
+{
+	if (remote->rx == RX_EXPECT && remote->meeting.heard_quit)
+		remote->rx = RX_TCP;
+	if (remote->end == END_RESET ||
+	    (remote->rx == RX_CUT &&
+	     (remote_closed(remote) || remote->lane.requested == RETURN_HAND_OVER)))
+		abandon(remote);
+	if (!remote_needs_engaging(remote))
+		remote->reset_at = NEVER;
+	if (now >= remote->reset_at) {
+		flow_log(remote->lane.flow, LOG_LEVEL_ERROR,
+			 "reset, as the peer did not return to TCP in time");
+		remote->peer_ended = false;
+		cut(remote, remote->lane.return_reason);
+	}
+	/* The peer needs nothing more from this process. */
+	if (remote->tx == TX_TCP && remote->lane.flow->options.borrowed) {
+		if (remote_closed(remote) && remote->lane.flow->options.linger.l_linger)
+			remote->lane.flow->options.linger.l_onoff =
+				0; /* the last close may be the service thread's */
+		flow_restore_options(remote->lane.flow);
+	}
+}
+
+/* Everything that a transition can change, so that step_until_still knows when to stop. */
+static uint32_t state_of(const struct remote *remote)
+{
+	return remote->phase | remote->tx << 4 | remote->rx << 8 | remote->meeting.said << 12 |
+	       (uint32_t)remote->fin_due << 16 | (uint32_t)remote->shut_rd_due << 17;
+}
+
+static void step_once(struct remote *remote)
+{
+	int64_t now = clock_now();
+
+	if (remote->lane.waits.engaged)
+		follow_tcp(remote, now);
+	if (remote->lane.requested != RETURN_NONE)
+		quit(remote, remote->lane.return_reason);
+	if (remote->phase == PHASE_SEEKING)
+		seek(remote, now);
+	else if (remote->phase == PHASE_MEETING)
+		meet(remote, now);
+	else if (remote->phase == PHASE_UP)
+		carry(remote);
+	else if (remote->phase == PHASE_QUITTING)
+		linger(remote, now);
+	if (remote->phase >= PHASE_QUITTING)
+		finish(remote, now);
+	else if (remote->tx == TX_TCP)
+		flow_restore_options(remote->lane.flow);
+	if (remote->lane.flow->mark_lowered && remote->rx == RX_TCP) {
+		remote->lane.flow->mark_lowered = false;
+		if (remote->lane.flow->low_water > 1)
+			os_set_int(remote->lane.flow->fd, SOL_SOCKET, SO_RCVLOWAT,
+				   remote->lane.flow->low_water);
+	}
+}
+
+static void trace(const struct remote *remote)
+{
+	static const char *const phases[] = { "seeking", "meeting", "up", "quitting", "down" };
+	static const char *const txs[] = { "tcp", "held", "switched", "lane", "resend" };
+	static const char *const rxs[] = { "tcp", "expect", "lane", "overlap", "cut" };
+
+	flow_log(remote->lane.flow, LOG_LEVEL_DEBUG,
+		 "at %lld ms %s, sending %s, receiving %s, %u frames said",
+		 (long long)(clock_now() / MILLISECOND), phases[remote->phase], txs[remote->tx],
+		 rxs[remote->rx], remote->meeting.said);
+}
+
+static void step_until_still(struct remote *remote)
+{
+	uint32_t events = remote->tcp_events;
+	uint32_t first = state_of(remote);
+	bool news = remote->lane.tcp_news;
+	uint32_t before;
+
+	do {
+		before = state_of(remote);
+		step_once(remote);
+		if (log_wants(LOG_LEVEL_DEBUG) && state_of(remote) != before)
+			trace(remote);
+	} while (state_of(remote) != before);
+	if (before != first ||
+	    (remote->phase != PHASE_UP && (news || events != remote->tcp_events)))
+		remote->lane.changed = true;
+}
+
+static bool has_link(const struct remote *remote)
+{
+	return remote->phase != PHASE_SEEKING && remote->phase != PHASE_DOWN;
+}
+
+void remote_step(struct remote *remote)
+{
+	if (has_link(remote))
+		stream_progress(remote->stream);
+	if (remote->fragment_until != NEVER)
+		remote->lane.tcp_news = true;
+	if (remote->phase == PHASE_UP && !remote->lane.tcp_news &&
+	    remote->lane.requested == RETURN_NONE) {
+		carry(remote);
+		if (remote->phase != PHASE_UP)
+			remote->lane.tcp_news = true;
+	}
+	if (remote->phase != PHASE_UP || remote->lane.tcp_news ||
+	    remote->lane.requested != RETURN_NONE)
+		step_until_still(remote);
+	if (has_link(remote)) {
+		remote->lane.edges |= remote->phase == PHASE_UP ? remote->stream->edges : 0;
+		remote->stream->edges = 0;
+	}
+}

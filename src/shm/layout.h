@@ -1,0 +1,94 @@
+/*
+ * What two peers keep in their shared memory. docs/one-host.md gives the rules. Either can write
+ * anything anywhere at any time, so read each word once, and check it.
+ */
+#ifndef SIDELANE_SHM_LAYOUT_H
+#define SIDELANE_SHM_LAYOUT_H
+
+#include "core/util.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#define CACHE_LINE 64
+#define WORD_BITS 64U
+
+#define SLOTS_MIN 32U
+#define SLOTS_MAX 16384U
+#define SLOT_BYTES 832U
+#define CHUNK_SIZE KIB(4)
+#define CHUNKS_MIN 16U
+#define CHUNKS_MAX (1U << 18)
+#define OFFERS 512U
+/* The most that one direction holds. */
+#define PIPE_MAX MIB(4)
+
+/* Doorbells for the program's threads, and then one for the service thread. */
+#define BELLS 32U
+#define SERVICE_BELL BELLS
+
+/* The lowest bit of slot.written and of slot.consumed. The count is in the rest. */
+#define SEALED UINT64_C(1)
+#define FROZEN UINT64_C(1)
+
+/* The flags of slot.state, which only the slot's owner changes. */
+enum {
+	SLOT_READY = 1,	   /* the peer may send on the lane */
+	SLOT_SWITCHED = 2, /* the lane follows switch_at bytes of TCP */
+	SLOT_BORROWED = 4, /* the owner's death would reset the connection, against its wish */
+	SLOT_FIN = 8,	   /* its stream ends with the lane's bytes */
+	SLOT_DONE = 16,	   /* all that it sent is consumed, or in the kernel */
+	/* These say why it has returned. */
+	SLOT_IDLE = 32,
+	SLOT_FOR_GOOD = 64,
+};
+
+/* A connection, as both ends see it. Index the arrays by whether that end accepted. */
+struct slot_name {
+	uint8_t ips[2][16];
+	uint8_t ports[2][2];
+	uint8_t network[8]; /* the namespace's cookie */
+};
+
+/* One end of a lane, in the arena of that end. It holds what that end sends. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own cache line. */
+struct slot {
+	_Atomic uint64_t written;
+	_Atomic uint64_t base; /* the count at bytes[0] */
+	_Atomic uint64_t switch_at;
+	_Atomic uint64_t tcp_read; /* the bytes that the owner has read from TCP */
+	_Atomic uint32_t first;	   /* the chunk that follows bytes */
+	_Atomic uint32_t state;
+	_Atomic int32_t cpu; /* of the owner's last send */
+
+	/* The peer reads this line for every message, and it seldom changes. */
+	alignas(CACHE_LINE) _Atomic uint32_t bell; /* one more than the doorbell to ring, or 0 */
+	_Atomic uint32_t futex;			   /* odd while a thread may be sleeping on it */
+	_Atomic uint64_t partner;		   /* an offer, which names the peer's slot */
+	_Atomic uint32_t released;		   /* the peer will not touch the slot again */
+	struct slot_name name;
+
+	alignas(CACHE_LINE) _Atomic uint64_t consumed;
+	_Atomic uint64_t room_at; /* one more than the count consumed at which to ring, or 0 */
+
+	alignas(CACHE_LINE) uint8_t bytes[SLOT_BYTES];
+};
+
+_Static_assert(sizeof(struct slot) == KIB(1), "the manual gives this size");
+
+/* A doorbell has a bit for each slot of its owner's, and then one for each offer. */
+#define NEWS_SUMMARY howmany(SLOTS_MAX + OFFERS, WORD_BITS * WORD_BITS)
+
+struct news {
+	_Atomic uint32_t rung;			/* a byte is on its way, or unread */
+	_Atomic uint64_t summary[NEWS_SUMMARY]; /* a bit for each of words */
+	alignas(CACHE_LINE) _Atomic uint64_t words[];
+};
+
+/* Both ends' heads are at the start of the memory. */
+struct head {
+	alignas(CACHE_LINE) _Atomic uint32_t life; /* a robust futex */
+	_Atomic uint32_t bells_known;		   /* how many of the peer's it can ring */
+};
+
+#endif
