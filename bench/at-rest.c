@@ -1,5 +1,4 @@
-/* Measures what a program pays while it does nothing: idle waits, and an exit with connects
- * pending. */
+/* Measures what a program pays for sockets that do nothing: in a wait, an exit and a fork. */
 #include <err.h>
 #include <errno.h>
 #include <poll.h>
@@ -8,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,6 +16,7 @@
 
 #define NUMBER_MAX 10000
 #define LANE_LIMIT_US 3e6
+#define FORKS 200
 
 static struct sockaddr_in address = { .sin_family = AF_INET };
 static struct sockaddr *const name = (struct sockaddr *)&address;
@@ -138,11 +139,59 @@ static void time_exit(size_t connects)
 	munmap(report, sizeof(*report));
 }
 
+static double cpu_us_with_children(void)
+{
+	struct rusage used;
+
+	getrusage(RUSAGE_CHILDREN, &used);
+	return cpu_us() + (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1e6 +
+	       (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec);
+}
+
+static double cpu_us_of_a_fork(void)
+{
+	double before = cpu_us_with_children();
+
+	for (int i = 0; i < FORKS; i++) {
+		pid_t child = fork();
+		int status;
+
+		if (!child)
+			_exit(0);
+		if (child < 0 || waitpid(child, &status, 0) != child || status)
+			errx(1, "a child failed");
+	}
+	return (cpu_us_with_children() - before) / FORKS;
+}
+
+/* The sockets are both ends of connections that never carry a byte. */
+static void time_forks(size_t sockets)
+{
+	static int fds[NUMBER_MAX];
+	int listener = open_listener();
+	size_t followed = 0;
+	double open_us;
+
+	for (size_t i = 0; i < sockets; i++) {
+		fds[i] = i % 2 ? accept(listener, NULL, NULL) : socket(AF_INET, SOCK_STREAM, 0);
+		if (fds[i] < 0 || (i % 2 == 0 && connect(fds[i], name, sizeof(address))))
+			err(1, "cannot open socket %zu", i);
+	}
+	open_us = cpu_us_of_a_fork();
+	for (size_t i = 0; i < sockets; i++) {
+		followed += carrier_of(fds[i]) >= 0;
+		close(fds[i]);
+	}
+	close(listener);
+	printf("open_us=%.1f closed_us=%.1f followed=%zu\n", open_us, cpu_us_of_a_fork(), followed);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct command commands[] = {
 		{ "wait", wait_idly },
 		{ "exit", time_exit },
+		{ "fork", time_forks },
 		{ NULL, NULL },
 	};
 
@@ -152,7 +201,8 @@ int main(int argc, char **argv)
 		     "usage: at-rest\n"
 		     "It reads commands:\n"
 		     "  wait MS      the CPU time of four idle waits, each that long\n"
-		     "  exit COUNT   the time that an exit takes with that many connects pending");
+		     "  exit COUNT   the time that an exit takes with that many connects pending\n"
+		     "  fork COUNT   the CPU time of a fork with that many idle sockets, and after closing them");
 	obey(commands, NUMBER_MAX);
 	return 0;
 }

@@ -10,6 +10,10 @@ row redis-1 '>=5' 'Redis GET, 1 client' against_tcp 0,1 redis -c 1
 row redis-50 '>=4' 'Redis GET, 50 clients' against_tcp 0,1 redis -c 50
 row redis-one-core '>=1' 'Redis GET, both on one core' against_tcp 0,0 redis -c 1
 row redis-connect '>=0.95' 'Redis GET, a connection each' against_tcp 0,1 redis -c 1 -k 0
+row visits-1 '>=0.95' 'Connections of one 64 B round trip' against_tcp 0,1 visits 1
+row visits-10 '>=1.2' 'Connections of 10 round trips' against_tcp 0,1 visits 10
+row visits-50 '>=2.5' 'Connections of 50 round trips' against_tcp 0,1 visits 50
+row visits-100 '>=4' 'Connections of 100 round trips' against_tcp 0,1 visits 100
 row idle '<1' 'Redis with 1,000 idle lanes, % of a core' idle_redis 1000
 
 busy_ticks() {
@@ -29,7 +33,8 @@ run_host_client() {
 	stop_server
 }
 
-# Each host_PROGRAM sets `rate`, per second, and `requests`.
+# Each host_PROGRAM sets `rate`, per second, and `requests`. It sets `most_packets` if lanes may
+# leave more than one packet in ten requests to loopback.
 
 host_sockperf() {
 	local options=(--tcp -i "$address" -p "$port")
@@ -64,15 +69,26 @@ host_redis() {
 	# About a second's worth.
 	requests=60000
 	[[ $side != shm ]] || requests=300000
-	[[ $* != *'-k 0'* ]] || requests=10000
+	# Connections of one request stay on TCP.
+	[[ $* != *'-k 0'* ]] || requests=10000 most_packets=any
 	[[ $* != *'-c 50'* ]] || requests=$((3 * requests))
 	start_redis && run_host_client redis-benchmark "${to[@]}" "$@" -n "$requests" -t get --csv || return
 	rate=$(awk -F '"' '$2 == "GET" { print $4 }' "$work/client.out")
 }
 
+# host_visits ROUND-TRIPS: a request is a whole connection.
+host_visits() {
+	start_server "${as_server[@]}" "$programs/visits" -s "$address" "$port" &&
+		run_host_client "$programs/visits" -c "$address" "$port" "$1" || return
+	read -r requests rate <"$work/client.out"
+	# On TCP a connection takes up to 8 packets to open and close, and 2 for each round trip. Lanes
+	# may leave TCP the first 2 or 3 round trips, and a quarter of all.
+	most_packets=$((requests * (13 + $1 / 2)))
+}
+
 # host_run CORES|any PROGRAM ARGUMENT...: makes one run on shm, tcp or unix, and checks what carried it.
 host_run() {
-	local cores=$1 as_server=(env) as_client rate='' requests='' ticks packets
+	local cores=$1 as_server=(env) as_client rate='' requests='' most_packets='' ticks packets
 
 	[[ $side != shm ]] || as_server+=("LD_PRELOAD=$work/${shim##*/}")
 	as_client=("${as_server[@]}")
@@ -83,8 +99,7 @@ host_run() {
 	next_port
 	"host_$2" "${@:3}" && sample rate "$rate" && sample requests "$requests" || return
 	sample cpu "$(calculate "$ticks * 1e6 / $(getconf CLK_TCK) / $requests")" || return
-	# Connections that short are meant to stay on TCP.
-	[[ $side != shm || $* == *'-k 0'* ]] || ((packets < requests / 10)) ||
+	[[ $side != shm || $most_packets == any ]] || ((packets < ${most_packets:-requests / 10})) ||
 		run_failed "$packets packets crossed loopback for $requests requests"
 }
 
@@ -115,7 +130,7 @@ idle_redis() {
 	start_live client "${as_server[@]}" redis-benchmark -h "$address" -p "$port" -c "$count" -I
 	while ((lanes < count && SECONDS < deadline)); do
 		sleep 1
-		lanes=$(grep -c 'memfd:sidelane (' "/proc/$pid/maps") || true
+		lanes=$("$build/tools/sidelane" stat --pid "$pid" | awk '$5 == "shm" { n++ } END { print n + 0 }')
 	done
 	((lanes == count)) || run_failed "$lanes of $count connections got a lane" || return
 	sleep 1

@@ -8,6 +8,7 @@ section overhead host
 row start-up '>=0.9' 'Starting a program that opens no socket' start_up
 row idle-waits '<2' '% of a core added to idle waits on a lane' idle_waits 100
 row exit '<10' 'Exiting with a lane and 2,000 pending connects' exit_time 2000
+row fork '<2' 'CPU time of a fork with 5,000 idle sockets' fork_time 5000
 
 # one_byte_run alone|socket file|pipe
 one_byte_run() {
@@ -72,4 +73,23 @@ idle_waits() {
 exit_time() {
 	alternate 'shim plain' at_rest_run exit "$1" || return
 	compare '' time ' us' 'ours / peer' "$target"
+}
+
+# fork_run SOCKETS
+fork_run() {
+	local preload=''
+
+	[[ $side != shim ]] || preload=$shim
+	start_live "$side" prlimit "--nofile=$(fd_limit)" env "LD_PRELOAD=$preload" "$programs/at-rest"
+	ask "$side" fork "$1" || return
+	stop_live
+	[[ $side != shim || ${answer[followed]} == "$1" ]] || run_failed "the shim did not follow the sockets" || return
+	sample open "${answer[open_us]}" && sample closed "${answer[closed_us]}"
+}
+
+# fork_time SOCKETS
+fork_time() {
+	alternate 'shim plain' fork_run "$1" || return
+	compare '' open ' us' 'ours / peer' "$target" 'Of the parent, and of a child that exits at once'
+	compare 'after closing them' closed ' us' 'ours / peer' '<1.5'
 }

@@ -4,6 +4,8 @@
 section scale host
 row shm-lanes '>=5000' 'Shared-memory lanes live in one process' many_lanes shm 5000
 row tcp-memory '<1024' 'Bytes added to each of 10,000 connections on TCP' tcp_memory 10000
+section scale host redis-tools
+row redis-memory '<=16' 'MiB added to the peak of Redis, with 400 clients and 4 KiB values' redis_memory 400 4096
 section scale rdma ibverbs-providers
 row rdma-lanes '>=1000' 'RDMA lanes live in one process' many_lanes rdma 1000
 row lock-limit '>=200' 'RDMA lanes of an ordinary user, in 8 MiB of locked memory' under_lock_limit 2000
@@ -70,6 +72,32 @@ tcp_memory() {
 	alternate 'shim plain' tcp_memory_run "$1" || return
 	compare '' server ' KiB' "(ours - peer) * 1024 / $1" "$target" 'Anonymous memory of the server'
 	compare client client ' KiB' "(ours - peer) * 1024 / $1" "$target"
+}
+
+# redis_memory_run CLIENTS VALUE-SIZE
+redis_memory_run() {
+	local as_server=(env) requests=200000 bytes peak
+
+	[[ $side != shm ]] || as_server+=("LD_PRELOAD=$shim")
+	next_port
+	start_redis || return
+	bytes=$(loopback_counter bytes)
+	timeout --foreground -k 2 "$run_limit" "${as_server[@]}" redis-benchmark -h "$address" -p "$port" \
+		-c "$1" -d "$2" -n $requests -t set,get --csv </dev/null >"$work/client.out" 2>"$work/client.err" ||
+		run_failed "the client failed with status $?" || return
+	bytes=$(($(loopback_counter bytes) - bytes))
+	peak=$(awk '$1 == "VmHWM:" { print $2 / 1024 }' "/proc/$(pgrep -P "$server")/status")
+	stop_server
+	# Each SET and each GET carries one value.
+	[[ $side != shm ]] || ((bytes < 2 * requests * $2 / 10)) ||
+		run_failed "$bytes bytes crossed loopback for $((2 * requests)) values" || return
+	sample peak "$peak"
+}
+
+# redis_memory CLIENTS VALUE-SIZE
+redis_memory() {
+	alternate 'shm tcp' redis_memory_run "$@" || return
+	compare '' peak ' MiB' 'ours - peer' "$target" 'Resident memory of the server, with what it shares'
 }
 
 # under_lock_limit MOST: the program checks an echo on every connection, on a lane or not.
