@@ -13,6 +13,8 @@
 #define MEMORY_SHARE_OF_CGROUP 32
 #define MEMORY_SHARE_OF_SPACE 128
 #define SPACE_SHARE 16
+/* So each peer maps at most an eighth of what the earlier ones have left. */
+#define MEMORY_SHARE_OF_SPACE_LEFT 24
 /* After mlockall every mapped page is resident, so even an unlimited process must map little. */
 #define LOCK_LIMIT_IF_UNLIMITED MIB(256)
 
@@ -71,6 +73,14 @@ size_t budget_memory(void)
 	memory_limit = memory;
 	space_limit = mappable == SIZE_MAX ? SIZE_MAX : mappable / SPACE_SHARE;
 	return memory;
+}
+
+size_t budget_memory_for_peer(void)
+{
+	size_t memory = budget_memory();
+	size_t left = space_limit - MIN(space_taken, space_limit);
+
+	return MAX(MIN(memory, left / MEMORY_SHARE_OF_SPACE_LEFT), BUDGET_MEMORY_MIN);
 }
 
 /* The limit may have dropped below what is taken already. */

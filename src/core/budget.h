@@ -17,6 +17,8 @@
  * limits afresh, with system calls, and the two budget_take functions then use what it found.
  */
 size_t budget_memory(void);
+/* The same for one new peer. It is less if address space is short, to leave room for more peers. */
+size_t budget_memory_for_peer(void);
 /* Count populated bytes against that figure. The first returns false if they do not fit. */
 bool budget_take_memory(size_t size);
 void budget_give_memory(size_t size);

@@ -33,6 +33,7 @@ struct introduction {
 	bool accepted;
 	int listener; /* or -1, as is socket */
 	int socket;
+	struct arena_plan plan; /* in our hello */
 	int64_t deadline;
 };
 
@@ -121,7 +122,7 @@ static int befriend(struct introduction *introduction, struct acquaintance *acqu
 /* If the welcome cannot be sent, the dialler has gone, and the new peer soon follows. */
 static enum reason welcome(struct introduction *introduction, const struct greeting *hello)
 {
-	struct arena_plan ours = arena_plan_for(budget_memory());
+	struct arena_plan ours = arena_plan_for(budget_memory_for_peer());
 	struct acquaintance acquaintance = { .token = hello->token,
 					     .plan = { MIN(ours.slots, hello->plan.slots),
 						       MIN(ours.chunks, hello->plan.chunks) } };
@@ -169,7 +170,7 @@ static enum reason on_hello(struct introduction *introduction, const struct gree
 static enum reason on_reply(struct introduction *introduction, const struct greeting *reply,
 			    int fds[SHM_FDS])
 {
-	struct arena_plan most = arena_plan_for(budget_memory());
+	struct arena_plan most = introduction->plan;
 	int socket = introduction->socket;
 	int rc;
 
@@ -241,8 +242,9 @@ static enum reason say_hello(struct introduction *introduction)
 	int socket = introduction->socket;
 
 	introduction->state = INTRODUCTION_GREETED;
+	introduction->plan = arena_plan_for(budget_memory_for_peer());
 	return is_plausible(introduction, socket) && !greet(introduction, socket, GREETING_HELLO,
-							    arena_plan_for(budget_memory()), NULL)
+							    introduction->plan, NULL)
 		       ? REASON_SEEKING
 		       : REASON_NO_PEER;
 }
@@ -263,9 +265,9 @@ static void attend(struct task *task, bool readable)
 	(void)readable;
 	lock_take(&peers_lock);
 	if (introduction->state != INTRODUCTION_OVER) {
-		os_hold_forks();
+		os_begin_opening();
 		result = advance(introduction);
-		os_release_forks();
+		os_end_opening();
 		if (result != REASON_SEEKING || clock_now() >= introduction->deadline)
 			conclude(introduction, result == REASON_SEEKING ? REASON_NO_PEER : result);
 		else
