@@ -76,8 +76,10 @@ bool before_clone(unsigned long flags)
 {
 	if (!(flags & CLONE_THREAD))
 		has_cloned = true;
-	if (shim_has_tcp() && !(flags & (CLONE_THREAD | CLONE_VFORK)))
+	if (shim_has_tcp() && !(flags & (CLONE_THREAD | CLONE_VFORK))) {
 		call_hand_over_all(REASON_FORK, false);
+		tcp_note_clone();
+	}
 	return false;
 }
 

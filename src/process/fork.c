@@ -33,7 +33,7 @@ static void prepare_sockets(void)
 {
 	if (guarded && !self_restricted)
 		sock_hide_empty_slabs();
-	tcp_before_fork(guarded && !self_restricted && self_has_lanes);
+	tcp_before_fork(guarded && !self_restricted && self_has_lanes && self_is_owner());
 }
 
 enum moment {
@@ -47,8 +47,8 @@ static const struct {
 	enum moment moment;
 	void (*run)(void);
 } hooks[] = {
-	{ BEFORE, prepare_sockets },	   { BEFORE, os_shut_fork_gate },
-	{ IN_PARENT, os_release_forks },   { IN_PARENT, tcp_after_fork },
+	{ BEFORE, os_shut_fork_gate },	   { BEFORE, prepare_sockets },
+	{ IN_PARENT, tcp_after_fork },	   { IN_PARENT, os_release_forks },
 	{ IN_CHILD, tcp_adopt_parent },	   { IN_CHILD, begin_anew },
 	{ IN_CHILD, tcp_after_fork },	   { IN_CHILD, os_close_parents_fds },
 	{ IN_CHILD, board_unmap_parents }, { IN_CHILD, service_reset },

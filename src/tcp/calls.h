@@ -36,6 +36,8 @@ void tcp_resume_lanes(void);
 
 void tcp_before_fork(bool may_map);
 void tcp_after_fork(void);
+/* For a copy of the process that runs no fork handler. It knows our shares, so none is reused. */
+void tcp_note_clone(void);
 void tcp_note_exit(void);
 void tcp_adopt_parent(void);
 

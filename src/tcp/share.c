@@ -309,6 +309,11 @@ void tcp_after_fork(void)
 	fork_count++;
 }
 
+void tcp_note_clone(void)
+{
+	fork_count += 2;
+}
+
 void tcp_adopt_parent(void)
 {
 	parents_children = children;
