@@ -120,6 +120,8 @@ HOT int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *eve
 
 	if (rc)
 		return rc;
+	if (set_of(sock)->inherited)
+		set_resume_waits(set_of(sock), set_fd);
 	free_dead(set_of(sock));
 	member = table_acquire(fd, false);
 	if (!member)

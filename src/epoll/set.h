@@ -59,7 +59,7 @@ struct set {
 	atomic_bool gives_edges;   /* it is in another set, with EPOLLET */
 	/* Guarded by the sock's lock. */
 	bool hidden;	 /* it is a thread's own, for wait/quiet.c, and has no outer set */
-	bool inherited;	 /* through fork, and not yet waited on */
+	bool inherited;	 /* through fork, and not yet used */
 	bool shared;	 /* the outer set also holds the entry of a parent process */
 	bool any_hot;	 /* after the last pass */
 	bool ours_first; /* ordinary fds filled the last wait, so the next starts with sockets */
@@ -104,7 +104,7 @@ void item_free(struct item *item);
 
 /* Returns a hidden set, locked, or NULL. */
 struct set *set_new_hidden(void);
-/* With the set locked, for the first wait since a fork. Brings its sockets back to the kernel. */
+/* With the set locked, for its first use since a fork. Brings its sockets back to the kernel. */
 void set_resume_waits(struct set *set, int fd);
 
 /* collect.c: these need the set's lock. */

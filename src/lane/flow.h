@@ -49,7 +49,8 @@ struct flow_will {
 	atomic_int error;	 /* that we took from the kernel, and never reported */
 	atomic_bool loses_bytes; /* our death now would, so the connection must then be reset */
 	atomic_bool fin_due;
-	atomic_bool left_sets; /* we died while the kernel lacked our epoll registrations */
+	atomic_bool
+		left_sets; /* we died or closed while the kernel lacked our epoll registrations */
 };
 
 /* The owner's lock guards it. */

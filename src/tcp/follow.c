@@ -123,7 +123,8 @@ static int64_t next_due(const struct tcp *tcp)
 		return NEVER;
 	due = lane_due(tcp->lane);
 	/* Another process cannot wake us through a socket whose send buffer is full. */
-	if (share_is_shared(tcp) && tcp_is_engaged(tcp) && tcp_is_changing(tcp))
+	if (tcp_is_engaged(tcp) && tcp_is_changing(tcp) &&
+	    (share_is_shared(tcp) || !(lane_events(tcp->lane) & POLLOUT)))
 		due = MIN(due, clock_now() + SHARED_CHECK);
 	return needs_checking(tcp) ? MIN(due, MAX(tcp->waits.check_at, 1)) : due;
 }

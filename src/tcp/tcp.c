@@ -47,9 +47,10 @@ static void lose_fd(struct sock *sock, int fd)
 	bool closes = sock->handles == 1 && !sock->calls;
 	int other;
 
-	/* The kernel keeps a registration for as long as any process holds the socket. */
-	if (closes && tcp_is_engaged(tcp) && share_has_other_holders(tcp))
-		epoll_give_back(sock, fd);
+	/* A child that waits on our set must put back the registrations that we took from the
+	 * kernel. */
+	if (closes && tcp_is_engaged(tcp) && !LIST_EMPTY(&sock->watchers))
+		tcp->flow.will->left_sets = true;
 	epoll_forget_fd(sock, fd);
 	if (tcp->flow.fd != fd)
 		return;

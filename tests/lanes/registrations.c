@@ -210,3 +210,28 @@ TEST_LOOP(a_registration_is_found_again_under_an_fd_that_was_restored, 2)
 	ck_assert_int_eq(reports(&watch, 0), 0);
 	assert_lane_carried(fd, TAKEN);
 }
+
+/* The worker makes it seem that a process may still hold the socket, although none does. */
+TEST(a_closed_socket_gives_no_event_after_a_fork_whose_child_has_gone)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLOUT };
+	int listener = new_listener();
+	pid_t worker = fork(), child;
+	struct pair pair;
+	int set;
+
+	if (!worker)
+		_exit(pause());
+	pair = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	set = epoll_create1(0);
+	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, pair.server, &event));
+	child = fork();
+	if (!child)
+		_exit(0);
+	ck_assert_int_eq(reap(child), 0);
+	assert_on_lane(pair.server, 0);
+	assert_ok(close(pair.server));
+	ck_assert_int_eq(epoll_wait(set, &event, 1, 0), 0);
+	assert_ok(kill(worker, SIGKILL));
+	reap(worker);
+}
