@@ -191,6 +191,18 @@ static void note_refusal(struct local *local)
 		ending_reset_error((local->ending & ENDED_WRITES) | (is_whole ? ENDED_PEER : 0U));
 }
 
+/* The next holder's bytes would overtake a resend that does not fit, so reset the connection. */
+static bool is_out_of_time(struct local *local)
+{
+	if (!lane_is_handing_over(&local->lane))
+		return false;
+	wait_for_progress(local, LANE_PATIENCE, 0);
+	if (clock_now() < local->stall_at)
+		return false;
+	receiving_cut(local);
+	return true;
+}
+
 static void finish(struct local *local, bool is_late)
 {
 	struct flow *flow = local->lane.flow;
@@ -235,9 +247,10 @@ void sending_return(struct local *local)
 	}
 	if (local->tx == OUT_RESEND && writer_unconsumed(&local->out) &&
 	    !(local->ending & ENDED_RESET)) {
-		if (!resend(local))
+		if (resend(local))
+			note_refusal(local);
+		else if (!is_out_of_time(local))
 			return;
-		note_refusal(local);
 	}
 	finish(local, is_late);
 }

@@ -165,3 +165,31 @@ TEST(many_lanes_leave_select_its_fd_numbers)
 	ck_assert_int_eq(select(getdtablesize(), &sets.in, NULL, NULL, NULL), 1);
 	assert_on_lane(pair.client, 1);
 }
+
+static _Atomic bool has_handed_over;
+
+static long hand_over_and_send(int fd)
+{
+	FILE *stream = fdopen(fd, "w");
+
+	has_handed_over = true;
+	return stream ? send(fd, "later", 5, MSG_NOSIGNAL | MSG_DONTWAIT) : 0;
+}
+
+/* The lane took these bytes when the send buffer was larger. */
+TEST(a_resend_that_does_not_fit_is_never_overtaken_after_a_hand_over)
+{
+	struct pair pair = new_pair();
+	struct job job;
+	size_t sent;
+
+	hold_clock();
+	sent = fill_socket(pair.client);
+	assert_on_lane(pair.client, sent);
+	set_int(pair.client, SOL_SOCKET, SO_SNDBUF, 4096);
+	job_start(&job, hand_over_and_send, pair.client);
+	assert_as_time_passes(100, has_handed_over);
+	ck_assert_int_eq(job_join(&job), -1);
+	ck_assert_msg(job.error == EPIPE || job.error == ECONNRESET, "%s", strerror(job.error));
+	await_events(pair.server, POLLERR | POLLHUP);
+}
