@@ -81,6 +81,7 @@ static void relay(int number, siginfo_t *info, void *context)
 	guard.amid_cancellation = amid_cancellation;
 	guard.handling = handling;
 	guard.handled = handled | kind;
+	guard.futex_limit = (struct timespec){ 0 };
 }
 
 static bool needs_relay(const struct sigaction *action)

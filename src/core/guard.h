@@ -29,7 +29,8 @@ struct guard {
 			 /* With guard_sees_handlers: */
 	volatile int handled; /* the kinds of handler that have run; a sleeper clears it */
 	int missed; /* those that ran as a sleep ended well, and so must end the call's next one */
-	bool slept; /* in this call */
+	struct timespec futex_limit;	 /* of a sleep on a futex; each handler clears it */
+	bool slept;			 /* in this call */
 	volatile int handling;		 /* the signal whose handler runs, or left by a longjmp */
 	volatile bool amid_cancellation; /* that handler has interrupted glibc's own */
 	bool has_been_asynchronous;	 /* in its type of cancellation */

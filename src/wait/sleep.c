@@ -67,10 +67,10 @@ void sleep_watch(struct sleep *sleep, size_t index, struct sock *sock, uint32_t 
 	sock_watch(sock, &sleep->interests[index].watcher);
 }
 
-/* A futex cannot let held signals in as it begins, so only a call's first sleep can use one. */
+/* A futex cannot let held signals in as it begins. */
 bool sleep_may_use_futex(const struct sock *sock)
 {
-	return sock->has_doorbells && sock->wait_fd >= 0 && guard_sees_handlers && !guard.slept &&
+	return sock->has_doorbells && sock->wait_fd >= 0 && guard_sees_handlers &&
 	       !guard.holds_signals && SANITIZER_ALLOWS_RAW_SLEEPS;
 }
 
@@ -144,14 +144,13 @@ static void abandon(void *sleep)
  * It is a cancellation point, as libc's own sleeps are. It always has a time-out, since the kernel
  * would otherwise restart it after a handler without asking us.
  */
-static int sleep_on_futex(const struct futex_wait *futex, const struct timespec *left)
+static int sleep_on_futex(const struct futex_wait *futex)
 {
-	static const struct timespec ages = { .tv_sec = INT32_MAX };
 	int type = PTHREAD_CANCEL_DEFERRED;
 	int rc;
 
 	os_set_cancel_type(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-	rc = os_call(futex, futex->word, FUTEX_WAIT, futex->value, left ? left : &ages);
+	rc = os_call(futex, futex->word, FUTEX_WAIT, futex->value, &guard.futex_limit);
 	os_set_cancel_type(type, NULL);
 	return rc == -EINTR ? rc : 0;
 }
@@ -170,7 +169,7 @@ static int call_kernel(const struct sleep *sleep, nfds_t count, int64_t deadline
 	if (sleep->call == SLEEP_PEEK)
 		rc = os_result(os_recv(sleep->fds->fd, &byte, 1, MSG_PEEK));
 	else if (sleep->call == SLEEP_FUTEX)
-		rc = sleep_on_futex(&sleep->futex, timed ? &left : NULL);
+		rc = sleep_on_futex(&sleep->futex);
 	else if (sleep->call == SLEEP_EPOLL)
 		rc = os_result(
 			os_epoll_pwait(sleep->fds->fd, sleep->events, (int)count, left_ms, mask));
@@ -195,6 +194,7 @@ static bool step_out(void)
  * Signals are held between two sleeps, so that one that comes then interrupts the second. With the
  * shim's relay a call's first sleep can spare that: a signal just before it is like one just before
  * the call. A peek always can, since the kernel restarts it as it would the program's own recv.
+ * So can a futex, since a handler that runs just before it clears its time-out.
  */
 int sleep_on(struct sleep *sleep, nfds_t count, int64_t deadline)
 {
@@ -206,7 +206,12 @@ int sleep_on(struct sleep *sleep, nfds_t count, int64_t deadline)
 	if (guard.handled)
 		return -EINTR;
 	unwind_push(&unwind, abandon, sleep);
-	if (guard_sees_handlers && (!guard.slept || sleep->call == SLEEP_PEEK) && step_out()) {
+	if (sleep->call == SLEEP_FUTEX)
+		guard.futex_limit = deadline == NEVER ? (struct timespec){ .tv_sec = INT32_MAX }
+						      : clock_until(deadline);
+	if (guard_sees_handlers &&
+	    (!guard.slept || sleep->call == SLEEP_PEEK || sleep->call == SLEEP_FUTEX) &&
+	    step_out()) {
 		rc = call_kernel(sleep, count, deadline, sleep->mask);
 	} else {
 		sigset_t program = *guard_hold_signals();
