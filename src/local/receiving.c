@@ -165,6 +165,10 @@ static void leave(struct local *local)
 		os_call(shutdown, fd, SHUT_RD);
 	if (local->tx == OUT_DONE)
 		flow_restore_options(local->lane.flow);
+	/* The peer's resend would provoke the reset too, but might come just behind our FIN. */
+	if (local->closed && local->rx < IN_KEPT && reader_unread(&local->in))
+		os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+			      sizeof(struct linger));
 	receiving_drop_kept(local);
 	enter(local, IN_DONE);
 	local->lane.tcp_news = true;
