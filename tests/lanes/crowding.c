@@ -37,7 +37,9 @@ TEST(searches_for_plain_peers_hold_few_fds_and_leave_room_for_others)
 	sockets = count_fds("socket:");
 	for (int i = 0; i < 10 * PLACES; i++)
 		ask_for(fds[i], api.lanes);
-	ck_assert_int_eq(count_fds("socket:"), sockets + PLACES);
+	/* The service thread may be in the midst of one more dial. */
+	sockets = count_fds("socket:") - sockets;
+	ck_assert_msg(sockets >= PLACES && sockets <= PLACES + 2, "%d more sockets", sockets);
 	for (long passed = 0; !lane_of(pair.client).moves; passed += ROUND_MS) {
 		ck_assert_int_lt(passed, 8000);
 		advance_clock(ROUND_MS);

@@ -47,16 +47,20 @@ static void round_trip(int fd, size_t *offset)
 	*offset += MESSAGE;
 }
 
+/* On one host the directions move apart, and a reader that sleeps in the kernel's recv is later. */
 static void converse_until_moved(struct pair pair, size_t *offset)
 {
 	long until = now_ms() + PATIENCE_MS;
+	struct sidelane_lane before, after;
 
-	while (!has_moved(pair)) {
+	do {
 		if (now_ms() > until)
 			ck_abort_msg("no lane: %s", lane_of(pair.client).reason);
+		before = lane_of(pair.client);
 		round_trip(pair.client, offset);
-	}
-	round_trip(pair.client, offset);
+		after = lane_of(pair.client);
+	} while (!has_moved(pair) || after.lane_sent == before.lane_sent ||
+		 after.lane_received == before.lane_received);
 	assert_on_lane(pair.client, 2UL * MESSAGE);
 }
 
