@@ -15,9 +15,15 @@
 /* For an object that passes between threads through the kernel, by raw system calls. */
 #define sanitizer_hand_over(object) __tsan_release(object)
 #define sanitizer_take_over(object) __tsan_acquire(object)
-/* For a held lock that has been zeroed, which TSan does not take for a release. */
-#define sanitizer_forget_lock(lock) \
-	(__tsan_mutex_pre_unlock(lock, 0), __tsan_mutex_post_unlock(lock, 0))
+/*
+ * For a held lock that has been zeroed, which TSan does not take for a release. In the child of a
+ * process with threads, TSan may have missed the locking too, so this locks once more first.
+ */
+#define sanitizer_forget_lock(lock)                                    \
+	(__tsan_mutex_pre_lock(lock, __tsan_mutex_try_lock),           \
+	 __tsan_mutex_post_lock(lock, __tsan_mutex_try_lock, 0),       \
+	 __tsan_mutex_pre_unlock(lock, __tsan_mutex_recursive_unlock), \
+	 __tsan_mutex_post_unlock(lock, 0))
 /* TSan puts a signal's handler off until libc is called, unless the thread sleeps in libc. */
 #define SANITIZER_ALLOWS_RAW_SLEEPS 0
 #else

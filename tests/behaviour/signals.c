@@ -149,6 +149,7 @@ TEST_LOOP(a_cancelled_wait_leaves_the_socket_usable, COUNT(waits))
 	static struct job job;
 	void *result;
 
+	settle_service_thread();
 	job_start(&job, waits[_i], pair.server);
 	job_await_sleep(&job);
 	ck_assert_int_eq(pthread_cancel(job.thread), 0);

@@ -100,6 +100,7 @@ TEST(a_handler_locks_no_socket_while_a_cancellation_is_on_its_way)
 	struct job job;
 
 	pair = new_pair();
+	settle_service_thread();
 	alarm(PATIENCE_MS / 1000);
 	assert_ok(sigaction(SIGUSR1, &action, NULL));
 	job_start(&job, pause_for_ever, 0);
@@ -128,6 +129,7 @@ TEST(a_handler_does_not_wait_for_the_cancellation_that_it_interrupted)
 	struct job job;
 
 	pair = new_pair();
+	settle_service_thread();
 	assert_ok(sigaction(SIGUSR1, &action, NULL));
 	job_start(&job, take_a_signal_in_the_midst_of_cancellation, 0);
 	assert_eventually(awaits_cancellation);

@@ -184,3 +184,11 @@ void pass_a_millisecond(void)
 	if (clock && load(clock->held))
 		advance_clock(1);
 }
+
+void settle_service_thread(void)
+{
+	if (api.lanes != SIDELANE_SHM)
+		return;
+	hold_clock();
+	advance_clock(2 * YOUNG_SPAN / MILLISECOND);
+}

@@ -132,6 +132,11 @@ void release_clock(void);
 void advance_clock(long milliseconds);
 /* Waits until a process that shares the clock has run the timers that are due. */
 void await_timers(pid_t process);
+/*
+ * Has the service thread do its first work for the lanes on one host, and holds the clock so that
+ * no more falls due. TSan sees no lock in a cancelled thread, and would take that work for a race.
+ */
+void settle_service_thread(void);
 /* Sleeps for a millisecond, and advances the clock by as much if it is held. */
 void pass_a_millisecond(void);
 
