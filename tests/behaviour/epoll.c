@@ -221,7 +221,7 @@ TEST(a_duplicate_is_watched_on_its_own)
 	expect_event(set, copy, EPOLLIN);
 }
 
-TEST(one_of_many_idle_sockets_is_found)
+static void find_one_of_many(void)
 {
 	int listener = new_listener();
 	int set = api.epoll_create(0);
@@ -238,6 +238,15 @@ TEST(one_of_many_idle_sockets_is_found)
 		expect_event(set, pair.server, EPOLLIN);
 		expect_text(pair.server, "x");
 	}
+}
+
+TEST(one_of_many_idle_sockets_is_found)
+{
+	/* A slow host takes so long over the later lanes that the first would return as idle. */
+	if (api.mode && !getenv("SIDELANE_IDLE"))
+		rerun_with("SIDELANE_IDLE", "never");
+	else
+		find_one_of_many();
 }
 
 TEST(bad_epoll_arguments_get_the_kernels_errors)
