@@ -263,7 +263,7 @@ ssize_t tcp_transfer(struct sock *sock, struct io *io)
 				  io->flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
 		return CALL_PASS;
 	}
-	if (io->takes_control && tcp->options != OPTIONS_SUIT_LANES &&
+	if (io->takes_control && tcp->options >= OPTIONS_ADD_CONTROL &&
 	    !handover_now(tcp, tcp->flow.fd, REASON_OPTION))
 		return -EBADF;
 	do

@@ -48,10 +48,18 @@ void call_tcp_created(int fd, int family, int type, int protocol)
 	guard_leave();
 }
 
+/* Whether nobody can have set a time-out or a low-water mark for its connections to inherit. */
+static bool has_usual_options(const struct tcp *listener)
+{
+	return listener->options == OPTIONS_USUAL && !share_is_shared(listener) &&
+	       !listener->flow.for_good;
+}
+
 /* A listener may have come through exec or a Unix socket, and so be unknown. */
 void call_tcp_accepted(int listener, int fd, int flags)
 {
-	enum tcp_options options = OPTIONS_SUIT_LANES;
+	enum tcp_options options = OPTIONS_USUAL;
+	bool usual = false;
 	struct sock *known;
 	struct tcp *tcp;
 
@@ -60,6 +68,7 @@ void call_tcp_accepted(int listener, int fd, int flags)
 	known = table_acquire(listener, false);
 	if (known) {
 		options = tcp_of(known)->options;
+		usual = has_usual_options(tcp_of(known));
 		sock_unlock(known);
 	}
 	tcp = known || os_get_int(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP ? track(fd, flags)
@@ -68,6 +77,7 @@ void call_tcp_accepted(int listener, int fd, int flags)
 		tcp->flow.accepted = true;
 		flow_take_terms(&tcp->flow, NULL);
 		tcp->options = options;
+		tcp->options_known = usual;
 		if (options == OPTIONS_NEED_TCP)
 			flow_give_up(&tcp->flow, REASON_OPTION);
 		tcp->sock.state = tcp->flow.for_good ? STATE_KERNEL : STATE_PLAIN;

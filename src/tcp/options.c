@@ -160,6 +160,8 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 		flow_borrow_options(&tcp->flow);
 		tcp_update_fully(tcp);
 	}
+	if (timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
+		tcp->options = MAX(tcp->options, OPTIONS_ALTER_WAITS);
 	if (!rc && concern_of(option) == ADDS_CONTROL)
 		tcp->options = MAX(tcp->options, OPTIONS_ADD_CONTROL);
 	if (tcp->lane && level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {

@@ -10,9 +10,11 @@
 #include "lane/lane.h"
 #include "tcp/calls.h"
 
-/* What the program's options rule out. It only grows, and an accepted socket has its listener's. */
+/* What the program's options ask of us. It only grows, and an accepted socket has its listener's.
+ */
 enum tcp_options {
-	OPTIONS_SUIT_LANES,
+	OPTIONS_USUAL,
+	OPTIONS_ALTER_WAITS, /* a time-out or a low-water mark has been set */
 	OPTIONS_ADD_CONTROL, /* a recvmsg with room for ancillary data needs TCP */
 	OPTIONS_NEED_TCP,
 };

@@ -8,12 +8,22 @@
 
 #define SELF "/proc/self/exe"
 #define ECHO_OPTION "--echo-fd"
+#define LIMIT_OPTION "--limit-fd"
 
-/* Given ECHO_OPTION and a number, this program echoes that fd and runs no test. */
-__attribute__((constructor)) static void echo_if_asked(int argc, char **argv)
+static int limit_waits(int fd)
+{
+	struct timeval span = { 0, 100000 };
+
+	return setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &span, sizeof(span));
+}
+
+/* Given one of those options and a number, this program acts on that fd and runs no test. */
+__attribute__((constructor)) static void act_if_asked(int argc, char **argv)
 {
 	if (argc == 3 && !strcmp(argv[1], ECHO_OPTION))
 		_exit(echo_to_end((int)strtol(argv[2], NULL, 10)));
+	if (argc == 3 && !strcmp(argv[1], LIMIT_OPTION))
+		_exit(limit_waits((int)strtol(argv[2], NULL, 10)));
 }
 
 /* The server's end went to a process that has echoed it and ended. */
@@ -74,6 +84,45 @@ TEST(a_time_out_that_a_child_sets_holds_for_its_parent)
 	alarm(PATIENCE_MS / 1000);
 	assert_fails(receive_byte(pair.server), EAGAIN);
 	assert_lane_carried(pair.server, 1);
+}
+
+static void limit_here(int listener)
+{
+	assert_ok(limit_waits(listener));
+}
+
+static void limit_in_a_child(int listener)
+{
+	pid_t child = fork();
+
+	if (!child)
+		_exit(limit_waits(listener));
+	ck_assert_int_eq(reap(child), 0);
+}
+
+static void limit_in_a_program(int listener)
+{
+	char number[16];
+	char *arguments[] = { SELF, LIMIT_OPTION, number, NULL };
+	pid_t child;
+
+	snprintf(number, sizeof(number), "%d", listener);
+	assert_ok(fcntl(listener, F_SETFD, 0));
+	ck_assert_int_eq(posix_spawn(&child, SELF, NULL, NULL, arguments, environ), 0);
+	ck_assert_int_eq(reap(child), 0);
+}
+
+TEST_LOOP(a_connection_inherits_the_time_out_that_any_process_gave_its_listener, 3)
+{
+	void (*const ways[])(int) = { limit_here, limit_in_a_child, limit_in_a_program };
+	int listener = new_listener();
+	struct pair pair;
+
+	ways[_i](listener);
+	pair = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	alarm(PATIENCE_MS / 1000);
+	assert_fails(receive_byte(pair.server), EAGAIN);
+	assert_on_lane(pair.server, 0);
 }
 
 static void set_negative_timeout(int fd, int name)
