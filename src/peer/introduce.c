@@ -384,7 +384,7 @@ void introduction_end(struct introduction *introduction)
 	introduction->deadline = clock_now() + MEET_SPAN;
 	if (introduction->state == INTRODUCTION_OVER)
 		pool_give(&pool, introduction);
-	else if (introduction->socket < 0)
+	else if (introduction->socket < 0 && !os_events(introduction->listener, POLLIN))
 		conclude(introduction, REASON_NO_PEER);
 	else
 		service_schedule(&introduction->task, introduction->deadline);
