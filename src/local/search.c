@@ -53,15 +53,18 @@ static bool is_plausible(struct local *local, struct peer *peer)
 	return true;
 }
 
-/* Keeps the peer if it succeeds. */
-static enum reason take_slot(struct local *local, struct peer *peer)
+/* Sets local->peer if it succeeds, and otherwise lets go of the peer. */
+static enum reason take_slot(struct local *local, struct peer *peer, bool makes_sense)
 {
-	enum reason reason = check_socket(local);
-	int slot = reason ? -1 : arena_take_slot(&peer->arena, local->owner);
+	bool is_trusted = makes_sense && is_plausible(local, peer);
+	enum reason reason = is_trusted ? check_socket(local) : REASON_NONE;
+	int slot = is_trusted && !reason ? arena_take_slot(&peer->arena, local->owner) : -1;
 
+	if (!is_trusted)
+		offer_distrust(&local->search, peer);
 	if (slot < 0) {
 		peer_release(peer);
-		return reason ? reason : REASON_RESOURCES;
+		return is_trusted && !reason ? REASON_RESOURCES : reason;
 	}
 	local->peer = peer;
 	writer_open(&local->out, &peer->arena, &peer->arena.ours.slots[slot]);
@@ -114,13 +117,8 @@ static enum reason seek_answer(struct local *local)
 	local->has_offered = true;
 	if (!peer)
 		return REASON_NONE;
-	if (answer >= peer->arena.plan.slots || !is_plausible(local, peer)) {
-		offer_distrust(&local->search, peer);
-		peer_release(peer);
-		return REASON_NONE;
-	}
-	reason = take_slot(local, peer);
-	if (reason)
+	reason = take_slot(local, peer, answer < peer->arena.plan.slots);
+	if (!local->peer)
 		return reason;
 	theirs = &peer->arena.theirs.slots[answer];
 	memcpy(&name, &theirs->name, sizeof(name));
@@ -166,13 +164,8 @@ static enum reason seek_offer(struct local *local)
 	peer = offer_find(&local->search);
 	if (!peer)
 		return REASON_NONE;
-	if (!is_plausible(local, peer)) {
-		offer_distrust(&local->search, peer);
-		peer_release(peer);
-		return REASON_NONE;
-	}
-	reason = take_slot(local, peer);
-	if (reason)
+	reason = take_slot(local, peer, true);
+	if (!local->peer)
 		return reason;
 	local->out.slot->name = local->search.name;
 	local->out.slot->partner = local->search.offer;

@@ -137,6 +137,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	struct tcp *tcp = tcp_of(sock);
 	int64_t option = OPTION(level, name);
 	int64_t *timeout = timeout_set_by(tcp, option);
+	bool alters_waits = timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT);
 	bool borrowed;
 	int rc;
 
@@ -150,7 +151,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	if (is_borrowable(option) && share_is_engaged_elsewhere(tcp))
 		tcp_claim(tcp);
 	/* The owning process would go on with the old value. */
-	if ((timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT)) && share_is_owned_elsewhere(tcp))
+	if (alters_waits && share_is_owned_elsewhere(tcp))
 		tcp_claim(tcp);
 	borrowed = is_borrowable(option) && tcp->flow.options.borrowed;
 	if (borrowed)
@@ -160,7 +161,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 		flow_borrow_options(&tcp->flow);
 		tcp_update_fully(tcp);
 	}
-	if (timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
+	if (alters_waits)
 		tcp->options = MAX(tcp->options, OPTIONS_ALTER_WAITS);
 	if (!rc && concern_of(option) == ADDS_CONTROL)
 		tcp->options = MAX(tcp->options, OPTIONS_ADD_CONTROL);

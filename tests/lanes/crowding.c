@@ -1,27 +1,15 @@
 /* Many connections that seek a lane in shared memory at once hold few fds, and all get one. */
 #include "scenarios/peers.h"
 
-#include <sys/resource.h>
-
 #define PLACES 64
 #define CROWD 3000
+#define FDS (2L * CROWD)
 #define BATCH 50
 /* These two are times on Sidelane's clock, which the tests advance round by round. */
 #define ROUND_MS 125
 #define CROWD_LIMIT_MS 45000
 
 static int fds[CROWD];
-
-static int roomy_listener(union address *address, bool plain)
-{
-	struct rlimit limit = { 2L * CROWD, 2L * CROWD };
-	int listener = plain ? plain_listener(address) : new_listener();
-
-	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
-	assert_ok(listen(listener, CROWD));
-	*address = name_of(listener);
-	return listener;
-}
 
 /* Their peer never answers. */
 TEST(searches_for_plain_peers_hold_few_fds_and_leave_room_for_others)
@@ -31,7 +19,7 @@ TEST(searches_for_plain_peers_hold_few_fds_and_leave_room_for_others)
 	int sockets;
 
 	hold_clock();
-	roomy_listener(&address, true);
+	roomy_listener(&address, true, CROWD, FDS);
 	for (int i = 0; i < 10 * PLACES; i++)
 		fds[i] = connect_to(address);
 	sockets = count_fds("socket:");
@@ -98,7 +86,7 @@ static int go_round(char byte)
 TEST(a_crowd_of_busy_connections_opened_at_once_all_get_lanes)
 {
 	union address address;
-	int listener = roomy_listener(&address, false);
+	int listener = roomy_listener(&address, false, CROWD, FDS);
 	pid_t child;
 	int late;
 

@@ -473,27 +473,6 @@ TEST(a_close_on_exec_socket_keeps_its_lane_through_a_spawn)
 	finish_pair(pair);
 }
 
-/* Sends fd over the channel or, if it is -1, receives one. */
-static int carry_fd(int channel, int fd)
-{
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
-	struct cmsghdr *header = (struct cmsghdr *)control;
-	char byte = 0;
-	struct iovec part = { &byte, 1 };
-	struct msghdr message = { .msg_iov = &part,
-				  .msg_iovlen = 1,
-				  .msg_control = control,
-				  .msg_controllen = sizeof(control) };
-
-	header->cmsg_len = CMSG_LEN(sizeof(fd));
-	header->cmsg_level = SOL_SOCKET;
-	header->cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
-	ck_assert_int_eq(fd < 0 ? recvmsg(channel, &message, 0) : sendmsg(channel, &message, 0), 1);
-	memcpy(&fd, CMSG_DATA(header), sizeof(fd));
-	return fd;
-}
-
 TEST(a_passed_fd_brings_a_lanes_bytes_with_it)
 {
 	struct pair pair;
@@ -505,6 +484,6 @@ TEST(a_passed_fd_brings_a_lanes_bytes_with_it)
 	if (!child)
 		_exit(echo_to_end(carry_fd(channel[1], -1)));
 	pair = loaded_pair();
-	carry_fd(channel[0], pair.server);
+	ck_assert_int_ge(carry_fd(channel[0], pair.server), 0);
 	expect_child_echoes(pair, child, "fd-passed");
 }

@@ -1,26 +1,13 @@
 /* The limit on pending RDMA handshakes holds, and shuts no busy connection out for long. */
 #include "scenarios/peers.h"
 
-#include <sys/resource.h>
-
 #define PLACES 1024
 #define CROWD 2048
+#define FDS (8L * CROWD) /* lanes get a quarter of them */
 /* A time on Sidelane's clock, which the tests advance round by round. */
 #define ROUND_MS 125
 
 static int fds[CROWD];
-
-/* Lanes get a quarter of the limit on fds. */
-static int roomy_listener(union address *address, bool plain)
-{
-	struct rlimit limit = { 8L * CROWD, 8L * CROWD };
-	int listener = plain ? plain_listener(address) : new_listener();
-
-	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
-	assert_ok(listen(listener, CROWD));
-	*address = name_of(listener);
-	return listener;
-}
 
 static int count_changing(int among)
 {
@@ -37,7 +24,7 @@ static void fill_places(int count)
 	union address address;
 
 	hold_clock();
-	roomy_listener(&address, true);
+	roomy_listener(&address, true, CROWD, FDS);
 	for (int i = 0; i < count; i++)
 		fds[i] = connect_to(address);
 	for (int i = 0; i < count; i++)

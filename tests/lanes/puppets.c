@@ -173,25 +173,12 @@ static long do_system(const struct order *order UNUSED, struct answer *answer UN
 
 static long do_pass_fd(const struct order *order, struct answer *answer UNUSED)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = { 0 };
-	char byte = 0;
-	struct iovec part = { &byte, 1 };
-	struct msghdr message = { .msg_iov = &part,
-				  .msg_iovlen = 1,
-				  .msg_control = control,
-				  .msg_controllen = sizeof(control) };
-	struct cmsghdr *header = (struct cmsghdr *)control;
 	int ends[2];
 	int copy;
 
-	header->cmsg_len = CMSG_LEN(sizeof(int));
-	header->cmsg_level = SOL_SOCKET;
-	header->cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(header), &order->fd, sizeof(int));
-	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) || sendmsg(ends[0], &message, 0) != 1 ||
-	    recvmsg(ends[1], &message, 0) != 1)
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) || carry_fd(ends[0], order->fd) < 0)
 		return -1;
-	memcpy(&copy, CMSG_DATA(header), sizeof(int));
+	copy = carry_fd(ends[1], -1);
 	return dup2(copy, order->fd) < 0 || close(copy) || close(ends[0]) ? -1 : close(ends[1]);
 }
 

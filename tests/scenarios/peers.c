@@ -101,3 +101,14 @@ void plain_expect(int fd, const char *text)
 	}
 	ck_assert_str_eq(got, text);
 }
+
+int roomy_listener(union address *address, bool plain, int backlog, rlim_t fds)
+{
+	struct rlimit limit = { fds, fds };
+	int listener = plain ? plain_listener(address) : new_listener();
+
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	assert_ok(listen(listener, backlog));
+	*address = name_of(listener);
+	return listener;
+}

@@ -4,6 +4,7 @@
 
 #include "support/test.h"
 
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 /* A connection on which nothing has started a move. */
@@ -18,6 +19,8 @@ void assert_never_moved(int fd);
 long plain_call(long number, long first, long second, long third);
 /* Listens on the host's address, and fills that in with the port. */
 int plain_listener(union address *address);
+/* A listener for a crowd, in a process whose limit on fds becomes the one given. */
+int roomy_listener(union address *address, bool plain, int backlog, rlim_t fds);
 int plain_accept(int listener);
 int plain_connect(union address address);
 void plain_send(int fd, const char *text);

@@ -146,6 +146,8 @@ int new_socket(int family, int type);
 int bound_socket(int type, union address address);
 int listen_at(union address address);
 int new_listener(void);
+/* Sends fd over a Unix socket or, if it is -1, receives one. Returns that fd, or -1. */
+int carry_fd(int channel, int fd);
 /* An address at which nothing listens. */
 union address closed_port(int type);
 int connect_to(union address address);
