@@ -5,6 +5,8 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
@@ -34,6 +36,21 @@ bool os_process_has_ended(pid_t process)
 	if (handle >= 0)
 		os_close(handle);
 	return ended;
+}
+
+bool os_process_is_stopped(pid_t process)
+{
+	char text[sizeof("2147483647 (the longest name) T")];
+	const char *name_end;
+	int size;
+	int fd;
+
+	snprintf(text, sizeof(text), "/proc/%d/stat", process);
+	fd = os_call(openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
+	size = os_call(read, fd, text, sizeof(text));
+	os_close(fd);
+	name_end = size > 2 ? memrchr(text, ')', (size_t)size - 2) : NULL;
+	return name_end && (name_end[2] == 'T' || name_end[2] == 't');
 }
 
 void *os_map(size_t size)

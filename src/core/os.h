@@ -180,6 +180,8 @@ static inline void os_futex_wake_all(_Atomic uint32_t *word)
 
 /* Whether the process has ended, even if its parent has yet to reap it. */
 bool os_process_has_ended(pid_t process);
+/* Whether /proc shows it as stopped, by a signal or a debugger. */
+bool os_process_is_stopped(pid_t process);
 
 /* Zeroed pages, or NULL. Unlike malloc, it is safe in a signal handler. */
 void *os_map(size_t size);

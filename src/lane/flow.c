@@ -321,11 +321,11 @@ void flow_restore_options(struct flow *flow)
 	flow->options.borrowed = flow->will->options.borrowed = false;
 }
 
-void flow_carry_out_will(const struct flow_will *will, int fd)
+void flow_carry_out_will(const struct flow_will *will, int fd, bool loses_bytes)
 {
 	if (will->options.borrowed)
 		set_options(fd, &will->options);
-	if (will->loses_bytes)
+	if (loses_bytes)
 		flow_reset(fd);
 	else if (will->fin_due)
 		os_call(shutdown, fd, SHUT_WR);

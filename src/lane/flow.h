@@ -42,15 +42,21 @@ struct flow_options {
 	int keepidle;
 };
 
-/* What a forked process must do if it goes on with the socket after ours. It is in shared memory.
- */
+/* Whether a forked process could go on with the socket without us, who have its lane. */
+enum flow_hold {
+	HOLD_LOOSE, /* yes */
+	HOLD_STEP,  /* only if we died, since we may be about to use the kernel's socket */
+	HOLD_BYTES, /* no: it would have to reset the connection, since bytes would be lost */
+	HOLD_LOST,  /* one has done so */
+};
+
+/* What a forked process must do if it goes on with the socket after us. It is in shared memory. */
 struct flow_will {
 	struct flow_options options;
-	atomic_int error;	 /* that we took from the kernel, and never reported */
-	atomic_bool loses_bytes; /* our death now would, so the connection must then be reset */
+	atomic_int error; /* that we took from the kernel, and never reported */
+	_Atomic enum flow_hold hold;
 	atomic_bool fin_due;
-	atomic_bool
-		left_sets; /* we died or closed while the kernel lacked our epoll registrations */
+	atomic_bool left_sets; /* we went while the kernel lacked our epoll registrations */
 };
 
 /* The owner's lock guards it. */
@@ -131,8 +137,18 @@ void flow_wake_watchers(int fd);
 /* A killed process then resets the connection, and firewalls remember a silent one. */
 void flow_borrow_options(struct flow *flow);
 void flow_restore_options(struct flow *flow);
-/* For a process that finds that the one with the lane has died. */
-void flow_carry_out_will(const struct flow_will *will, int fd);
+/* For a process that goes on without the one that has the lane. */
+void flow_carry_out_will(const struct flow_will *will, int fd, bool loses_bytes);
+
+/* Returns false if the hold has been lost. */
+static inline bool flow_set_hold(const struct flow *flow, enum flow_hold hold)
+{
+	enum flow_hold was = flow->will->hold;
+
+	/* The only change that another process makes is to HOLD_LOST. */
+	return was == hold ||
+	       (was != HOLD_LOST && atomic_compare_exchange_strong(&flow->will->hold, &was, hold));
+}
 
 /* Returns the positive error that was kept for the program, or 0, and forgets it. */
 static inline int flow_take_error(struct flow *flow)

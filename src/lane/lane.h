@@ -157,13 +157,6 @@ bool local_needs_watching(const struct local *local);
 struct doorbell *local_doorbell(const struct local *local);
 /* As lane_arm, for a sleep on a futex. */
 bool local_arm_futex(struct local *local, struct futex_wait *wait);
-/*
- * If the connection has ended in a way that the kernel's socket would not show, returns a new
- * socket that does, and otherwise -1. It changes nothing, so a vfork child may call it.
- */
-int local_copy_rest(const struct local *local);
-/* Call once that socket has taken the place of the flow's. */
-void local_forget_rest(struct local *local);
 
 /* Each returns NULL for no lane, or for one of the other kind. */
 

@@ -61,6 +61,7 @@ struct local {
 	struct doorbell *bell;
 
 	bool peer_is_dead;
+	bool peer_is_ousted; /* as SLOT_OUSTED says, though the peer may be too stopped to say it */
 	bool closed;
 	bool leaving;	  /* the process is about to exit or exec */
 	bool mature;	  /* so that the service thread watches the kernel's socket */
@@ -91,8 +92,11 @@ struct local {
 	int64_t sweep_at;
 	int64_t idle_at;
 	int64_t linked_at;
+	int64_t quiet_since;
+	int64_t peer_died_at;
 	uint64_t stall_mark; /* out.consumed, when stall_at was set */
 	uint64_t idle_mark;
+	uint64_t consumed_mark; /* out.consumed, at the last check for idleness */
 
 	/* What the peer left unread in the lane, from start to end, in a mapping of size bytes. */
 	struct {
@@ -152,13 +156,13 @@ static inline void local_say(struct local *local, uint32_t set, uint32_t cleared
 	local->owes_wake = true;
 }
 
-/* Tells a forked process whether it could go on with the socket, if we died now. */
-static inline void local_note_risk(const struct local *local)
+/* Tells a forked process whether it could go on with the socket. False if one has done so. */
+static inline bool local_hold(const struct local *local, enum flow_hold least)
 {
 	bool resends = local->tx == OUT_RESEND && writer_unconsumed(&local->out);
 
-	if (local->lane.waits.engaged)
-		local->lane.flow->will->loses_bytes = resends || local_kept(local);
+	return !local->lane.waits.engaged ||
+	       flow_set_hold(local->lane.flow, resends || local_kept(local) ? HOLD_BYTES : least);
 }
 
 /* If we die, the peer can tell from this whether we left bytes unread on TCP. */
@@ -199,5 +203,15 @@ void receiving_keep(struct local *local);
 /* Resets the connection. What has arrived stays readable. */
 void receiving_cut(struct local *local);
 void receiving_drop_kept(struct local *local);
+/* Asks the kernel whether a forked process has gone on with the peer's socket. */
+bool receiving_finds_peer_ousted(struct local *local);
+
+/* rest.c */
+
+/*
+ * If the connection has ended in a way that the kernel's socket would not show, makes it show that.
+ * Returns false if it has not done so.
+ */
+bool rest_put_back(struct local *local);
 
 #endif

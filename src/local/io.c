@@ -294,6 +294,15 @@ int local_shutdown(struct local *local, int how)
 
 void local_close(struct local *local)
 {
+	struct flow *flow = local->lane.flow;
+
+	/* Once both streams have ended, TCP has no connection left to reset. */
+	if ((local->ending & ENDED_PEER) && (local->ending & ENDED_WRITES)) {
+		flow->options.linger.l_onoff = 0;
+		if (!flow->options.borrowed)
+			os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &flow->options.linger,
+				      sizeof(flow->options.linger));
+	}
 	local->closed = true;
 	end_sending(local);
 	local_request_return(local, RETURN_ORDERLY, REASON_CLOSED);

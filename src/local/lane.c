@@ -31,9 +31,11 @@ void local_free(struct local *local)
 	local->lane.flow->options.borrowed = false;
 	peer = local->peer;
 	if (peer) {
-		writer_freeze(&local->out);
-		local_say(local, SLOT_DONE, 0);
-		writer_close(&local->out);
+		if (!(local->state & SLOT_OUSTED)) {
+			writer_freeze(&local->out);
+			local_say(local, SLOT_DONE, 0);
+			writer_close(&local->out);
+		}
 		local->in.slot->released = true;
 		arena_retire_slot(&peer->arena,
 				  (uint32_t)(local->out.slot - peer->arena.ours.slots));

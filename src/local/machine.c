@@ -5,12 +5,15 @@
 /* The data path reads no clock, so a lane is found idle up to this fraction of the time late. */
 #define IDLE_CHECKS 8
 
+static int64_t check_interval(const struct local *local)
+{
+	return MIN(local->lane.flow->terms.idle_span / IDLE_CHECKS, STALL_SPAN);
+}
+
 static void note_move(struct local *local)
 {
-	int64_t span = local->lane.flow->terms.idle_span;
-
 	local->phase = LOCAL_UP;
-	local->idle_at = span == NEVER ? NEVER : local->linked_at + span / IDLE_CHECKS;
+	local->idle_at = local->linked_at + check_interval(local);
 	local->idle_mark = UINT64_MAX;
 	flow_note_move(local->lane.flow);
 }
@@ -20,7 +23,8 @@ static enum reason peers_reason(const struct local *local)
 {
 	if (local_is_linked(local) && local->peer_is_dead && !(local->peer_state & SLOT_DONE))
 		return REASON_PEER;
-	if (local_is_linked(local) && (local->in.sealed || local->peer->gone))
+	if (local_is_linked(local) &&
+	    (local->in.sealed || local->peer->gone || local->peer_is_ousted))
 		return local->peer_state & SLOT_IDLE ? REASON_IDLE : REASON_PEER;
 	if (local->tcp_events & FLOW_ENDED)
 		return local->tcp_events & POLLERR ? REASON_PEER_GONE : REASON_HALF_CLOSED;
@@ -72,6 +76,31 @@ static void begin_return(struct local *local, enum reason reason)
 	receiving_look(local);
 }
 
+/* A forked process has gone on with the socket, so only the peer can finish the return. */
+static void step_down(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+
+	if (local->phase < LOCAL_RETURNING)
+		begin_return(local, REASON_FORK);
+	if (local_is_linked(local) && local->tx != OUT_DONE) {
+		writer_abandon(&local->out);
+		local_say(local, SLOT_OUSTED, 0);
+	}
+	if (local_is_linked(local) && local->rx < IN_KEPT) {
+		pipe_freeze(local->in.slot);
+		local->owes_summons = true;
+	}
+	if (local->fin_due)
+		os_call(shutdown, flow->fd, SHUT_WR);
+	if (local->ending & ENDED_READS)
+		os_call(shutdown, flow->fd, SHUT_RD);
+	flow->options.borrowed = local->fin_due = false;
+	flow->error = flow->will->error;
+	local->tx = OUT_DONE;
+	local->rx = IN_DONE;
+}
+
 static enum reason advance(struct local *local)
 {
 	enum reason reason = REASON_NONE;
@@ -91,6 +120,10 @@ static void step_once(struct local *local)
 {
 	enum reason reason;
 
+	if (!local_hold(local, HOLD_STEP)) {
+		step_down(local);
+		return;
+	}
 	receiving_look(local);
 	reason = receiving_step(local);
 	if (!reason && local->phase < LOCAL_RETURNING)
@@ -138,6 +171,7 @@ void local_step(struct local *local)
 			trace(local);
 	} while (state_of(local) != before && !local_is_over(local));
 	local_tell_tcp_read(local);
+	local_hold(local, HOLD_LOOSE);
 	if (local->resting && local_traffic(local) != local->idle_mark) {
 		local->resting = false;
 		local->idle_at = MIN(local->idle_at, clock_now());
@@ -150,17 +184,30 @@ void local_step(struct local *local)
 	local->owes_wake = local->owes_summons = false;
 }
 
-/* A lane that is found quiet rests, with one timer for the remainder of the time. */
+/*
+ * A lane that is found quiet rests, with one timer for the remainder of the time. But bytes that
+ * the peer leaves unread may be for a forked process, which cannot wake us to resend them.
+ */
 static void check_idle(struct local *local, int64_t now)
 {
-	int64_t span = local->lane.flow->terms.idle_span;
-	bool is_quiet = local_traffic(local) == local->idle_mark;
+	int64_t until;
 
-	if (is_quiet && local->resting)
-		local_request_return(local, RETURN_ORDERLY, REASON_IDLE);
-	local->resting = is_quiet;
+	if (local->tx == OUT_LANE)
+		writer_reclaim(&local->out);
+	if (writer_unconsumed(&local->out) && local->out.consumed == local->consumed_mark)
+		receiving_finds_peer_ousted(local);
+	local->consumed_mark = local->out.consumed;
+	local->resting = local_traffic(local) == local->idle_mark;
 	local->idle_mark = local_traffic(local);
-	local->idle_at = now + (is_quiet ? span - span / IDLE_CHECKS : span / IDLE_CHECKS);
+	if (!local->resting)
+		local->quiet_since = now;
+	until = clock_after(local->quiet_since, local->lane.flow->terms.idle_span);
+	if (now >= until || local->peer_is_ousted)
+		local_request_return(local, RETURN_ORDERLY,
+				     now >= until ? REASON_IDLE : REASON_PEER);
+	local->idle_at = local->resting && !writer_unconsumed(&local->out)
+				 ? until
+				 : now + check_interval(local);
 }
 
 static int64_t matures_at(const struct local *local)

@@ -8,6 +8,11 @@ static bool kernel_has_ended(const struct local *local)
 	return local->tcp_events & FLOW_ENDED;
 }
 
+static bool must_leave(const struct local *local)
+{
+	return local->closed || local->leaving || local->lane.requested >= RETURN_UNLINK;
+}
+
 static void look_at_kernel(struct local *local)
 {
 	struct flow *flow = local->lane.flow;
@@ -24,6 +29,15 @@ static void look_at_kernel(struct local *local)
 	local->queued = queued;
 }
 
+/* A socket that is shut down both ways has taken its bytes, but the peer's death could yet reset
+ * it. */
+static bool awaits_peer(const struct local *local)
+{
+	return local->rx == IN_KEPT && local_is_shut_both_ways(local) && !local->peer_is_dead &&
+	       !local->peer_is_ousted && !(local->peer_state & SLOT_DONE) &&
+	       !(local->ending & ENDED_RESET);
+}
+
 /* The peer writes its words and then uses TCP, so whatever TCP has shown, the words explain. */
 void receiving_look(struct local *local)
 {
@@ -32,14 +46,20 @@ void receiving_look(struct local *local)
 	if (local->lane.waits.engaged &&
 	    (local->lane.tcp_news || local->rx != IN_LANE || local_tcp_left(local)))
 		look_at_kernel(local);
-	if (!local_is_linked(local) || local->rx >= IN_KEPT)
+	if (!local_is_linked(local) || (local->rx >= IN_KEPT && !awaits_peer(local)))
 		return;
 	if (!local->peer_is_dead && peer_is_dead(local->peer)) {
 		local->peer_is_dead = true;
+		local->peer_died_at = clock_now();
+		local->translates =
+			local->rx == IN_KEPT &&
+			(local->in.slot->state & (SLOT_BORROWED | SLOT_DONE)) == SLOT_BORROWED;
 		look_at_kernel(local);
 	}
 	local->peer_state = atomic_load(&local->in.slot->state);
-	reader_look(&local->in);
+	local->peer_is_ousted |= local->peer_state & SLOT_OUSTED;
+	if (local->rx < IN_KEPT)
+		reader_look(&local->in);
 	if (local->in.arrived != arrived && local->rx == IN_LANE) {
 		local->lane.edges |= POLLIN;
 		local->lane.changed |= local_tcp_left(local);
@@ -64,12 +84,25 @@ static void follow_switch(struct local *local)
 	}
 }
 
+/* A peer that marks its own socket has frozen its direction beforehand. */
+bool receiving_finds_peer_ousted(struct local *local)
+{
+	const struct flow *flow = local->lane.flow;
+
+	if (!local->peer_is_ousted && !local->peer_is_dead)
+		local->peer_is_ousted = (peer_has_mark(&flow->local, &flow->remote) &&
+					 !pipe_is_frozen(local->in.slot)) ||
+					(local->in.slot->state & SLOT_OUSTED);
+	return local->peer_is_ousted;
+}
+
 /* Whether TCP has bytes that the peer's shim did not put there. */
-static bool has_stray_bytes(const struct local *local)
+static bool has_stray_bytes(struct local *local)
 {
 	return local->rx == IN_LANE &&
 	       (local->queued > local_tcp_left(local) || (local->tcp_events & POLLPRI)) &&
-	       !local->peer_is_dead && !pipe_is_frozen(local->in.slot);
+	       !pipe_is_frozen(local->in.slot) && !receiving_finds_peer_ousted(local) &&
+	       !peer_is_dead(local->peer);
 }
 
 enum reason receiving_step(struct local *local)
@@ -101,7 +134,7 @@ static void enter(struct local *local, enum local_rx rx)
 	local->rx = rx;
 	if (local->tx != OUT_GRACE)
 		local->deadline = NEVER;
-	local_note_risk(local);
+	local_hold(local, HOLD_STEP);
 }
 
 void receiving_drop_kept(struct local *local)
@@ -257,7 +290,7 @@ static void follow_ending(struct local *local)
 	if (local->ending & ENDED_RESET)
 		return;
 	/* Our death must reset a connection that has bytes unread. */
-	if (local_kept(local) && local->tx == OUT_DONE && local_is_shut_both_ways(local))
+	if (local_kept(local) && local->tx == OUT_DONE)
 		flow_borrow_options(flow);
 	if (kernel_has_ended(local) && local->queued < local_tcp_left(local)) {
 		/* The bytes before the kept ones will never come, and the kernel says so itself. */
@@ -280,7 +313,8 @@ static void follow_ending(struct local *local)
 		flow->error = ending_reset_error(local->ending);
 		flow->will->error = flow->error;
 		local->ending |= ENDED_RESET;
-	} else if (!local->translates && !local_kept(local) && !awaits_reset) {
+	} else if (!local->translates && !local_kept(local) && !awaits_reset &&
+		   (!awaits_peer(local) || must_leave(local))) {
 		leave(local);
 	}
 }
@@ -289,11 +323,12 @@ static void follow_ending(struct local *local)
 static void abandon(struct local *local)
 {
 	struct flow *flow = local->lane.flow;
+	bool is_put_back = !local->closed && rest_put_back(local);
 
-	if (local_kept(local) || ((local->ending & ENDED_RESET) && flow->error))
+	if (is_put_back)
+		local->ending &= ~(unsigned int)ENDED_PEER;
+	else if (local_kept(local) || flow->error)
 		flow_reset(flow->fd);
-	else if (local->translates && (local->tcp_events & POLLHUP))
-		os_get_int(flow->fd, SOL_SOCKET, SO_ERROR);
 	flow_take_error(flow);
 	leave(local);
 }
@@ -308,11 +343,6 @@ static void keep_late(struct local *local)
 		receiving_cut(local);
 	else
 		keep_rest(local, 0);
-}
-
-static bool must_leave(const struct local *local)
-{
-	return local->closed || local->leaving || local->lane.requested >= RETURN_UNLINK;
 }
 
 void receiving_return(struct local *local)
@@ -332,16 +362,20 @@ void receiving_return(struct local *local)
 		receiving_look(local);
 		return;
 	}
+	/* If the peer will not resend, a process that it forked must not go on, or we must not. */
+	if (local->rx < IN_KEPT && must_leave(local) && reader_unread(&local->in) &&
+	    !local->closed) {
+		peer_mark_left(local->lane.flow->fd);
+		receiving_finds_peer_ousted(local);
+	}
 	if (local->rx == IN_REPLAY)
 		follow_replay(local);
-	else if (local->rx == IN_LANE && (local->peer_is_dead || kernel_has_ended(local)))
+	else if (local->rx == IN_LANE &&
+		 (local->peer_is_dead || local->peer_is_ousted || kernel_has_ended(local)))
 		keep_rest(local, reader_unread(&local->in));
 	if (local->rx == IN_KEPT)
 		follow_ending(local);
 	if (local->rx < IN_KEPT && must_leave(local)) {
-		/* If the peer dies before its resend, a process that it forked must not go on. */
-		if (reader_unread(&local->in) && !local->closed)
-			peer_mark_owed(local->lane.flow->fd);
 		pipe_freeze(local->in.slot);
 		local->owes_summons |= reader_unread(&local->in) || !local->closed;
 		/* A peer that died just before the freeze will resend nothing. */
@@ -351,6 +385,7 @@ void receiving_return(struct local *local)
 			leave(local);
 	}
 	/* An exec may fail, and the program then still wants what is kept. */
-	if (local->rx == IN_KEPT && (local->closed || lane_is_handing_over(&local->lane)))
+	if (lane_is_handing_over(&local->lane) ? local->rx == IN_KEPT || local->lane.flow->error
+					       : local->rx == IN_KEPT && local->closed)
 		abandon(local);
 }

@@ -1,43 +1,57 @@
 /*
- * Builds a socket that ends as a connection would have, for code that we do not control. The
- * kernel's own socket cannot, if a dead peer's bytes are with us or we have taken its error.
+ * Makes the kernel's socket end as the connection would have, for a holder that lacks our lane. The
+ * connection is over by then, so the socket is connected anew, to one of ours that sends the rest.
  */
 #include "local/internal.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
-struct loop {
-	int near; /* for the program */
-	int far;
-};
-
-static bool has_name(int fd, const union addr *name)
+static union addr name_of(int fd)
 {
-	union addr own;
-	socklen_t size = sizeof(own);
+	union addr name = { 0 };
+	socklen_t size = sizeof(name);
 
-	return !os_call(getsockname, fd, &own, &size) && addr_equal(&own, name);
+	os_call(getsockname, fd, &name, &size);
+	return addr_from(&name.sa);
 }
 
-/* Connects two sockets over loopback. Any local user could connect first, so check who has. */
-static bool open_loop(struct loop *loop)
+/* It has the peer's IP address, since the next holder may grant rights by that. */
+static int open_listener(const struct flow *flow)
 {
-	union addr name = { .in = { .sin_family = AF_INET,
-				    .sin_addr = { htonl(INADDR_LOOPBACK) } } };
-	socklen_t size = sizeof(name.in);
-	int listener = os_socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	union addr name = addr_with_port(&flow->remote, 0);
+	int listener = os_socket(name.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	*loop = (struct loop){ os_socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), -1 };
-	if (!os_call(bind, listener, &name, size) && !os_call(listen, listener, SOMAXCONN) &&
-	    !os_call(getsockname, listener, &name, &size) &&
-	    !os_call(connect, loop->near, &name, size)) {
-		os_call(ppoll, (&(struct pollfd){ listener, POLLIN, 0 }), 1,
-			(&(struct timespec){ .tv_nsec = ENDING_WAIT }));
-		loop->far = os_call(accept4, listener, &name, &size, SOCK_CLOEXEC);
-	}
+	if (!os_call(bind, listener, &name, addr_size(&name)) &&
+	    !os_call(listen, listener, SOMAXCONN))
+		return listener;
 	os_close(listener);
-	return loop->far >= 0 && has_name(loop->near, &name);
+	return -1;
+}
+
+/* Returns the far end, or -1. Anyone could connect to the listener first, so check who has. */
+static int reconnect(int fd, int listener)
+{
+	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+	union addr name = name_of(listener);
+	union addr to;
+	socklen_t to_size = sizeof(to);
+
+	addr_export(&name, os_get_int(fd, SOL_SOCKET, SO_DOMAIN), &to.sa, &to_size);
+	flow_reset(fd);
+	os_call(connect, fd, &to, to_size);
+	do {
+		socklen_t size = sizeof(name);
+		int far = os_call(accept4, listener, &name, &size, SOCK_CLOEXEC);
+		union addr near = name_of(fd);
+
+		if (far >= 0 && addr_equal(&name, &near)) {
+			/* A socket that does not block counts as connected only after this. */
+			os_call(connect, fd, &to, to_size);
+			return far;
+		}
+		os_close(far);
+	} while (os_nap(&naps));
+	return -1;
 }
 
 static bool fill(int fd, void *bytes, size_t size)
@@ -52,20 +66,10 @@ static bool fill(int fd, void *bytes, size_t size)
 	return !from.left;
 }
 
-static bool fill_from_tcp(const struct flow *flow, int fd, size_t size)
-{
-	void *bytes = size ? os_map(size) : NULL;
-	bool filled = bytes && flow_peek(flow, bytes, size) && fill(fd, bytes, size);
-
-	if (bytes)
-		munmap(bytes, size);
-	return filled || !size;
-}
-
 /* A dying process closes its sockets just after its death shows. If not, another holds them. */
 static uint32_t await_end(const struct local *local)
 {
-	struct naps naps = { .deadline = local_kept(local) ? clock_now() + ENDING_WAIT : 0 };
+	struct naps naps = { .deadline = local->peer_died_at + ENDING_WAIT };
 	uint32_t events;
 
 	while (!(events = os_events(local->lane.flow->fd, POLLRDHUP)) && os_nap(&naps))
@@ -74,51 +78,64 @@ static uint32_t await_end(const struct local *local)
 }
 
 /* Closes the far end so that the near one is left with this error, or with none. */
-static void end_loop(const struct local *local, struct loop loop, bool resets, int error)
+static void end_connection(const struct local *local, int far, bool resets, int error)
 {
 	static const struct linger none = { .l_onoff = 1 };
+	int near = local->lane.flow->fd;
 
 	if (local->ending & ENDED_WRITES)
-		os_call(shutdown, loop.near, SHUT_WR);
+		os_call(shutdown, near, SHUT_WR);
 	if (resets && error != ECONNRESET)
-		os_call(shutdown, loop.far, SHUT_WR);
+		os_call(shutdown, far, SHUT_WR);
 	/* A reset would overtake bytes that are unsent, and an end of stream must not hide that. */
-	if (resets && (error || !flow_unsent(&(struct flow){ .fd = loop.far })))
-		os_setsockopt(loop.far, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
-	os_close(loop.far);
+	if (resets && (error || !flow_unsent(&(struct flow){ .fd = far })))
+		os_setsockopt(far, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
+	os_close(far);
 	if (resets && !error)
-		os_get_int(loop.near, SOL_SOCKET, SO_ERROR);
+		os_get_int(near, SOL_SOCKET, SO_ERROR);
 }
 
-int local_copy_rest(const struct local *local)
+/* Returns a socket that has sent ours the bytes of its queue and then the kept ones, or -1. */
+static int send_rest(const struct local *local, size_t queued)
 {
 	const struct flow *flow = local->lane.flow;
-	bool is_kept = local->rx == IN_KEPT && (local_kept(local) || local_shows_ending(local));
-	uint32_t events = is_kept || flow->error ? await_end(local) : 0;
+	void *bytes = queued ? os_map(queued) : NULL;
+	bool has_bytes = !queued || (bytes && flow_peek(flow, bytes, queued));
+	int listener = has_bytes ? open_listener(flow) : -1;
+	int far = listener >= 0 ? reconnect(flow->fd, listener) : -1;
+
+	if (far < 0 || !fill(far, bytes, queued) ||
+	    !fill(far, local->kept.bytes + local->kept.start, local_kept(local))) {
+		if (listener >= 0)
+			flow_reset(flow->fd);
+		os_close(far);
+		far = -1;
+	}
+	os_close(listener);
+	if (bytes)
+		munmap(bytes, queued);
+	return far;
+}
+
+bool rest_put_back(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+	bool is_kept = local_kept(local) || local_shows_ending(local);
+	uint32_t events = (is_kept || flow->error) && local->tx == OUT_DONE ? await_end(local) : 0;
 	size_t queued = events ? flow_queued(flow) : 0;
 	bool was_closed = local->translates && !(local->ending & ENDED_RESET);
 	int error = local->latched ? ECONNRESET : flow->error;
-	struct loop loop;
+	int far;
 
 	if (!events || (is_kept && queued != local_tcp_left(local)))
-		return -1;
+		return false;
 	if (!error && !local_shows_ending(local) && (events & POLLERR))
 		error = ECONNRESET;
-	if (!open_loop(&loop) || !fill_from_tcp(flow, loop.far, queued) ||
-	    !fill(loop.far, local->kept.bytes + local->kept.start, local_kept(local))) {
-		os_close(loop.near);
-		os_close(loop.far);
-		return -1;
-	}
-	end_loop(local, loop, !was_closed && (error || (events & POLLHUP)), error);
-	os_fcntl(loop.near, F_SETFL, os_fcntl(flow->fd, F_GETFL, 0));
-	return loop.near;
-}
-
-void local_forget_rest(struct local *local)
-{
-	receiving_drop_kept(local);
-	local->lane.identity = flow_identity(local->lane.flow->fd);
-	local->lane.tcp_news = true;
-	local->rx = IN_DONE;
+	/* A fork would keep the far end open. */
+	os_hold_forks();
+	far = send_rest(local, queued);
+	if (far >= 0)
+		end_connection(local, far, !was_closed && (error || (events & POLLHUP)), error);
+	os_release_forks();
+	return far >= 0;
 }

@@ -125,8 +125,9 @@ static bool is_worth_waiting(struct local *local)
 	    local->lane.requested != RETURN_ORDERLY || pipe_is_frozen(local->out.slot))
 		return false;
 	writer_reclaim(&local->out);
-	return writer_unconsumed(&local->out) > (local->tx == OUT_GRACE ? 0 : RESEND_AT_ONCE) ||
-	       local->ends_second;
+	return local->ends_second ||
+	       (!local->leaving &&
+		writer_unconsumed(&local->out) > (local->tx == OUT_GRACE ? 0 : RESEND_AT_ONCE));
 }
 
 /* Returns whether the grace goes on. */
@@ -221,7 +222,7 @@ static void finish(struct local *local, bool is_late)
 		return;
 	flow->will->error = flow->error;
 	local_say(local, SLOT_DONE, 0);
-	local_note_risk(local);
+	local_hold(local, HOLD_STEP);
 	writer_close(&local->out);
 }
 
@@ -236,7 +237,7 @@ void sending_return(struct local *local)
 		local->tx = OUT_RESEND;
 		local->deadline = NEVER;
 		writer_reclaim(&local->out);
-		local_note_risk(local);
+		local_hold(local, HOLD_STEP);
 		writer_freeze(&local->out);
 		local->resent = local->out.consumed;
 		/* The place of a raw write among the lane's bytes is unknown. */

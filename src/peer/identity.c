@@ -79,16 +79,16 @@ static bool find_far_end(const union addr *local, const union addr *remote, stru
 }
 
 /* The option means nothing to TCP. It outlasts an exec, and sock_diag shows it to the other end. */
-void peer_mark_owed(int socket)
+void peer_mark_left(int socket)
 {
 	os_set_int(socket, IPPROTO_IP, IP_MULTICAST_ALL, 0);
 }
 
-bool peer_is_owed(const union addr *local, const union addr *remote)
+bool peer_has_mark(const union addr *local, const union addr *remote)
 {
 	struct far_end far;
 
-	return find_far_end(local, remote, &far) && far.is_owed;
+	return find_far_end(local, remote, &far) && far.is_marked;
 }
 
 uid_t peer_user(int socket)

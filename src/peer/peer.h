@@ -135,14 +135,15 @@ bool introductions_are_crowded(void);
 struct far_end {
 	uid_t owner;
 	uint32_t inode;
-	bool is_owed; /* as peer_mark_owed says */
+	bool is_marked; /* by peer_mark_left */
 };
 
 bool peer_is_on_this_host(const union addr *local, const union addr *remote);
-/* Marks our socket as having left a lane with bytes unread, which only a resend can bring. */
-void peer_mark_owed(int socket);
+/* Marks our socket as having left a lane that may hold bytes for it, which only a resend can bring.
+ */
+void peer_mark_left(int socket);
 /* Whether the socket at the other end has that mark. */
-bool peer_is_owed(const union addr *local, const union addr *remote);
+bool peer_has_mark(const union addr *local, const union addr *remote);
 /* The user behind a Unix socket, or -1. */
 uid_t peer_user(int socket);
 /* Whether a process of that user could read the memory of one of the other's anyway. */

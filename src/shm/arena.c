@@ -180,17 +180,36 @@ static void queue_retired(struct arena *arena, uint32_t slot)
 	arena->last_retired = slot;
 }
 
+static void free_chunk(struct arena *arena, uint32_t chunk)
+{
+	arena->taken[chunk / WORD_BITS] &= ~(UINT64_C(1) << chunk % WORD_BITS);
+	arena->search_from = MIN(arena->search_from, chunk / WORD_BITS);
+}
+
+static uint32_t free_chain(struct arena *arena, uint32_t first, uint32_t count)
+{
+	for (; count; count--) {
+		free_chunk(arena, first);
+		first = arena->links[first];
+	}
+	return first;
+}
+
 static int find_slot(struct arena *arena)
 {
 	const struct slot *fresh = &arena->ours.slots[arena->slots_made];
 
 	for (uint32_t tries = MIN(arena->retired, RETIRED_TRIES); tries; tries--) {
 		uint32_t slot = arena->first_retired;
+		struct tenant *tenant = &arena->tenants[slot];
 
-		arena->first_retired = arena->tenants[slot].next;
+		arena->first_retired = tenant->next;
 		arena->retired--;
-		if (atomic_load(&arena->ours.slots[slot].released))
+		if (atomic_load(&arena->ours.slots[slot].released)) {
+			free_chain(arena, tenant->left_first, tenant->left_count);
+			tenant->left_count = 0;
 			return (int)slot;
+		}
 		queue_retired(arena, slot);
 	}
 	if (arena->slots_made == arena->plan.slots ||
@@ -248,12 +267,6 @@ static bool populate_more(struct arena *arena)
 	}
 	arena->populated += POPULATE_STEP;
 	return true;
-}
-
-static void free_chunk(struct arena *arena, uint32_t chunk)
-{
-	arena->taken[chunk / WORD_BITS] &= ~(UINT64_C(1) << chunk % WORD_BITS);
-	arena->search_from = MIN(arena->search_from, chunk / WORD_BITS);
 }
 
 static void queue_holder(struct arena *arena, uint32_t slot)
@@ -324,10 +337,7 @@ bool arena_take_chunks(struct arena *arena, uint32_t slot, uint32_t *chunks, uin
 uint32_t arena_free_chunks(struct arena *arena, uint32_t first, uint32_t count)
 {
 	lock_take(&arena->lock);
-	for (; count; count--) {
-		free_chunk(arena, first);
-		first = arena->links[first];
-	}
+	first = free_chain(arena, first, count);
 	lock_release(&arena->lock);
 	return first;
 }

@@ -31,6 +31,9 @@ struct tenant {
 	uint16_t next_holder;	     /* in the queue of slots that may hold chunks, if is_holder */
 	bool is_holder;
 	uint32_t next; /* in the queue of retired slots */
+	/* The chain of chunks that the peer may read until it releases a retired slot. */
+	uint32_t left_first;
+	uint32_t left_count;
 };
 
 struct arena {

@@ -38,9 +38,11 @@ enum {
 	SLOT_BORROWED = 4, /* the owner's death would reset the connection, against its wish */
 	SLOT_FIN = 8,	   /* its stream ends with the lane's bytes */
 	SLOT_DONE = 16,	   /* all that it sent is consumed, or in the kernel */
+	SLOT_OUSTED =
+		32, /* a forked process has gone on with the socket, so it will resend nothing */
 	/* These say why it has returned. */
-	SLOT_IDLE = 32,
-	SLOT_FOR_GOOD = 64,
+	SLOT_IDLE = 64,
+	SLOT_FOR_GOOD = 128,
 };
 
 /* A connection, as both ends see it. Index the arrays by whether that end accepted. */

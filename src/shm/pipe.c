@@ -216,6 +216,16 @@ void writer_close(struct writer *writer)
 	free_chunks(writer, writer->chunks);
 }
 
+void writer_abandon(struct writer *writer)
+{
+	struct tenant *tenant = &writer->arena->tenants[number_of(writer)];
+
+	writer_reclaim(writer);
+	tenant->left_first = writer->head;
+	tenant->left_count = writer->chunks;
+	writer->chunks = 0;
+}
+
 void reader_open(struct reader *reader, const struct arena *arena, struct slot *slot)
 {
 	*reader = (struct reader){ arena, slot, .at = { .end = SLOT_BYTES, .chunk = NO_CHUNK } };

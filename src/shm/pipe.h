@@ -55,6 +55,8 @@ size_t writer_describe(const struct writer *writer, uint64_t from, struct iovec 
 		       size_t room);
 /* Frees every chunk. The direction must be frozen. */
 void writer_close(struct writer *writer);
+/* Leaves what is unconsumed for the peer to read. The direction must be sealed. */
+void writer_abandon(struct writer *writer);
 
 void reader_open(struct reader *reader, const struct arena *arena, struct slot *slot);
 /* Updates arrived and sealed. */

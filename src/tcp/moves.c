@@ -3,8 +3,6 @@
 #include "core/os.h"
 #include "tcp/tcp.h"
 
-#include <fcntl.h>
-
 void tcp_learn_options(struct tcp *tcp)
 {
 	struct sock *sock = &tcp->sock;
@@ -116,40 +114,8 @@ static void update_or_delegate(struct tcp *tcp)
 		service_schedule(&tcp->sock.owner.task, clock_now());
 }
 
-static void replace_fd(int fd, int by)
-{
-	os_call(dup3, by, fd, os_fcntl(fd, F_GETFD, 0) > 0 ? O_CLOEXEC : 0);
-}
-
-/* A dead peer cannot resend what it left in the lane, so another socket must bring its ending. */
-static void rescue_rest(struct tcp *tcp, int fd)
-{
-	bool is_owner = self_is_owner();
-	int rest;
-
-	if (is_owner)
-		tcp_update(tcp);
-	rest = tcp_is_engaged(tcp) ? local_copy_rest(lane_as_local(tcp->lane)) : -1;
-	if (rest < 0)
-		return;
-	if (is_owner)
-		tcp_unwatch(tcp);
-	replace_fd(fd, rest);
-	flow_take_error(&tcp->flow);
-	if (is_owner) {
-		replace_fd(tcp->flow.fd, rest);
-		for (int other = 0; tcp->sock.handles > 1 && other < table_end; other++)
-			if (table_get(other) == &tcp->sock)
-				replace_fd(other, rest);
-		local_forget_rest(lane_as_local(tcp->lane));
-	}
-	os_close(rest);
-}
-
 COLD void handover_begin(struct tcp *tcp, int fd, enum reason reason)
 {
-	if (lane_as_local(tcp->lane) && tcp_is_engaged(tcp) && reason != REASON_CLOSED)
-		rescue_rest(tcp, fd);
 	share_withdraw(tcp, fd);
 	flow_give_up(&tcp->flow, reason);
 	if (tcp->lane)

@@ -171,29 +171,62 @@ bool share_is_engaged_elsewhere(const struct tcp *tcp)
 	return is_engaged_elsewhere(tcp->share);
 }
 
+/*
+ * Whether we can go on without an owner that lives but does not answer. The other end marks its
+ * socket and then looks at ours, so at most one of the two relies on a resend that will not come.
+ */
+static bool take_hold(struct tcp *tcp, int fd)
+{
+	enum flow_hold loose = HOLD_LOOSE;
+
+	if (tcp->share->will.hold != loose)
+		return tcp->share->will.hold == HOLD_LOST;
+	peer_mark_left(fd);
+	return !peer_has_mark(&tcp->flow.local, &tcp->flow.remote) &&
+	       atomic_compare_exchange_strong(&tcp->share->will.hold, &loose, HOLD_LOST);
+}
+
+/* Returns false if the owner can neither return its lane nor be done without. */
+static bool await_owner(struct tcp *tcp, int fd)
+{
+	int64_t start = clock_now();
+	/* A lane over RDMA resets the connection by itself if the peer does not answer. */
+	struct naps naps = { .deadline = start + LANE_PATIENCE + SECOND };
+
+	do {
+		pid_t owner = claimant(tcp->share->claim);
+
+		if (!is_engaged_elsewhere(tcp->share))
+			return true;
+		if (os_process_has_ended(owner)) {
+			peer_mark_left(fd);
+			return tcp->share->will.hold != HOLD_BYTES &&
+			       !peer_has_mark(&tcp->flow.local, &tcp->flow.remote);
+		}
+		flow_wake_watchers(fd);
+		/* A process in a frozen cgroup does not show as stopped. */
+		if ((os_process_is_stopped(owner) || clock_now() - start >= STALL_SPAN) &&
+		    take_hold(tcp, fd))
+			return true;
+	} while (os_nap(&naps));
+	return false;
+}
+
 /* The lock stays held: in this process nothing can be done with the socket meanwhile. */
 void share_withdraw(struct tcp *tcp, int fd)
 {
 	struct share *share = tcp->share;
-	struct naps naps = { 0 };
 
 	atomic_fetch_or(&share->flags, WITHDRAWN);
-	while (is_engaged_elsewhere(share) && !os_process_has_ended(claimant(share->claim))) {
-		/* A lane over RDMA resets the connection by itself if the peer does not answer. */
-		if (!naps.deadline)
-			naps.deadline = clock_now() + LANE_PATIENCE + SECOND;
-		flow_wake_watchers(fd);
-		if (!os_nap(&naps)) {
-			share->will.loses_bytes = true;
-			break;
-		}
-	}
-	if (is_engaged_elsewhere(share) && (atomic_fetch_and(&share->flags, ~ENGAGED) & ENGAGED)) {
-		share->will.left_sets = true;
+	if (is_engaged_elsewhere(share)) {
+		bool is_whole;
+
 		flow_learn_addresses(&tcp->flow);
-		if (peer_is_owed(&tcp->flow.local, &tcp->flow.remote))
-			share->will.loses_bytes = true;
-		flow_carry_out_will(&share->will, fd);
+		is_whole = await_owner(tcp, fd);
+		if (atomic_fetch_and(&share->flags, ~ENGAGED) & ENGAGED) {
+			share->will.left_sets = true;
+			flow_carry_out_will(&share->will, fd, !is_whole);
+		}
 	}
 	/* As on TCP, the first holder to be given an error is the only one. */
 	if (share->will.error || tcp->shares_error) {
@@ -231,7 +264,7 @@ bool share_engage(struct tcp *tcp)
 
 	if (!share_claim(tcp))
 		return false;
-	tcp->share->will.loses_bytes = !tcp->lane->is_local;
+	tcp->share->will.hold = tcp->lane->is_local ? HOLD_STEP : HOLD_BYTES;
 	return atomic_compare_exchange_strong(&tcp->share->flags, &none, ENGAGED);
 }
 

@@ -40,8 +40,7 @@ struct end {
 	bool lingers;	  /* it has set SO_LINGER to zero */
 	bool resets;	  /* its close was a reset */
 	bool killed;	  /* a signal has ended one of its holders */
-	bool shut_unread; /* it has shut down both ways with bytes unread */
-	bool has_failed;  /* a call has reported that the connection is broken */
+	bool orphaned;	  /* it goes on while the holder that had the lane is dead or stopped */
 };
 
 /* One round's state. */
@@ -51,10 +50,11 @@ static struct script {
 	struct parties parties;
 	struct end ends[2];
 	int forks;
-	bool disturbed; /* a step has ended, stopped or shared something */
-	bool returning; /* a resend may be under way, so that events may be late */
-	bool may_reset; /* docs/one-host.md allows an error in place of a dead peer's bytes */
-	bool is_over;	/* an allowed difference has come, which ends the round */
+	bool disturbed;	     /* a step has ended, stopped or shared something */
+	bool returning;	     /* a resend may be under way, so that events may be late */
+	bool may_reset;	     /* docs/one-host.md allows an error in place of a dead peer's bytes */
+	bool may_hide_reset; /* the peer cannot tell it from the one that a killed owner causes */
+	bool is_over;	     /* an allowed difference has come, which ends the round */
 	char text[16384];
 	size_t length;
 } script;
@@ -158,22 +158,14 @@ static struct answer on_reference(struct end *end, struct order order)
 
 /* Comparing */
 
-/*
- * After a kill, or a shutdown of both ways with bytes unread, only the process that had the lane
- * knows how the connection ended. A forked process may get another error or ending than on TCP, but
- * bytes may be missing only if its end has been given an error.
- */
-static bool may_end_otherwise(const struct end *end, struct order order, struct answer wanted,
-			      struct answer got)
+/* An error that a dead holder had taken from the kernel comes from the next call, but no poll. */
+static bool is_same_result(const struct end *end, struct order order, struct answer wanted,
+			   struct answer got)
 {
-	if (end->party->puppet == end->first || got.garbled || got.error == NO_ANSWER ||
-	    !(end->killed || end->peer->killed || end->shut_unread))
-		return false;
-	if (order.verb == DO_RECV)
-		return got.result <= 0 && got.error != EAGAIN &&
-		       (wanted.result <= 0 || end->has_failed);
-	/* Otherwise the connection must be over on TCP too. */
-	return end->deaf || end->peer->deaf;
+	bool polls = order.verb == DO_POLL || order.verb == DO_EPOLL;
+
+	return got.result == wanted.result ||
+	       (polls && end->orphaned && (got.result | POLLERR) == wanted.result);
 }
 
 static void judge(struct end *end, struct order order, struct answer wanted, struct answer got)
@@ -183,14 +175,14 @@ static void judge(struct end *end, struct order order, struct answer wanted, str
 	note(end, "%s(%zu, %#x) = %s", verb_name(order.verb), order.size, order.flags,
 	     describe(order, wanted));
 	script.is_over |= script.may_reset && reset;
-	end->has_failed |= reset || (order.verb == DO_SO_ERROR && got.result > 0);
-	if (script.is_over || (got.result == wanted.result && got.error == wanted.error &&
-			       got.signals == wanted.signals && !got.garbled))
+	script.is_over |= script.may_hide_reset && !end->peer->holder_count &&
+			  (order.verb != DO_RECV || wanted.result < 0);
+	if (script.is_over ||
+	    (is_same_result(end, order, wanted, got) && got.error == wanted.error &&
+	     got.signals == wanted.signals && !got.garbled))
 		return;
 	note(end, "gave %s instead", describe(order, got));
-	if (!may_end_otherwise(end, order, wanted, got))
-		give_up("a call differs from TCP's");
-	script.is_over = true;
+	give_up("a call differs from TCP's");
 }
 
 /* A receive may stop sooner than TCP's did, but the next ones must bring the rest. */
@@ -216,8 +208,8 @@ static struct answer look_again(struct end *end, struct order order, struct answ
 	long until = now_ms() + PATIENCE_MS;
 
 	order.waits = false;
-	while (script.returning && got.result >= 0 && got.result != wanted.result &&
-	       !may_end_otherwise(end, order, wanted, got) && now_ms() < until) {
+	while (script.returning && got.result >= 0 && !is_same_result(end, order, wanted, got) &&
+	       now_ms() < until) {
 		usleep(200);
 		got = party_try(end->party, order);
 	}
@@ -274,28 +266,35 @@ static bool has_stopped_holder(const struct end *end)
 /* After a hand-over, the peer's bytes arrive only once the peer has run and resent them. */
 static bool awaits_resend(const struct end *end)
 {
-	return end->handed_over && has_stopped_holder(end->peer);
+	return (end->handed_over && has_stopped_holder(end->peer)) ||
+	       (end->orphaned && has_stopped_holder(end) && unread_at(end));
 }
 
 static void hand_over(struct end *end)
 {
 	end->handed_over = script.returning = true;
+	/* The socket is connected anew to hold those bytes, so the peer's reset comes a send early.
+	 */
+	script.may_reset |= end->deaf && end->holder_count && unread_at(end);
 }
 
-/* A forked process sees the kernel's reset in place of a killed peer's last bytes and FIN. */
-static void pass_to_sharer(struct end *end)
+/* Bytes in a lane are out of reach once neither process that had the lane can pass them on. */
+static void note_reach(void)
 {
-	script.may_reset |= end->peer->killed;
-	hand_over(end);
+	for (struct end *end = script.ends; end < script.ends + COUNT(script.ends); end++)
+		script.may_reset |= end->orphaned && (end->peer->killed || end->peer->orphaned ||
+						      end->peer->handed_over);
 }
 
-/* False if the call could wait for a stopped process that has this end's lane, as it may. */
+/* False if the acting puppet is stopped. */
 static bool begin_use(struct end *end)
 {
-	if (has_stopped_holder(end))
+	if (puppet_is_stopped(end->party->puppet))
 		return false;
-	if (end->party->puppet != end->first)
-		pass_to_sharer(end);
+	if (end->party->puppet != end->first || has_stopped_holder(end))
+		hand_over(end);
+	end->orphaned |= has_stopped_holder(end);
+	note_reach();
 	return true;
 }
 
@@ -330,10 +329,12 @@ static void let_go(struct end *end)
 	end->holders[place] = end->holders[--end->holder_count];
 	if (end->holder_count) {
 		if (end->party->puppet == end->first)
-			pass_to_sharer(end);
+			hand_over(end);
+		note_reach();
 		return;
 	}
 	end->deaf = true;
+	note_reach();
 	on_reference(end, (struct order){ .verb = DO_CLOSE });
 }
 
@@ -417,7 +418,6 @@ static void step_shutdown(struct end *end)
 		return;
 	disturb(end);
 	end->deaf |= how == SHUT_RDWR;
-	end->shut_unread |= how == SHUT_RDWR && unread_at(end);
 	compare(end, (struct order){ DO_SHUTDOWN, .flags = how });
 }
 
@@ -430,6 +430,7 @@ static void step_close(struct end *end)
 	disturb(end);
 	if (way == 0 && begin_use(end)) {
 		end->lingers = true;
+		script.may_hide_reset |= end->orphaned;
 		compare(end, (struct order){ .verb = DO_LINGER });
 	}
 	if (way == 1) {
@@ -459,6 +460,7 @@ static void step_die(struct end *end)
 	script.may_reset |= death >= BY_ABORT && puppet == end->first && end->holder_count > 1 &&
 			    end->deaf && unread_at(end);
 	end->killed |= death >= BY_ABORT;
+	end->orphaned |= death >= BY_ABORT && end->holder_count > 1;
 	note(end, "%s", names[death]);
 	if (!puppet_end(puppet, death))
 		give_up("the process did not end");
@@ -514,9 +516,8 @@ static void step_hand_over(struct end *end)
 	if (!begin_use(end))
 		return;
 	disturb(end);
-	if (end->holder_count > 1)
-		pass_to_sharer(end);
 	hand_over(end);
+	note_reach();
 	end->has_set &= way.verb == DO_SYSTEM;
 	perform(end, way.verb, way.flags);
 }

@@ -75,6 +75,39 @@ TEST(a_peer_killed_with_a_request_unread_resets_the_connection)
 	dismiss_parties(both);
 }
 
+TEST(a_close_with_no_linger_time_resets_nothing_once_both_streams_have_ended)
+{
+	struct order look = { DO_POLL, .flags = POLLIN };
+	struct parties both = parties_on_lane();
+
+	party_send_on_lane(&both.client, LINE);
+	party_do(&both.client, DO_SHUTDOWN, SHUT_WR);
+	expect_all_then_end(&both.server, &both.client);
+	party_do(&both.server, DO_SHUTDOWN, SHUT_WR);
+	party_expect_ending(&both.client, 0);
+	puppet_await_sleep(both.client.puppet);
+	puppet_stop(both.client.puppet);
+	party_do(&both.server, DO_LINGER, 0);
+	party_end(&both.server, BY_EXIT);
+	puppet_continue(both.client.puppet);
+	ck_assert_int_eq(party_try(&both.client, look).result, POLLIN | POLLHUP);
+	dismiss_parties(both);
+}
+
+TEST(a_socket_that_is_shut_down_both_ways_sees_no_reset_when_its_peer_is_killed)
+{
+	struct parties both = parties_on_lane();
+
+	party_send_on_lane(&both.client, LINE);
+	puppet_await_sleep(both.client.puppet);
+	puppet_stop(both.client.puppet);
+	party_do(&both.server, DO_SHUTDOWN, SHUT_RDWR);
+	party_end(&both.client, BY_KILL);
+	expect_all_then_end(&both.server, &both.client);
+	ck_assert_int_eq(party_try(&both.server, (struct order){ .verb = DO_SO_ERROR }).result, 0);
+	dismiss_parties(both);
+}
+
 enum departure {
 	EXITS,
 	EXECS,
@@ -267,6 +300,119 @@ TEST(a_parent_goes_on_while_the_child_that_had_the_lane_is_a_zombie)
 	both.client.puppet = parent;
 	ck_assert_int_eq(party_try(&both.client, receive).error, EAGAIN);
 	expect_health(&both);
+}
+
+/* The child goes on alone. In the odd rounds, the parent runs again before the child has read. */
+TEST_LOOP(a_child_does_not_wait_for_a_stopped_parent_that_has_the_lane, (2 * FIRST_USES))
+{
+	struct parties both = parties_on_lane();
+	struct party *child = &both.client;
+	struct party parent;
+
+	party_do(&both.client, DO_WATCH, EPOLLIN);
+	party_send_on_lane(&both.client, PAGES);
+	party_send_on_lane(&both.server, PAGES);
+	parent = both.client;
+	child->puppet = puppet_fork(parent.puppet);
+	puppet_await_sleep(parent.puppet);
+	puppet_stop(parent.puppet);
+	if (_i / 2 == WRITES || _i % 2)
+		party_send(child, LINE);
+	if (_i % 2)
+		puppet_continue(parent.puppet);
+	if (_i / 2 == WAITS_ON_THE_SET)
+		ck_assert_int_eq(party_try(child, (struct order){ DO_EPOLL, .waits = true }).result,
+				 EPOLLIN);
+	party_catch_up(child, &both.server);
+	party_catch_up(&both.server, child);
+	round_trip(&both, PAGES);
+	if (!(_i % 2))
+		puppet_continue(parent.puppet);
+	party_do(&parent, DO_CLOSE, 0);
+	expect_health(&both);
+}
+
+/* The parent's other lane to that peer must not be given the memory that holds the unread bytes. */
+TEST(a_stopped_peer_gets_the_bytes_of_a_parent_that_lost_the_socket_to_its_child)
+{
+	struct parties both = parties_on_lane();
+	struct parties other = connect_parties(both);
+	struct party parent;
+
+	move_parties(&other);
+	party_send_on_lane(&both.client, PAGES);
+	parent = both.client;
+	both.client.puppet = puppet_fork(parent.puppet);
+	puppet_stop(both.server.puppet);
+	puppet_await_sleep(parent.puppet);
+	puppet_stop(parent.puppet);
+	party_send(&both.client, LINE);
+	puppet_continue(parent.puppet);
+	party_do(&parent, DO_CLOSE, 0);
+	party_send_on_lane(&other.client, LINE);
+	party_send_on_lane(&other.client, PAGES);
+	puppet_continue(both.server.puppet);
+	party_catch_up(&other.server, &other.client);
+	expect_health(&both);
+}
+
+/* In the odd rounds the writer leaves a request unread. In the last two, the parent closes first.
+ */
+TEST_LOOP(a_child_gets_the_unread_bytes_and_the_ending_of_a_killed_writer, 4)
+{
+	struct parties both = parties_on_lane();
+	struct party parent;
+
+	party_send_on_lane(&both.client, PAGES);
+	if (_i % 2)
+		party_send_on_lane(&both.server, LINE);
+	parent = both.server;
+	both.server.puppet = puppet_fork(parent.puppet);
+	party_end(&both.client, BY_KILL);
+	if (_i / 2)
+		party_do(&parent, DO_CLOSE, 0);
+	party_catch_up(&both.server, &both.client);
+	party_expect_ending(&both.server, _i % 2 ? ECONNRESET : 0);
+	dismiss_parties(both);
+}
+
+TEST(a_peer_that_is_killed_with_a_killed_parents_bytes_unread_resets_the_child)
+{
+	struct parties both = parties_on_lane();
+	struct party parent;
+
+	party_send_on_lane(&both.client, LINE);
+	parent = both.client;
+	both.client.puppet = puppet_fork(parent.puppet);
+	party_end(&parent, BY_KILL);
+	party_try(&both.server, (struct order){ DO_POLL, .flags = POLLIN });
+	party_try(&both.client, (struct order){ DO_POLL, .flags = POLLIN });
+	party_end(&both.server, BY_KILL);
+	party_expect_ending(&both.client, ECONNRESET);
+	dismiss_parties(both);
+}
+
+/* Nobody can reach the bytes, so each child must get an error in place of what follows them. */
+TEST(children_that_outlive_both_owners_read_across_no_gap)
+{
+	struct order receive = { DO_RECV, .size = LINE };
+	struct parties both = parties_on_lane();
+	struct parties parents;
+	struct answer answer;
+
+	party_send_on_lane(&both.client, LINE);
+	parents = both;
+	both.client.puppet = puppet_fork(parents.client.puppet);
+	both.server.puppet = puppet_fork(parents.server.puppet);
+	puppet_stop(parents.client.puppet);
+	party_end(&parents.server, BY_KILL);
+	party_end(&parents.client, BY_KILL);
+	party_try(&both.client, (struct order){ DO_SEND, .flags = MSG_NOSIGNAL, .size = LINE });
+	answer = party_try(&both.server, receive);
+	ck_assert_msg(answer.error == ECONNRESET || (!answer.garbled && answer.result == LINE),
+		      "it read %ld bytes%s", answer.result,
+		      answer.garbled ? " from after a gap" : "");
+	dismiss_parties(both);
 }
 
 TEST_LOOP(a_hand_over_keeps_the_unread_bytes_of_a_killed_writer, COUNT(hand_overs))
