@@ -86,6 +86,7 @@
 /* On one host. */
 #define SAMPLE_SPAN (100 * MILLISECOND) /* an introduction for a short connection listens */
 #define INTRODUCE_MAX SECOND		/* between a search's tries, which start at REDIAL_FIRST */
+#define GATHER_SPAN (2 * MICROSECOND)	/* some twenty transfers of a cache line between cores */
 #define YOUNG_SPAN (10 * MILLISECOND)	/* then the service thread watches a lane's socket */
 #define CLOSE_GRACE (50 * MILLISECOND)	/* for the peer to read much, before it is resent */
 #define ENDING_WAIT (100 * MILLISECOND) /* for the rest of a step that the peer has begun */

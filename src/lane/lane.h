@@ -148,6 +148,11 @@ void remote_post_held(struct remote *remote);
 
 /* Only a local lane does these. */
 
+/*
+ * Whether a receive that may block should not look yet. Each look takes memory out of the sender's
+ * cache, so a reader that has caught up with a stream lets some sends gather.
+ */
+bool local_is_gathering(struct local *local);
 bool local_is_glancing(const struct local *local);
 /* Turns the glance into an attempt, which also seeks an introduction. */
 void local_insist(struct local *local);

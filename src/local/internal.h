@@ -49,11 +49,12 @@ struct local {
 	struct peer *peer;   /* with which we have a slot, or NULL */
 	struct writer out;
 	struct reader in;
-	uint32_t state;	     /* of our slot */
-	uint32_t peer_state; /* as last seen */
-	uint32_t limit;	     /* of the bytes that out holds */
-	uint32_t calls;	     /* that the lane has carried */
-	uint32_t tcp_events; /* as last seen, as is queued */
+	uint32_t state;		/* of our slot */
+	uint32_t peer_state;	/* as last seen */
+	uint32_t limit;		/* of the bytes that out holds */
+	uint32_t calls;		/* that the lane has carried */
+	uint32_t calls_at_send; /* calls, after the last send */
+	uint32_t tcp_events;	/* as last seen, as is queued */
 	uint32_t queued;
 	uint64_t tcp_until; /* in flow.received */
 	uint64_t resent;    /* the count in out up to which the kernel has the bytes */
@@ -92,6 +93,7 @@ struct local {
 	int64_t sweep_at;
 	int64_t idle_at;
 	int64_t linked_at;
+	int64_t gathers_until; /* or 0 */
 	int64_t quiet_since;
 	int64_t peer_died_at;
 	uint64_t stall_mark; /* out.consumed, when stall_at was set */

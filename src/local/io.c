@@ -6,6 +6,8 @@
 
 /* A call that must not pass a limit on TCP gives the kernel no more parts than this. */
 #define CLIP_PARTS 16
+/* After this many receives with no send between them, the peer is not waiting for an answer. */
+#define STREAM_RECEIVES 8U
 
 static void tell_cpu(struct local *local)
 {
@@ -25,7 +27,8 @@ static int put(struct local *local, struct cursor *from, size_t size)
 	if (!rc) {
 		doorbell_wake(local->peer, local->in.slot);
 		flow_count_sent(local->lane.flow, size);
-		local->calls++;
+		local->calls_at_send = ++local->calls;
+		local->gathers_until = 0;
 	}
 	return rc;
 }
@@ -358,5 +361,16 @@ size_t local_receive_quickly(struct local *local, void *buffer, size_t size)
 	struct cursor to = cursor_over(&part, buffer, size);
 
 	size = MIN(size, reader_unread(&local->in));
-	return take(local, &to, size, 0) ? size : 0;
+	if (!take(local, &to, size, 0))
+		return 0;
+	if (local->calls - local->calls_at_send >= STREAM_RECEIVES && !reader_unread(&local->in))
+		local->gathers_until = clock_now() + GATHER_SPAN;
+	return size;
+}
+
+bool local_is_gathering(struct local *local)
+{
+	if (local->gathers_until && clock_now() >= local->gathers_until)
+		local->gathers_until = 0;
+	return local->gathers_until;
 }

@@ -225,7 +225,7 @@ static void clear(struct slot *slot)
 	uint32_t futex = (slot->futex | 1) + 1;
 
 	memset(slot, 0, offsetof(struct slot, futex));
-	memset(&slot->partner, 0, offsetof(struct slot, bytes) - offsetof(struct slot, partner));
+	memset(&slot->state, 0, offsetof(struct slot, bytes) - offsetof(struct slot, state));
 	atomic_store_explicit(&slot->futex, futex, memory_order_relaxed);
 	atomic_store_explicit(&slot->cpu, -1, memory_order_relaxed);
 }

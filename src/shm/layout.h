@@ -60,18 +60,18 @@ struct slot {
 	_Atomic uint64_t switch_at;
 	_Atomic uint64_t tcp_read; /* the bytes that the owner has read from TCP */
 	_Atomic uint32_t first;	   /* the chunk that follows bytes */
-	_Atomic uint32_t state;
-	_Atomic int32_t cpu; /* of the owner's last send */
 
 	/* The peer reads this line for every message, and it seldom changes. */
 	alignas(CACHE_LINE) _Atomic uint32_t bell; /* one more than the doorbell to ring, or 0 */
 	_Atomic uint32_t futex;			   /* odd while a thread may be sleeping on it */
-	_Atomic uint64_t partner;		   /* an offer, which names the peer's slot */
-	_Atomic uint32_t released;		   /* the peer will not touch the slot again */
-	struct slot_name name;
+	_Atomic uint32_t state;
+	_Atomic int32_t cpu;	   /* of the owner's last send */
+	_Atomic uint64_t partner;  /* an offer, which names the peer's slot */
+	_Atomic uint32_t released; /* the peer will not touch the slot again */
 
 	alignas(CACHE_LINE) _Atomic uint64_t consumed;
 	_Atomic uint64_t room_at; /* one more than the count consumed at which to ring, or 0 */
+	struct slot_name name;
 
 	alignas(CACHE_LINE) uint8_t bytes[SLOT_BYTES];
 };

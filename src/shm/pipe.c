@@ -233,13 +233,33 @@ void reader_open(struct reader *reader, const struct arena *arena, struct slot *
 
 void reader_look(struct reader *reader)
 {
-	uint64_t word = atomic_load(&reader->slot->written);
+	uint64_t word;
 
+	/* The count and the bytes then come from the sender's cache together. */
+	__builtin_prefetch(reader->next);
+	word = atomic_load(&reader->slot->written);
 	reader->sealed |= word & SEALED;
 	if (word >> 1 < reader->arrived || (word >> 1) - reader->at.count > PIPE_MAX)
 		reader->spoiled = true;
 	else
 		reader->arrived = word >> 1;
+}
+
+static const uint8_t *byte_at(const struct reader *reader, const struct place *at)
+{
+	const uint8_t *block_end = at->chunk == NO_CHUNK
+					   ? reader->slot->bytes + SLOT_BYTES
+					   : chunk_in(&reader->arena->theirs, at->chunk + 1);
+
+	return block_end - (at->end - at->count);
+}
+
+/* At the end of a block, a sender whose bytes have all been read starts again in its slot. */
+static void move_to(struct reader *reader, struct place at)
+{
+	reader->at = at;
+	reader->next = at.count < at.end && at.chunk == NO_CHUNK ? byte_at(reader, &at)
+								 : reader->slot->bytes;
 }
 
 /* Moves a place over size bytes, and copies them unless to is NULL. False if it cannot. */
@@ -253,7 +273,6 @@ static bool walk(const struct reader *reader, struct place *at, struct cursor *t
 	if (base != at->base)
 		*at = (struct place){ base, base, base + SLOT_BYTES, NO_CHUNK };
 	while (size) {
-		const uint8_t *block_end;
 		size_t part;
 
 		if (at->count == at->end) {
@@ -265,11 +284,9 @@ static bool walk(const struct reader *reader, struct place *at, struct cursor *t
 				return false;
 			at->end += CHUNK_SIZE;
 		}
-		block_end = at->chunk == NO_CHUNK ? reader->slot->bytes + SLOT_BYTES
-						  : chunk_in(half, at->chunk + 1);
 		part = MIN(size, at->end - at->count);
 		if (to)
-			cursor_put(to, block_end - (at->end - at->count), part);
+			cursor_put(to, byte_at(reader, at), part);
 		at->count += part;
 		size -= part;
 	}
@@ -293,7 +310,7 @@ bool reader_take(struct reader *reader, struct cursor *to, size_t size, int flag
 	if (flags & MSG_TRUNC)
 		cursor_skip(&rest, size);
 	if (!(flags & MSG_PEEK))
-		reader->at = at;
+		move_to(reader, at);
 	*to = rest;
 	return true;
 }

@@ -36,6 +36,7 @@ struct reader {
 	struct slot *slot;
 	struct place at;
 	uint64_t arrived;
+	const uint8_t *next; /* where the next byte will probably be */
 	bool sealed;
 	bool spoiled;
 };
