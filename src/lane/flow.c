@@ -326,10 +326,11 @@ void flow_restore_options(struct flow *flow)
 	flow->options.borrowed = flow->will->options.borrowed = false;
 }
 
-void flow_carry_out_will(const struct flow_will *will, int fd, bool loses_bytes)
+void flow_carry_out_will(struct flow_will *will, int fd, bool loses_bytes)
 {
 	if (will->options.borrowed)
 		set_options(fd, &will->options);
+	will->options.borrowed = false;
 	if (loses_bytes)
 		flow_reset(fd);
 	else if (will->fin_due)

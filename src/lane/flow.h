@@ -65,6 +65,7 @@ struct flow {
 	bool accepted;		       /* so this end dials */
 	bool for_good;		       /* it will never move again */
 	bool jammed;		       /* a pause has come to nothing */
+	bool is_marked;		       /* by peer_mark_left, when its last lane ended */
 	bool pending;		       /* its attempt holds a place */
 	enum reason reason;	       /* why it is on TCP */
 	int error;		       /* taken from the kernel, and not yet given to the program */
@@ -140,7 +141,7 @@ void flow_wake_watchers(int fd);
 void flow_borrow_options(struct flow *flow);
 void flow_restore_options(struct flow *flow);
 /* For a process that goes on without the one that has the lane. */
-void flow_carry_out_will(const struct flow_will *will, int fd, bool loses_bytes);
+void flow_carry_out_will(struct flow_will *will, int fd, bool loses_bytes);
 
 /* Returns false if the hold has been lost. */
 static inline bool flow_set_hold(const struct flow *flow, enum flow_hold hold)

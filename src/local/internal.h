@@ -158,6 +158,12 @@ static inline void local_say(struct local *local, uint32_t set, uint32_t cleared
 	local->owes_wake = true;
 }
 
+/* Has the peer's service thread look at the lane. */
+static inline void local_summon_peer(const struct local *local)
+{
+	doorbell_summon(local->peer, (uint32_t)(local->in.slot - local->peer->arena.theirs.slots));
+}
+
 /* Tells a forked process whether it could go on with the socket. False if one has done so. */
 static inline bool local_hold(const struct local *local, enum flow_hold least)
 {
@@ -205,8 +211,8 @@ void receiving_keep(struct local *local);
 /* Resets the connection. What has arrived stays readable. */
 void receiving_cut(struct local *local);
 void receiving_drop_kept(struct local *local);
-/* Asks the kernel whether a forked process has gone on with the peer's socket. */
-bool receiving_finds_peer_ousted(struct local *local);
+/* Asks the kernel whether a forked process has the peer's socket, and sets peer_is_ousted. */
+enum far_mark receiving_ask_after_peer(struct local *local);
 
 /* rest.c */
 

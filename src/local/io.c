@@ -279,6 +279,8 @@ int local_shutdown(struct local *local, int how)
 	if (how != SHUT_RD) {
 		local->lane.flow->will->fin_due = true;
 		end_sending(local);
+		if (local->phase == LOCAL_UP)
+			local->idle_at = MIN(local->idle_at, clock_now() + STALL_SPAN);
 	}
 	if (how != SHUT_WR)
 		local->ending |= ENDED_READS;

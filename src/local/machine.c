@@ -95,7 +95,10 @@ static void step_down(struct local *local)
 		os_call(shutdown, flow->fd, SHUT_WR);
 	if (local->ending & ENDED_READS)
 		os_call(shutdown, flow->fd, SHUT_RD);
-	flow->options.borrowed = local->fin_due = false;
+	local->fin_due = false;
+	/* The forked process may have restored the options, and set others since. */
+	flow->options.borrowed = flow->will->options.borrowed;
+	flow_restore_options(flow);
 	flow->error = flow->will->error;
 	local->tx = OUT_DONE;
 	local->rx = IN_DONE;
@@ -179,23 +182,24 @@ void local_step(struct local *local)
 	if (local->owes_wake && !local->peer_is_dead)
 		doorbell_wake(local->peer, local->in.slot);
 	if (local->owes_summons && !local->peer_is_dead)
-		doorbell_summon(local->peer,
-				(uint32_t)(local->in.slot - local->peer->arena.theirs.slots));
+		local_summon_peer(local);
 	local->owes_wake = local->owes_summons = false;
 }
 
 /*
- * A lane that is found quiet rests, with one timer for the remainder of the time. But bytes that
- * the peer leaves unread may be for a forked process, which cannot wake us to resend them.
+ * A lane that is found quiet rests, with one timer for the remainder of the time. But unread bytes
+ * or a FIN in the lane may be for a forked process, which cannot wake us to put them on TCP.
  */
 static void check_idle(struct local *local, int64_t now)
 {
 	int64_t until;
+	bool owes;
 
 	if (local->tx == OUT_LANE)
 		writer_reclaim(&local->out);
-	if (writer_unconsumed(&local->out) && local->out.consumed == local->consumed_mark)
-		receiving_finds_peer_ousted(local);
+	owes = writer_unconsumed(&local->out) || local->fin_due;
+	if (owes && local->out.consumed == local->consumed_mark)
+		receiving_ask_after_peer(local);
 	local->consumed_mark = local->out.consumed;
 	local->resting = local_traffic(local) == local->idle_mark;
 	local->idle_mark = local_traffic(local);
@@ -205,9 +209,7 @@ static void check_idle(struct local *local, int64_t now)
 	if (now >= until || local->peer_is_ousted)
 		local_request_return(local, RETURN_ORDERLY,
 				     now >= until ? REASON_IDLE : REASON_PEER);
-	local->idle_at = local->resting && !writer_unconsumed(&local->out)
-				 ? until
-				 : now + check_interval(local);
+	local->idle_at = local->resting && !owes ? until : now + check_interval(local);
 }
 
 static int64_t matures_at(const struct local *local)

@@ -85,24 +85,29 @@ static void follow_switch(struct local *local)
 }
 
 /* A peer that marks its own socket has frozen its direction beforehand. */
-bool receiving_finds_peer_ousted(struct local *local)
+enum far_mark receiving_ask_after_peer(struct local *local)
 {
 	const struct flow *flow = local->lane.flow;
+	enum far_mark mark = peer_find_mark(&flow->local, &flow->remote);
+	/* Once both FINs have passed, the kernel no longer shows the socket. */
+	bool may_be_marked =
+		mark == FAR_MARKED ||
+		(mark == FAR_CLOSED && (local->tcp_events & (POLLHUP | POLLERR)) == POLLHUP);
 
-	if (!local->peer_is_ousted && !local->peer_is_dead)
-		local->peer_is_ousted = (peer_has_mark(&flow->local, &flow->remote) &&
-					 !pipe_is_frozen(local->in.slot)) ||
-					(local->in.slot->state & SLOT_OUSTED);
-	return local->peer_is_ousted;
+	local->peer_is_ousted |= (may_be_marked && !pipe_is_frozen(local->in.slot)) ||
+				 (local->in.slot->state & SLOT_OUSTED);
+	return mark;
 }
 
-/* Whether TCP has bytes that the peer's shim did not put there. */
+/* Whether TCP has bytes that neither the peer's shim nor a forked process has put there. */
 static bool has_stray_bytes(struct local *local)
 {
-	return local->rx == IN_LANE &&
-	       (local->queued > local_tcp_left(local) || (local->tcp_events & POLLPRI)) &&
-	       !pipe_is_frozen(local->in.slot) && !receiving_finds_peer_ousted(local) &&
-	       !peer_is_dead(local->peer);
+	if (local->rx != IN_LANE || local->peer_is_dead || local->peer_is_ousted ||
+	    (local->queued <= local_tcp_left(local) && !(local->tcp_events & POLLPRI)) ||
+	    pipe_is_frozen(local->in.slot))
+		return false;
+	receiving_ask_after_peer(local);
+	return !local->peer_is_ousted && !peer_is_dead(local->peer);
 }
 
 enum reason receiving_step(struct local *local)
@@ -345,6 +350,24 @@ static void keep_late(struct local *local)
 		keep_rest(local, 0);
 }
 
+/*
+ * Marks our socket, so that no forked process goes on at the other end until the peer has resent.
+ * If we cannot see whether one has done so already, only the peer's own answer will do.
+ */
+static void rely_on_resend(struct local *local)
+{
+	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+
+	peer_mark_left(local->lane.flow->fd, true);
+	local->lane.flow->is_marked = true;
+	if (local->peer_is_dead || receiving_ask_after_peer(local) != FAR_UNKNOWN)
+		return;
+	local_summon_peer(local);
+	while (!pipe_is_frozen(local->in.slot) && os_nap(&naps))
+		continue;
+	local->peer_is_ousted |= !pipe_is_frozen(local->in.slot);
+}
+
 void receiving_return(struct local *local)
 {
 	bool is_empty = local->in.sealed && !local->in.arrived && local->rx == IN_READY;
@@ -362,12 +385,8 @@ void receiving_return(struct local *local)
 		receiving_look(local);
 		return;
 	}
-	/* If the peer will not resend, a process that it forked must not go on, or we must not. */
-	if (local->rx < IN_KEPT && must_leave(local) && reader_unread(&local->in) &&
-	    !local->closed) {
-		peer_mark_left(local->lane.flow->fd);
-		receiving_finds_peer_ousted(local);
-	}
+	if (local->rx < IN_KEPT && must_leave(local) && reader_unread(&local->in) && !local->closed)
+		rely_on_resend(local);
 	if (local->rx == IN_REPLAY)
 		follow_replay(local);
 	else if (local->rx == IN_LANE &&

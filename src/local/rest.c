@@ -15,12 +15,22 @@ static union addr name_of(int fd)
 	return addr_from(&name.sa);
 }
 
-/* It has the peer's IP address, since the next holder may grant rights by that. */
+static void set_resetting(int fd, bool resets)
+{
+	os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = resets },
+		      sizeof(struct linger));
+}
+
+/*
+ * It has the peer's IP address, since the next holder may grant rights by that. If we die before
+ * all is sent, its connection is reset.
+ */
 static int open_listener(const struct flow *flow)
 {
 	union addr name = addr_with_port(&flow->remote, 0);
 	int listener = os_socket(name.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
+	set_resetting(listener, true);
 	if (!os_call(bind, listener, &name, addr_size(&name)) &&
 	    !os_call(listen, listener, SOMAXCONN))
 		return listener;
@@ -77,10 +87,18 @@ static uint32_t await_end(const struct local *local)
 	return events;
 }
 
+/* A socket that is shut down both ways may have a live peer, and bytes for it. */
+static void await_transmission(const struct flow *flow)
+{
+	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+
+	while (flow_unsent(flow) && flow_state(flow) != TCP_CLOSE && os_nap(&naps))
+		continue;
+}
+
 /* Closes the far end so that the near one is left with this error, or with none. */
 static void end_connection(const struct local *local, int far, bool resets, int error)
 {
-	static const struct linger none = { .l_onoff = 1 };
 	int near = local->lane.flow->fd;
 
 	if (local->ending & ENDED_WRITES)
@@ -88,8 +106,7 @@ static void end_connection(const struct local *local, int far, bool resets, int 
 	if (resets && error != ECONNRESET)
 		os_call(shutdown, far, SHUT_WR);
 	/* A reset would overtake bytes that are unsent, and an end of stream must not hide that. */
-	if (resets && (error || !flow_unsent(&(struct flow){ .fd = far })))
-		os_setsockopt(far, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
+	set_resetting(far, resets && (error || !flow_unsent(&(struct flow){ .fd = far })));
 	os_close(far);
 	if (resets && !error)
 		os_get_int(near, SOL_SOCKET, SO_ERROR);
@@ -131,6 +148,8 @@ bool rest_put_back(struct local *local)
 		return false;
 	if (!error && !local_shows_ending(local) && (events & POLLERR))
 		error = ECONNRESET;
+	await_transmission(flow);
+	local_hold(local, HOLD_BYTES);
 	/* A fork would keep the far end open. */
 	os_hold_forks();
 	far = send_rest(local, queued);

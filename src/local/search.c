@@ -102,6 +102,9 @@ static void link_with(struct local *local, uint32_t slot)
 	local->try_at = local_is_holding(local) ? local->linked_at + REDIAL_FIRST : NEVER;
 	flow->attempts += !local->insists;
 	flow->carrier = SIDELANE_SHM;
+	if (flow->is_marked)
+		peer_mark_left(flow->fd, false);
+	flow->is_marked = false;
 }
 
 /* For the end that connected. */

@@ -31,20 +31,20 @@ static void put_ip(uint32_t field[4], const union addr *addr)
 		field[0] = addr->in.sin_addr.s_addr;
 }
 
-static bool is_marked(const struct answer *answer, int size)
+static enum far_mark mark_in(const struct answer *answer, int size)
 {
-	struct inet_diag_sockopt options = { .mc_all = 1 };
+	struct inet_diag_sockopt options;
 	struct nlattr header;
 
 	for (size_t at = offsetof(struct answer, attributes);
 	     (int)(at + sizeof(header) + sizeof(options)) <= size;
 	     at += roundup(MAX(header.nla_len, sizeof(header)), sizeof(header))) {
 		memcpy(&header, (const char *)answer + at, sizeof(header));
+		memcpy(&options, (const char *)answer + at + sizeof(header), sizeof(options));
 		if (header.nla_type == INET_DIAG_SOCKOPT)
-			memcpy(&options, (const char *)answer + at + sizeof(header),
-			       sizeof(options));
+			return options.mc_all ? FAR_UNMARKED : FAR_MARKED;
 	}
-	return !options.mc_all;
+	return FAR_UNKNOWN;
 }
 
 /* The socket whose own address is remote. False if no process in this network namespace has one. */
@@ -63,6 +63,7 @@ static bool find_far_end(const union addr *local, const union addr *remote, stru
 	int fd =
 		os_private_add(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
 	struct answer answer = { .header = { 0 } };
+	bool is_found;
 	int size = 0;
 
 	put_ip(question.body.id.idiag_src, remote);
@@ -71,24 +72,28 @@ static bool find_far_end(const union addr *local, const union addr *remote, stru
 	if (os_call(sendto, fd, &question, sizeof(question)) > 0)
 		size = os_call(recvfrom, fd, &answer, sizeof(answer), MSG_DONTWAIT);
 	os_private_close(fd);
+	is_found = size >= (int)offsetof(struct answer, attributes) &&
+		   answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
+		   answer.body.idiag_state != TCP_LISTEN && answer.body.idiag_inode;
 	*far = (struct far_end){ answer.body.idiag_uid, answer.body.idiag_inode,
-				 is_marked(&answer, size) };
-	return size >= (int)offsetof(struct answer, attributes) &&
-	       answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
-	       answer.body.idiag_state != TCP_LISTEN && answer.body.idiag_inode;
+				 size > 0 ? FAR_CLOSED : FAR_UNKNOWN };
+	if (is_found)
+		far->mark = mark_in(&answer, size);
+	return is_found;
 }
 
 /* The option means nothing to TCP. It outlasts an exec, and sock_diag shows it to the other end. */
-void peer_mark_left(int socket)
+void peer_mark_left(int socket, bool has_left)
 {
-	os_set_int(socket, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+	os_set_int(socket, IPPROTO_IP, IP_MULTICAST_ALL, !has_left);
 }
 
-bool peer_has_mark(const union addr *local, const union addr *remote)
+enum far_mark peer_find_mark(const union addr *local, const union addr *remote)
 {
 	struct far_end far;
 
-	return find_far_end(local, remote, &far) && far.is_marked;
+	find_far_end(local, remote, &far);
+	return far.mark;
 }
 
 uid_t peer_user(int socket)

@@ -132,18 +132,25 @@ bool introductions_are_crowded(void);
 /* identity.c */
 
 /* The socket at the other end of a TCP connection. */
+/* What the kernel shows of the socket at the other end. */
+enum far_mark {
+	FAR_UNMARKED,
+	FAR_MARKED, /* by peer_mark_left */
+	FAR_CLOSED,
+	FAR_UNKNOWN, /* we cannot ask, or the kernel is older than 5.10 */
+};
+
 struct far_end {
 	uid_t owner;
 	uint32_t inode;
-	bool is_marked; /* by peer_mark_left */
+	enum far_mark mark;
 };
 
 bool peer_is_on_this_host(const union addr *local, const union addr *remote);
 /* Marks our socket as having left a lane that may hold bytes for it, which only a resend can bring.
  */
-void peer_mark_left(int socket);
-/* Whether the socket at the other end has that mark. */
-bool peer_has_mark(const union addr *local, const union addr *remote);
+void peer_mark_left(int socket, bool has_left);
+enum far_mark peer_find_mark(const union addr *local, const union addr *remote);
 /* The user behind a Unix socket, or -1. */
 uid_t peer_user(int socket);
 /* Whether a process of that user could read the memory of one of the other's anyway. */

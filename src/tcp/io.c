@@ -254,6 +254,9 @@ static ssize_t receive_in_kernel(struct tcp *tcp, struct io *io)
 	/* A signal handler has forked, and this is the child. */
 	if (tcp->sock.generation != generation)
 		return got;
+	/* That child may be making this same call again, unseen. */
+	if (share_has_forked_since_claim(tcp))
+		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
 	if (got > 0) {
 		flow_note_received(&tcp->flow, &io->data, (size_t)got);
 		tcp->bytes_read += (uint64_t)got;

@@ -172,17 +172,26 @@ bool share_is_engaged_elsewhere(const struct tcp *tcp)
 }
 
 /*
- * Whether we can go on without an owner that lives but does not answer. The other end marks its
- * socket and then looks at ours, so at most one of the two relies on a resend that will not come.
+ * Whether the other end can still take what our owner has left in the lane. It too marks its socket
+ * and then looks at ours, so no end relies on a resend that will not come.
  */
+static bool may_leave_lane(const struct tcp *tcp, int fd)
+{
+	enum far_mark mark;
+
+	peer_mark_left(fd, true);
+	mark = peer_find_mark(&tcp->flow.local, &tcp->flow.remote);
+	return mark == FAR_UNMARKED || mark == FAR_CLOSED;
+}
+
+/* Whether we can go on without an owner that lives but does not answer. */
 static bool take_hold(struct tcp *tcp, int fd)
 {
 	enum flow_hold loose = HOLD_LOOSE;
 
 	if (tcp->share->will.hold != loose)
 		return tcp->share->will.hold == HOLD_LOST;
-	peer_mark_left(fd);
-	return !peer_has_mark(&tcp->flow.local, &tcp->flow.remote) &&
+	return may_leave_lane(tcp, fd) &&
 	       atomic_compare_exchange_strong(&tcp->share->will.hold, &loose, HOLD_LOST);
 }
 
@@ -198,11 +207,8 @@ static bool await_owner(struct tcp *tcp, int fd)
 
 		if (!is_engaged_elsewhere(tcp->share))
 			return true;
-		if (os_process_has_ended(owner)) {
-			peer_mark_left(fd);
-			return tcp->share->will.hold != HOLD_BYTES &&
-			       !peer_has_mark(&tcp->flow.local, &tcp->flow.remote);
-		}
+		if (os_process_has_ended(owner))
+			return tcp->share->will.hold != HOLD_BYTES && may_leave_lane(tcp, fd);
 		flow_wake_watchers(fd);
 		/* A process in a frozen cgroup does not show as stopped. */
 		if ((os_process_is_stopped(owner) || clock_now() - start >= STALL_SPAN) &&
@@ -251,6 +257,11 @@ APART bool share_claim(struct tcp *tcp)
 	}
 	tcp->claim = ours;
 	return !share_is_withdrawn(tcp);
+}
+
+bool share_has_forked_since_claim(const struct tcp *tcp)
+{
+	return tcp->claim != our_claim();
 }
 
 bool share_is_withdrawn(const struct tcp *tcp)

@@ -90,6 +90,7 @@ void share_inherit(struct tcp *tcp, unsigned int generations, bool is_depended_o
 bool share_is_shared(const struct tcp *tcp);
 /* Makes the socket this process's. Returns false if another process has used it. */
 bool share_claim(struct tcp *tcp);
+bool share_has_forked_since_claim(const struct tcp *tcp);
 /* Puts the socket on TCP for good in every process, and waits for another's lane to return. */
 void share_withdraw(struct tcp *tcp, int fd);
 bool share_is_withdrawn(const struct tcp *tcp);

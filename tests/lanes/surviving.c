@@ -332,6 +332,27 @@ TEST_LOOP(a_child_does_not_wait_for_a_stopped_parent_that_has_the_lane, (2 * FIR
 	expect_health(&both);
 }
 
+TEST(a_half_close_reaches_a_child_that_went_on_without_its_stopped_parent)
+{
+	struct parties both = parties_on_lane();
+	struct party parent = both.client;
+
+	party_send_on_lane(&both.client, LINE);
+	party_do(&both.server, DO_SHUTDOWN, SHUT_WR);
+	both.client.puppet = puppet_fork(parent.puppet);
+	puppet_await_sleep(parent.puppet);
+	puppet_stop(parent.puppet);
+	party_expect_ending(&both.client, 0);
+	/* The kernel forgets the child's socket, and its mark, before the peer can look. */
+	puppet_await_sleep(both.server.puppet);
+	puppet_stop(both.server.puppet);
+	party_send(&both.client, LINE);
+	party_do(&both.client, DO_SHUTDOWN, SHUT_WR);
+	puppet_continue(both.server.puppet);
+	expect_all_then_end(&both.server, &both.client);
+	dismiss_parties(both);
+}
+
 /* The parent's other lane to that peer must not be given the memory that holds the unread bytes. */
 TEST(a_stopped_peer_gets_the_bytes_of_a_parent_that_lost_the_socket_to_its_child)
 {
