@@ -323,10 +323,11 @@ void flow_restore_options(struct flow *flow)
 
 void flow_carry_out_will(const struct flow_will *will, int fd)
 {
-	if (will->options.borrowed)
-		set_options(fd, &will->options);
 	if (will->loses_bytes)
 		flow_reset(fd);
 	else if (will->fin_due)
 		os_call(shutdown, fd, SHUT_WR);
+	/* Last, so that a kill of this process cannot send a FIN in place of that reset. */
+	if (will->options.borrowed)
+		set_options(fd, &will->options);
 }
