@@ -69,8 +69,11 @@ static void on_lane_control(struct stream *stream, uint32_t argument)
 	if (argument == WIRE_DISCONNECT || argument == WIRE_RESET)
 		stream->peer_left = argument == WIRE_RESET ? END_RESET : END_CLOSE;
 	stream->peer_up |= argument == WIRE_UP;
+	if (argument == WIRE_QUIET)
+		stream->rx.quiet_at = stream->rx.arrived;
 	rx_plan_ack(stream);
-	if (stream->peer_end != END_OPEN || stream->peer_left != END_OPEN)
+	if (argument != WIRE_QUIET &&
+	    (stream->peer_end != END_OPEN || stream->peer_left != END_OPEN))
 		stream->edges |= EDGES_ALL;
 }
 
@@ -178,15 +181,16 @@ void stream_end(struct stream *stream, enum stream_end end)
 	stream_flush(stream);
 }
 
-static void post_nothing(struct stream *stream, unsigned int flags, uint32_t word)
+static bool post_nothing(struct stream *stream, unsigned int flags, uint32_t word)
 {
 	struct batch batch;
 
 	batch.count = 0;
 	if (!stream_can_post(stream) || !batch_has_room(stream, &batch))
-		return;
+		return false;
 	batch_add(stream, &batch, flags, word);
 	stream_post(stream, &batch);
+	return true;
 }
 
 void stream_probe(struct stream *stream)
@@ -212,6 +216,15 @@ void stream_set_budget(struct stream *stream, uint32_t bytes)
 void stream_say_up(struct stream *stream)
 {
 	post_nothing(stream, LINK_WORD, wire_word(WIRE_CONTROL, WIRE_UP));
+}
+
+bool stream_say_quiet(struct stream *stream)
+{
+	if (stream->rx.consumed != stream->rx.acked)
+		stream->rx.ack_from = stream->rx.consumed;
+	stream_flush(stream);
+	return !stream->stalled &&
+	       post_nothing(stream, LINK_WORD | LINK_CONFIRM, wire_word(WIRE_CONTROL, WIRE_QUIET));
 }
 
 bool stream_has_backlog(const struct stream *stream)

@@ -49,6 +49,7 @@ struct stream_rx {
 	uint64_t grant_from; /* a quarter of the ring is free once consumed reaches this */
 	uint64_t acked;	     /* on a lane, consumed as the peer knows it */
 	uint64_t ack_from;   /* it must be told once consumed reaches this */
+	uint64_t quiet_at;   /* arrived, when the peer last called stream_say_quiet */
 	uint64_t grant_ends[STREAM_TARGETS];
 	uint32_t grants_made;
 	uint32_t grants_filled;
@@ -119,6 +120,8 @@ void stream_confirm(struct stream *stream);
 void stream_set_budget(struct stream *stream, uint32_t bytes);
 /* Tells the peer of a lane that this end has begun to use it. */
 void stream_say_up(struct stream *stream);
+/* Acknowledges all that was consumed, says "quiet", and confirms. False if it cannot post yet. */
+bool stream_say_quiet(struct stream *stream);
 /* Whether something waits to be posted, which a later stream_progress must do. */
 bool stream_has_backlog(const struct stream *stream);
 /* After END_CLOSE or END_RESET: whether nothing more can or need be delivered. */

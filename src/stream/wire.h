@@ -17,8 +17,9 @@ enum wire_op {
 enum wire_control {
 	WIRE_DISCONNECT = 0,
 	WIRE_SHUTDOWN = 2,
-	WIRE_RESET = 4, /* lanes only, as is the next */
+	WIRE_RESET = 4, /* lanes only, as are the rest */
 	WIRE_UP = 6,
+	WIRE_QUIET = 8,
 };
 
 #define WIRE_OP_SHIFT 29
