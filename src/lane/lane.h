@@ -145,6 +145,8 @@ void remote_on_notice(struct remote *remote, struct notice *notice);
 /* Whether the service thread must follow the link, since the program may not. */
 bool remote_has_backlog(const struct remote *remote);
 void remote_post_held(struct remote *remote);
+/* If this end is settled, makes its death reset the connection until it settles again. */
+void remote_unsettle(struct remote *remote);
 
 /* Only a local lane does these. */
 
