@@ -81,6 +81,8 @@
 #define LANE_PATIENCE (5 * SECOND)	   /* a hand-over waits for the peer, and then resets */
 #define SHARED_CHECK (100 * MILLISECOND)   /* for a second process using the socket */
 #define UNSEEN_CHECK (500 * MILLISECOND)   /* for a program that waits past the shim */
+#define QUIET_CHECK (25 * MILLISECOND)	   /* of an RDMA lane, until it has settled */
+#define DEATH_SPAN SECOND		   /* between a killed peer's disconnect and its FIN */
 #define KEEPIDLE_SECONDS 60 /* keeps firewalls from forgetting the silent connection */
 
 /* On one host. */

@@ -30,14 +30,15 @@ enum remote_tx {
 };
 
 /*
- * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close; from any to CUT; and from
- * any to TCP when the lane is abandoned.
+ * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close; LANE -> LAST -> TCP after
+ * the death of a settled peer; from any to CUT; and from any to TCP when the lane is abandoned.
  */
 enum remote_rx {
 	RX_TCP,
 	RX_EXPECT,
 	RX_LANE,
 	RX_OVERLAP,
+	RX_LAST,
 	RX_CUT,
 };
 
@@ -74,7 +75,7 @@ struct remote {
 	enum remote_phase phase;
 	enum remote_tx tx;
 	enum remote_rx rx;
-	int64_t deadline;   /* of MEETING and QUITTING */
+	int64_t deadline;   /* of MEETING and QUITTING, and in UP of awaits_death */
 	int64_t hold_until; /* of the first bytes in eager mode */
 	int64_t turn_until; /* of SEEKING, if others want its place */
 	int64_t reset_at;   /* of a hand-over */
@@ -82,7 +83,10 @@ struct remote {
 	int64_t fin_by;		/* the peer's FIN should come first, until then */
 	int64_t fragment_until; /* what may be the start of a record is waited on until then */
 	int64_t up_since;
-	int64_t leave_by; /* 0 unless the process is about to end or exec */
+	int64_t leave_by;	/* 0 unless the process is about to end or exec */
+	int64_t quiet_check_at; /* NEVER while this end is settled */
+	uint64_t quiet_mark;	/* sent + consumed at the last such check */
+	bool said_quiet;	/* since that sum last grew */
 	int64_t idle_check_at;
 	uint64_t idle_mark;	  /* its traffic at the last such check */
 	unsigned int idle_checks; /* in a row that found no more */

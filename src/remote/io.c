@@ -26,13 +26,24 @@ static size_t hold_room(const struct remote *remote)
 	return hold_max(remote) - MIN(hold_max(remote), stash_size(&remote->owed));
 }
 
+/* The program's send has yet to return, so a kill before this loses no byte that was accepted. */
 static size_t count_sent(struct remote *remote, size_t size)
 {
+	if (remote->quiet_check_at == NEVER)
+		remote_unsettle(remote);
 	remote->sent += size;
 	flow_count_sent(remote->lane.flow, size);
 	if (remote->route->checks_paused)
 		route_resume_checks(remote->route);
 	return size;
+}
+
+static void count_consumed(struct remote *remote, size_t size)
+{
+	if (remote->quiet_check_at == NEVER)
+		remote_unsettle(remote);
+	remote->consumed += size;
+	flow_count_received(remote->lane.flow, size);
 }
 
 static ssize_t send_on_link(struct remote *remote, struct cursor *from)
@@ -95,8 +106,7 @@ static void take(struct remote *remote, struct cursor *to, size_t size, int flag
 		cursor_put(to, remote->kept.start, size);
 	if (flags & MSG_PEEK)
 		return;
-	remote->consumed += size;
-	flow_count_received(remote->lane.flow, size);
+	count_consumed(remote, size);
 	if (up)
 		stream_consume(remote->stream, size);
 	else
@@ -136,9 +146,10 @@ bool remote_is_steady(const struct remote *remote)
 	return remote->phase == PHASE_UP && !remote->lane.tcp_news &&
 	       remote->lane.requested == RETURN_NONE && remote->end == END_OPEN &&
 	       !remote->read_shut && !stash_size(&remote->owed) && remote->stall_at == NEVER &&
-	       remote->fragment_until == NEVER && stream->phase == STREAM_LIVE &&
-	       stream->peer_end == END_OPEN && stream->peer_left == END_OPEN && !stream->stalled &&
-	       !stream->unfetched && stream->tx.writable;
+	       remote->fragment_until == NEVER && remote->deadline == NEVER &&
+	       stream->phase == STREAM_LIVE && stream->peer_end == END_OPEN &&
+	       stream->peer_left == END_OPEN && !stream->stalled && !stream->unfetched &&
+	       stream->tx.writable;
 }
 
 uint32_t remote_take_link_edges(struct remote *remote)
@@ -166,8 +177,7 @@ size_t remote_receive_quickly(struct remote *remote, void *buffer, size_t size)
 	size = MIN(size, stream_unread(remote->stream));
 	if (!size || !stream_take_whole(remote->stream, buffer, size))
 		return 0;
-	remote->consumed += size;
-	flow_count_received(remote->lane.flow, size);
+	count_consumed(remote, size);
 	return size;
 }
 
@@ -194,8 +204,9 @@ uint32_t remote_events(const struct remote *remote)
 		events |= remote->tcp_events & (POLLIN | POLLPRI | FLOW_ENDED);
 		events |= ending_events(remote_ending(remote) & ENDED_WRITES);
 	} else {
-		events |=
-			remote->rx == RX_OVERLAP ? remote->tcp_events & (POLLPRI | FLOW_ENDED) : 0;
+		events |= remote->rx == RX_OVERLAP || remote->rx == RX_LAST
+				  ? remote->tcp_events & (POLLPRI | FLOW_ENDED)
+				  : 0;
 		events |=
 			remote_unread(remote) >= (size_t)remote->lane.flow->low_water ? POLLIN : 0;
 		events |= ending_events(remote_ending(remote));

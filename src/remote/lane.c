@@ -1,5 +1,6 @@
 /* Makes and frees a lane over RDMA, and tells its owner what it needs. */
 #include "core/os.h"
+#include "core/service.h"
 #include "rdma/rdma.h"
 #include "remote/internal.h"
 
@@ -27,6 +28,7 @@ struct lane *remote_open(struct flow *flow, struct owner *owner)
 	remote->stall_at = remote->fin_by = remote->fragment_until = NEVER;
 	remote->refuse_from = remote->idle_mark = UINT64_MAX;
 	remote->idle_check_at = flow->terms.idle_span == NEVER ? NEVER : 1;
+	remote->quiet_check_at = 1;
 	remote->turn_until = clock_now() + flow_turn(flow);
 	remote->owed = (struct stash){ memory->held, memory->held };
 	remote->kept = (struct stash){ memory->kept, memory->kept };
@@ -81,6 +83,43 @@ static void check_idle(struct remote *remote, int64_t now)
 		remote_request_return(remote, RETURN_ORDERLY, REASON_IDLE);
 }
 
+/*
+ * Settles an end whose program has stopped sending and receiving. Once all of its bytes have
+ * arrived, the socket gets the program's SO_LINGER back, so that a kill sends a FIN as on TCP.
+ */
+static void check_quiet(struct remote *remote, int64_t now)
+{
+	const struct flow *flow = remote->lane.flow;
+	uint64_t mark = remote->sent + remote->consumed;
+
+	if (remote->phase != PHASE_UP || now < remote->quiet_check_at)
+		return;
+	remote->quiet_check_at = now - now % QUIET_CHECK + QUIET_CHECK;
+	if (mark != remote->quiet_mark || stash_size(&remote->owed)) {
+		remote->quiet_mark = mark;
+		remote->said_quiet = false;
+	} else if (!remote->said_quiet) {
+		remote->said_quiet = stream_say_quiet(remote->stream);
+	} else if (remote->stream->link->delivered == remote->stream->tx.queued) {
+		if (lane_check_fd(&remote->lane))
+			os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &flow->options.linger,
+				      sizeof(struct linger));
+		remote->quiet_check_at = NEVER;
+	}
+}
+
+COLD void remote_unsettle(struct remote *remote)
+{
+	static const struct linger reset = { .l_onoff = 1 };
+
+	if (remote->quiet_check_at != NEVER)
+		return;
+	if (lane_check_fd(&remote->lane))
+		os_setsockopt(remote->lane.flow->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+	remote->quiet_check_at = clock_now() + QUIET_CHECK;
+	service_schedule(&remote->route->owner->task, remote->quiet_check_at);
+}
+
 static void report_refusals(struct remote *remote)
 {
 	for (; remote->route->refusals; remote->route->refusals--)
@@ -90,6 +129,7 @@ static void report_refusals(struct remote *remote)
 void remote_tick(struct remote *remote, int64_t now)
 {
 	check_idle(remote, now);
+	check_quiet(remote, now);
 	route_tick(remote->route, clock_now());
 	report_refusals(remote);
 }
@@ -116,7 +156,7 @@ int64_t remote_due(const struct remote *remote)
 	if (remote->phase == PHASE_SEEKING)
 		due = MIN(due, remote->turn_until);
 	if (remote->phase == PHASE_UP)
-		due = MIN(due, remote->idle_check_at);
+		due = MIN(due, MIN(remote->idle_check_at, remote->quiet_check_at));
 	if (remote->fin_due && remote->tx == TX_TCP)
 		due = MIN(due, remote->fin_by);
 	if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
@@ -197,7 +237,7 @@ bool remote_wake(struct remote *remote)
 
 bool remote_hides_arrivals(const struct remote *remote)
 {
-	return remote->rx != RX_TCP && remote->rx != RX_CUT;
+	return remote->rx != RX_TCP && remote->rx < RX_LAST;
 }
 
 bool remote_is_unlinked(const struct remote *remote)

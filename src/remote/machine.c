@@ -23,6 +23,7 @@ static void stop_link(struct remote *remote, enum reason reason)
 		struct cursor to = cursor_over(&part, remote->kept.start,
 					       last - MIN(last, stream->rx.consumed));
 
+		remote_unsettle(remote);
 		remote->kept.end += to.left;
 		stream_peek(stream, &to, 0, to.left);
 		flow_note_return(remote->lane.flow, clock_now() - remote->up_since, reason);
@@ -123,6 +124,46 @@ static void quit(struct remote *remote, enum reason reason)
 	go_down(remote);
 }
 
+/*
+ * A settled peer's death disconnects the link and sends a FIN, in either order. Returns whether to
+ * wait for the second. Our return record must wait too, as it would turn that FIN into a reset.
+ */
+static bool awaits_death(struct remote *remote, int64_t now)
+{
+	const struct stream *stream = remote->stream;
+
+	if (remote->phase != PHASE_UP || stream->rx.quiet_at != stream->rx.arrived ||
+	    stream->peer_left != END_OPEN || stream_unacked(stream) || stash_size(&remote->owed) ||
+	    remote_closed(remote) || remote_is_shut_both_ways(remote) ||
+	    (remote->tcp_events & (POLLERR | POLLHUP)))
+		return false;
+	remote->deadline = MIN(remote->deadline, now + DEATH_SPAN);
+	return now < remote->deadline;
+}
+
+/* All of the dead peer's bytes have arrived, and it had read all of ours. */
+static void outlive_peer(struct remote *remote)
+{
+	stop_link(remote, REASON_PEER_GONE);
+	go_down(remote);
+	flow_give_up(remote->lane.flow, REASON_PEER_GONE);
+	remote->tx = TX_TCP;
+	remote->rx = RX_LAST;
+	remote->peer_ended = true;
+}
+
+/* The kernel's socket lacks the kept bytes, so whoever else gets it must not see its FIN. */
+static void follow_last_bytes(struct remote *remote)
+{
+	if (!stash_size(&remote->kept)) {
+		remote->rx = RX_TCP;
+	} else if (remote->lane.requested == RETURN_HAND_OVER || remote->leave_by) {
+		remote->peer_ended = false;
+		flow_reset(remote->lane.flow->fd);
+		cut(remote, REASON_PEER_GONE);
+	}
+}
+
 static void follow_records(struct remote *remote, int64_t now)
 {
 	enum tcp_head head = record_take(remote, now);
@@ -134,6 +175,9 @@ static void follow_records(struct remote *remote, int64_t now)
 		quit(remote, REASON_PEER);
 	} else if (head == HEAD_NOTHING) {
 		return;
+	} else if (head == HEAD_END && awaits_death(remote, now)) {
+		if (remote->stream->fault == REASON_PEER_GONE)
+			outlive_peer(remote);
 	} else if (remote->rx == RX_EXPECT ||
 		   (remote_closed(remote) &&
 		    (head == HEAD_PAYLOAD || !(remote->tcp_events & POLLERR)))) {
@@ -169,6 +213,8 @@ static void follow_tcp(struct remote *remote, int64_t now)
 		follow_records(remote, now);
 	else if (remote->rx == RX_OVERLAP && overlap_drop(remote))
 		end_overlap(remote);
+	else if (remote->rx == RX_LAST)
+		follow_last_bytes(remote);
 	else if (remote->rx == RX_TCP && (remote->tcp_events & FLOW_ENDED))
 		quit(remote, REASON_HALF_CLOSED);
 	if (remote->tx == TX_RESEND)
@@ -289,6 +335,8 @@ static void carry(struct remote *remote)
 	note_peer_end(remote);
 	if (remote->end != END_OPEN || stash_size(&remote->owed))
 		feed_link(remote);
+	if (stream->fault == REASON_PEER_GONE && awaits_death(remote, clock_now()))
+		return;
 	if (remote->peer_end == END_RESET)
 		come_back(remote, REASON_PEER_GONE);
 	else if (stream->phase == STREAM_DEAD)
@@ -327,7 +375,8 @@ static void abandon(struct remote *remote)
 		if (remote->peer_ended && !stash_size(&remote->kept) &&
 		    (flow_events(remote->lane.flow) & POLLRDHUP))
 			os_get_int(remote->lane.flow->fd, SOL_SOCKET, SO_ERROR);
-		else if (!(flow_events(remote->lane.flow) & POLLERR))
+		/* A socket that had a FIN before its reset would still read as end of file. */
+		else if (remote->latched || !(flow_events(remote->lane.flow) & POLLERR))
 			flow_reset(remote->lane.flow->fd);
 		remote->lane.flow->error = 0;
 	}
@@ -400,7 +449,7 @@ static void trace(const struct remote *remote)
 {
 	static const char *const phases[] = { "seeking", "meeting", "up", "quitting", "down" };
 	static const char *const txs[] = { "tcp", "held", "switched", "lane", "resend" };
-	static const char *const rxs[] = { "tcp", "expect", "lane", "overlap", "cut" };
+	static const char *const rxs[] = { "tcp", "expect", "lane", "overlap", "last", "cut" };
 
 	flow_log(remote->lane.flow, LOG_LEVEL_DEBUG,
 		 "at %lld ms %s, sending %s, receiving %s, %u frames said",
@@ -435,7 +484,8 @@ void remote_step(struct remote *remote)
 {
 	if (has_link(remote))
 		stream_progress(remote->stream);
-	if (remote->fragment_until != NEVER)
+	if (remote->fragment_until != NEVER ||
+	    (remote->phase == PHASE_UP && remote->deadline != NEVER))
 		remote->lane.tcp_news = true;
 	if (remote->phase == PHASE_UP && !remote->lane.tcp_news &&
 	    remote->lane.requested == RETURN_NONE) {
