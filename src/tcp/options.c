@@ -158,6 +158,8 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	rc = os_setsockopt(fd, level, name, value, size);
 	if (borrowed) {
 		flow_borrow_options(&tcp->flow);
+		if (lane_as_remote(tcp->lane))
+			remote_unsettle(lane_as_remote(tcp->lane));
 		tcp_update_fully(tcp);
 	}
 	if (timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
