@@ -74,6 +74,10 @@ in_full broken CLOSE_IN_OVERLAP CLOSE
 in_full broken LATE_FIN CLOSE
 in_full broken FORGET_RESET KILL
 in_full broken HAND_OVER_CUT HAND_OVER KILL
+in_full broken EARLY_SETTLE KILL
+in_full broken STAY_SETTLED KILL
+in_full broken IGNORE_UNREAD KILL
+in_full broken HAND_OVER_LAST HAND_OVER KILL
 
 model=local.pml
 

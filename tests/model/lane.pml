@@ -8,7 +8,8 @@
  * EAGER add choices, and PLAIN takes Sidelane away from end 1. BROKEN names a rule to break.
  *
  * Left out: full buffers and credits, what the nonces and claims contain, the "reset" frame (an
- * abortive close just resets TCP), and which end's FIN goes first.
+ * abortive close just resets TCP), which end's FIN goes first, and the wait for a dead peer's
+ * disconnect.
  */
 
 #ifndef BYTES0
@@ -30,6 +31,10 @@
 #define LATE_FIN		10	/* A closer holds its FIN back while it waits for a record. */
 #define FORGET_RESET		11	/* A reset met in EXPECT counts as the stream's end. */
 #define HAND_OVER_CUT		12	/* A socket is handed over as it is when receiving is CUT. */
+#define EARLY_SETTLE		13	/* An end settles before its bytes have arrived. */
+#define STAY_SETTLED		14	/* A send leaves an end settled. */
+#define IGNORE_UNREAD		15	/* "Quiet" counts although it leaves bytes unacknowledged. */
+#define HAND_OVER_LAST		16	/* A socket is handed over as it is when receiving is LAST. */
 #ifndef BROKEN
 #define BROKEN 0
 #endif
@@ -37,10 +42,10 @@
 mtype = {
 	SEEKING, MEETING, UP, QUITTING, DOWN,			/* phase */
 	TCP, HELD, SWITCHED, LANE, RESEND,			/* sending */
-	EXPECT, OVERLAP, CUT,					/* receiving, with TCP and LANE */
+	EXPECT, OVERLAP, LAST, CUT,				/* receiving, with TCP and LANE */
 	RUNNING, HANDING, FOREIGN, CLOSING, GONE,		/* who has the socket */
 	Byte, Move, Return, Fin, Rst,				/* in TCP */
-	Meet, Quit, End, Closed					/* on the link, with Byte */
+	Meet, Quit, End, Closed, Quiet				/* on the link, with Byte */
 };
 
 /* The five frames of a meeting, in order. */
@@ -69,6 +74,9 @@ typedef Side {
 	bit linked, was_up;
 	bit said_end, said_closed;
 	bit heard_quit, heard_end, heard_closed;
+	bit said_quiet;		/* Since the program last wrote or read. */
+	bit settled;		/* A kill sends FIN. */
+	bit heard_quiet;	/* It acknowledged all that we wrote, and no byte has followed it. */
 	bit word_arrived;	/* A closer knows that no record will come. */
 	bit fin_sent, rst_sent, rst_arrived
 };
@@ -77,7 +85,7 @@ Side side[2];
 
 /* What is on its way to an end or unread there. Neither ever fills. */
 chan tcp[2] = [BYTES0 + BYTES1 + 3] of { mtype, byte };
-chan link[2] = [BYTES0 + BYTES1 + 7] of { mtype, byte };
+chan link[2] = [2 * (BYTES0 + BYTES1) + 8] of { mtype, byte };
 
 bit link_down;		/* An end has stopped the link, or has found it dead. */
 bit link_failed;	/* It died by itself. */
@@ -96,7 +104,8 @@ byte value;
 
 #define has_program(e)	(side[e].owner == RUNNING || side[e].owner == FOREIGN)
 #define has_closed(e)	(side[e].owner == CLOSING || side[e].owner == GONE)
-#define has_kept	(I.receiving == LANE || I.receiving == OVERLAP || I.receiving == CUT)
+#define has_kept \
+	(I.receiving == LANE || I.receiving == OVERLAP || I.receiving == LAST || I.receiving == CUT)
 #define overlap_gone	(I.receiving == OVERLAP && I.skipped == I.consumed)
 #define all_in_kernel	(I.phase == DOWN && I.sending == TCP)
 
@@ -110,7 +119,8 @@ byte value;
 #define error_allowed	(violence || (has_closed(peer) && Peer.consumed < I.written))
 
 /* The least that SO_LINGER {1, 0} has to cover. */
-#define linger_zero	(I.sending == LANE -> Peer.consumed < I.written : I.sent < I.written)
+#define linger_zero \
+	(I.sending == LANE -> !I.settled && Peer.consumed < I.written : I.sent < I.written)
 
 /* ---- TCP and the link ---- */
 
@@ -158,6 +168,7 @@ inline go_down() {
 	stop_link();
 	Peer.was_up = 0;
 	I.phase = DOWN;
+	I.said_quiet = 0; I.settled = 0; I.heard_quiet = 0;
 	if
 	:: Peer.phase == DOWN -> I.heard_closed = 0; Peer.heard_closed = 0
 	:: else
@@ -240,7 +251,9 @@ inline program_reads() {
 		tcp[me]?kind, value;
 		assert(kind == Byte && value == I.consumed + 1);
 		I.consumed++
-	:: has_program(me) && has_kept && I.consumed < I.kept -> I.consumed++
+	:: has_program(me) && has_kept && I.consumed < I.kept ->
+		I.consumed++;
+		I.said_quiet = 0; I.settled = 0
 	fi
 }
 
@@ -295,7 +308,8 @@ inline hear() {
 		I.heard_quit = 1;
 		I.receiving = (I.receiving == EXPECT -> TCP : I.receiving);
 		must_leave = 1
-	:: kind == Byte && lane_frames_count -> assert(value == I.kept + 1); I.kept++
+	:: kind == Byte && lane_frames_count -> assert(value == I.kept + 1); I.kept++; I.heard_quiet = 0
+	:: kind == Quiet -> I.heard_quiet = (value == I.written || BROKEN == IGNORE_UNREAD)
 	:: kind == End && lane_frames_count -> I.heard_end = 1
 	:: kind == Closed -> I.heard_closed = 1
 	:: else
@@ -342,6 +356,16 @@ inline watch_tcp() {
 	:: I.receiving == LANE && (tcp[me]?[Byte, _] || tcp[me]?[Fin, _]) ->
 		I.receiving = CUT;
 		must_leave = 1
+	/* The rule above stands for a wait for the disconnect that runs out. */
+	:: I.phase == UP && I.owner == RUNNING && I.heard_quiet && !I.heard_closed && tcp[me]?[Fin, _] ->
+		assert(Peer.consumed == I.written);
+		go_down();
+		I.sending = TCP; I.receiving = LAST; I.heard_end = 1
+	:: I.receiving == LAST &&
+	   (I.consumed == I.kept || I.owner == CLOSING || (I.owner == HANDING && BROKEN == HAND_OVER_LAST)) ->
+		I.receiving = TCP; I.kept = 0; I.heard_end = 0
+	:: I.receiving == LAST && I.consumed < I.kept && I.owner == HANDING ->
+		I.receiving = CUT; I.heard_end = 0
 	:: I.receiving == OVERLAP && I.skipped < I.consumed && tcp[me]?[Byte, _] ->
 		tcp[me]?_, _;
 		I.skipped++
@@ -392,6 +416,8 @@ inline choice() {
 	if
 	:: has_program(me) && !I.ended && I.written < (me == 0 -> BYTES0 : BYTES1) ->
 		I.written++;
+		I.said_quiet = 0; I.heard_quiet = 0;
+		I.settled = (I.settled && BROKEN == STAY_SETTLED);
 		if
 		:: I.sending == TCP -> I.sent++; put(Byte, I.sent)
 		:: else
@@ -418,6 +444,10 @@ inline choice() {
 	:: I.owner == RUNNING -> I.owner = HANDING; must_leave = 1
 #endif
 #ifdef KILL
+	:: I.phase == UP && I.owner == RUNNING && I.sent == I.written && !I.said_quiet && !violence ->
+		I.said_quiet = 1;
+		say(Quiet, I.consumed)
+	:: I.said_quiet && (Peer.kept == I.written || BROKEN == EARLY_SETTLE) -> I.settled = 1
 	:: I.owner != GONE && !violence ->
 		violence = 1;
 		must_close = (linger_zero && BROKEN != NO_LINGER -> Rst : Fin)
