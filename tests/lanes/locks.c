@@ -47,13 +47,14 @@ static long converse(int which)
 	char message[300] = "";
 	long moved = 0;
 
-	recording = &taken[which];
 	for (int i = 0; i < ROUNDS; i++) {
 		api.send(pair.client, message, sizeof(message), 0);
 		moved += api.recv(pair.server, message, sizeof(message), MSG_WAITALL);
 		api.send(pair.server, message, sizeof(message), 0);
 		api.poll(&entry, 1, -1);
 		moved += api.recv(pair.client, message, sizeof(message), MSG_WAITALL);
+		/* The first round may find an RDMA lane settled, and then sets its timer. */
+		recording = &taken[which];
 	}
 	recording = NULL;
 	return moved;
@@ -65,6 +66,9 @@ TEST(threads_on_separate_connections_share_no_lock)
 
 	for (int i = 0; i < 2; i++)
 		pairs[i] = new_pair();
+	/* A slow host must not make a busy lane look quiet. */
+	if (api.lanes == SIDELANE_RDMA)
+		hold_clock();
 	for (int i = 0; i < 2; i++)
 		job_start(&jobs[i], converse, i);
 	for (int i = 0; i < 2; i++) {
