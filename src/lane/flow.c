@@ -328,11 +328,12 @@ void flow_restore_options(struct flow *flow)
 
 void flow_carry_out_will(struct flow_will *will, int fd, bool loses_bytes)
 {
-	if (will->options.borrowed)
-		set_options(fd, &will->options);
-	will->options.borrowed = false;
 	if (loses_bytes)
 		flow_reset(fd);
 	else if (will->fin_due)
 		os_call(shutdown, fd, SHUT_WR);
+	/* Last, so that a kill of this process cannot send a FIN in place of that reset. */
+	if (will->options.borrowed)
+		set_options(fd, &will->options);
+	will->options.borrowed = false;
 }
