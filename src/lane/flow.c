@@ -2,7 +2,6 @@
 #include "lane/flow.h"
 
 #include "core/os.h"
-#include "core/times.h"
 
 #include <linux/sockios.h>
 #include <linux/tcp.h>
@@ -284,56 +283,4 @@ void flow_wake_watchers(int fd)
 {
 	os_set_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
 		   os_get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT));
-}
-
-void flow_borrow_options(struct flow *flow)
-{
-	static const struct linger none = { .l_onoff = 1 };
-	struct flow_options *options = &flow->options;
-	socklen_t size = sizeof(options->linger);
-
-	if (options->borrowed)
-		return;
-	options->borrowed = true;
-	os_getsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &options->linger, &size);
-	options->keepalive = os_get_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE);
-	options->keepidle = os_get_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE);
-	flow->will->options = *options;
-	os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
-	if (options->keepalive)
-		return;
-	os_set_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPIDLE_SECONDS);
-	os_set_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-}
-
-static void set_options(int fd, const struct flow_options *options)
-{
-	/* Turning lingering off leaves its time as it was. */
-	struct linger time = { .l_onoff = 1, .l_linger = options->linger.l_linger };
-
-	if (time.l_linger)
-		os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &time, sizeof(time));
-	os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &options->linger, sizeof(options->linger));
-	os_set_int(fd, SOL_SOCKET, SO_KEEPALIVE, options->keepalive);
-	os_set_int(fd, IPPROTO_TCP, TCP_KEEPIDLE, options->keepidle);
-}
-
-void flow_restore_options(struct flow *flow)
-{
-	if (!flow->options.borrowed)
-		return;
-	set_options(flow->fd, &flow->options);
-	flow->options.borrowed = flow->will->options.borrowed = false;
-}
-
-void flow_carry_out_will(struct flow_will *will, int fd, bool loses_bytes)
-{
-	if (loses_bytes)
-		flow_reset(fd);
-	else if (will->fin_due)
-		os_call(shutdown, fd, SHUT_WR);
-	/* Last, so that a kill of this process cannot send a FIN in place of that reset. */
-	if (will->options.borrowed)
-		set_options(fd, &will->options);
-	will->options.borrowed = false;
 }

@@ -137,8 +137,15 @@ ssize_t flow_put_forcibly(struct flow *flow, struct cursor *from);
 void flow_reset(int fd);
 /* Wakes the service thread of any process that watches the socket, and changes nothing. */
 void flow_wake_watchers(int fd);
+
+/* borrow.c */
+
+/* Sets whether a close resets the connection, by SO_LINGER. */
+void flow_set_resetting(int fd, bool resets);
 /* A killed process then resets the connection, and firewalls remember a silent one. */
 void flow_borrow_options(struct flow *flow);
+/* The program's setsockopt, for an option that is borrowed now. */
+int flow_set_borrowed(struct flow *flow, int level, int name, const void *value, socklen_t size);
 void flow_restore_options(struct flow *flow);
 /* For a process that goes on without the one that has the lane. */
 void flow_carry_out_will(struct flow_will *will, int fd, bool loses_bytes);

@@ -305,8 +305,7 @@ void local_close(struct local *local)
 	if ((local->ending & ENDED_PEER) && (local->ending & ENDED_WRITES)) {
 		flow->options.linger.l_onoff = 0;
 		if (!flow->options.borrowed)
-			os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &flow->options.linger,
-				      sizeof(flow->options.linger));
+			flow_set_resetting(flow->fd, false);
 	}
 	local->closed = true;
 	end_sending(local);

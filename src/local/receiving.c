@@ -205,8 +205,7 @@ static void leave(struct local *local)
 		flow_restore_options(local->lane.flow);
 	/* The peer's resend would provoke the reset too, but might come just behind our FIN. */
 	if (local->closed && local->rx < IN_KEPT && reader_unread(&local->in))
-		os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-			      sizeof(struct linger));
+		flow_set_resetting(fd, true);
 	receiving_drop_kept(local);
 	enter(local, IN_DONE);
 	local->lane.tcp_news = true;
@@ -219,6 +218,8 @@ static void keep_rest(struct local *local, size_t size)
 	struct cursor to = open_kept(local, &part, size);
 	bool whole = to.left == size;
 
+	if (size && local->tx == OUT_DONE)
+		flow_borrow_options(local->lane.flow);
 	if (size && whole)
 		whole = local->peer_is_dead ? reader_salvage(&local->in, &to, size)
 					    : reader_take(&local->in, &to, size, 0);

@@ -15,12 +15,6 @@ static union addr name_of(int fd)
 	return addr_from(&name.sa);
 }
 
-static void set_resetting(int fd, bool resets)
-{
-	os_setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = resets },
-		      sizeof(struct linger));
-}
-
 /*
  * It has the peer's IP address, since the next holder may grant rights by that. If we die before
  * all is sent, its connection is reset.
@@ -30,7 +24,7 @@ static int open_listener(const struct flow *flow)
 	union addr name = addr_with_port(&flow->remote, 0);
 	int listener = os_socket(name.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	set_resetting(listener, true);
+	flow_set_resetting(listener, true);
 	if (!os_call(bind, listener, &name, addr_size(&name)) &&
 	    !os_call(listen, listener, SOMAXCONN))
 		return listener;
@@ -106,7 +100,7 @@ static void end_connection(const struct local *local, int far, bool resets, int 
 	if (resets && error != ECONNRESET)
 		os_call(shutdown, far, SHUT_WR);
 	/* A reset would overtake bytes that are unsent, and an end of stream must not hide that. */
-	set_resetting(far, resets && (error || !flow_unsent(&(struct flow){ .fd = far })));
+	flow_set_resetting(far, resets && (error || !flow_unsent(&(struct flow){ .fd = far })));
 	os_close(far);
 	if (resets && !error)
 		os_get_int(near, SOL_SOCKET, SO_ERROR);

@@ -110,12 +110,10 @@ static void check_quiet(struct remote *remote, int64_t now)
 
 COLD void remote_unsettle(struct remote *remote)
 {
-	static const struct linger reset = { .l_onoff = 1 };
-
 	if (remote->quiet_check_at != NEVER)
 		return;
 	if (lane_check_fd(&remote->lane))
-		os_setsockopt(remote->lane.flow->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+		flow_set_resetting(remote->lane.flow->fd, true);
 	remote->quiet_check_at = clock_now() + QUIET_CHECK;
 	service_schedule(&remote->route->owner->task, remote->quiet_check_at);
 }

@@ -8,7 +8,6 @@
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
-#include <sys/single_threaded.h>
 
 /* A program that finds nothing this many times in a row spins, rather than waits. */
 #define SPINNING_READS 64
@@ -232,7 +231,7 @@ static ssize_t receive_enough(struct tcp *tcp, struct io *io)
  */
 static bool suits_kernel(const struct tcp *tcp, const struct io *io)
 {
-	return __libc_single_threaded && !tcp->lane && !tcp->flow.error && io->events == POLLIN &&
+	return os_has_one_thread() && !tcp->lane && !tcp->flow.error && io->events == POLLIN &&
 	       io->data.left && io->data.left == io->data.part->iov_len &&
 	       (!io->flags ||
 		(io->flags == MSG_WAITALL && io->data.left < tcp->flow.terms.busy_bytes));

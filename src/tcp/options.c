@@ -154,11 +154,9 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	if (alters_waits && share_is_owned_elsewhere(tcp))
 		tcp_claim(tcp);
 	borrowed = is_borrowable(option) && tcp->flow.options.borrowed;
-	if (borrowed)
-		flow_restore_options(&tcp->flow);
-	rc = os_setsockopt(fd, level, name, value, size);
+	rc = borrowed ? flow_set_borrowed(&tcp->flow, level, name, value, size)
+		      : os_setsockopt(fd, level, name, value, size);
 	if (borrowed) {
-		flow_borrow_options(&tcp->flow);
 		if (lane_as_remote(tcp->lane))
 			remote_unsettle(lane_as_remote(tcp->lane));
 		tcp_update_fully(tcp);

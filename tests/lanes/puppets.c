@@ -171,6 +171,14 @@ static long do_system(const struct order *order UNUSED, struct answer *answer UN
 	return system("exit 0"); /* NOLINT(cert-env33-c) */
 }
 
+static long do_keep_alive(const struct order *order, struct answer *answer UNUSED)
+{
+	for (size_t i = 0; i < order->size; i++)
+		if (setsockopt(order->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int)))
+			return -1;
+	return 0;
+}
+
 static long do_pass_fd(const struct order *order, struct answer *answer UNUSED)
 {
 	int ends[2];
