@@ -98,6 +98,15 @@ in_full on_one_host "a forked process goes on writing" FORKED KILL=1 RETURN=1 HA
 in_full on_one_host "a forked process goes on reading" FORKED KILL=1 CLOSE=2 BYTES1=2
 in_full on_one_host "a forked process leaves no gap" \
 	FORKED KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2
+in_full on_one_host "a forked process goes on without a stopped owner" FORKED OUST BYTES0=2 BYTES1=1
+in_full on_one_host "an ousting during a move loses nothing" FORKED OUST MOVING BYTES0=2
+in_full on_one_host "an ousting loses no wake-up" FORKED OUST FUTEX=2 HALF_CLOSE=1 BYTES0=2
+in_full on_one_host "an ousting and a hand-over leave no gap" FORKED OUST HAND_OVER=2 UNLINK=2 BYTES0=2
+in_full on_one_host "a close after an ousting ends as on TCP" FORKED OUST CLOSE=3 BYTES1=1
+in_full on_one_host "an ousting and a kill mix" FORKED OUST KILL=3 BYTES1=1
+in_full on_one_host "two hand-overs are not taken for an ousting" FORKED HAND_OVER=3 BYTES1=1
+in_full on_one_host "a killed writer's bytes are put back behind those on TCP" \
+	KILL=1 RETURN=1 HAND_OVER=2 BYTES0=2
 in_full on_one_host "closes, hand-overs and kills mix" KILL=3 CLOSE=3 HAND_OVER=3 HALF_CLOSE=3
 
 # broken_on_one_host RULE MACRO...: the configuration is part of one that holds above.
@@ -120,6 +129,9 @@ in_full broken_on_one_host AWAIT_DONE CLOSE=2
 in_full broken_on_one_host FORGET_ERROR CLOSE=1 HAND_OVER=2 BYTES0=2 BYTES1=1
 in_full broken_on_one_host NO_SUMMONS HAND_OVER=2
 in_full broken_on_one_host IGNORE_MARK FORKED KILL=1 HAND_OVER=2 BYTES0=2
+in_full broken_on_one_host IGNORE_OUSTING FORKED OUST HAND_OVER=2 BYTES0=2
+in_full broken_on_one_host NO_IDLE_CHECK FORKED OUST BYTES0=0 BYTES1=1
+in_full broken_on_one_host DROP_QUEUE KILL=1 RETURN=1 HAND_OVER=2 BYTES0=2
 in_full broken_on_one_host NO_WILL FORKED KILL=1 RETURN=1 BYTES0=2
 in_full broken_on_one_host NO_SECOND_LOOK FUTEX=2
 in_full broken_on_one_host LATE_RUNG MOVING DOORBELL=2

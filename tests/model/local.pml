@@ -24,13 +24,15 @@
  *   DOORBELL    may sleep in poll
  *
  * With FORKED, a second process shares the socket of end 0, and may go on with it after a kill.
- * BROKEN names a rule to break.
+ * With OUST as well, the second process may also oust an owner that is stopped between two calls.
+ * That owner may stay stopped, step down, or be killed. BROKEN names a rule to break.
  *
  * Left out: the search and the proof, the reuse of chunks and slots, waiting for room, a resend that
  * finds no room, the fast paths, several threads on one socket, shutdown for reading, a program's
- * own SO_LINGER, raw system calls on a lane, a peer that cheats or is let go, and packets that are
- * late or lost. A ring of the service thread's doorbell is one step. Memory is sequentially
- * consistent.
+ * own SO_LINGER, raw system calls on a lane, a peer that cheats or is let go, packets that are
+ * late or lost, a fork at both ends, a sock_diag query that fails, and the reset by a forked process
+ * that has waited in vain. A ring of the service thread's doorbell is one step. Memory is
+ * sequentially consistent.
  */
 
 #ifndef BYTES0
@@ -69,6 +71,9 @@
 #ifndef FORKED
 #define FORKED 0
 #endif
+#ifndef OUST
+#define OUST 0
+#endif
 
 #define NO_RESEND		1	/* A sender that returns forgets what is unconsumed. */
 #define NO_FREEZE		2	/* It resends while the receiver can still consume. */
@@ -92,6 +97,9 @@
 #define KEEP_RESENT		20	/* A receiver that leaves keeps what a dying peer has resent. */
 #define HASTY_END		21	/* It shows the kernel's end of file before it has returned. */
 #define IGNORE_MARK		22	/* A forked process goes on although the peer is owed a resend. */
+#define IGNORE_OUSTING		23	/* A hand-over relies on the resend of an ousted peer. */
+#define NO_IDLE_CHECK		24	/* A sender whose bytes lie unread never looks for the mark. */
+#define DROP_QUEUE		25	/* The rest is put back without the bytes that TCP had queued. */
 #ifndef BROKEN
 #define BROKEN 0
 #endif
@@ -124,6 +132,9 @@ typedef Socket {
 	byte error;	/* The kernel reports it once. */
 	bit shut, fin_arrived, shut_for_reading, linger_zero;
 	bit closed, disconnected;
+	bit marked;	/* By peer_mark_left. */
+	bit reconnected;	/* By rest_put_back. The receive queue is then "rest", up to a zero. */
+	byte rest[3];
 	bit has_event	/* For the service thread's epoll set. */
 };
 
@@ -135,6 +146,9 @@ bit was_reset;
 #define tcp_queued	(Near.disconnected -> 0 : Far.arrived - Far.taken)
 #define tcp_has_ended	(was_reset || Far.fin_arrived)
 #define tcp_readable	(tcp_queued || tcp_has_ended || Near.shut_for_reading)
+/* sock_diag shows the mark only while the socket is both open and connected. */
+#define shows_mark(e)	(socket[e].marked && !socket[e].closed && !was_reset && \
+			 !(socket[0].fin_arrived && socket[1].fin_arrived))
 
 /* Nothing is transmitted after a reset, so it discards both unsent queues. */
 inline reset_by(e) {
@@ -187,7 +201,11 @@ inline tcp_recv() {
 		Far.taken++;
 		transmit(peer);
 		result = BYTE
-	:: Near.disconnected -> result = ECONNRESET
+	:: Near.reconnected ->
+		value = Near.rest[0];
+		Near.rest[0] = Near.rest[1]; Near.rest[1] = Near.rest[2]; Near.rest[2] = 0;
+		result = (value -> BYTE : (Near.error -> Near.error : END))
+	:: Near.disconnected && !Near.reconnected -> result = ECONNRESET
 	:: else ->
 		result = (Near.error && !Far.fin_arrived -> Near.error : (tcp_readable -> END : 0));
 		Near.error = (Far.fin_arrived -> Near.error : 0)
@@ -210,7 +228,7 @@ inline tcp_close() {
 /* A connect to AF_UNSPEC. It empties the receive queue too, and every later call fails. */
 inline flow_reset() {
 	reset_by(me);
-	Near.disconnected = 1
+	Near.disconnected = 1; Near.reconnected = 0
 }
 
 /* ---- The shared memory ---- */
@@ -221,6 +239,7 @@ inline flow_reset() {
 #define BORROWED	4
 #define FIN		8
 #define DONE		16
+#define OUSTED		32
 
 /* One end's slot, and what else its peer can see of it. The counts are of what that end sends. */
 typedef Slot {
@@ -246,7 +265,9 @@ mtype = {
 	OUT_TCP, OUT_DRAINING, OUT_LANE, OUT_GRACE, OUT_RESEND, OUT_DONE,
 	IN_TCP, IN_READY, IN_LANE, IN_REPLAY, IN_KEPT, IN_DONE,
 	/* What the end is doing. */
-	IDLE, SERVING, SENDING, RECEIVING, WAITING, ASLEEP, RESCUING, HANDING, CLOSING, ORPHANED, GONE
+	IDLE, SERVING, SENDING, RECEIVING, WAITING, ASLEEP, HANDING, CLOSING, ORPHANED, GONE,
+	/* How far the forked process has come in take_hold, and then the owner in step_down. */
+	UNUSED, MARKED, UNOPPOSED, HOLD_LOST, SEALED_IN, SEALED_OUT, SAID_OUSTED, OWNER_GONE
 };
 
 typedef Local {
@@ -254,6 +275,7 @@ typedef Local {
 	byte peer_state, arrived, queued;	/* As last seen, as are the next four. */
 	bit sealed, peer_is_dead, kernel_has_ended, hung_up;
 	bit saw_error;		/* POLLERR */
+	bit peer_is_ousted;
 	byte at;		/* How much of the lane the program has read. */
 	byte tcp_until, kept, resent;
 	byte error;		/* Taken from the kernel, and not yet given to the program. */
@@ -265,10 +287,14 @@ typedef Local {
 	bit fin_due, ended_peer, ended_reset;
 	bit tcp_news, owes_wake, owes_summons;
 	bit again;		/* The state has changed, so local_step goes round once more. */
-	bit loses_bytes		/* For a forked process, which can also see fin_due and error. */
+	bit loses_bytes		/* HOLD_BYTES. A forked process can also see fin_due and error. */
 };
 
 Local locals[2];
+mtype ousting = UNUSED;
+
+#define was_ousted	(ousting != UNUSED && ousting != MARKED && ousting != UNOPPOSED)
+#define ousted_owner_remains	(was_ousted && ousting != OWNER_GONE)
 
 #define I		locals[me]
 #define tcp_left	(I.tcp_until - MIN(I.tcp_until, Far.taken))
@@ -280,8 +306,8 @@ Local locals[2];
 #define shows_ending	(I.rx == IN_KEPT && (I.translates || I.ended_reset))
 #define uses_kernel	(I.rx == IN_TCP || I.rx == IN_DONE)
 #define tcp_unread	(I.rx == IN_READY || I.rx == IN_REPLAY -> I.queued : MIN(I.queued, tcp_left))
-/* No lane grows old here, so no wake-up may depend on the watch that begins after 10 ms. */
-#define needs_watching	(I.rx != IN_READY && I.rx != IN_LANE || I.queued < tcp_left)
+/* Only the wake-up for an ousting may depend on the watch that begins after 10 ms. */
+#define needs_watching	(I.rx != IN_READY && I.rx != IN_LANE || I.queued < tcp_left || was_ousted)
 #define stream_has_ended	(I.rx != IN_REPLAY && !tcp_left && (I.ended_peer || I.ended_reset))
 
 /* ---- What the programs have seen, and what TCP could have shown them ---- */
@@ -322,8 +348,11 @@ inline note_close() {
  * - A reader that has left the lane, or a forked process, may get it in place of the last bytes.
  * - A reader that is still on the lane gets every byte first. It gets the error only if its peer died
  *   in the midst of a resend, and the peer's socket stayed open.
+ * A reader that hands its socket over also resets the connection if it has taken the bytes of a peer
+ * that seemed to be ousted, since it cannot put them back into a connection that goes on.
  */
-#define EXCUSED	(was_killed && (Mine.is_raw || Far.disconnected || Near.disconnected))
+#define EXCUSED	(was_killed && (Mine.is_raw || Far.disconnected || Near.disconnected) || \
+		 ousting != UNUSED && socket[1].disconnected)
 
 inline check_send() {
 	if
@@ -404,10 +433,26 @@ inline look_at_peer() {
 #endif
 }
 
+/* receiving_finds_peer_ousted. A peer that marks its own socket has frozen its direction first. */
+inline look_for_ousting() {
+	if
+	:: !I.peer_is_ousted && !I.peer_is_dead ->
+		step;
+		if
+		:: shows_mark(peer) -> step; I.peer_is_ousted = !In.frozen
+		:: else
+		fi;
+#if OUST
+		step; I.peer_is_ousted = I.peer_is_ousted || (In.state & OUSTED)
+#endif
+	:: else
+	fi
+}
+
 /* Fields that no longer matter are cleared here and elsewhere, which keeps the search small. */
 inline forget_lane() {
 	I.peer_state = 0; I.arrived = 0; I.at = 0; I.sealed = 0; I.queued = 0; I.tcp_until = 0;
-	I.kept = 0; I.translates = 0; I.ended_peer = 0; I.may_be_ready = 0;
+	I.kept = 0; I.translates = 0; I.ended_peer = 0; I.may_be_ready = 0; I.peer_is_ousted = 0;
 	I.kernel_has_ended = 0; I.hung_up = 0; I.saw_error = 0; I.tcp_news = 0
 }
 
@@ -461,6 +506,10 @@ inline follow_replay() {
 
 /* A dead peer's words are final, so reading tcp_read needs no step. */
 inline follow_ending() {
+#if OUST
+	/* A live peer must be reset if this end dies with kept bytes unread. */
+	Near.linger_zero = Near.linger_zero || (I.kept && I.tx == OUT_DONE);
+#endif
 	if
 	:: I.kernel_has_ended && I.queued < tcp_left ->
 		I.kept = 0; I.tcp_until = 0; I.ended_peer = 0; I.translates = 0
@@ -481,13 +530,49 @@ inline follow_ending() {
 	fi
 }
 
+#define is_kept		(I.kept || shows_ending)
+#define is_latched	(I.ended_reset && !I.ended_peer)
+#define ends_in_reset	((!I.translates || I.ended_reset) && \
+			 (is_latched || I.error == ECONNRESET || (!I.error && !shows_ending && Near.error)))
+
+/*
+ * Connects the socket anew, to one that sends the bytes of its queue, the kept bytes, and the ending.
+ * A kill closes that other socket, which ends the stream wherever it has got to.
+ */
+inline rest_put_back() {
+	d_step {
+		first = (tcp_queued && BROKEN != DROP_QUEUE -> Far.stream[Far.taken] : 0);
+		resets = ends_in_reset
+	};
+	step; d_step { flow_reset() };
+	step; Near.reconnected = 1; Near.error = 0;
+	step;
+	d_step {
+		Near.rest[0] = first;
+		first = (first > 0);
+		do
+		:: I.kept -> I.kept--; Near.rest[first] = In.switch_at + I.arrived - I.kept; first++
+		:: else -> break
+		od;
+		first = 0
+	};
+	step; Near.error = (resets -> ECONNRESET : 0); resets = 0; I.ended_peer = 0
+}
+
 inline abandon() {
+	step;
 	if
-	:: I.kept || (I.ended_reset && I.error) -> flow_reset()
-	:: else -> Near.error = (I.translates && I.hung_up -> 0 : Near.error)
+#if HAND_OVER
+	:: I.call == HANDING && tcp_has_ended && (is_kept -> tcp_queued == tcp_left : I.error) ->
+		rest_put_back()
+#endif
+	:: else ->
+		if
+		:: I.kept || I.error -> d_step { flow_reset() }
+		:: else
+		fi
 	fi;
-	I.error = 0;
-	leave()
+	d_step { I.error = 0; Near.linger_zero = 0; leave() }
 }
 
 inline receiving_return() {
@@ -506,12 +591,32 @@ inline receiving_return() {
 		fi
 	:: else
 	fi;
+#if FORKED
+	/* The forked process also marks and then looks, so at least one of the two sees a mark. */
+	if
+	:: follows_peer && must_leave && lane_unread && I.call != CLOSING ->
+		step; Near.marked = 1;
+#if BROKEN != IGNORE_OUSTING
+		look_for_ousting()
+#endif
+	:: else
+	fi;
+#endif
 	if
 	:: I.rx == IN_REPLAY -> follow_replay()
-	:: I.rx == IN_LANE && (I.peer_is_dead || I.kernel_has_ended) ->
-		/* Only a return that has nothing to resend ends TCP while the lane is in use. */
-		assert(I.peer_is_dead || !lane_unread);
-		d_step { keep_rest(lane_unread) }
+	:: I.rx == IN_LANE && (I.peer_is_dead || I.peer_is_ousted || I.kernel_has_ended) ->
+		/* Without an ousting, only a return with nothing to resend ends TCP this early. */
+		assert(I.peer_is_dead || !lane_unread || I.peer_is_ousted || was_ousted);
+		if
+		:: !I.peer_is_dead && lane_unread ->
+			/* The peer may not be ousted after all, so its freeze competes for the bytes. */
+			step;
+			if
+			:: In.frozen -> I.rx = IN_REPLAY; I.again = 1
+			:: else -> d_step { In.consumed = I.arrived; keep_rest(lane_unread) }
+			fi
+		:: else -> d_step { keep_rest(lane_unread) }
+		fi
 	:: else
 	fi;
 	if
@@ -547,7 +652,7 @@ inline receiving_return() {
 	:: else
 	fi;
 	if
-	:: I.rx == IN_KEPT && gives_up_fd -> step; d_step { abandon() }
+	:: I.rx == IN_KEPT && gives_up_fd -> abandon()
 	:: else
 	fi
 }
@@ -694,8 +799,11 @@ inline doorbell_wake() {
 	I.owes_wake = 0
 }
 
-#define has_timer \
-	(I.tx == OUT_DRAINING || I.tx == OUT_GRACE || (I.rx == IN_REPLAY && I.peer_is_dead))
+/* check_idle runs while bytes lie unread, but changes something only if it finds the mark. */
+#define checks_idle	(OUST && BROKEN != NO_IDLE_CHECK && !I.returning && I.tx == OUT_LANE && \
+			 Out.consumed < Out.written && shows_mark(peer))
+#define has_deadline	(I.tx == OUT_GRACE || (I.rx == IN_REPLAY && I.peer_is_dead))
+#define has_timer	(I.tx == OUT_DRAINING || has_deadline || checks_idle)
 #define has_duty	(!is_over && (Out.summoned || (Near.has_event && needs_watching) || has_timer))
 #define service_wakes	(has_duty && (BROKEN != TRUST_FUTEX || Out.futex))
 #define is_resting	(I.call == IDLE || I.call == ASLEEP || I.call == GONE || I.call == ORPHANED)
@@ -710,6 +818,10 @@ inline local_receive() {
 		d_step { tcp_recv(); I.queued = I.queued - (I.queued > 0) }
 	:: I.rx == IN_KEPT && !tcp_left && I.kept ->
 		I.kept--;
+#if OUST
+		/* The step that ends this call restores the option. */
+		Near.linger_zero = Near.linger_zero && I.kept;
+#endif
 		result = BYTE; value = In.switch_at + I.arrived - I.kept
 	:: I.rx == IN_LANE && !tcp_left && lane_unread ->
 		step;
@@ -749,19 +861,6 @@ inline local_send() {
 	fi
 }
 
-#define is_kept	(I.rx == IN_KEPT && (I.kept || shows_ending))
-
-/* Another socket takes the place of this one. It gives these bytes, and then this ending. */
-inline local_copy_rest() {
-	Mine.is_raw = 1;
-	Mine.got = Mine.got + tcp_queued + I.kept;
-	assert(Mine.got <= Theirs.sent);
-	result = (I.error -> I.error : (Near.error && !shows_ending -> ECONNRESET : 0));
-	result = (result == ECONNRESET && (!I.translates || I.ended_reset) -> ECONNRESET : END);
-	check_receive();
-	result = 0
-}
-
 inline forget_all() {
 	forget_lane();
 	I.tx = OUT_DONE; I.rx = IN_DONE;
@@ -771,10 +870,14 @@ inline forget_all() {
 }
 
 #define bytes_allowed	(me == 0 -> BYTES0 : BYTES1)
-#define owes_resend	(Out.frozen && !(Out.state & DONE) && Out.consumed < Out.written)
 #define has_shim	(!Mine.is_raw)
+#define sees_mark	(shows_mark(1) && BROKEN != IGNORE_MARK)
 
 proctype side(bit me) {
+	byte first;	/* These two are for rest_put_back. */
+	bit resets;
+	bit was_engaged;	/* When this end was killed. */
+
 	atomic {
 		skip;
 
@@ -799,8 +902,16 @@ idle:		I.call = IDLE;
 			:: else -> I.fin_due = 1; I.tcp_news = 1
 			fi
 #endif
-		:: may(CLOSE) -> d_step { note_end(); I.requested = 1; I.call = CLOSING }
-		:: may(HAND_OVER) && has_shim -> I.call = RESCUING
+		/* The socket stays open for as long as an ousted owner has it too. */
+		:: may(CLOSE) && (me || !ousted_owner_remains) ->
+			d_step { note_end(); I.requested = 1; I.call = CLOSING }
+		:: may(HAND_OVER) && has_shim -> I.call = HANDING; I.requested = 1
+#if OUST
+		/* The compare-and-swap of take_hold. From here on, this is the forked process. */
+		:: me == 0 && ousting == UNOPPOSED && !is_over && !I.loses_bytes && !Out.dead ->
+			d_step { ousting = HOLD_LOST; forget_all(); I.call = SERVING; Mine.is_raw = 1 };
+			goto will
+#endif
 #if DOORBELL
 		/* News for another lane shares the doorbell. */
 		:: (DOORBELL >> peer & 1) && !rings[peer] -> I.call = SERVING; ring(); goto idle
@@ -809,8 +920,14 @@ idle:		I.call = IDLE;
 			I.call = SERVING;
 serve:			I.tcp_news = I.tcp_news || Near.has_event;
 			I.requested = I.requested || I.tx == OUT_DRAINING;
-			I.timed_out = has_timer && I.tx != OUT_DRAINING;
-			Near.has_event = 0; Out.summoned = 0
+			I.timed_out = has_deadline && I.tx != OUT_DRAINING;
+			Near.has_event = 0; Out.summoned = 0;
+#if OUST
+			if
+			:: checks_idle -> look_for_ousting()
+			:: else
+			fi
+#endif
 		:: else -> goto idle
 		fi;
 
@@ -849,10 +966,21 @@ update:		I.again = 0;
 		fi;
 #endif
 		/* has_stray_bytes never accuses an honest peer. */
+#if OUST
+		I.peer_is_ousted = I.peer_is_ousted || (I.peer_state & OUSTED);
+		if
+		:: I.rx == IN_LANE && I.queued > tcp_left && !In.frozen ->
+			look_for_ousting();
+			assert(I.peer_is_ousted || In.dead || was_reset)
+		:: else
+		fi;
+#else
 		assert(I.rx != IN_LANE || I.queued <= tcp_left || I.peer_is_dead || In.frozen);
+#endif
 		I.ended_peer = I.ended_peer || (I.rx == IN_LANE && (I.peer_state & FIN));
 		if
-		:: !I.returning && (I.requested || I.peer_is_dead || I.sealed || I.kernel_has_ended) ->
+		:: !I.returning &&
+		   (I.requested || I.peer_is_dead || I.peer_is_ousted || I.sealed || I.kernel_has_ended) ->
 			I.returning = 1; I.requested = 1; I.owes_wake = 1;
 			I.owes_summons = !I.sealed && I.call != CLOSING;
 			step; In.sealed = 1;
@@ -951,18 +1079,10 @@ sleep:			step;
 			fi
 #endif
 #if HAND_OVER
-		:: I.call == RESCUING ->
-			step;
-			if
-			:: tcp_has_ended && (is_kept -> tcp_queued == tcp_left : I.error) ->
-				d_step { local_copy_rest() };
-				goto close
-			:: else -> I.call = HANDING; I.requested = 1; goto update
-			fi
 		:: I.call == HANDING ->
 			assert(is_over);
 			if
-			:: I.error && BROKEN != FORGET_ERROR -> step; d_step { flow_reset() }
+			:: I.error && BROKEN != FORGET_ERROR -> abandon()
 			:: else
 			fi;
 			I.error = 0; Mine.is_raw = 1;
@@ -984,9 +1104,10 @@ killed:		note_end();
 			/* The byte of a receive that has not returned may count as unread. */
 			Theirs.may_reset = Theirs.may_reset ||
 					   (I.call == RECEIVING && Out.tcp_read != Far.taken);
+			was_engaged = FORKED && me == 0 && !is_over;
 			forget_all();
 			I.error = (BROKEN == LOSE_ERROR -> 0 : I.error);
-			Out.dead = 1; I.call = CLOSING
+			Out.dead = 1; I.call = CLOSING; first = 0; resets = 0
 		};
 #if FORKED
 		if
@@ -995,23 +1116,15 @@ killed:		note_end();
 			Mine.ended = Near.shut || (Out.state & FIN);
 			turn[me]?RUN;
 			In.summoned = 1; I.call = ORPHANED; Mine.is_raw = 1;
-			/* flow_carry_out_will, when the forked process first uses the socket. */
+			/* await_owner, when the forked process first uses the socket. */
 			turn[me]?RUN;
 			I.call = SERVING;
-			/* peer_is_owed. The mark is set just before the freeze, so the flag stands for it. */
-			I.loses_bytes = I.loses_bytes || (owes_resend && BROKEN != IGNORE_MARK);
-			I.loses_bytes = I.loses_bytes && BROKEN != NO_WILL;
-			turn[me]?RUN; Near.linger_zero = 0;
+			Near.marked = Near.marked || was_engaged;
 			turn[me]?RUN;
-			d_step {
-				if
-				:: I.loses_bytes -> flow_reset(); note_end(); note_close()
-				:: !I.loses_bytes && I.fin_due -> tcp_shutdown(); Mine.ended = 1
-				:: else
-				fi;
-				I.loses_bytes = 0; I.fin_due = 0
-			};
-			goto idle
+			I.loses_bytes = I.loses_bytes || (was_engaged && sees_mark);
+			was_engaged = 0;
+			I.loses_bytes = I.loses_bytes && BROKEN != NO_WILL;
+			goto will
 		:: else
 		fi;
 #endif
@@ -1025,7 +1138,22 @@ close:		step;
 			I.call = GONE; I.error = 0; I.fin_due = 0; I.loses_bytes = 0;
 			Mine.ended = 1; Mine.finished = 1; Mine.may_reset = 0; Mine.must_reset = 0
 		};
-end:		false
+end:		false;
+
+#if FORKED
+		/* flow_carry_out_will */
+will:		turn[me]?RUN; Near.linger_zero = 0;
+		turn[me]?RUN;
+		d_step {
+			if
+			:: I.loses_bytes -> flow_reset(); note_end(); note_close()
+			:: !I.loses_bytes && I.fin_due -> tcp_shutdown(); Mine.ended = 1
+			:: else
+			fi;
+			I.loses_bytes = 0; I.fin_due = 0
+		};
+		goto idle
+#endif
 	}
 }
 
@@ -1086,8 +1214,21 @@ init {
 end:		if
 		:: turn[0]!RUN
 		:: turn[1]!RUN
+#if OUST
+		/* take_hold, up to its compare-and-swap. The owner may run meanwhile. */
+		:: ousting == UNUSED && !is_over && !Out.dead -> Near.marked = 1; ousting = MARKED
+		:: ousting == MARKED && !sees_mark -> ousting = UNOPPOSED
+		/* step_down, if the ousted owner runs again. */
+		:: ousting == HOLD_LOST -> In.sealed = 1; ousting = SEALED_IN
+		:: ousting == SEALED_IN -> Out.sealed = 1; ousting = SEALED_OUT
+		:: ousting == SEALED_OUT ->
+			Out.state = Out.state | (Out.state & DONE -> 0 : OUSTED); ousting = SAID_OUSTED
+		:: ousting == SAID_OUSTED -> In.frozen = 1; In.summoned = 1; ousting = OWNER_GONE
+#endif
 #if KILL & 1
-		:: !was_killed && locals[0].call != GONE -> was_killed = 1; turn[0]!DIE
+		:: !was_killed && ousted_owner_remains ->
+			was_killed = 1; Out.dead = 1; In.summoned = 1; ousting = OWNER_GONE
+		:: !was_killed && !was_ousted && locals[0].call != GONE -> was_killed = 1; turn[0]!DIE
 #endif
 #if KILL & 2
 		:: !was_killed && locals[1].call != GONE -> was_killed = 1; turn[1]!DIE
