@@ -107,6 +107,9 @@ in_full on_one_host "an ousting during a move loses nothing" FORKED OUST MOVING 
 in_full on_one_host "an ousting loses no wake-up" FORKED OUST FUTEX=2 HALF_CLOSE=1 BYTES0=2
 in_full on_one_host "an ousting and a hand-over leave no gap" FORKED OUST HAND_OVER=2 UNLINK=2 BYTES0=2
 in_full on_one_host "a close after an ousting ends as on TCP" FORKED OUST CLOSE=3 BYTES1=1
+in_full on_one_host "half-closes pass an ousted owner" FORKED OUST HALF_CLOSE=3
+in_full on_one_host "a kill while the rest is put back gives no early end" \
+	FORKED KILL=1 CLOSE=2 HALF_CLOSE=2 HAND_OVER=1 BYTES1=1
 in_full on_one_host "an ousting and a kill mix" FORKED OUST KILL=3 BYTES1=1
 in_full on_one_host "two hand-overs are not taken for an ousting" FORKED HAND_OVER=3 BYTES1=1
 in_full on_one_host "a killed writer's bytes are put back behind those on TCP" \

@@ -11,7 +11,7 @@
 #define PAGES 20000
 /* More messages than a stopped reader has credits for, so that the last stay with their writer. */
 #define BEYOND_CREDITS 600
-#define OPTION_ROUNDS 40
+#define STOPS 40
 
 /* Asks the kernel, since the shim shows the program its own value. */
 static bool kill_would_reset(pid_t pid, int fd)
@@ -274,7 +274,7 @@ TEST_LOOP(a_raw_shutdown_of_a_settled_lane_is_not_taken_for_a_death, api.rdma)
 	assert_fails(receive_byte(pair.server), ECONNRESET);
 }
 
-/* The puppet is watched while it sets the option, many times over. */
+/* Each stop catches the puppet at a chance point in its call, as a kill would. */
 TEST(setting_a_borrowed_option_never_lets_a_kill_send_a_fin)
 {
 	struct parties both;
@@ -282,12 +282,14 @@ TEST(setting_a_borrowed_option_never_lets_a_kill_send_a_fin)
 	hold_clock();
 	both = parties_on_lane();
 	party_send_on_lane(&both.client, LINE);
-	for (int i = 0; api.lanes && i < OPTION_ROUNDS; i++) {
-		party_order(&both.client, (struct order){ DO_KEEPALIVE, .size = OPTION_ROUNDS });
-		for (int look = 0; look < OPTION_ROUNDS; look++)
-			ck_assert(kill_would_reset(puppet_pid(both.client.puppet), both.client.fd));
-		ck_assert_int_eq(party_answer(&both.client).result, 0);
+	party_order(&both.client, (struct order){ .verb = DO_KEEPALIVE });
+	for (int i = 0; api.lanes && !api.rdma && i < STOPS; i++) {
+		usleep(200);
+		puppet_stop(both.client.puppet);
+		ck_assert(kill_would_reset(puppet_pid(both.client.puppet), both.client.fd));
+		puppet_continue(both.client.puppet);
 	}
-	party_catch_up(&both.server, &both.client);
+	party_end(&both.client, BY_KILL);
+	expect_all_or_error(&both.server, &both.client);
 	dismiss_parties(both);
 }

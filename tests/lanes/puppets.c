@@ -173,7 +173,9 @@ static long do_system(const struct order *order UNUSED, struct answer *answer UN
 
 static long do_keep_alive(const struct order *order, struct answer *answer UNUSED)
 {
-	for (size_t i = 0; i < order->size; i++)
+	long until = now_ms() + PATIENCE_MS;
+
+	while (now_ms() < until)
 		if (setsockopt(order->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int)))
 			return -1;
 	return 0;

@@ -26,7 +26,7 @@
 	X(SO_ERROR, so_error)                                                 \
 	X(SHUTDOWN, shutdown) /* SHUT_* */                                    \
 	X(LINGER, linger_zero)                                                \
-	X(KEEPALIVE, keep_alive) /* sets it `size` times */                   \
+	X(KEEPALIVE, keep_alive) /* sets it again and again */                \
 	X(CLOEXEC, set_cloexec)                                               \
 	X(CLOSE, close)                                                       \
 	X(ASK, ask)	  /* an enum sidelane_carrier */                      \

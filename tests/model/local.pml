@@ -439,7 +439,8 @@ inline look_for_ousting() {
 	:: !I.peer_is_ousted && !I.peer_is_dead ->
 		step;
 		if
-		:: shows_mark(peer) -> step; I.peer_is_ousted = !In.frozen
+		/* Once both FINs have passed, the kernel no longer shows the socket. */
+		:: shows_mark(peer) || (Near.shut && Far.fin_arrived && !was_reset) -> step; I.peer_is_ousted = !In.frozen
 		:: else
 		fi;
 #if OUST
@@ -542,7 +543,8 @@ inline follow_ending() {
 inline rest_put_back() {
 	d_step {
 		first = (tcp_queued && BROKEN != DROP_QUEUE -> Far.stream[Far.taken] : 0);
-		resets = ends_in_reset
+		resets = ends_in_reset;
+		I.loses_bytes = 1
 	};
 	step; d_step { flow_reset() };
 	step; Near.reconnected = 1; Near.error = 0;
@@ -799,9 +801,9 @@ inline doorbell_wake() {
 	I.owes_wake = 0
 }
 
-/* check_idle runs while bytes lie unread, but changes something only if it finds the mark. */
+/* check_idle runs while bytes lie unread or a FIN is due, but changes something only if it finds the mark. */
 #define checks_idle	(OUST && BROKEN != NO_IDLE_CHECK && !I.returning && I.tx == OUT_LANE && \
-			 Out.consumed < Out.written && shows_mark(peer))
+			 (Out.consumed < Out.written || I.fin_due) && shows_mark(peer))
 #define has_deadline	(I.tx == OUT_GRACE || (I.rx == IN_REPLAY && I.peer_is_dead))
 #define has_timer	(I.tx == OUT_DRAINING || has_deadline || checks_idle)
 #define has_duty	(!is_over && (Out.summoned || (Near.has_event && needs_watching) || has_timer))
