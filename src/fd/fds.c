@@ -74,8 +74,16 @@ int call_close(int fd)
 		return -EDEADLK;
 	merge_end_run();
 	sock = detach(fd);
-	rc = sock ? os_close(fd) : table_miss(fd, -ENOTSOCK);
-	sock_put(sock);
+	if (!sock) {
+		rc = table_miss(fd, -ENOTSOCK);
+	} else if (sock_is_plain(sock) && !sock->is_set) {
+		/* Work between a close and the next connect gives the server time to fall asleep. */
+		sock_put(sock);
+		rc = os_close(fd);
+	} else {
+		rc = os_close(fd);
+		sock_put(sock);
+	}
 	guard_leave();
 	return rc;
 }

@@ -92,11 +92,6 @@ ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags)
 	return transfer(flow, to, flags, false);
 }
 
-void flow_note_received(struct flow *flow, struct cursor *at, size_t size)
-{
-	tally_add(&flow->received, at, size, true);
-}
-
 ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size)
 {
 	int rc = os_call(sendfile, flow->fd, file, offset, size);

@@ -105,8 +105,6 @@ enum flow_match {
 
 ssize_t flow_send(struct flow *flow, struct cursor *from, int flags);
 ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags);
-/* Counts bytes that the program's own receive has put at the cursor, and steps over them. */
-void flow_note_received(struct flow *flow, struct cursor *at, size_t size);
 /* Needs the head to have been sent, and a socket that does not block. It may raise SIGPIPE. */
 ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size);
 /* These three are for bytes of our own. The last two must find them queued. */

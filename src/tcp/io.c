@@ -225,59 +225,18 @@ static ssize_t receive_enough(struct tcp *tcp, struct io *io)
 	return io->done ? (ssize_t)io->done : rc;
 }
 
-/*
- * With one thread, a process has no lanes and can start none during the call, so the kernel can
- * make the whole receive. One that waits for much must be ours, since it may move midway.
- */
-static bool suits_kernel(const struct tcp *tcp, const struct io *io)
-{
-	return os_has_one_thread() && !tcp->lane && !tcp->flow.error && io->events == POLLIN &&
-	       io->data.left && io->data.left == io->data.part->iov_len &&
-	       (!io->flags ||
-		(io->flags == MSG_WAITALL && io->data.left < tcp->flow.terms.busy_bytes));
-}
-
-static ssize_t receive_in_kernel(struct tcp *tcp, struct io *io)
-{
-	uint32_t generation = tcp->sock.generation;
-	int fd = tcp->flow.fd;
-	int saved_errno;
-	ssize_t got;
-
-	sock_leave(&tcp->sock, 0);
-	saved_errno = errno;
-	got = os_result(os_recv(fd, io->data.part->iov_base, io->data.left, io->flags));
-	errno = saved_errno;
-	guard_enter();
-	sock_lock(&tcp->sock);
-	/* A signal handler has forked, and this is the child. */
-	if (tcp->sock.generation != generation)
-		return got;
-	/* That child may be making this same call again, unseen. */
-	if (share_has_forked_since_claim(tcp))
-		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
-	if (got > 0) {
-		flow_note_received(&tcp->flow, &io->data, (size_t)got);
-		tcp->bytes_read += (uint64_t)got;
-		tcp->waits.empty_reads = 0;
-	}
-	return conclude(tcp, io, got) ?: got;
-}
-
 static ssize_t transfer(struct tcp *tcp, struct io *io)
 {
 	struct sock *sock = &tcp->sock;
 	struct call call = { sock, sock->generation, self_forks };
 	struct unwind unwind;
 	bool may_block;
-	bool by_kernel;
 	ssize_t rc;
 
 	tcp_use(tcp);
 	may_block = io_may_block(sock, io->flags);
 	tcp->waits.seen |= may_block && io->events == POLLIN;
-	by_kernel = suits_kernel(tcp, io);
-	if (may_block && !by_kernel)
+	if (may_block)
 		tcp_learn_options(tcp);
 	if (sock->state < STATE_PLAIN)
 		return CALL_PASS;
@@ -285,12 +244,9 @@ static ssize_t transfer(struct tcp *tcp, struct io *io)
 		return io_run(sock, io, io_try);
 	sock->calls++;
 	unwind_push(&unwind, abandon_call, &call);
-	if (by_kernel)
-		rc = receive_in_kernel(tcp, io);
-	else
-		rc = io->events == POLLIN ? receive_enough(tcp, io) : io_run(sock, io, tcp_send);
+	rc = io->events == POLLIN ? receive_enough(tcp, io) : io_run(sock, io, tcp_send);
 	unwind_pop(&unwind);
-	if (rc == -EBADF && !by_kernel && sock->generation != call.generation)
+	if (rc == -EBADF && sock->generation != call.generation)
 		return resume_in_child(&call, io);
 	end_call(&call);
 	return rc;

@@ -252,6 +252,7 @@ const struct sock_kind tcp_kind = {
 	.receive = tcp_receive,
 	.send_quickly = tcp_send_quickly,
 	.receive_quickly = tcp_receive_quickly,
+	.transfer_plainly = tcp_transfer_plainly,
 	.post_held = tcp_post_held,
 	.shutdown = tcp_shutdown,
 	.arm = arm,

@@ -149,9 +149,10 @@ bool handover_now(struct tcp *tcp, int fd, enum reason reason);
 /* The same, for a socket that is about to pass to code that we do not control. */
 void handover_complete(struct tcp *tcp, int fd, enum reason reason);
 
-/* io.c and options.c: operations of tcp_type and tcp_kind. */
+/* io.c, plain.c and options.c: operations of tcp_type and tcp_kind. */
 
 ssize_t tcp_transfer(struct sock *sock, struct io *io);
+ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags, bool sending);
 io_step tcp_send, tcp_receive;
 bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size);
 ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags);

@@ -56,6 +56,14 @@ static bool send_quickly(struct sock *sock, const void *buffer, size_t size, int
 	       sock->kind->send_quickly(sock, buffer, size);
 }
 
+APART static ssize_t transfer_plainly(struct sock *sock, const void *buffer, size_t size, int flags,
+				      bool sending)
+{
+	if (!sock->kind->transfer_plainly || !suits_fast_path(buffer, size, flags))
+		return CALL_PASS;
+	return sock->kind->transfer_plainly(sock, (void *)buffer, size, flags, sending);
+}
+
 /* Copying a short list twice costs less than the general path. Returns 0 if nothing was done. */
 static size_t gather_quickly(struct sock *sock, const struct msghdr *message, int flags)
 {
@@ -116,12 +124,15 @@ HOT ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags,
 	struct msghdr message;
 	struct iovec part;
 	struct sock *sock;
-	int rc = send_enter(fd, &sock);
+	ssize_t rc = send_enter(fd, &sock);
 
 	if (rc)
 		return rc;
 	if (send_quickly(sock, buffer, size, flags))
 		return sock_leave(sock, (long)size);
+	rc = to ? CALL_PASS : transfer_plainly(sock, buffer, size, flags, true);
+	if (rc != CALL_PASS)
+		return sock_leave(sock, rc);
 	part = flat(buffer, size);
 	message = vector(&part, 1);
 	message.msg_name = (void *)to;
@@ -169,6 +180,9 @@ HOT ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct s
 	}
 	if (!sock)
 		return rc;
+	rc = from ? CALL_PASS : transfer_plainly(sock, buffer, size, flags, false);
+	if (rc != CALL_PASS)
+		return sock_leave(sock, rc);
 	part = flat(buffer, size);
 	message = vector(&part, 1);
 	message.msg_name = from;

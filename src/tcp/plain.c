@@ -1,0 +1,64 @@
+/*
+ * Leaves a blocking call to the kernel, and only counts its bytes. That needs a process with one
+ * thread, which has no lanes and can start none during the call.
+ */
+#include "core/guard.h"
+#include "core/sanitizer.h"
+#include "tcp/tcp.h"
+#include "wait/block.h"
+
+/* A call that moves much must be ours, since the connection may get a lane in the midst of it. */
+static bool suits_kernel(struct tcp *tcp, size_t size, int flags, bool sending)
+{
+	if (!os_has_one_thread() || !SANITIZER_ALLOWS_RAW_SLEEPS || self_exiting ||
+	    !io_may_block(&tcp->sock, flags) ||
+	    ((sending || (flags & MSG_WAITALL)) && size >= tcp->flow.terms.busy_bytes))
+		return false;
+	tcp_use(tcp);
+	return tcp->sock.state == STATE_PLAIN && !tcp->lane && !tcp->flow.error;
+}
+
+static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending)
+{
+	struct tally *tally = sending ? &tcp->flow.sent : &tcp->flow.received;
+
+	if (tally->bytes < FLOW_HEAD)
+		memcpy(tally->head + tally->bytes, buffer, MIN(size, FLOW_HEAD - tally->bytes));
+	tally->bytes += size;
+	if (!sending) {
+		tcp->bytes_read += size;
+		tcp->waits.empty_reads = 0;
+		tcp->waits.seen = true;
+	}
+	tcp_note_traffic(tcp);
+	tcp_update(tcp);
+}
+
+ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags, bool sending)
+{
+	struct tcp *tcp = tcp_of(sock);
+	uint32_t generation = sock->generation;
+	int fd = tcp->flow.fd;
+	int rc;
+
+	if (!suits_kernel(tcp, size, flags, sending))
+		return CALL_PASS;
+	sock_leave(sock, 0);
+	rc = sending ? os_call(sendto, fd, buffer, size, flags)
+		     : os_call(recvfrom, fd, buffer, size, flags);
+	guard_enter();
+	sock_lock(sock);
+	/* A signal handler has closed the socket, or has forked and this is the child. */
+	if (sock->generation != generation)
+		return rc;
+	/* Such a child may be making this same call again, unseen. */
+	if (share_has_forked_since_claim(tcp))
+		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
+	if (rc > 0)
+		count(tcp, buffer, (size_t)rc, sending);
+	/* The fd was closed behind our back, and now names something else. */
+	if (rc != -ENOTSOCK)
+		return rc;
+	flow_give_up(&tcp->flow, REASON_UNSEEN);
+	return CALL_PASS;
+}
