@@ -77,7 +77,8 @@ int call_close(int fd)
 	if (!sock) {
 		rc = table_miss(fd, -ENOTSOCK);
 	} else if (sock_is_plain(sock) && !sock->is_set) {
-		/* Work between a close and the next connect gives the server time to fall asleep. */
+		/* Work between a close and the next connect gives the server time to fall asleep.
+		 */
 		sock_put(sock);
 		rc = os_close(fd);
 	} else {

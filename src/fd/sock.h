@@ -105,8 +105,10 @@ struct sock_kind {
 	 */
 	bool (*send_quickly)(struct sock *sock, const void *bytes, size_t size);
 	ssize_t (*receive_quickly)(struct sock *sock, void *buffer, size_t size, int flags);
-	/* Makes such a call as a whole in the kernel, or returns CALL_PASS. It may release the lock. */
-	ssize_t (*transfer_plainly)(struct sock *sock, void *buffer, size_t size, int flags, bool sending);
+	/* Makes such a call as a whole in the kernel, or returns CALL_PASS. It may release the
+	 * lock. */
+	ssize_t (*transfer_plainly)(struct sock *sock, void *buffer, size_t size, int flags,
+				    bool sending);
 	/* Posts the sends that were held for merging. */
 	void (*post_held)(struct sock *sock);
 	int (*shutdown)(struct sock *sock, int how);
