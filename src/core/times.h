@@ -94,6 +94,8 @@
 #define ENDING_WAIT (100 * MILLISECOND) /* for the rest of a step that the peer has begun */
 #define SWEEP_INTERVAL SECOND		/* a lane that sends no more frees its chunks */
 #define TRIM_INTERVAL (3 * SECOND)	/* free chunks lose their pages */
+#define MARKED_FIN_WAIT_SECONDS 1	/* in FIN_WAIT2, for a socket whose owner was lost */
+#define MARKED_FIN_WAIT_MAX_MS 4000U	/* the kernel raises that to 3.5 retransmission time-outs */
 #define PEER_LIFETIME (30 * SECOND)	/* without a lane */
 
 /* RDMA. */

@@ -92,7 +92,7 @@ enum far_mark receiving_ask_after_peer(struct local *local)
 	/* Once both FINs have passed, the kernel no longer shows the socket. */
 	bool may_be_marked =
 		mark == FAR_MARKED ||
-		(mark == FAR_CLOSED && (flow_events(flow) & (POLLHUP | POLLERR)) == POLLHUP);
+		(mark == FAR_GONE && (flow_events(flow) & (POLLHUP | POLLERR)) == POLLHUP);
 
 	local->peer_is_ousted |= (may_be_marked && !pipe_is_frozen(local->in.slot)) ||
 				 (local->in.slot->state & SLOT_OUSTED);

@@ -1,5 +1,6 @@
 /* Asks the kernel whether the far end of a TCP connection is on this host, and who owns it. */
 #include "core/os.h"
+#include "core/times.h"
 #include "peer/peer.h"
 
 #include <linux/inet_diag.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #define ANSWER_ROOM 512
+#define TIMER_OF_CLOSED 3
 /* The kernel shows this for every user that our namespace has no number for. */
 #define OVERFLOW_USER 65534
 
@@ -36,6 +38,12 @@ static enum far_mark mark_in(const struct answer *answer, int size)
 	struct inet_diag_sockopt options;
 	struct nlattr header;
 
+	/* All that the kernel keeps of a closed socket is its state and its timer. */
+	if (answer->body.idiag_timer == TIMER_OF_CLOSED)
+		return answer->body.idiag_state == TCP_FIN_WAIT2 &&
+				       answer->body.idiag_expires > MARKED_FIN_WAIT_MAX_MS
+			       ? FAR_UNMARKED
+			       : FAR_GONE;
 	for (size_t at = offsetof(struct answer, attributes);
 	     (int)(at + sizeof(header) + sizeof(options)) <= size;
 	     at += roundup(MAX(header.nla_len, sizeof(header)), sizeof(header))) {
@@ -74,18 +82,24 @@ static bool find_far_end(const union addr *local, const union addr *remote, stru
 	os_private_close(fd);
 	is_found = size >= (int)offsetof(struct answer, attributes) &&
 		   answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
-		   answer.body.idiag_state != TCP_LISTEN && answer.body.idiag_inode;
+		   answer.body.idiag_state != TCP_LISTEN;
 	*far = (struct far_end){ answer.body.idiag_uid, answer.body.idiag_inode,
-				 size > 0 ? FAR_CLOSED : FAR_UNKNOWN };
+				 size > 0 ? FAR_GONE : FAR_UNKNOWN };
 	if (is_found)
 		far->mark = mark_in(&answer, size);
-	return is_found;
+	return is_found && far->inode;
 }
 
 /* The option means nothing to TCP. It outlasts an exec, and sock_diag shows it to the other end. */
 void peer_mark_left(int socket, bool has_left)
 {
 	os_set_int(socket, IPPROTO_IP, IP_MULTICAST_ALL, !has_left);
+}
+
+/* A closed socket waits for the other end's FIN, usually for a minute. A short wait is the mark. */
+void peer_keep_mark(int socket)
+{
+	os_set_int(socket, IPPROTO_TCP, TCP_LINGER2, MARKED_FIN_WAIT_SECONDS);
 }
 
 enum far_mark peer_find_mark(const union addr *local, const union addr *remote)

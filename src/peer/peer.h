@@ -135,8 +135,8 @@ bool introductions_are_crowded(void);
 /* What the kernel shows of the socket at the other end. */
 enum far_mark {
 	FAR_UNMARKED,
-	FAR_MARKED, /* by peer_mark_left */
-	FAR_CLOSED,
+	FAR_MARKED,  /* by peer_mark_left */
+	FAR_GONE,    /* and any mark with it */
 	FAR_UNKNOWN, /* we cannot ask, or the kernel is older than 5.10 */
 };
 
@@ -150,6 +150,8 @@ bool peer_is_on_this_host(const union addr *local, const union addr *remote);
 /* Marks our socket as having left a lane that may hold bytes for it, which only a resend can bring.
  */
 void peer_mark_left(int socket, bool has_left);
+/* Makes that mark outlast the socket's close, for as long as the kernel shows the socket. */
+void peer_keep_mark(int socket);
 enum far_mark peer_find_mark(const union addr *local, const union addr *remote);
 /* The user behind a Unix socket, or -1. */
 uid_t peer_user(int socket);

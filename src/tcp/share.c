@@ -177,11 +177,9 @@ bool share_is_engaged_elsewhere(const struct tcp *tcp)
  */
 static bool may_leave_lane(const struct tcp *tcp, int fd)
 {
-	enum far_mark mark;
-
 	peer_mark_left(fd, true);
-	mark = peer_find_mark(&tcp->flow.local, &tcp->flow.remote);
-	return mark == FAR_UNMARKED || mark == FAR_CLOSED;
+	peer_keep_mark(fd);
+	return peer_find_mark(&tcp->flow.local, &tcp->flow.remote) == FAR_UNMARKED;
 }
 
 /* Whether we can go on without an owner that lives but does not answer. */

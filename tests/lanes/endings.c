@@ -44,12 +44,20 @@ static void hand_over(struct end *end)
 	script.may_reset |= end->deaf && end->holder_count && unread_at(end);
 }
 
+/* Whether the kernel may no longer show this end's socket, and so whether it had been marked. */
+static bool is_forgotten(const struct end *end)
+{
+	return end->holder_count ? end->shut && (end->deaf || end->peer->shut)
+				 : end->resets || end->peer->shut;
+}
+
 /* Bytes in a lane are out of reach once neither process that had the lane can pass them on. */
 static void note_reach(void)
 {
 	for (struct end *end = script.ends; end < script.ends + COUNT(script.ends); end++)
-		script.may_reset |= end->orphaned && (end->peer->killed || end->peer->orphaned ||
-						      end->peer->handed_over);
+		script.may_reset |=
+			end->orphaned && (end->peer->killed || end->peer->orphaned ||
+					  end->peer->handed_over || is_forgotten(end->peer));
 }
 
 /* False if the acting puppet is stopped. */
@@ -184,6 +192,8 @@ static void step_shutdown(struct end *end)
 		return;
 	disturb(end);
 	end->deaf |= how == SHUT_RDWR;
+	end->shut = true;
+	note_reach();
 	compare(end, (struct order){ DO_SHUTDOWN, .flags = how });
 }
 

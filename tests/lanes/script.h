@@ -27,6 +27,7 @@ struct end {
 	bool has_set;	  /* its holders share an epoll set */
 	bool handed_over; /* it may have left the lane without waiting for the peer's resend */
 	bool deaf;	  /* it has shut down reading or closed, so bytes provoke a reset */
+	bool shut;	  /* it has shut down writing */
 	bool lingers;	  /* it has set SO_LINGER to zero */
 	bool resets;	  /* its close was a reset */
 	bool killed;	  /* a signal has ended one of its holders */

@@ -4,6 +4,8 @@
  */
 #include "lanes/puppets.h"
 
+#include "core/os.h"
+
 #define LINE 80
 #define PAGES 20000    /* takes several chunks of a lane */
 #define BEYOND 2000000 /* more than a lane holds, and less than loopback TCP does */
@@ -223,19 +225,27 @@ enum first_use {
 	FIRST_USES
 };
 
-/* The parent dies in each way, or closes. It leaves bytes unread in both directions. */
-TEST_LOOP(a_child_goes_on_after_its_parent_has_died_or_closed, ((DEATHS + 1) * FIRST_USES))
+/* The client is then the child. It has an epoll set, and bytes are unread in both directions. */
+static struct parties with_client_forked(struct party *parent)
 {
-	struct order wait = { DO_EPOLL, .waits = true };
 	struct parties both = parties_on_lane();
-	struct party *child = &both.client;
-	struct party parent;
 
 	party_do(&both.client, DO_WATCH, EPOLLIN);
 	party_send_on_lane(&both.client, PAGES);
 	party_send_on_lane(&both.server, PAGES);
-	parent = both.client;
-	child->puppet = puppet_fork(parent.puppet);
+	*parent = both.client;
+	both.client.puppet = puppet_fork(parent->puppet);
+	return both;
+}
+
+/* The parent dies in each way, or closes. */
+TEST_LOOP(a_child_goes_on_after_its_parent_has_died_or_closed, ((DEATHS + 1) * FIRST_USES))
+{
+	struct order wait = { DO_EPOLL, .waits = true };
+	struct party parent;
+	struct parties both = with_client_forked(&parent);
+	struct party *child = &both.client;
+
 	if (_i / FIRST_USES == DEATHS)
 		party_do(&parent, DO_CLOSE, 0);
 	else
@@ -305,15 +315,10 @@ TEST(a_parent_goes_on_while_the_child_that_had_the_lane_is_a_zombie)
 /* The child goes on alone. In the odd rounds, the parent runs again before the child has read. */
 TEST_LOOP(a_child_does_not_wait_for_a_stopped_parent_that_has_the_lane, (2 * FIRST_USES))
 {
-	struct parties both = parties_on_lane();
-	struct party *child = &both.client;
 	struct party parent;
+	struct parties both = with_client_forked(&parent);
+	struct party *child = &both.client;
 
-	party_do(&both.client, DO_WATCH, EPOLLIN);
-	party_send_on_lane(&both.client, PAGES);
-	party_send_on_lane(&both.server, PAGES);
-	parent = both.client;
-	child->puppet = puppet_fork(parent.puppet);
 	puppet_await_sleep(parent.puppet);
 	puppet_stop(parent.puppet);
 	if (_i / 2 == WRITES || _i % 2)
@@ -413,8 +418,37 @@ TEST(a_peer_that_is_killed_with_a_killed_parents_bytes_unread_resets_the_child)
 	dismiss_parties(both);
 }
 
-/* Nobody can reach the bytes, so each child must get an error in place of what follows them. */
-TEST(children_that_outlive_both_owners_read_across_no_gap)
+/* The kernel then keeps only a stub of the closed socket. It acts behind the shim's back. */
+static void acknowledge_fin(const struct party *party, const struct puppet *holder)
+{
+	int process = os_call(pidfd_open, puppet_pid(holder), 0);
+	int copy = os_call(pidfd_getfd, process, party->fd, 0);
+
+	assert_ok(os_set_int(copy, IPPROTO_TCP, TCP_QUICKACK, 1));
+	assert_ok(os_close(copy));
+	assert_ok(os_close(process));
+}
+
+TEST_LOOP(a_child_gets_all_from_a_peer_that_has_left_since_its_parent_was_killed, 2)
+{
+	struct parties both = parties_on_lane();
+	struct party parent = both.server;
+
+	party_send_on_lane(&both.client, PAGES);
+	both.server.puppet = puppet_fork(parent.puppet);
+	party_end(&parent, BY_KILL);
+	party_end(&both.client, BY_EXIT);
+	if (_i)
+		acknowledge_fin(&parent, both.server.puppet);
+	expect_all_then_end(&both.server, &both.client);
+	dismiss_parties(both);
+}
+
+/*
+ * Nobody can reach the bytes, so the reader must get an error in place of what follows them. After
+ * the first round, the writer has closed by then.
+ */
+TEST_LOOP(children_that_outlive_both_owners_read_across_no_gap, 3)
 {
 	struct order receive = { DO_RECV, .size = LINE };
 	struct parties both = parties_on_lane();
@@ -429,6 +463,10 @@ TEST(children_that_outlive_both_owners_read_across_no_gap)
 	party_end(&parents.server, BY_KILL);
 	party_end(&parents.client, BY_KILL);
 	party_try(&both.client, (struct order){ DO_SEND, .flags = MSG_NOSIGNAL, .size = LINE });
+	if (_i)
+		party_do(&both.client, DO_CLOSE, 0);
+	if (_i == 2)
+		acknowledge_fin(&parents.server, both.server.puppet);
 	answer = party_try(&both.server, receive);
 	ck_assert_msg(answer.error == ECONNRESET || (!answer.garbled && answer.result == LINE),
 		      "it read %ld bytes%s", answer.result,
