@@ -155,6 +155,12 @@ sighandler_t shim_adopt_handler(int number, sighandler_t result)
 	return last.sa_handler;
 }
 
+bool before_cancelling(void)
+{
+	guard_has_cancelled = true;
+	return false;
+}
+
 bool before_setting_cancel_type(int type)
 {
 	guard.has_been_asynchronous |= type == PTHREAD_CANCEL_ASYNCHRONOUS;

@@ -5,6 +5,7 @@
 
 THREAD_LOCAL struct guard guard;
 atomic_bool guard_sees_handlers;
+atomic_bool guard_has_cancelled;
 
 /*
  * glibc cancels an asynchronous thread with a signal. Once sent, that ignores the state, and it
@@ -21,7 +22,10 @@ COLD int guard_defer_cancellation(void)
 	if (guard.amid_cancellation)
 		return type;
 	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
-	if (type == PTHREAD_CANCEL_ASYNCHRONOUS && read(-1, &byte, 0) < 0)
+	/* A canceller sets the flag and then reads our type, so one of us sees the other's change.
+	 */
+	if (type == PTHREAD_CANCEL_ASYNCHRONOUS && (guard_has_cancelled || !guard_sees_handlers) &&
+	    read(-1, &byte, 0) < 0)
 		errno = saved_errno;
 	return type;
 }

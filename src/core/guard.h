@@ -42,6 +42,8 @@ extern THREAD_LOCAL struct guard guard;
  * thread inside, by holding signals for it.
  */
 extern atomic_bool guard_sees_handlers;
+/* Set by the shim, before the program first cancels a thread. */
+extern atomic_bool guard_has_cancelled;
 
 /* Makes sure that a disabled cancellation cannot strike, and returns the type to restore. */
 int guard_defer_cancellation(void);
