@@ -5,7 +5,7 @@
 #ifndef SIDELANE_CORE_GUARD_H
 #define SIDELANE_CORE_GUARD_H
 
-#include "core/util.h"
+#include "core/os.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -16,6 +16,9 @@ enum {
 	HANDLED_RESTARTING = 1,
 	HANDLED_INTERRUPTING = 2,
 };
+
+/* Nobody can cancel the only thread of a process. */
+#define CANCEL_STATE_UNTOUCHED (-1)
 
 struct guard {
 	bool inside;
@@ -64,7 +67,10 @@ static inline bool guard_enter(void)
 	if (!guard.errno_at)
 		guard.errno_at = &errno;
 	guard.saved_errno = *guard.errno_at;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancel_state);
+	if (os_has_one_thread() && guard_sees_handlers && !guard_has_cancelled)
+		guard.cancel_state = CANCEL_STATE_UNTOUCHED;
+	else
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancel_state);
 	return true;
 }
 
@@ -79,7 +85,8 @@ static inline void guard_leave_quickly(void)
 	*guard.errno_at = guard.saved_errno;
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	guard.inside = false;
-	pthread_setcancelstate(cancel_state, NULL);
+	if (cancel_state != CANCEL_STATE_UNTOUCHED)
+		pthread_setcancelstate(cancel_state, NULL);
 	if (cancel_type != PTHREAD_CANCEL_DEFERRED)
 		pthread_setcanceltype(cancel_type, NULL);
 }

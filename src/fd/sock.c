@@ -5,7 +5,6 @@
 #include "core/sanitizer.h"
 #include "peer/peer.h"
 
-#include <pthread.h>
 #include <stdalign.h>
 #include <sys/mman.h>
 
@@ -22,7 +21,7 @@ struct slab {
 atomic_uint sock_engagements;
 static PER_PROCESS struct sock *_Atomic made;
 /* It guards the free lists, changes to made, and the rest of these. */
-static PER_PROCESS pthread_mutex_t free_lock;
+static PER_PROCESS struct lock free_lock;
 static PER_PROCESS struct slab *slabs;
 static PER_PROCESS size_t slab_left; /* in the first */
 static PER_PROCESS bool any_emptied;
@@ -72,12 +71,12 @@ static struct sock *take(const struct sock_type *type)
 /* The newest is left alone, since a process with few sockets would empty it again and again. */
 void sock_hide_empty_slabs(void)
 {
-	pthread_mutex_lock(&free_lock);
+	lock_take(&free_lock);
 	for (struct slab *slab = any_emptied && slabs ? slabs->next : NULL; slab; slab = slab->next)
 		if (!slab->used && !slab->is_wiped)
 			slab->is_wiped = !os_call(madvise, slab, SLAB_SIZE, MADV_WIPEONFORK);
 	any_emptied = false;
-	pthread_mutex_unlock(&free_lock);
+	lock_release(&free_lock);
 }
 
 bool sock_any_made(void)
@@ -104,9 +103,9 @@ struct sock *sock_new(const struct sock_type *type, const struct sock_kind *kind
 {
 	struct sock *sock;
 
-	pthread_mutex_lock(&free_lock);
+	lock_take(&free_lock);
 	sock = take(type);
-	pthread_mutex_unlock(&free_lock);
+	lock_release(&free_lock);
 	if (!sock)
 		return NULL;
 	sock_lock(sock);
@@ -120,11 +119,11 @@ struct sock *sock_new(const struct sock_type *type, const struct sock_kind *kind
 static void recycle(struct sock *sock)
 {
 	sock->kind = NULL;
-	pthread_mutex_lock(&free_lock);
+	lock_take(&free_lock);
 	sock->next_free = *sock->type->free_list;
 	*sock->type->free_list = sock;
 	any_emptied |= !--sock->slab->used;
-	pthread_mutex_unlock(&free_lock);
+	lock_release(&free_lock);
 }
 
 /* Unlinks every watcher, and makes every call that is blocked on the sock fail. */
@@ -243,7 +242,7 @@ COLD void sock_inherit(struct sock *sock)
 {
 	unsigned int forks;
 
-	pthread_mutex_lock(&free_lock);
+	lock_take(&free_lock);
 	forks = self_forks - sock->forks;
 	if (forks) {
 		sock->owner.lock.state = LOCK_FREE;
@@ -260,5 +259,5 @@ COLD void sock_inherit(struct sock *sock)
 		made = sock;
 	}
 	atomic_store_explicit(&sock->forks, self_forks, memory_order_release);
-	pthread_mutex_unlock(&free_lock);
+	lock_release(&free_lock);
 }

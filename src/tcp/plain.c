@@ -31,7 +31,8 @@ static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending
 		tcp->waits.seen = true;
 	}
 	tcp_note_traffic(tcp);
-	tcp_update(tcp);
+	if (tcp->lane || tcp->flow.for_good)
+		tcp_update_fully(tcp);
 }
 
 ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags, bool sending)

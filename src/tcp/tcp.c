@@ -47,6 +47,11 @@ static void lose_fd(struct sock *sock, int fd)
 	bool closes = sock->handles == 1 && !sock->calls;
 	int other;
 
+	if (closes && !tcp->lane && LIST_EMPTY(&sock->watchers) && tcp->flow.fd == fd) {
+		note_end(tcp);
+		tcp->flow.fd = -1;
+		return;
+	}
 	/* A child that waits on our set must put back the registrations that we took from the
 	 * kernel. */
 	if (closes && tcp_is_engaged(tcp) && !LIST_EMPTY(&sock->watchers))
@@ -87,6 +92,11 @@ static void linger(struct sock *sock)
 	const struct flow_options *options = &tcp->flow.options;
 	bool lingers = tcp_is_engaged(tcp) && options->borrowed && options->linger.l_onoff;
 
+	if (!tcp->lane && tcp->flow.for_good) {
+		share_release(tcp);
+		sock_free(sock);
+		return;
+	}
 	block_linger(sock, lingers ? clock_span((uint32_t)options->linger.l_linger, 0) : 0, true);
 }
 
