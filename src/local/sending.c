@@ -121,13 +121,12 @@ enum reason sending_step(struct local *local)
 /* Whether a close should leave the peer to read on, or to send its FIN first. */
 static bool is_worth_waiting(struct local *local)
 {
-	if (local->peer_is_dead || local->peer->gone || (local->tcp_events & FLOW_ENDED) ||
+	if (local->peer_is_dead || local->peer->gone || (local->tcp_events & (POLLERR | POLLHUP)) ||
 	    local->lane.requested != RETURN_ORDERLY || pipe_is_frozen(local->out.slot))
 		return false;
 	writer_reclaim(&local->out);
-	return local->ends_second ||
-	       (!local->leaving &&
-		writer_unconsumed(&local->out) > (local->tx == OUT_GRACE ? 0 : RESEND_AT_ONCE));
+	return writer_unconsumed(&local->out) > (local->tx == OUT_GRACE ? 0 : RESEND_AT_ONCE) ||
+	       (local->ends_second && !(local->tcp_events & POLLRDHUP));
 }
 
 /* Returns whether the grace goes on. */

@@ -110,6 +110,29 @@ TEST(a_socket_that_is_shut_down_both_ways_sees_no_reset_when_its_peer_is_killed)
 	dismiss_parties(both);
 }
 
+/* The reader has half-closed, so the close makes it send its FIN long before it has read all. */
+TEST(a_long_reply_stays_on_the_lane_after_its_writer_has_closed)
+{
+	const size_t reply = 300000;
+	struct parties both;
+	uint64_t before;
+
+	hold_clock();
+	both = parties_on_lane();
+	party_do(&both.client, DO_SHUTDOWN, SHUT_WR);
+	party_expect_ending(&both.server, 0);
+	before = api.lanes ? party_lane(&both.client).lane_received : 0;
+	party_send_on_lane(&both.server, reply);
+	party_do(&both.server, DO_CLOSE, 0);
+	party_try(&both.client, (struct order){ DO_POLL, .flags = POLLIN });
+	puppet_await_sleep(both.server.puppet);
+	party_catch_up(&both.client, &both.server);
+	if (api.lanes)
+		ck_assert_uint_eq(party_lane(&both.client).lane_received - before, reply);
+	party_expect_ending(&both.client, 0);
+	dismiss_parties(both);
+}
+
 enum departure {
 	EXITS,
 	EXECS,

@@ -708,7 +708,7 @@ inline note_refusal() {
 
 #define has_unread	(uses_kernel -> tcp_queued : tcp_unread || lane_unread)
 #define is_worth_waiting \
-	(!I.peer_is_dead && !I.kernel_has_ended && !Out.frozen && Out.consumed < Out.written)
+	(!I.peer_is_dead && !I.hung_up && !Out.frozen && Out.consumed < Out.written)
 
 inline sending_return() {
 #if CLOSE
