@@ -156,10 +156,19 @@ size_t flow_unsent(const struct flow *flow)
 	return queue_length(flow, SIOCOUTQNSD);
 }
 
+/*
+ * The kernel's poll takes no lock, so in the midst of a reset it can show the error without the
+ * hang-up. The call to flow_state takes the socket's lock, and so waits for the reset to finish.
+ */
 uint32_t flow_events(const struct flow *flow)
 {
-	return flow->fd < 0 ? POLLERR | POLLHUP
-			    : os_events(flow->fd, POLLIN | POLLOUT | POLLPRI | POLLRDHUP);
+	const uint32_t asked = POLLIN | POLLOUT | POLLPRI | POLLRDHUP;
+	uint32_t events = flow->fd < 0 ? POLLERR | POLLHUP : os_events(flow->fd, asked);
+
+	if ((events & (POLLERR | POLLHUP)) != POLLERR)
+		return events;
+	flow_state(flow);
+	return os_events(flow->fd, asked);
 }
 
 void flow_learn_low_water(struct flow *flow)

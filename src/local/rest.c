@@ -76,7 +76,7 @@ static uint32_t await_end(const struct local *local)
 	struct naps naps = { .deadline = local->peer_died_at + ENDING_WAIT };
 	uint32_t events;
 
-	while (!(events = os_events(local->lane.flow->fd, POLLRDHUP)) && os_nap(&naps))
+	while (!(events = flow_events(local->lane.flow) & FLOW_ENDED) && os_nap(&naps))
 		continue;
 	return events;
 }
