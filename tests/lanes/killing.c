@@ -16,14 +16,12 @@
 /* Asks the kernel, since the shim shows the program its own value. */
 static bool kill_would_reset(pid_t pid, int fd)
 {
-	int process = os_call(pidfd_open, pid, 0);
-	int copy = os_call(pidfd_getfd, process, fd, 0);
+	int copy = copy_fd_of(pid, fd);
 	struct linger linger;
 	socklen_t size = sizeof(linger);
 
 	assert_ok(os_call(getsockopt, copy, SOL_SOCKET, SO_LINGER, &linger, &size));
 	assert_ok(os_call(close, copy));
-	assert_ok(os_call(close, process));
 	return linger.l_onoff;
 }
 
@@ -48,12 +46,6 @@ static struct parties with_quiet_client(void)
 	party_send_on_lane(&both.client, PAGES);
 	await_settling(&both.client);
 	return both;
-}
-
-static void expect_all_then_end(struct party *reader, const struct party *writer)
-{
-	party_catch_up(reader, writer);
-	party_expect_ending(reader, 0);
 }
 
 static void expect_all_or_error(struct party *reader, const struct party *writer)

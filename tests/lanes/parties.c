@@ -1,6 +1,8 @@
 /* Connects puppets, and moves checked bytes between them. */
 #include "lanes/puppets.h"
 
+#include "core/os.h"
+
 #include <sys/param.h>
 
 /* Where the server's pattern starts, so that the two directions carry different bytes. */
@@ -172,4 +174,20 @@ void round_trip(struct parties *parties, size_t size)
 	party_catch_up(&parties->server, &parties->client);
 	party_send(&parties->server, size);
 	party_catch_up(&parties->client, &parties->server);
+}
+
+void expect_all_then_end(struct party *reader, const struct party *writer)
+{
+	party_catch_up(reader, writer);
+	party_expect_ending(reader, 0);
+}
+
+int copy_fd_of(pid_t pid, int fd)
+{
+	int process = os_call(pidfd_open, pid, 0);
+	int copy = os_call(pidfd_getfd, process, fd, 0);
+
+	ck_assert_int_ge(copy, 0);
+	assert_ok(os_close(process));
+	return copy;
 }

@@ -141,6 +141,10 @@ void party_send_on_lane(struct party *party, size_t size);
 void party_catch_up(struct party *party, const struct party *sender);
 /* Asserts that the next receive fails with this error, or gives end of file if that is 0. */
 void party_expect_ending(struct party *party, int error);
+/* party_catch_up, and then the end of file. */
+void expect_all_then_end(struct party *reader, const struct party *writer);
+/* Copies a process's fd past the shim. Close the copy with os_close. */
+int copy_fd_of(pid_t pid, int fd);
 /* The program that the child runs does not inherit the socket, so the lane can stay. */
 void party_fork_and_exec(struct party *party);
 void party_end(struct party *party, enum death death);

@@ -11,12 +11,6 @@
 #define BEYOND 2000000 /* more than a lane holds, and less than loopback TCP does */
 #define ENDLESS 1000000000
 
-static void expect_all_then_end(struct party *reader, const struct party *writer)
-{
-	party_catch_up(reader, writer);
-	party_expect_ending(reader, 0);
-}
-
 /* Both directions still work, and the client's close is a clean end of file. */
 static void expect_health(struct parties *both)
 {
@@ -441,15 +435,13 @@ TEST(a_peer_that_is_killed_with_a_killed_parents_bytes_unread_resets_the_child)
 	dismiss_parties(both);
 }
 
-/* The kernel then keeps only a stub of the closed socket. It acts behind the shim's back. */
+/* Acts past the shim. The kernel then keeps only a stub of the peer's closed socket. */
 static void acknowledge_fin(const struct party *party, const struct puppet *holder)
 {
-	int process = os_call(pidfd_open, puppet_pid(holder), 0);
-	int copy = os_call(pidfd_getfd, process, party->fd, 0);
+	int copy = copy_fd_of(puppet_pid(holder), party->fd);
 
 	assert_ok(os_set_int(copy, IPPROTO_TCP, TCP_QUICKACK, 1));
 	assert_ok(os_close(copy));
-	assert_ok(os_close(process));
 }
 
 TEST_LOOP(a_child_gets_all_from_a_peer_that_has_left_since_its_parent_was_killed, 2)
