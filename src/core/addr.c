@@ -197,3 +197,15 @@ int addr_source_for(const union addr *destination, union addr *source)
 		*source = addr_with_port(&probe, 0);
 	return rc;
 }
+
+union addr addr_of_socket(int fd, bool remote)
+{
+	union addr addr = { .in6 = { 0 } };
+	socklen_t size = sizeof(addr);
+
+	if (remote)
+		os_call(getpeername, fd, &addr, &size);
+	else
+		os_call(getsockname, fd, &addr, &size);
+	return addr_from(&addr.sa);
+}

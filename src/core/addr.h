@@ -39,6 +39,8 @@ uint32_t addr_hash(const union addr *addr);
 #define ADDR_TEXT_MAX (INET6_ADDRSTRLEN + sizeof("[]:65535"))
 void addr_text(const union addr *addr, char text[ADDR_TEXT_MAX]);
 
+/* The socket's own address, or its peer's. The family is AF_UNSPEC if it has none. */
+union addr addr_of_socket(int fd, bool remote);
 /* These two ask the kernel's routing tables, and send nothing. */
 bool addr_is_local(const union addr *addr);
 int addr_source_for(const union addr *destination, union addr *source);

@@ -77,7 +77,9 @@ int call_close(int fd)
 	if (!sock) {
 		rc = table_miss(fd, -ENOTSOCK);
 	} else if (sock_is_plain(sock) && !sock->is_set) {
-		/* Work between a close and the next connect gives the server time to fall asleep.
+		/*
+		 * Our work goes first. After the close it would delay a client's next connect, and
+		 * the server would fall asleep meanwhile.
 		 */
 		sock_put(sock);
 		rc = os_close(fd);

@@ -105,8 +105,8 @@ struct sock_kind {
 	 */
 	bool (*send_quickly)(struct sock *sock, const void *bytes, size_t size);
 	ssize_t (*receive_quickly)(struct sock *sock, void *buffer, size_t size, int flags);
-	/* Makes such a call as a whole in the kernel, or returns CALL_PASS. It may release the
-	 * lock. */
+	/* Has the kernel make such a call, with the lock released. CALL_PASS means: use transfer.
+	 */
 	ssize_t (*transfer_plainly)(struct sock *sock, void *buffer, size_t size, int flags,
 				    bool sending);
 	/* Posts the sends that were held for merging. */

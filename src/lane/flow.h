@@ -46,8 +46,9 @@ struct flow_options {
 enum flow_hold {
 	HOLD_LOOSE, /* yes */
 	HOLD_STEP,  /* only if we died, since we may be about to use the kernel's socket */
-	HOLD_BYTES, /* no: it would have to reset the connection, since bytes would be lost */
-	HOLD_LOST,  /* one has done so */
+	HOLD_BYTES, /* no: that process would have to reset the connection, since bytes would be
+		       lost */
+	HOLD_LOST,  /* a forked process has ousted us, and gone on with the socket */
 };
 
 /* What a forked process must do if it goes on with the socket after us. It is in shared memory. */

@@ -53,24 +53,12 @@ void flow_log_totals(void)
 	}
 }
 
-static union addr ask_address(const struct flow *flow, bool remote)
-{
-	union addr addr = { .in6 = { 0 } };
-	socklen_t size = sizeof(addr);
-
-	if (remote)
-		os_call(getpeername, flow->fd, &addr, &size);
-	else
-		os_call(getsockname, flow->fd, &addr, &size);
-	return addr_from(&addr.sa);
-}
-
 void flow_learn_addresses(struct flow *flow)
 {
 	if (!flow->local.sa.sa_family)
-		flow->local = ask_address(flow, false);
+		flow->local = addr_of_socket(flow->fd, false);
 	if (!flow->remote.sa.sa_family)
-		flow->remote = ask_address(flow, true);
+		flow->remote = addr_of_socket(flow->fd, true);
 }
 
 void flow_log(struct flow *flow, enum log_level level, const char *format, ...)

@@ -62,7 +62,7 @@ struct local {
 	struct doorbell *bell;
 
 	bool peer_is_dead;
-	bool peer_is_ousted; /* as SLOT_OUSTED says, though the peer may be too stopped to say it */
+	bool peer_is_ousted; /* by its SLOT_OUSTED, or by the mark on its socket */
 	bool closed;
 	bool leaving;	  /* the process is about to exit or exec */
 	bool mature;	  /* so that the service thread watches the kernel's socket */
@@ -94,9 +94,9 @@ struct local {
 	int64_t idle_at;
 	int64_t linked_at;
 	int64_t gathers_until; /* or 0 */
-	int64_t quiet_since;
-	int64_t peer_died_at;
-	uint64_t stall_mark; /* out.consumed, when stall_at was set */
+	int64_t quiet_since;   /* the last check for idleness that found traffic */
+	int64_t peer_died_at;  /* when we noticed, or 0 */
+	uint64_t stall_mark;   /* out.consumed, when stall_at was set */
 	uint64_t idle_mark;
 	uint64_t consumed_mark; /* out.consumed, at the last check for idleness */
 

@@ -84,7 +84,10 @@ static void follow_switch(struct local *local)
 	}
 }
 
-/* A peer that marks its own socket has frozen its direction beforehand. */
+/*
+ * A peer that marks its own socket has frozen its direction beforehand. So a mark on a direction
+ * that is not frozen was set by a forked process.
+ */
 enum far_mark receiving_ask_after_peer(struct local *local)
 {
 	const struct flow *flow = local->lane.flow;

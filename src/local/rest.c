@@ -6,18 +6,9 @@
 
 #include <sys/mman.h>
 
-static union addr name_of(int fd)
-{
-	union addr name = { 0 };
-	socklen_t size = sizeof(name);
-
-	os_call(getsockname, fd, &name, &size);
-	return addr_from(&name.sa);
-}
-
 /*
- * It has the peer's IP address, since the next holder may grant rights by that. If we die before
- * all is sent, its connection is reset.
+ * The listener has the peer's IP address, since the socket's next holder may grant rights by that.
+ * The connection that it accepts is reset if we die before all is sent.
  */
 static int open_listener(const struct flow *flow)
 {
@@ -36,7 +27,7 @@ static int open_listener(const struct flow *flow)
 static int reconnect(int fd, int listener)
 {
 	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
-	union addr name = name_of(listener);
+	union addr name = addr_of_socket(listener, false);
 	union addr to;
 	socklen_t to_size = sizeof(to);
 
@@ -46,7 +37,7 @@ static int reconnect(int fd, int listener)
 	do {
 		socklen_t size = sizeof(name);
 		int far = os_call(accept4, listener, &name, &size, SOCK_CLOEXEC);
-		union addr near = name_of(fd);
+		union addr near = addr_of_socket(fd, false);
 
 		if (far >= 0 && addr_equal(&name, &near)) {
 			/* A socket that does not block counts as connected only after this. */

@@ -56,15 +56,19 @@ static bool is_plausible(struct local *local, struct peer *peer)
 /* Sets local->peer if it succeeds, and otherwise lets go of the peer. */
 static enum reason take_slot(struct local *local, struct peer *peer, bool makes_sense)
 {
-	bool is_trusted = makes_sense && is_plausible(local, peer);
-	enum reason reason = is_trusted ? check_socket(local) : REASON_NONE;
-	int slot = is_trusted && !reason ? arena_take_slot(&peer->arena, local->owner) : -1;
+	enum reason reason;
+	int slot;
 
-	if (!is_trusted)
+	if (!makes_sense || !is_plausible(local, peer)) {
 		offer_distrust(&local->search, peer);
+		peer_release(peer);
+		return REASON_NONE;
+	}
+	reason = check_socket(local);
+	slot = reason ? -1 : arena_take_slot(&peer->arena, local->owner);
 	if (slot < 0) {
 		peer_release(peer);
-		return is_trusted && !reason ? REASON_RESOURCES : reason;
+		return reason ? reason : REASON_RESOURCES;
 	}
 	local->peer = peer;
 	writer_open(&local->out, &peer->arena, &peer->arena.ours.slots[slot]);

@@ -131,15 +131,15 @@ bool introductions_are_crowded(void);
 
 /* identity.c */
 
-/* The socket at the other end of a TCP connection. */
-/* What the kernel shows of the socket at the other end. */
+/* Whether the socket at the other end has the mark of peer_mark_left. */
 enum far_mark {
 	FAR_UNMARKED,
-	FAR_MARKED,  /* by peer_mark_left */
-	FAR_GONE,    /* and any mark with it */
+	FAR_MARKED,
+	FAR_GONE,    /* the kernel has forgotten the socket, or may have forgotten a mark */
 	FAR_UNKNOWN, /* we cannot ask, or the kernel is older than 5.10 */
 };
 
+/* The socket at the other end of a TCP connection. */
 struct far_end {
 	uid_t owner;
 	uint32_t inode;

@@ -38,8 +38,7 @@ enum {
 	SLOT_BORROWED = 4, /* the owner's death would reset the connection, against its wish */
 	SLOT_FIN = 8,	   /* its stream ends with the lane's bytes */
 	SLOT_DONE = 16,	   /* all that it sent is consumed, or in the kernel */
-	SLOT_OUSTED =
-		32, /* a forked process has gone on with the socket, so it will resend nothing */
+	SLOT_OUSTED = 32,  /* a forked process has the socket, so the owner will resend nothing */
 	/* These say why it has returned. */
 	SLOT_IDLE = 64,
 	SLOT_FOR_GOOD = 128,

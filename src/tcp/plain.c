@@ -31,8 +31,7 @@ static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending
 		tcp->waits.seen = true;
 	}
 	tcp_note_traffic(tcp);
-	if (tcp->lane || tcp->flow.for_good)
-		tcp_update_fully(tcp);
+	tcp_update(tcp);
 }
 
 ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags, bool sending)
@@ -52,7 +51,7 @@ ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int f
 	/* A signal handler has closed the socket, or has forked and this is the child. */
 	if (sock->generation != generation)
 		return rc;
-	/* Such a child may be making this same call again, unseen. */
+	/* A handler has forked, and its child may be making this same call again, unseen. */
 	if (share_has_forked_since_claim(tcp))
 		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
 	if (rc > 0)

@@ -47,6 +47,7 @@ static void lose_fd(struct sock *sock, int fd)
 	bool closes = sock->handles == 1 && !sock->calls;
 	int other;
 
+	/* A fast path for short connections, as is the one in linger. */
 	if (closes && !tcp->lane && LIST_EMPTY(&sock->watchers) && tcp->flow.fd == fd) {
 		note_end(tcp);
 		tcp->flow.fd = -1;
