@@ -107,22 +107,3 @@ uint64_t cgroup_memory_limit(void)
 
 	return limit == NO_LIMIT ? least_limit(&v1_memory, v1_memory_limit) : limit;
 }
-
-/* Whole processors, rounded up. The file holds "QUOTA PERIOD", or "max PERIOD". */
-static uint64_t cpu_limit(const char *group)
-{
-	char text[64];
-	char *rest;
-	uint64_t quota;
-	uint64_t period;
-
-	read_text(group, "/cpu.max", text, sizeof(text));
-	quota = strtoull(text, &rest, 10);
-	period = strtoull(rest, NULL, 10);
-	return quota && period ? howmany(quota, period) : NO_LIMIT;
-}
-
-bool cgroup_limits_to_one_cpu(void)
-{
-	return least_limit(&unified, cpu_limit) == 1;
-}

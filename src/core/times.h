@@ -22,17 +22,8 @@
 #define NAP_MAX (5 * MILLISECOND)
 
 /* Spinning. */
-#define SPIN_SPAN (100 * MICROSECOND)
-#define SPIN_SPAN_WHEN_IDLE (5 * MICROSECOND)
-#define IDLE_SLEEP MILLISECOND			/* a thread that slept this long counts as idle */
-#define SPIN_SPAN_WHEN_SLOW (500 * MICROSECOND) /* under a tracer or an emulator */
-#define SLOW_SYSCALL (3 * MICROSECOND / 2)	/* a getrusage this slow suggests either */
-#define USAGE_INTERVAL (8 * MILLISECOND)	/* between calls to getrusage */
-#define YIELD_AFTER (5 * MICROSECOND)		/* of spinning */
-#define YIELD_INTERVAL (100 * MICROSECOND)	/* for a busy thread on a crowded core */
-#define YIELD_LOST (2 * MILLISECOND)		/* a yield this long has lost a time slice */
-#define YIELD_REST_FIRST MILLISECOND		/* without yields, after a lost one */
-#define YIELD_REST_MAX SECOND
+#define TCP_WORK (2 * MICROSECOND)	    /* the least for a message, without its system calls */
+#define SAVINGS_UNIT_MAX (32 * MICROSECOND) /* under a tracer, which slows every system call */
 
 /* Closing, exit and exec. */
 #define SOCK_LINGER (15 * SECOND)  /* a closed socket or an exit tries to deliver */

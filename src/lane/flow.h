@@ -6,6 +6,7 @@
 #include "core/cursor.h"
 #include "core/log.h"
 #include "core/reason.h"
+#include "core/savings.h"
 
 #include <poll.h>
 #include <sidelane/rsocket.h>
@@ -62,14 +63,15 @@ struct flow_will {
 
 /* The owner's lock guards it. */
 struct flow {
-	int fd;			       /* any fd of the socket, or -1; the owner keeps it current */
-	bool accepted;		       /* so this end dials */
-	bool for_good;		       /* it will never move again */
-	bool jammed;		       /* a pause has come to nothing */
-	bool is_marked;		       /* by peer_mark_left, when its last lane ended */
-	bool pending;		       /* its attempt holds a place */
-	enum reason reason;	       /* why it is on TCP */
-	int error;		       /* taken from the kernel, and not yet given to the program */
+	int fd;		    /* any fd of the socket, or -1; the owner keeps it current */
+	bool accepted;	    /* so this end dials */
+	bool for_good;	    /* it will never move again */
+	bool jammed;	    /* a pause has come to nothing */
+	bool is_marked;	    /* by peer_mark_left, when its last lane ended */
+	bool is_wary;	    /* its service seems to be plain, so it takes more calls to be busy */
+	bool pending;	    /* its attempt holds a place */
+	enum reason reason; /* why it is on TCP */
+	int error;	    /* taken from the kernel, and not yet given to the program */
 	enum sidelane_carrier carrier; /* of the last attempt */
 	int low_water;		       /* the program's SO_RCVLOWAT */
 	union addr local;	       /* from the first attempt */
@@ -200,12 +202,14 @@ void flow_report(struct flow *flow, enum reason reason);
 static inline void flow_count_sent(struct flow *flow, size_t size)
 {
 	flow->lane_sent += size;
+	savings_add(size);
 	board_count(flow->entry, BOARD_SENT, size);
 }
 
 static inline void flow_count_received(struct flow *flow, size_t size)
 {
 	flow->lane_received += size;
+	savings_add(size);
 	board_count(flow->entry, BOARD_RECEIVED, size);
 }
 

@@ -1,10 +1,17 @@
 /* A connected stream socket, with TCP's behaviour at each end of its life. */
 #include "core/board.h"
 #include "core/probe.h"
+#include "core/savings.h"
 #include "rdma/merge.h"
 #include "rsocket/rsock.h"
 
 #include <stdlib.h>
+
+static void count_bytes(const struct rsock *rs, enum board_way way, size_t size)
+{
+	board_count(rs->conn->entry, way, size);
+	savings_add(size);
+}
 
 int connection_init(struct rsock *rs)
 {
@@ -191,7 +198,7 @@ static int send_bytes(struct sock *sock, struct io *io)
 	}
 	sent = stream_send(stream, &io->data);
 	io->done += sent;
-	board_count(rs->conn->entry, BOARD_SENT, sent);
+	count_bytes(rs, BOARD_SENT, sent);
 	connection_update(rs);
 	return io->data.left ? -EAGAIN : 0;
 }
@@ -210,7 +217,7 @@ static void take_bytes(struct rsock *rs, struct io *io)
 	io->done += size;
 	if (size && !(io->flags & MSG_PEEK)) {
 		stream_consume(stream, size);
-		board_count(rs->conn->entry, BOARD_RECEIVED, size);
+		count_bytes(rs, BOARD_RECEIVED, size);
 		connection_update(rs);
 	}
 }
@@ -258,7 +265,7 @@ HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool ho
 	    !(hold ? stream_hold(&rs->conn->stream, bytes, size)
 		   : stream_send_whole(&rs->conn->stream, bytes, size)))
 		return false;
-	board_count(rs->conn->entry, BOARD_SENT, size);
+	count_bytes(rs, BOARD_SENT, size);
 	if (!hold)
 		update_if_needed(rs);
 	return true;
@@ -297,7 +304,7 @@ HOT static ssize_t receive_quickly(struct sock *sock, void *buffer, size_t size,
 		size = MIN(size, stream_unread(stream));
 	if (size > stream_unread(stream) || !stream_take_whole(stream, buffer, size))
 		return 0;
-	board_count(rs->conn->entry, BOARD_RECEIVED, size);
+	count_bytes(rs, BOARD_RECEIVED, size);
 	rs->just_received = true;
 	update_if_needed(rs);
 	return (ssize_t)size;

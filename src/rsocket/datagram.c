@@ -1,4 +1,5 @@
 /* A datagram socket, with UDP's behaviour. */
+#include "core/savings.h"
 #include "dgram/dgram.h"
 #include "rsocket/rsock.h"
 
@@ -126,9 +127,11 @@ static int send_datagram(struct sock *sock, struct io *io)
 	deadline = rs->dgram->next_deadline;
 	rc = dgram_send(rs->dgram, &to, &io->data);
 	watch_resolvers(rs, deadline);
-	if (!rc)
-		io->done = size;
-	return rc;
+	if (rc)
+		return rc;
+	io->done = size;
+	savings_add(size);
+	return 0;
 }
 
 static int receive_datagram(struct sock *sock, struct io *io)
@@ -151,6 +154,7 @@ static int receive_datagram(struct sock *sock, struct io *io)
 	if ((size_t)size > room)
 		io->result_flags |= MSG_TRUNC;
 	io->done = io->flags & MSG_TRUNC ? (size_t)size : MIN((size_t)size, room);
+	savings_add(io->done);
 	return 0;
 }
 

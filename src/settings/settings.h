@@ -24,6 +24,7 @@ enum setting {
 	SETTING_BUSY_BYTES,
 	RULE_SETTINGS, /* those above may differ by connection */
 	SETTING_MEMORY = RULE_SETTINGS,
+	SETTING_SPIN,
 	SETTING_COUNTERS,
 	SETTING_LOG, /* it and the next may have a path */
 	SETTING_KEY_FILE,
@@ -35,6 +36,8 @@ enum setting_mode {
 	SET_EAGER,
 	SET_DIRECT,
 };
+
+#define SET_SPIN_AUTO (-1)
 
 #define SET_SHM 1
 #define SET_RDMA 2

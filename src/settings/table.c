@@ -11,7 +11,8 @@
 
 #define DIGITS "0123456789"
 #define IDLE_MIN (100 * MILLISECOND)
-#define IDLE_DIGITS_MAX 6
+#define SPIN_MAX SECOND
+#define TIME_DIGITS_MAX 6
 #define SIZE_DIGITS_MAX 10
 #define BYTES_MAX (INT64_C(1) << 30)
 
@@ -78,25 +79,31 @@ static const int64_t time_spans[] = { 3600 * SECOND, 60 * SECOND, SECOND,     MI
 
 static bool parse_idle(const char *text, int64_t *number, const char **path)
 {
-	int unit = read_quantity(text, IDLE_DIGITS_MAX, time_units, number);
+	int unit = read_quantity(text, TIME_DIGITS_MAX, time_units, number);
 
 	(void)path;
 	*number = unit < 0 ? NEVER : *number * time_spans[unit];
 	return unit < 0 ? !word_find(never, text, strlen(text)) : *number >= IDLE_MIN;
 }
 
-static void format_idle(char *text, size_t size, int64_t number, const char *path)
+/* Uses the first unit that gives a whole number. */
+static void format_time(char *text, size_t size, int64_t number, const char *const *units,
+			const int64_t *spans)
 {
 	int unit = 0;
 
-	(void)path;
-	if (number == NEVER) {
-		snprintf(text, size, "%s", never[0]);
-		return;
-	}
-	while (number % time_spans[unit])
+	while (number % spans[unit])
 		unit++;
-	snprintf(text, size, "%" PRId64 "%s", number / time_spans[unit], time_units[unit]);
+	snprintf(text, size, "%" PRId64 "%s", number / spans[unit], units[unit]);
+}
+
+static void format_idle(char *text, size_t size, int64_t number, const char *path)
+{
+	(void)path;
+	if (number == NEVER)
+		snprintf(text, size, "%s", never[0]);
+	else
+		format_time(text, size, number, time_units, time_spans);
 }
 
 /* Three spellings of each power of 1024. */
@@ -139,6 +146,29 @@ static void format_memory(char *text, size_t size, int64_t number, const char *p
 		format_size(text, size, number, path);
 	else
 		snprintf(text, size, "%s", automatic[0]);
+}
+
+static const char *const spins[] = { "off", "auto", "0", NULL };
+static const char *const spin_units[] = { "s", "ms", "us", "\u00b5s", "\u03bcs", NULL };
+static const int64_t spin_spans[] = { SECOND, MILLISECOND, MICROSECOND, MICROSECOND, MICROSECOND };
+
+static bool parse_spin(const char *text, int64_t *number, const char **path)
+{
+	int word = word_find(spins, text, strlen(text));
+	int unit = read_quantity(text, TIME_DIGITS_MAX, spin_units, number);
+
+	(void)path;
+	*number = unit >= 0 ? *number * spin_spans[unit] : word == 1 ? SET_SPIN_AUTO : 0;
+	return unit >= 0 ? *number <= SPIN_MAX : word >= 0;
+}
+
+static void format_spin(char *text, size_t size, int64_t number, const char *path)
+{
+	(void)path;
+	if (number > 0)
+		format_time(text, size, number, spin_units, spin_spans);
+	else
+		snprintf(text, size, "%s", spins[number == SET_SPIN_AUTO]);
 }
 
 static bool parse_switch(const char *text, int64_t *number, const char **path)
@@ -245,6 +275,19 @@ const struct setting_info setting_table[SETTINGS] = {
 			     .words = automatic,
 			     .parse = parse_memory,
 			     .format = format_memory },
+	[SETTING_SPIN] = { .name = "spin",
+			   .variable = "SIDELANE_SPIN",
+			   .argument = "TIME",
+			   .preset = "auto",
+			   .takes = "auto, off, or a time such as 50us or 2ms, up to 1s",
+			   .summary = "how long a wait on a lane polls before it sleeps",
+			   .help = "In auto, a thread spins only while its waits are short, and only with "
+				   "CPU time that its lanes have saved. With a time, every wait spins for "
+				   "that long. Replies then come sooner, but each waiting thread can use "
+				   "a whole core.",
+			   .words = spins,
+			   .parse = parse_spin,
+			   .format = format_spin },
 	[SETTING_COUNTERS] = { .name = "counters",
 			       .variable = "SIDELANE_COUNTERS",
 			       .argument = "on|off",

@@ -254,7 +254,7 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 	pthread_testcancel();
 	if (max <= 0 || max > INT_MAX / (int)sizeof(*events))
 		return -EINVAL;
-	rc = wait_enter(timeout);
+	rc = wait_enter();
 	if (!rc)
 		rc = table_acquire_or_leave(set_fd, true, &sock);
 	if (rc)

@@ -2,14 +2,12 @@
 #include "rdma/merge.h"
 #include "wait/wait.h"
 
-int wait_enter(bool may_sleep)
+int wait_enter(void)
 {
 	if (!guard_enter())
 		return -EDEADLK;
 	merge_end_run();
 	guard_begin_wait();
-	if (may_sleep)
-		spin_take_turns();
 	return 0;
 }
 
@@ -61,7 +59,7 @@ static int spin(struct wait *wait, uint32_t generation, int64_t until)
 			rc = held && held->generation != generation ? -EBADF
 								    : wait->scan(wait, now);
 	}
-	spin_note_result(rc);
+	spin_end(rc);
 	return rc;
 }
 
@@ -73,7 +71,6 @@ static int arm_and_sleep(struct wait *wait, uint32_t generation)
 			       .interest_count = wait->interest_count,
 			       .eventfd = -1,
 			       .forks = self_forks };
-	int64_t start;
 	int rc;
 
 	for (size_t i = 0; i < wait->interest_count; i++)
@@ -81,11 +78,10 @@ static int arm_and_sleep(struct wait *wait, uint32_t generation)
 	wait->arm(wait, &sleep);
 	if (wait->held)
 		sock_unlock(wait->held);
-	/* A sleep on plain sockets alone says nothing of whether spinning pays. */
-	start = sleep.call && (sleep.wakeable || !wait->interests) ? clock_now() : 0;
 	rc = sleep.call ? sleep_or_restart(wait, &sleep) : 0;
-	if (start)
-		spin_note_sleep(clock_now() - start);
+	/* A sleep on plain sockets alone says nothing of whether spinning pays. */
+	if (sleep.call && (sleep.wakeable || !wait->interests))
+		spin_note_sleep();
 	sleep_end(&sleep);
 	if (wait->held)
 		sock_lock(wait->held);

@@ -283,7 +283,7 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 	pthread_testcancel();
 	if (count && !fds)
 		return -EFAULT;
-	rc = wait_enter(timeout);
+	rc = wait_enter();
 	if (rc)
 		return rc;
 	rc = count <= ON_STACK ? run(&poller, timeout) : run_on_heap(&poller, timeout);

@@ -62,7 +62,7 @@ struct wait {
 /* loop.c */
 
 /* Enters the guard for a poll or an epoll wait. */
-int wait_enter(bool may_sleep);
+int wait_enter(void);
 /*
  * After a first look has found nothing: spins until spin_until, unless that is 0, and then arms
  * and sleeps at least once. Returns a step's result, 0 at the deadline, -EINTR, or -EBADF if the
@@ -113,13 +113,10 @@ void quiet_adopt(const struct active *active);
 int64_t spin_begin(int64_t now);
 /* Whether a receive may look once more before it begins a wait. */
 bool spin_allows_try(unsigned int tries);
-/* These two may yield the core, so hold no lock: in each turn of a spin, and before a poll. */
+/* Call in each turn of a spin. It may yield the core, so hold no lock. */
 void spin_relax(int64_t now);
-void spin_take_turns(void);
-void spin_note_result(bool paid);
-void spin_note_sleep(int64_t span);
-
-/* quota.c: whether the cgroup allows us one processor or less. It is read once. */
-bool quota_is_tight(void);
+/* Charges the thread for the spin. paid says that it has ended the wait. */
+void spin_end(bool paid);
+void spin_note_sleep(void);
 
 #endif

@@ -18,7 +18,7 @@ values() {
 
 # means EXPECTED FLAG...
 means() {
-	[[ $(values "$sample" "${@:2}") == "$1|auto|on|error:/var/log/side#lane.log|" ]]
+	[[ $(values "$sample" "${@:2}") == "$1|auto|auto|on|error:/var/log/side#lane.log|" ]]
 }
 
 readonly question=(--program postgres --peer 192.0.2.200 --port 5432)
@@ -26,7 +26,7 @@ readonly question=(--program postgres --peer 192.0.2.200 --port 5432)
 # reads_alike COMMAND...: it makes another form of the sample.
 reads_alike() {
 	"$@" <"$sample" >variant.conf && ! cmp -s variant.conf "$sample" &&
-		[[ $(values variant.conf "${question[@]}") == 'eager|none|never|64 KiB|auto|on|error:/var/log/side#lane.log|' ]]
+		[[ $(values variant.conf "${question[@]}") == 'eager|none|never|64 KiB|auto|auto|on|error:/var/log/side#lane.log|' ]]
 }
 
 with_bom() { printf '\xef\xbb\xbf' && cat; }
@@ -48,6 +48,11 @@ reads_a_surrogate_pair() {
 memory_is() {
 	printf '%b' "$2" >memory.conf
 	[[ $(values memory.conf "${@:3}" | cut -d '|' -f 5) == "$1" ]]
+}
+
+spin_is() {
+	printf '%b' "$2" >spin.conf
+	[[ $(values spin.conf "${@:3}" | cut -d '|' -f 6) == "$1" ]]
 }
 
 reports_every_fault() {
@@ -145,6 +150,10 @@ for pair in 'auto:AUTO' '64 KiB:65536' '8 MiB:8m' '8 MiB:8 MB' '1 GiB:1g'; do
 done
 check "a program's rule can set the memory" memory_is '2 MiB' '[program x]\nmemory = 2m' --program x
 check "a flag can set it back to auto" memory_is auto 'memory = 2m' --memory auto
+for pair in auto:Auto off:OFF off:0 off:0us '50us:50 µs' 2ms:2000us 1s:1000MS; do
+	check "spin = ${pair#*:} reads as ${pair%:*}" spin_is "${pair%:*}" "spin = ${pair#*:}"
+done
+check "a program's rule can set the spin" spin_is 1ms '[program x]\nspin = 1ms' --program x
 check "a file of 1 MiB is read" reads_alike padded_to $((1 << 20))
 
 padded_to $(((1 << 20) + 1)) <"$sample" >large.conf
@@ -163,10 +172,12 @@ for text in '[port]' '[port 0]' '[port 9-8]' '[port 65536]' '[subnet 192.0.2.0/3
 	'[port 1 subnet]' '[program x prot 1]' 'lanes = shm;rdma' 'log = info:~/x' \
 	'[]' mode 'mode =' 'mode = "auto' 'mode = "auto" x' 'busy_bytes = 0' 'busy_bytes = 2g' \
 	'memory = 0' 'memory = 65535' 'memory = 1025m' 'memory = 10%' \
+	'spin = 50' 'spin = 2s' 'spin = 1.5ms' 'spin = -1us' 'spin = on' \
 	'busy_bytes = 1.5m' 'key_file = absent' 'x\e[31m = 1'; do
 	check "$text is refused" refuses :1: "$text"
 done
 check "a connection's rule cannot set the log" refuses ':2: log holds' '[port 1]\nlog = info'
+check "nor the spin" refuses ':2: spin holds' '[port 1]\nspin = off'
 check "nor the memory" refuses ':2: memory holds' '[port 1]\nmemory = 1m'
 check "nor direct mode" refuses ':2: mode = direct' '[port 1]\nmode = direct'
 check "NUL bytes are refused" refuses ': .*NUL' 'm\0o\0'

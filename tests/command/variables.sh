@@ -8,7 +8,7 @@ set -uo pipefail
 
 [[ -e $shim ]] || die "the shim is not built"
 need_packages_for command
-unset SIDELANE_MODE SIDELANE_LANES SIDELANE_IDLE SIDELANE_MEMORY SIDELANE_LOG SIDELANE_KEY_FILE
+unset SIDELANE_MODE SIDELANE_LANES SIDELANE_IDLE SIDELANE_MEMORY SIDELANE_SPIN SIDELANE_LOG SIDELANE_KEY_FILE
 work=$(mktemp -d)
 trap 'stop_server; rm -rf "$work"' EXIT
 port=$((20000 + RANDOM % 10000))
@@ -145,7 +145,7 @@ for key in missing empty short too-long huge fifo directory device; do
 done
 check "a key file that may not be read gets one line" rejects_an_unreadable_key
 for setting in SIDELANE_MODE=eagre SIDELANE_LANES=rdma,foo SIDELANE_IDLE=soon SIDELANE_MEMORY=lots \
-	SIDELANE_LOG=loud; do
+	SIDELANE_SPIN=forever SIDELANE_LOG=loud; do
 	variable=${setting%=*}
 	check "$setting gets one line, and the program works" rejects "$variable" "${setting#*=}"
 	check "control characters in $variable are not printed" rejects "$variable" $'one\ntwo\e[31m'
@@ -156,7 +156,7 @@ done
 check "no settings print nothing" accepts
 for setting in SIDELANE_MODE={auto,eager,direct,} SIDELANE_LANES={'shm,rdma',rdma,shm,none,} \
 	SIDELANE_IDLE={never,Never,100ms,30,30s,5m,999999h,} SIDELANE_LOG={off,error,} \
-	SIDELANE_MEMORY={auto,64k,1g,} SIDELANE_KEY_FILE=; do
+	SIDELANE_MEMORY={auto,64k,1g,} SIDELANE_SPIN={auto,off,50us,1s,} SIDELANE_KEY_FILE=; do
 	check "$setting prints nothing" accepts "$setting"
 done
 for level in info debug; do

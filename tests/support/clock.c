@@ -38,6 +38,8 @@ struct test_clock {
 
 static struct test_clock *_Atomic controlled;
 
+_Thread_local long clock_readings;
+
 static int read_real(clockid_t id, struct timespec *now)
 {
 	static __typeof__(&clock_gettime) _Atomic real;
@@ -80,6 +82,7 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t id, struct ti
 
 	if (!clock || (id != CLOCK_MONOTONIC && id != CLOCK_MONOTONIC_COARSE))
 		return read_real(id, now);
+	clock_readings += id == CLOCK_MONOTONIC;
 	time = read_controlled(clock, id == CLOCK_MONOTONIC ? TICK : 0);
 	*now = (struct timespec){ time / SECOND, time % SECOND };
 	return 0;

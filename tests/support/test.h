@@ -126,6 +126,8 @@ long sidelane_ms(void);
  * includes the time-outs of the test's own calls, if Sidelane serves them.
  */
 void hold_clock(void);
+/* How often the calling thread has read that clock, since a test first held or advanced it. */
+extern _Thread_local long clock_readings;
 /* Every test ends with this, since an exit may have to wait out a deadline. */
 void release_clock(void);
 /* Moves the clock forward, held or not, and waits until this process has run the timers now due. */

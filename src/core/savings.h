@@ -1,0 +1,36 @@
+/*
+ * Counts the processor time that lanes have saved each thread, which is all that it may spend on
+ * spinning. docs/architecture.md gives the rule.
+ */
+#ifndef SIDELANE_CORE_SAVINGS_H
+#define SIDELANE_CORE_SAVINGS_H
+
+#include "core/times.h"
+#include "core/util.h"
+
+#include <stdatomic.h>
+
+/* TCP allocates and frees pages for its bytes. That costs more than a nanosecond for this many. */
+#define SAVINGS_BYTES_PER_NS 16U
+
+/* In nanoseconds. It is negative after a spin that ran over. */
+extern THREAD_LOCAL int64_t savings;
+/* The least that a send and a receive cost on TCP together, and also that a sleep costs. */
+extern _Atomic int64_t savings_measured_unit;
+
+static inline int64_t savings_unit(void)
+{
+	return atomic_load_explicit(&savings_measured_unit, memory_order_relaxed);
+}
+
+/* Call for each send or receive that TCP did not have to make. One of no bytes saves nothing. */
+static inline void savings_add(size_t size)
+{
+	if (size)
+		savings += (int64_t)((uint64_t)savings_unit() / 2 + size / SAVINGS_BYTES_PER_NS);
+}
+
+/* Fits the unit to this host's system calls, the first time that it is called. */
+void savings_calibrate(void);
+
+#endif
