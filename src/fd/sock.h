@@ -105,8 +105,7 @@ struct sock_kind {
 	 */
 	bool (*send_quickly)(struct sock *sock, const void *bytes, size_t size);
 	ssize_t (*receive_quickly)(struct sock *sock, void *buffer, size_t size, int flags);
-	/* Has the kernel make such a call, with the lock released. CALL_PASS means: use transfer.
-	 */
+	/* Has the kernel make such a call, and may release the lock. On CALL_PASS, use transfer. */
 	ssize_t (*transfer_plainly)(struct sock *sock, void *buffer, size_t size, int flags,
 				    bool sending);
 	/* Posts the sends that were held for merging. */

@@ -14,11 +14,13 @@
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
 #define STEADY_CALLS 6U
+/* A search that finds nobody costs about as much as ten calls, which is 1% of this many. */
+#define BUSY_CALLS_IF_PLAIN 1000U
 
 /*
  * A move between known peers costs about one round trip on TCP. So a connection glances for its
- * other end as it begins a second one, or later if the service's last connection to move made too
- * few calls.
+ * other end as it begins a second one, or as soon after that as a peer is known. It does so late if
+ * the service's last connection to move made too few calls.
  */
 #define GLANCE_CALL 3U
 #define LATE_GLANCE_CALL 16U
@@ -117,9 +119,14 @@ bool flow_has_become_busy(struct flow *flow)
 
 	if (!flow->calls)
 		flow->busy_since = now;
-	flow->calls = MIN(flow->calls + 1, BUSY_CALLS);
+	flow->calls = MIN(flow->calls + 1, BUSY_CALLS_IF_PLAIN);
+	if (flow->calls == BUSY_CALLS && flow->terms.shm) {
+		flow_learn_addresses(flow);
+		flow->is_wary = flow_peer_seems_plain(flow) && !service_gives_lanes(flow);
+	}
 	return now >= flow->rest_until &&
-	       (flow->calls == BUSY_CALLS || bytes >= flow->terms.busy_bytes ||
+	       (flow->calls >= (flow->is_wary ? BUSY_CALLS_IF_PLAIN : BUSY_CALLS) ||
+		bytes >= flow->terms.busy_bytes ||
 		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
 }
 
@@ -147,7 +154,7 @@ bool flow_should_glance(struct flow *flow)
 	static PER_PROCESS atomic_uint connections;
 	bool samples;
 
-	if (!flow->terms.shm || (flow->calls != GLANCE_CALL && flow->calls != LATE_GLANCE_CALL))
+	if (!flow->terms.shm || flow->calls < GLANCE_CALL || flow->calls > LATE_GLANCE_CALL)
 		return false;
 	samples = flow->calls == GLANCE_CALL && !flow->attempts &&
 		  (connections >= SAMPLING_FROM || ++connections >= SAMPLING_FROM);
@@ -311,7 +318,7 @@ static void put_off(struct flow *flow, int64_t rest)
 		flow_report(flow, REASON_CROWDED);
 	}
 	/* It need not show again that it is busy. */
-	flow->calls = BUSY_CALLS;
+	flow->calls = BUSY_CALLS_IF_PLAIN;
 	flow->rest_until = clock_coarse() + rest;
 }
 

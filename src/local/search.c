@@ -11,6 +11,8 @@
 /* In eager mode, this much goes on TCP for each try. It wakes a reader that sleeps in the kernel.
  */
 #define ALLOWANCE KIB(32)
+/* The pause between tries has reached its longest by then. */
+#define TRIES_MAX 8
 
 static struct flow *flow_of(const struct local *local)
 {
@@ -165,7 +167,7 @@ static enum reason seek_offer(struct local *local)
 
 	if (peer) {
 		if (!follow_answer(local, peer->gone) && local->peer)
-			offer_answer(&local->search, peer, slot_number(local));
+			offer_answer(&local->search, peer, slot_number(local), false);
 		return REASON_NONE;
 	}
 	peer = offer_find(&local->search);
@@ -176,9 +178,7 @@ static enum reason seek_offer(struct local *local)
 		return reason;
 	local->out.slot->name = local->search.name;
 	local->out.slot->partner = local->search.offer;
-	offer_answer(&local->search, peer, slot_number(local));
-	if (local->insists)
-		doorbell_summon(peer, peer->arena.plan.slots + offer_index(&local->search));
+	offer_answer(&local->search, peer, slot_number(local), local->insists);
 	return REASON_NONE;
 }
 
@@ -224,13 +224,31 @@ enum reason search_step(struct local *local)
 	return reason;
 }
 
+static int64_t pause_between_tries(const struct local *local)
+{
+	return MIN(REDIAL_FIRST << 2 * local->tries, INTRODUCE_MAX);
+}
+
+static bool has_found_nobody(const struct local *local)
+{
+	return local->phase == LOCAL_SEEKING && local->insists && !local->peer &&
+	       !search_has_candidates(local->search.port);
+}
+
+bool local_awaits_introduction(const struct local *local)
+{
+	return has_found_nobody(local) && !local->lane.requested;
+}
+
 void local_insist(struct local *local)
 {
 	int64_t now = clock_now();
 
 	local->insists = true;
 	local->deadline = now + LISTEN_SPAN;
-	local->try_at = now + REDIAL_FIRST;
+	/* Each try is a timer and a dial. In a crowd, other connections will introduce the peer. */
+	local->tries = !flow_of(local)->terms.eager && introductions_are_crowded() ? TRIES_MAX : 0;
+	local->try_at = now + pause_between_tries(local);
 	if (!search_has_candidates(local->search.port))
 		seek_introduction(local);
 }
@@ -247,8 +265,8 @@ enum reason search_tick(struct local *local, int64_t now)
 	}
 	if (now < local->try_at)
 		return REASON_NONE;
-	local->tries = (uint8_t)MIN(local->tries + 1, 8);
-	local->try_at = now + MIN(REDIAL_FIRST << 2 * local->tries, INTRODUCE_MAX);
+	local->tries = (uint8_t)MIN(local->tries + 1, TRIES_MAX);
+	local->try_at = now + pause_between_tries(local);
 	local->lane.changed |= !local->allowance;
 	local->allowance = ALLOWANCE;
 	if (local->phase != LOCAL_SEEKING) {
@@ -306,6 +324,8 @@ enum reason search_end(struct local *local)
 	enum reason refusal =
 		local->introduction ? introduction_refusal(local->introduction) : REASON_NONE;
 
+	if (has_found_nobody(local) && !flow_of(local)->terms.eager)
+		flow_note_plain_peer(flow_of(local));
 	if (local->peer && !local_is_linked(local) && !follow_answer(local, true) && local->peer)
 		drop_slot(local);
 	stop_looking(local);

@@ -1,14 +1,14 @@
 /*
  * The end that connected cannot know which process will accept, so it leaves an offer with each
- * peer that has served the port. An offer is only a hint: another may overwrite it at any time.
+ * peer that has served the port. An offer is only a hint, which the peer can overwrite at any time.
  */
 #include "peer/internal.h"
 
 #include <string.h>
 
 #define SAMPLED_ONE_IN 64U
-/* An answer that has lain this many looks in another's way is overwritten. */
-#define LOOKS_TO_EVICT 8U
+/* An offer may lie anywhere in one cache line of each table. */
+#define WAYS 8U
 
 void search_init(struct search *search, const union addr *client, const union addr *server)
 {
@@ -33,9 +33,31 @@ void search_init(struct search *search, const union addr *client, const union ad
 	search->offer = (hash | UINT64_C(1) << 63) >> OFFER_SLOT_BITS << OFFER_SLOT_BITS;
 }
 
-uint32_t offer_index(const struct search *search)
+/* Returns the offer's first possible place that holds wanted, with or without an answer, or NULL.
+ */
+static _Atomic uint64_t *find_place(const struct half *half, uint64_t offer, uint64_t wanted)
 {
-	return (uint32_t)(search->offer >> 32) % OFFERS;
+	for (uint32_t table = 0; table <= half->offer_tables; table++) {
+		_Atomic uint64_t *places;
+		uint32_t size = arena_offer_table(half, table, &places);
+
+		places += (offer >> OFFER_SLOT_BITS) * WAYS & (size - 1);
+		for (uint32_t way = 0; way < WAYS; way++) {
+			uint64_t found = atomic_load(&places[way]);
+
+			if (found - OFFER_SLOT(found) == wanted)
+				return &places[way];
+		}
+	}
+	return NULL;
+}
+
+/* Only an offer in the first table has a tenant, through which the peer can summon its owner. */
+static bool find_tenant(const struct arena *arena, const struct half *half,
+			const _Atomic uint64_t *place, uint32_t *tenant)
+{
+	*tenant = arena->plan.slots + (uint32_t)(place - half->offers);
+	return place < half->offers + OFFERS;
 }
 
 bool search_is_sampled(const struct search *search)
@@ -70,57 +92,86 @@ static struct peer *choose(struct peer *peer)
 	return peer;
 }
 
-struct peer *offer_post(struct search *search, struct owner *owner, uint32_t *answer)
+/* With no place free, the search goes on without an offer until its next look. */
+static void post(struct arena *arena, uint64_t offer, struct owner *owner)
 {
-	uint32_t index = offer_index(search);
-	bool evicts = ++search->looks % LOOKS_TO_EVICT == 0;
+	_Atomic uint64_t *place = find_place(&arena->ours, offer, 0);
+	uint32_t tenant;
+
+	if (!place && arena_add_offer_table(arena, &arena->ours)) {
+		arena->ours.head->offer_tables = arena->ours.offer_tables;
+		place = find_place(&arena->ours, offer, 0);
+	}
+	if (!place)
+		return;
+	if (find_tenant(arena, &arena->ours, place, &tenant))
+		arena->tenants[tenant].owner = owner;
+	atomic_store(place, offer);
+}
+
+struct peer *offer_post(const struct search *search, struct owner *owner, uint32_t *answer)
+{
 	struct peer *peer;
 
 	lock_take(&peers_lock);
 	TAILQ_FOREACH(peer, &peers, link) {
-		_Atomic uint64_t *place = &peer->arena.ours.offers[index];
+		_Atomic uint64_t *place;
 		uint64_t found;
 
 		if (!is_candidate(peer, search))
 			continue;
-		found = atomic_load(place);
+		place = find_place(&peer->arena.ours, search->offer, search->offer);
+		found = place ? atomic_load(place) : 0;
 		*answer = OFFER_SLOT(found) - 1;
-		if (found - OFFER_SLOT(found) == search->offer && OFFER_SLOT(found))
+		if (OFFER_SLOT(found))
 			break;
-		if (found != search->offer && (!OFFER_SLOT(found) || evicts)) {
-			peer->arena.tenants[peer->arena.plan.slots + index].owner = owner;
-			atomic_compare_exchange_strong(place, &found, search->offer);
-		}
+		if (!place)
+			post(&peer->arena, search->offer, owner);
 	}
 	return choose(peer);
 }
 
+static bool has_offered(struct arena *arena, uint64_t offer)
+{
+	const _Atomic uint64_t *place;
+
+	while (arena->theirs.offer_tables < arena->theirs.head->offer_tables &&
+	       arena_add_offer_table(arena, &arena->theirs))
+		continue;
+	place = find_place(&arena->theirs, offer, offer);
+	return place && atomic_load(place) == offer;
+}
+
 struct peer *offer_find(const struct search *search)
 {
-	uint32_t index = offer_index(search);
 	struct peer *peer;
 
 	lock_take(&peers_lock);
 	TAILQ_FOREACH(peer, &peers, link)
-		if (is_candidate(peer, search) && peer->arena.theirs.offers[index] == search->offer)
+		if (is_candidate(peer, search) && has_offered(&peer->arena, search->offer))
 			break;
 	return choose(peer);
 }
 
-void offer_answer(const struct search *search, struct peer *peer, uint32_t slot)
+void offer_answer(const struct search *search, struct peer *peer, uint32_t slot, bool summons)
 {
-	_Atomic uint64_t *place = &peer->arena.theirs.offers[offer_index(search)];
+	const struct arena *arena = &peer->arena;
+	_Atomic uint64_t *place = find_place(&arena->theirs, search->offer, search->offer);
 	uint64_t expected = search->offer;
+	uint32_t tenant;
 
-	if (atomic_load(place) == expected)
-		atomic_compare_exchange_strong(place, &expected, search->offer + slot + 1);
+	if (place && atomic_load(place) == expected &&
+	    atomic_compare_exchange_strong(place, &expected, search->offer + slot + 1) && summons &&
+	    find_tenant(arena, &arena->theirs, place, &tenant))
+		doorbell_summon(peer, tenant);
 }
 
-static void clear(_Atomic uint64_t *place, const struct search *search)
+/* With peers_lock held, so that no other offer takes the place meanwhile. */
+static void clear(const struct peer *peer, const struct search *search)
 {
-	uint64_t found = atomic_load(place);
+	_Atomic uint64_t *place = find_place(&peer->arena.ours, search->offer, search->offer);
 
-	if (found - OFFER_SLOT(found) == search->offer)
+	if (place)
 		atomic_store(place, 0);
 }
 
@@ -131,14 +182,14 @@ void offer_withdraw(const struct search *search)
 	lock_take(&peers_lock);
 	TAILQ_FOREACH(peer, &peers, link)
 		if (peer->ports & port_bit(search->port))
-			clear(&peer->arena.ours.offers[offer_index(search)], search);
+			clear(peer, search);
 	lock_release(&peers_lock);
 }
 
 void offer_distrust(const struct search *search, struct peer *peer)
 {
-	clear(&peer->arena.ours.offers[offer_index(search)], search);
 	lock_take(&peers_lock);
+	clear(peer, search);
 	if (peer->listed) {
 		TAILQ_REMOVE(&peers, peer, link);
 		TAILQ_INSERT_TAIL(&peers, peer, link);

@@ -91,7 +91,6 @@ struct search {
 	struct slot_name name;
 	uint64_t offer; /* with no slot */
 	in_port_t port; /* the server's */
-	uint16_t looks;
 };
 
 void search_init(struct search *search, const union addr *client, const union addr *server);
@@ -101,13 +100,14 @@ bool search_has_any_candidates(void);
 /* Whether both ends will pick this connection for an introduction, however short it is. */
 bool search_is_sampled(const struct search *search);
 /* The next two return a peer that the caller must release, or NULL. */
-struct peer *offer_post(struct search *search, struct owner *owner, uint32_t *answer);
+struct peer *offer_post(const struct search *search, struct owner *owner, uint32_t *answer);
 struct peer *offer_find(const struct search *search);
-void offer_answer(const struct search *search, struct peer *peer, uint32_t slot);
+/* With summons, the peer's service thread takes up the answer, as a rule, if its program does not.
+ */
+void offer_answer(const struct search *search, struct peer *peer, uint32_t slot, bool summons);
 void offer_withdraw(const struct search *search);
 /* Puts a peer whose word on a connection was false behind the others. */
 void offer_distrust(const struct search *search, struct peer *peer);
-uint32_t offer_index(const struct search *search);
 
 /* introduce.c */
 

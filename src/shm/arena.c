@@ -28,6 +28,16 @@ static size_t news_size(struct arena_plan plan)
 	       roundup((plan.slots + OFFERS) / CHAR_BIT, alignof(struct news));
 }
 
+/* The tables after the first stop once there are two places for each slot. */
+static size_t count_more_offers(struct arena_plan plan)
+{
+	size_t count = 0;
+
+	for (uint32_t size = OFFERS * OFFER_GROWTH; size <= 2 * plan.slots; size *= OFFER_GROWTH)
+		count += size;
+	return count;
+}
+
 /* Lays out a half from start, which may be 0 to learn its size. Returns its end. */
 static uintptr_t lay_out(struct half *half, struct arena_plan plan, uintptr_t start)
 {
@@ -35,10 +45,11 @@ static uintptr_t lay_out(struct half *half, struct arena_plan plan, uintptr_t st
 	uintptr_t links = news + (BELLS + 1) * news_size(plan);
 	uintptr_t slots = whole_pages(links + plan.chunks * sizeof(*half->links));
 	uintptr_t chunks = whole_pages(slots + plan.slots * sizeof(*half->slots));
+	uintptr_t more_offers = chunks + (size_t)plan.chunks * CHUNK_SIZE;
 
-	*half = (struct half){ NULL,	      (void *)start, (void *)news,
-			       (void *)links, (void *)slots, (void *)chunks };
-	return whole_pages(chunks + (size_t)plan.chunks * CHUNK_SIZE);
+	*half = (struct half){ NULL,	      (void *)start,  (void *)news,	   (void *)links,
+			       (void *)slots, (void *)chunks, (void *)more_offers, 0 };
+	return whole_pages(more_offers + count_more_offers(plan) * sizeof(*half->more_offers));
 }
 
 static size_t shared_size(struct arena_plan plan)
@@ -107,6 +118,29 @@ struct news *arena_news(const struct arena *arena, const struct half *half, uint
 bool arena_prepare_news(struct arena *arena, uint32_t bell)
 {
 	return populate(arena_news(arena, &arena->ours, bell), news_size(arena->plan));
+}
+
+uint32_t arena_offer_table(const struct half *half, uint32_t table, _Atomic uint64_t **start)
+{
+	uint32_t size = OFFERS;
+
+	*start = half->offers;
+	for (uint32_t i = 0; i < table; i++) {
+		*start = i ? *start + size : half->more_offers;
+		size *= OFFER_GROWTH;
+	}
+	return size;
+}
+
+bool arena_add_offer_table(const struct arena *arena, struct half *half)
+{
+	_Atomic uint64_t *start;
+	uint32_t size = arena_offer_table(half, half->offer_tables + 1, &start);
+
+	if (size > 2 * arena->plan.slots || !populate(start, size * sizeof(*start)))
+		return false;
+	half->offer_tables++;
+	return true;
 }
 
 static bool populate_basics(struct arena *arena)

@@ -21,6 +21,8 @@ struct half {
 	_Atomic uint32_t *links; /* the chunk that follows each */
 	struct slot *slots;
 	uint8_t *chunks;
+	_Atomic uint64_t *more_offers; /* the tables after the first */
+	atomic_uint offer_tables;      /* how many of those have pages */
 };
 
 /* What we know of a slot of ours. The peer cannot reach it. */
@@ -37,7 +39,7 @@ struct tenant {
 };
 
 struct arena {
-	/* Fixed while it is mapped. */
+	/* Fixed while it is mapped, but for the counts of offer tables. */
 	struct arena_plan plan;
 	struct half ours;
 	struct half theirs;
@@ -71,6 +73,11 @@ void *arena_life_entry(const struct arena *arena);
 struct news *arena_news(const struct arena *arena, const struct half *half, uint32_t bell);
 /* Call before a doorbell of ours is first used. */
 bool arena_prepare_news(struct arena *arena, uint32_t bell);
+
+/* Gives the start of a table of offers, counting from 0, and returns how many places it has. */
+uint32_t arena_offer_table(const struct half *half, uint32_t table, _Atomic uint64_t **start);
+/* Gives pages to one more table of a half. False if the plan has no more, or memory is short. */
+bool arena_add_offer_table(const struct arena *arena, struct half *half);
 
 /* Returns the number of a cleared slot, or -1. */
 int arena_take_slot(struct arena *arena, struct owner *owner);

@@ -19,7 +19,9 @@
 #define CHUNK_SIZE KIB(4)
 #define CHUNKS_MIN 16U
 #define CHUNKS_MAX (1U << 18)
+/* The first table of offers has this many places, and each further one OFFER_GROWTH times more. */
 #define OFFERS 512U
+#define OFFER_GROWTH 8U
 /* The most that one direction holds. */
 #define PIPE_MAX MIB(4)
 
@@ -77,7 +79,7 @@ struct slot {
 
 _Static_assert(sizeof(struct slot) == KIB(1), "the manual gives this size");
 
-/* A doorbell has a bit for each slot of its owner's, and then one for each offer. */
+/* A doorbell has a bit for each slot of its owner's, and then one for each of the first offers. */
 #define NEWS_SUMMARY howmany(SLOTS_MAX + OFFERS, WORD_BITS * WORD_BITS)
 
 struct news {
@@ -90,6 +92,7 @@ struct news {
 struct head {
 	alignas(CACHE_LINE) _Atomic uint32_t life; /* a robust futex */
 	_Atomic uint32_t bells_known;		   /* how many of the peer's it can ring */
+	_Atomic uint32_t offer_tables;		   /* how many it uses, beyond the first */
 };
 
 #endif

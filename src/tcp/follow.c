@@ -270,3 +270,17 @@ void tcp_update(struct tcp *tcp)
 	if (tcp->lane ? !tcp_poll_quickly(tcp) : tcp->flow.for_good || tcp->own_fd)
 		tcp_update_fully(tcp);
 }
+
+bool tcp_is_left_to_service(const struct tcp *tcp)
+{
+	const struct local *local = lane_as_local(tcp->lane);
+
+	return local && !tcp_is_engaged(tcp) && !tcp->flow.for_good &&
+	       local_awaits_introduction(local);
+}
+
+void tcp_update_for_io(struct tcp *tcp)
+{
+	if (!tcp_is_left_to_service(tcp))
+		tcp_update(tcp);
+}

@@ -27,7 +27,7 @@ static int conclude(struct tcp *tcp, struct io *io, ssize_t rc)
 	} else if (io->done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT) {
 		flow->error = (int)-rc;
 	}
-	tcp_update(tcp);
+	tcp_update_for_io(tcp);
 	return (int)MIN(rc, 0);
 }
 
@@ -49,7 +49,7 @@ int tcp_send(struct sock *sock, struct io *io)
 	struct tcp *tcp = tcp_of(sock);
 	int rc;
 
-	tcp_update(tcp);
+	tcp_update_for_io(tcp);
 	if (tcp->flow.error)
 		return io->done ? 0 : -flow_take_error(&tcp->flow);
 	tcp_prepare_to_send(tcp);
@@ -85,7 +85,7 @@ int tcp_receive(struct sock *sock, struct io *io)
 					    .events = tcp_is_engaged(tcp) ? 0 : POLLIN };
 		return -EAGAIN;
 	}
-	tcp_update(tcp);
+	tcp_update_for_io(tcp);
 	for (;;) {
 		bool engaged = tcp_is_engaged(tcp);
 		ssize_t got = engaged ? lane_receive(tcp->lane, &io->data, io->flags)

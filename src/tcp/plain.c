@@ -1,17 +1,16 @@
-/*
- * Leaves a blocking call to the kernel, and only counts its bytes. That needs a process with one
- * thread, which has no lanes and can start none during the call.
- */
+/* The short path for a send or a receive on TCP: leaves it to the kernel, and counts its bytes. */
 #include "core/guard.h"
 #include "core/sanitizer.h"
 #include "tcp/tcp.h"
 #include "wait/block.h"
 
-/* A call that moves much must be ours, since the connection may get a lane in the midst of it. */
+/*
+ * A blocking call needs a process with one thread, which has no lanes and can start none during the
+ * call. One that moves much must be ours, since the connection may get a lane in the midst of it.
+ */
 static bool suits_kernel(struct tcp *tcp, size_t size, int flags, bool sending)
 {
 	if (!os_has_one_thread() || !SANITIZER_ALLOWS_RAW_SLEEPS || self_exiting ||
-	    !io_may_block(&tcp->sock, flags) ||
 	    ((sending || (flags & MSG_WAITALL)) && size >= tcp->flow.terms.busy_bytes))
 		return false;
 	tcp_use(tcp);
@@ -31,12 +30,13 @@ static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending
 		tcp->waits.seen = true;
 	}
 	tcp_note_traffic(tcp);
-	tcp_update(tcp);
+	tcp_update_for_io(tcp);
 }
 
-ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags, bool sending)
+static ssize_t transfer_blocking(struct tcp *tcp, void *buffer, size_t size, int flags,
+				 bool sending)
 {
-	struct tcp *tcp = tcp_of(sock);
+	struct sock *sock = &tcp->sock;
 	uint32_t generation = sock->generation;
 	int fd = tcp->flow.fd;
 	int rc;
@@ -56,6 +56,37 @@ ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int f
 		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
 	if (rc > 0)
 		count(tcp, buffer, (size_t)rc, sending);
+	return rc;
+}
+
+/* The general path looks after eager mode's first bytes, and programs that wait past the shim. */
+static ssize_t transfer_at_once(struct tcp *tcp, void *buffer, size_t size, int flags, bool sending)
+{
+	int fd = tcp->flow.fd;
+	int rc;
+
+	if (!tcp->waits.seen || tcp->flow.terms.eager || self_exiting)
+		return CALL_PASS;
+	tcp_use(tcp);
+	if (tcp->sock.state != STATE_PLAIN || tcp->flow.error ||
+	    (tcp->lane && !tcp_is_left_to_service(tcp)))
+		return CALL_PASS;
+	rc = sending ? os_call(sendto, fd, buffer, size, flags | MSG_DONTWAIT | MSG_NOSIGNAL)
+		     : os_call(recvfrom, fd, buffer, size, flags | MSG_DONTWAIT);
+	if (sending)
+		tcp->shown.full = rc != (ssize_t)size;
+	if (rc > 0)
+		count(tcp, buffer, (size_t)rc, sending);
+	/* A second try fails in the same way, and raises SIGPIPE. */
+	return sending && rc == -EPIPE ? CALL_PASS : rc;
+}
+
+ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags, bool sending)
+{
+	struct tcp *tcp = tcp_of(sock);
+	ssize_t rc = (io_may_block(sock, flags) ? transfer_blocking : transfer_at_once)(
+		tcp, buffer, size, flags, sending);
+
 	/* The fd was closed behind our back, and now names something else. */
 	if (rc != -ENOTSOCK)
 		return rc;

@@ -109,6 +109,10 @@ void share_note_leaving(bool leaving);
 /* Steps the lane, and acts on what it has done. Call after anything that may have changed it. */
 void tcp_update(struct tcp *tcp);
 void tcp_update_fully(struct tcp *tcp);
+/* Whether it is on TCP, with a search that only the service thread can take further. */
+bool tcp_is_left_to_service(const struct tcp *tcp);
+/* tcp_update for a send or a receive, which a search for a plain peer must not slow. */
+void tcp_update_for_io(struct tcp *tcp);
 /*
  * Fast paths of tcp_update, for a socket whose lane is up. The first polls the link, and the second
  * does not. They return false if the caller must use tcp_update_fully.

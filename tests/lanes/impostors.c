@@ -251,7 +251,8 @@ static uint8_t *half_of(struct area area, bool second)
 
 static struct slot *slots_of(struct area area, bool second)
 {
-	size_t half = (area.size - PAGE) / 2;
+	size_t more_offers = sizeof(uint64_t) * OFFERS * OFFER_GROWTH * (1 + OFFER_GROWTH);
+	size_t half = (area.size - PAGE) / 2 - more_offers;
 
 	/* The default memory setting gives as many bytes of chunks as twice those of slots. */
 	ck_assert_uint_gt(half, 3UL * SLOTS_MAX * sizeof(struct slot));
@@ -360,6 +361,8 @@ TEST(garbage_in_shared_memory_harms_only_the_connections_to_that_peer)
 		_exit(echo_to_end(other));
 	}
 	move_end(other);
+	for (int second = 0; second < 2; second++)
+		((struct head *)area.start)[second].offer_tables = UINT32_MAX;
 	for (int round = 0; round < 200; round++) {
 		for (int step = 0; step < 40; step++) {
 			int fd = rand_r(&seed) % 2 ? pair.client : pair.server;
