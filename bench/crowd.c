@@ -1,7 +1,6 @@
 /* Holds many TCP connections to an epoll echo server of its own, and tells what they cost. */
 #include <dirent.h>
 #include <err.h>
-#include <netinet/tcp.h>
 #include <sched.h>
 #include <sidelane/rsocket.h>
 #include <signal.h>
@@ -53,24 +52,6 @@ static void create_set(void)
 		err(1, "epoll_create1");
 }
 
-static void watch(int fd)
-{
-	struct epoll_event event = { .events = EPOLLIN, .data.fd = fd };
-
-	if (fd < 0 || epoll_ctl(set, EPOLL_CTL_ADD, fd, &event))
-		err(1, "cannot add a socket");
-}
-
-static int open_socket(void)
-{
-	const int on = 1;
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
-
-	if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)))
-		err(1, "socket");
-	return fd;
-}
-
 static void echo(int fd)
 {
 	char message[MESSAGE_SIZE];
@@ -83,20 +64,17 @@ static void echo(int fd)
 static void serve(int ready)
 {
 	struct epoll_event events[FEW];
-	int listener = open_socket();
+	int listener = tcp_listen(address);
 	int found;
 
-	if (bind(listener, (const struct sockaddr *)&address, sizeof(address)) ||
-	    listen(listener, SOMAXCONN))
-		err(1, "listen");
 	create_set();
-	watch(listener);
+	watch_input(set, listener);
 	if (write(ready, "", 1) != 1)
 		err(1, "write");
 	while ((found = epoll_wait(set, events, FEW, -1)) >= 0) {
 		for (int i = 0; i < found; i++) {
 			if (events[i].data.fd == listener)
-				watch(accept(listener, NULL, NULL));
+				watch_input(set, accept(listener, NULL, NULL));
 			else
 				echo(events[i].data.fd);
 		}
@@ -184,11 +162,9 @@ static size_t count_carried(size_t first, enum sidelane_carrier carrier)
 static void open_few(void)
 {
 	for (size_t i = 0; i < FEW; i++) {
-		int fd = open_socket();
+		int fd = tcp_connect(address);
 
-		if (connect(fd, (const struct sockaddr *)&address, sizeof(address)))
-			err(1, "connect");
-		watch(fd);
+		watch_input(set, fd);
 		fds[count++] = fd;
 	}
 	exchange(count - FEW);

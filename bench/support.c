@@ -1,20 +1,26 @@
-/* What the benchmark programs share: the clock, arguments, medians and the reading of commands. */
+/* What the benchmark programs share: the clock, arguments, medians, sockets and commands. */
 #include "support.h"
 
 #include <arpa/inet.h>
 #include <err.h>
+#include <netinet/tcp.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <sys/epoll.h>
 
-double now_us(void)
+double read_us(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+double now_us(void)
+{
+	return read_us(CLOCK_MONOTONIC);
 }
 
 static int by_value(const void *a, const void *b)
@@ -51,6 +57,43 @@ struct sockaddr_in parse_address(const char *host, const char *port)
 	if (inet_pton(AF_INET, host, &address.sin_addr) != 1)
 		errx(2, "'%s' is not an IPv4 address", host);
 	return address;
+}
+
+static void switch_on(int fd, int level, int name)
+{
+	int on = 1;
+
+	if (setsockopt(fd, level, name, &on, sizeof(on)))
+		err(1, "setsockopt");
+}
+
+int tcp_listen(struct sockaddr_in address)
+{
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+	switch_on(listener, SOL_SOCKET, SO_REUSEADDR);
+	/* Accepted sockets inherit it. */
+	switch_on(listener, IPPROTO_TCP, TCP_NODELAY);
+	if (bind(listener, (const struct sockaddr *)&address, sizeof(address)) ||
+	    listen(listener, SOMAXCONN))
+		err(1, "listen");
+	return listener;
+}
+
+int tcp_connect(struct sockaddr_in address)
+{
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	switch_on(fd, IPPROTO_TCP, TCP_NODELAY);
+	if (connect(fd, (const struct sockaddr *)&address, sizeof(address)))
+		err(1, "connect");
+	return fd;
+}
+
+void watch_input(int set, int fd)
+{
+	if (epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){ EPOLLIN, { .fd = fd } }))
+		err(1, "epoll_ctl");
 }
 
 void obey(const struct command *commands, size_t most)

@@ -1,6 +1,5 @@
 /* Makes connections one after another, each of a few 64-byte round trips, and prints their rate. */
 #include <err.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -12,14 +11,6 @@
 #define SPAN_US 1e6
 /* Each leaves a port in TIME_WAIT, and connect slows down once half of the ports are taken. */
 #define VISITS_MAX 12000
-
-static void switch_on(int fd, int level, int name)
-{
-	int on = 1;
-
-	if (setsockopt(fd, level, name, &on, sizeof(on)))
-		err(1, "setsockopt");
-}
 
 static void send_message(int fd, const char *message)
 {
@@ -39,15 +30,9 @@ static ssize_t receive_message(int fd, char *message)
 
 static void serve(const struct sockaddr_in *address)
 {
-	int listener = socket(AF_INET, SOCK_STREAM, 0);
+	int listener = tcp_listen(*address);
 	char message[MESSAGE_SIZE];
 
-	switch_on(listener, SOL_SOCKET, SO_REUSEADDR);
-	/* Accepted sockets inherit it. */
-	switch_on(listener, IPPROTO_TCP, TCP_NODELAY);
-	if (bind(listener, (const struct sockaddr *)address, sizeof(*address)) ||
-	    listen(listener, 128))
-		err(1, "listen");
 	for (int fd; (fd = accept(listener, NULL, NULL)) >= 0; close(fd))
 		while (receive_message(fd, message))
 			send_message(fd, message);
@@ -59,11 +44,8 @@ static void visit(const struct sockaddr_in *address, size_t trips)
 	static size_t serial;
 	char request[MESSAGE_SIZE] = { 0 };
 	char reply[MESSAGE_SIZE];
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	int fd = tcp_connect(*address);
 
-	switch_on(fd, IPPROTO_TCP, TCP_NODELAY);
-	if (connect(fd, (const struct sockaddr *)address, sizeof(*address)))
-		err(1, "connect");
 	while (trips--) {
 		serial++;
 		memcpy(request, &serial, sizeof(serial));

@@ -41,7 +41,7 @@ stop_live() {
 
 # ask NAME COMMAND NUMBER: fills `answer` from the program's NAME=VALUE words.
 ask() {
-	local words word errors=$work/live-$1.err
+	local words errors=$work/live-$1.err
 
 	echo "$2 $3" >&"${live_input[$1]}"
 	# A library that cannot be preloaded shows only as the loader's complaint.
@@ -50,8 +50,15 @@ ask() {
 		tail -n 8 "$errors" | sed "s/^/    $1: /" >&2
 		return 1
 	fi
+	take_answer "${words[@]}"
+}
+
+# take_answer NAME=VALUE...
+take_answer() {
+	local word
+
 	answer=()
-	for word in "${words[@]}"; do
+	for word; do
 		answer[${word%%=*}]=${word#*=}
 	done
 }

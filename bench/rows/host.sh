@@ -21,7 +21,8 @@ busy_ticks() {
 		busy += $2 + $3 + $4 + $7 + $8 } END { print busy }' /proc/stat
 }
 
-# run_host_client COMMAND...: sets `ticks` and `packets` to what the cores and loopback spent.
+# run_host_client COMMAND...: sets `ticks` and `packets` to what the cores and loopback spent. Then
+# it stops the server, unless `keep_server` is set.
 run_host_client() {
 	local status=0
 
@@ -30,11 +31,12 @@ run_host_client() {
 		>"$work/client.out" 2>"$work/client.err" || status=$?
 	ticks=$(($(busy_ticks "$cores") - ticks)) packets=$(($(loopback_counter packets) - packets))
 	((status == 0)) || run_failed "the client failed with status $status" || return
-	stop_server
+	[[ -v keep_server ]] || stop_server
 }
 
 # Each host_PROGRAM sets `rate`, per second, and `requests`. It sets `most_packets` if lanes may
-# leave more than one packet in ten requests to loopback.
+# leave more than one packet in ten requests to loopback, and `cpu` if it has its own measure of
+# the microseconds for a request.
 
 host_sockperf() {
 	local options=(--tcp -i "$address" -p "$port")
@@ -55,11 +57,17 @@ host_iperf3() {
 		"$work/client.out")
 }
 
-# This program is the server when called by that name, and its package starts no service.
-start_redis() {
+# Sets `redis` to the command. The program is the server when called by that name, and its package
+# starts no service.
+configure_redis() {
 	ln -sf "$(command -v redis-check-rdb)" "$work/redis-server"
-	start_server "${as_server[@]}" "$work/redis-server" --bind "$address" --port "$port" \
-		--unixsocket "$work/redis.sock" --save '' --dir "$work"
+	redis=("${as_server[@]}" "$work/redis-server" --bind "$address" --port "$port"
+		--unixsocket "$work/redis.sock" --save '' --dir "$work")
+}
+
+start_redis() {
+	configure_redis
+	start_server "${redis[@]}"
 }
 
 host_redis() {
@@ -88,7 +96,7 @@ host_visits() {
 
 # host_run CORES|any PROGRAM ARGUMENT...: makes one run on shm, tcp or unix, and checks what carried it.
 host_run() {
-	local cores=$1 as_server=(env) as_client rate='' requests='' most_packets='' ticks packets
+	local cores=$1 as_server=(env) as_client rate='' requests='' most_packets='' cpu='' ticks packets
 
 	[[ $side != shm ]] || as_server+=("LD_PRELOAD=$work/${shim##*/}")
 	as_client=("${as_server[@]}")
@@ -98,7 +106,7 @@ host_run() {
 	fi
 	next_port
 	"host_$2" "${@:3}" && sample rate "$rate" && sample requests "$requests" || return
-	sample cpu "$(calculate "$ticks * 1e6 / $(getconf CLK_TCK) / $requests")" || return
+	sample cpu "${cpu:-$(calculate "$ticks * 1e6 / $(getconf CLK_TCK) / $requests")}" || return
 	[[ $side != shm || $most_packets == any ]] || ((packets < ${most_packets:-requests / 10})) ||
 		run_failed "$packets packets crossed loopback for $requests requests"
 }
@@ -114,9 +122,13 @@ against_tcp() {
 	compare '' rate /s 'ours / peer' "$target" "$notes"
 }
 
-# Nanoseconds on a processor, of all threads of a process.
+# cpu_time PID...: nanoseconds on a processor, of all their threads.
 cpu_time() {
-	cat /proc/"$1"/task/*/schedstat | awk '{ total += $1 } END { printf "%.0f\n", total }'
+	local pid
+
+	for pid; do
+		cat /proc/"$pid"/task/*/schedstat
+	done | awk '{ total += $1 } END { printf "%.0f\n", total }'
 }
 
 # idle_redis CONNECTIONS: eager mode gives each one a lane.

@@ -13,9 +13,9 @@ obtain_servers() {
 	local cache=$programs/servers
 
 	[[ ! -d $work/root ]] || return 0
-	if [[ ! -e $cache/complete ]]; then
+	if [[ ! -e $cache/complete || ! -e $cache/root/usr/sbin/pgbouncer ]]; then
 		rm -rf "$cache"
-		mkdir "$cache" && unpack_packages "$cache" nginx postgresql-15 postgresql-client-15 &&
+		mkdir "$cache" && unpack_packages "$cache" nginx postgresql-15 postgresql-client-15 pgbouncer &&
 			touch "$cache/complete" || return
 	fi
 	chmod 755 "$work" && cp -a "$cache/root" "$work"
@@ -79,6 +79,10 @@ host_nginx() {
 			proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection ''; } }"
 	start_server "${nginx[@]}" && run_host_client wrk --latency "http://$address:$port/" || return
 	stop_live
+	read_wrk
+}
+
+read_wrk() {
 	! grep -qE 'Non-2xx|Socket errors' "$work/client.out" || run_failed "some requests failed" || return
 	requests=$(awk '/requests in/ { print $1 }' "$work/client.out")
 	rate=$(awk '$1 == "Requests/sec:" { print $2 }' "$work/client.out")

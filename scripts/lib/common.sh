@@ -72,7 +72,7 @@ declare -rA packages_for=(
 	[build]='build-essential autoconf automake libtool pkg-config check libibverbs-dev librdmacm-dev
 		libjansson-dev systemtap-sdt-dev'
 	# clang-tidy needs the headers that the sources include.
-	[lint]='git clang-format clang-tidy shellcheck libc6-dev check libibverbs-dev librdmacm-dev
+	[lint]='git clang-format clang-tidy shellcheck nodejs libc6-dev check libibverbs-dev librdmacm-dev
 		libjansson-dev'
 	[command]='bsdutils gdb iproute2 jq procps socat'
 	[model]='spin gcc libc6-dev'
