@@ -6,8 +6,6 @@
 #define WAKE_BATCH 64
 /* A socket that has been quiet for this many waits is armed, and then costs nothing. */
 #define IDLE_WAITS_MAX 4
-/* In the inner set, this bit tells a doorbell's address from an item's. */
-#define IS_DOORBELL UINT64_C(1)
 
 THREAD_LOCAL unsigned int pace_writes;
 
@@ -40,6 +38,8 @@ void set_wake_members(struct set *set)
 	lock_take(&set->hot_lock);
 	set->passing = !set->hidden;
 	lock_release(&set->hot_lock);
+	if (set->held_bell)
+		bells_let_go(set);
 	/* Bounded, since the wait fds on a removed device may stay readable. */
 	do {
 		count = os_epoll_wait(set->inner, woken, WAKE_BATCH, 0);
@@ -62,24 +62,6 @@ void set_wake_members(struct set *set)
 	} while (count == WAKE_BATCH && rounds--);
 }
 
-/* A doorbell stays in the set until it is closed, whichever sockets use it. */
-static bool register_doorbell(struct set *set, struct doorbell *bell)
-{
-	uint64_t name = set->inner_serial;
-	int rc = 0;
-
-	if (atomic_load(&bell->registered_in) == name)
-		return true;
-	lock_take(&bell->lock);
-	if (bell->fd >= 0)
-		rc = os_epoll_add(set->inner, bell->fd, EPOLLIN | EPOLLET,
-				  (char *)bell + IS_DOORBELL);
-	if (!rc || rc == -EEXIST)
-		bell->registered_in = name;
-	lock_release(&bell->lock);
-	return !rc || rc == -EEXIST;
-}
-
 /* False if the item must stay hot, because the kernel had no room for it. */
 static bool register_wait_fd(struct item *item)
 {
@@ -89,11 +71,13 @@ static bool register_wait_fd(struct item *item)
 	int rc;
 
 	if (bell)
-		return register_doorbell(item->set, bell);
+		return bells_register(item->set, bell);
 	rc = fd < 0 || item->wait_fd >= 0 ? -EEXIST
 					  : os_epoll_add(item->set->inner, fd, EPOLLIN, item);
-	if (!rc)
+	if (!rc) {
 		item->wait_fd = fd;
+		item->set->has_unlisted = true;
+	}
 	return !rc || rc == -EEXIST;
 }
 
@@ -209,6 +193,8 @@ void set_collect(struct set *set, enum pass pass, struct harvest *harvest)
 		if (closed && !set->hidden)
 			item_free(item);
 	}
+	if (!next && set->held_bell)
+		bells_let_go(set);
 	set->any_hot = end_pass(set);
 }
 

@@ -40,7 +40,7 @@ void set_update_eventfd(struct set *set)
 {
 	bool idle = TAILQ_EMPTY(&set->hot);
 
-	if (set->passing || (set->signalled ? !idle : idle || set->beacon))
+	if (set->passing || (set->signalled ? !idle : idle || set->beacon || set->held_bell))
 		return;
 	set->signalled = !set->signalled;
 	(set->signalled ? os_eventfd_signal : os_eventfd_clear)(set->eventfd);

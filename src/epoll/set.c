@@ -60,6 +60,7 @@ static void destroy(struct sock *sock)
 	struct set *set = set_of(sock);
 	struct item *next;
 
+	bells_let_go(set);
 	for (struct nested *nested = LIST_FIRST(&set->nested), *later; nested; nested = later) {
 		later = LIST_NEXT(nested, link);
 		free(nested);

@@ -9,6 +9,12 @@
 
 #include "epoll/epoll.h"
 #include "epoll/pace.h"
+#include "peer/peer.h"
+
+/* Looking at this many doorbells in memory costs about as much as asking the kernel. */
+#define SET_BELLS 8U
+/* In the inner set, this bit tells a doorbell's address from an item's. */
+#define IS_DOORBELL UINT64_C(1)
 
 enum item_place {
 	ITEM_OURS,   /* it is hot, or else its socket is armed with its wait fd in inner */
@@ -67,7 +73,11 @@ struct set {
 	LIST_HEAD(, item) items;
 	struct item *inherited_items; /* the parent's list, which is only ever read */
 	struct pace pace;
-	struct item *spare; /* freed last */
+	struct item *spare;		   /* freed last */
+	struct doorbell *bells[SET_BELLS]; /* that have been put in inner */
+	unsigned int bell_count;
+	bool has_unlisted; /* inner has had a wait fd, or more doorbells than those */
+	struct bell_holder holder;
 	/* Guarded by hot_lock. */
 	struct lock hot_lock;
 	int outer;	  /* one of the program's fds for the set, or -1 until a socket is added */
@@ -78,8 +88,9 @@ struct set {
 	struct item *_Atomic dead; /* not ours, and closed */
 	/* A hot item whose wait fd is left readable. That keeps inner readable without eventfd. */
 	struct item *_Atomic beacon;
-	bool signalled; /* eventfd is readable */
-	bool passing;	/* a thread is going through the hot list, and will update eventfd */
+	struct doorbell *_Atomic held_bell; /* left unread, for the same reason */
+	bool signalled;			    /* eventfd is readable */
+	bool passing; /* a thread is going through the hot list, and will update eventfd */
 };
 
 #define set_of(base) container_of(base, struct set, sock)
@@ -106,6 +117,15 @@ void item_free(struct item *item);
 struct set *set_new_hidden(void);
 /* With the set locked, for its first use since a fork. Brings its sockets back to the kernel. */
 void set_resume_waits(struct set *set, int fd);
+
+/* bells.c: these need the set's lock, and the last two need no socket to be locked. */
+
+/* False if the kernel has no room for it. */
+bool bells_register(struct set *set, struct doorbell *bell);
+/* A cheaper set_wake_members, for an inner set that is readable. False if that one is needed. */
+bool bells_hold_one(struct set *set);
+/* Answers the doorbell that is held, if any. */
+void bells_let_go(struct set *set);
 
 /* collect.c: these need the set's lock. */
 

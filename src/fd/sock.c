@@ -222,6 +222,11 @@ void sock_answer(struct doorbell *bell)
 	doorbell_answer(bell, recheck);
 }
 
+bool sock_hold_doorbell(struct doorbell *bell, struct bell_holder *holder)
+{
+	return doorbell_hold(bell, holder, recheck);
+}
+
 void sock_set_wait_fd(struct sock *sock, int fd)
 {
 	if (fd == sock->wait_fd)

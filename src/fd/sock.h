@@ -20,6 +20,8 @@
 
 #include <poll.h>
 
+struct bell_holder;
+
 /* Beside poll events, what a watcher is told whatever its mask. */
 #define WATCH_RECHECK (1U << 16)  /* the socket is no longer armed, or changed in any way */
 #define WATCH_FD_GONE (1U << 17)  /* its wait fd is about to close or change hands */
@@ -260,6 +262,8 @@ bool sock_take_wakeup(struct sock *sock);
 void sock_wake(struct sock *sock);
 /* Takes the news of a doorbell that is readable. Hold no socket's lock. */
 void sock_answer(struct doorbell *bell);
+/* As doorbell_hold, and the same. */
+bool sock_hold_doorbell(struct doorbell *bell, struct bell_holder *holder);
 /* Call before the present wait fd is closed. */
 void sock_set_wait_fd(struct sock *sock, int fd);
 

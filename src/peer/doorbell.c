@@ -43,6 +43,14 @@ void doorbells_open(struct peer *peer, int socket, int bell)
 	peer->arena.ours.head->bells_known = 1;
 }
 
+/* With the doorbell's lock held. */
+static void end_hold(struct doorbell *bell)
+{
+	if (bell->holder)
+		bell->holder->on_loss(bell->holder);
+	bell->holder = NULL;
+}
+
 void doorbells_close(struct peer *peer)
 {
 	lock_take(&peer->bells_lock);
@@ -53,6 +61,7 @@ void doorbells_close(struct peer *peer)
 		set_push(&peer->pushes[i], -1);
 		lock_take(&peer->bells[i].lock);
 		peer->bells[i].fd = -1;
+		end_hold(&peer->bells[i]);
 		lock_release(&peer->bells[i].lock);
 		shm_close_socket(push);
 		if (bell != push)
@@ -140,13 +149,16 @@ static uint64_t take_bits(_Atomic uint64_t *word)
 	return atomic_load(word) ? atomic_exchange(word, 0) : 0;
 }
 
-/* The peer sets a bit and then rung, so clear rung first. */
-void doorbell_take_news(struct peer *peer, uint32_t bell, void (*tell)(struct owner *owner))
+static struct news *our_news(const struct peer *peer, uint32_t bell)
+{
+	return arena_news(&peer->arena, &peer->arena.ours, bell);
+}
+
+static void tell_news(const struct peer *peer, uint32_t bell, void (*tell)(struct owner *owner))
 {
 	const struct arena *arena = &peer->arena;
-	struct news *news = arena_news(arena, &arena->ours, bell);
+	struct news *news = our_news(peer, bell);
 
-	news->rung = 0;
 	for (uint32_t part = 0; part < NEWS_SUMMARY; part++) {
 		for (uint64_t words = take_bits(&news->summary[part]); words;) {
 			uint32_t first = (part * WORD_BITS + take_lowest(&words)) * WORD_BITS;
@@ -167,6 +179,48 @@ void doorbell_take_news(struct peer *peer, uint32_t bell, void (*tell)(struct ow
 	}
 }
 
+/* The peer sets a bit and then rung, so clear rung first. */
+void doorbell_take_news(struct peer *peer, uint32_t bell, void (*tell)(struct owner *owner))
+{
+	our_news(peer, bell)->rung = 0;
+	tell_news(peer, bell, tell);
+}
+
+/* With the doorbell's lock held, which keeps the peer's memory mapped while the fd is open. */
+static bool is_rung(const struct doorbell *bell)
+{
+	return bell->fd >= 0 && our_news(bell->peer, doorbell_number(bell))->rung;
+}
+
+bool doorbell_is_rung(struct doorbell *bell)
+{
+	bool rung;
+
+	lock_take(&bell->lock);
+	rung = is_rung(bell);
+	lock_release(&bell->lock);
+	return rung;
+}
+
+bool doorbell_hold(struct doorbell *bell, struct bell_holder *holder,
+		   void (*tell)(struct owner *owner))
+{
+	struct peer *peer;
+
+	lock_take(&bell->lock);
+	peer = !bell->holder && is_rung(bell) ? bell->peer : NULL;
+	if (peer) {
+		bell->holder = holder;
+		peer->users++;
+	}
+	lock_release(&bell->lock);
+	if (!peer)
+		return false;
+	tell_news(peer, doorbell_number(bell), tell);
+	peer_release(peer);
+	return true;
+}
+
 void doorbell_answer(struct doorbell *bell, void (*tell)(struct owner *owner))
 {
 	struct peer *peer = bell->peer;
@@ -184,10 +238,12 @@ void doorbell_answer(struct doorbell *bell, void (*tell)(struct owner *owner))
 	/* A doorbell that stays readable would keep its waiters from sleeping, so end the peer. */
 	if (rc != -EAGAIN && (rc <= 0 || fds[0] >= 0))
 		os_call(shutdown, peer->pushes[SERVICE_BELL].fd, SHUT_RDWR);
+	our_news(peer, doorbell_number(bell))->rung = 0;
+	end_hold(bell);
 	lock_release(&bell->lock);
 	shm_close_stranger(fds[0]);
 	shm_close_stranger(fds[1]);
-	doorbell_take_news(peer, doorbell_number(bell), tell);
+	tell_news(peer, doorbell_number(bell), tell);
 	peer_release(peer);
 }
 

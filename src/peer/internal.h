@@ -53,7 +53,7 @@ bool peer_take_messages(struct peer *peer);
 
 void doorbells_open(struct peer *peer, int socket, int bell);
 void doorbells_close(struct peer *peer);
-/* The second half of doorbell_answer. The caller keeps the peer. */
+/* Answers a doorbell whose socket the caller has read. The caller keeps the peer. */
 void doorbell_take_news(struct peer *peer, uint32_t bell, void (*tell)(struct owner *owner));
 
 /* life.c: both need peers_lock. */

@@ -10,10 +10,16 @@
 #include <linux/futex.h>
 #include <sys/types.h>
 
+/* Relies on a doorbell to stay readable. on_loss runs with the doorbell's lock held. */
+struct bell_holder {
+	void (*on_loss)(struct bell_holder *holder);
+};
+
 /* A socket that becomes readable when the peer has news for the lanes that named it. */
 struct doorbell {
-	struct lock lock; /* keeps fd open */
-	atomic_int fd;	  /* or -1 */
+	struct lock lock;	    /* keeps fd open */
+	atomic_int fd;		    /* or -1 */
+	struct bell_holder *holder; /* or NULL; the lock guards it */
 	struct peer *peer;
 	const void *_Atomic thread;	/* whose it is */
 	pid_t thread_id;		/* the same; the peer's bells_lock guards it */
@@ -71,6 +77,14 @@ void peers_part(void);
 struct doorbell *doorbell_of_thread(struct peer *peer);
 /* Takes a doorbell's news, and calls tell for each lane that has some. Hold no socket's lock. */
 void doorbell_answer(struct doorbell *bell, void (*tell)(struct owner *owner));
+/* Whether the peer has rung it since it was last answered. */
+bool doorbell_is_rung(struct doorbell *bell);
+/*
+ * As doorbell_answer, but leaves it rung and readable until its next answer or its close, which
+ * the holder is told of. Returns false, and does nothing, if it is not rung or has a holder.
+ */
+bool doorbell_hold(struct doorbell *bell, struct bell_holder *holder,
+		   void (*tell)(struct owner *owner));
 /* Wakes whoever waits for a slot of the peer's. Call after a change to that slot or its partner. */
 void doorbell_wake(struct peer *peer, struct slot *slot);
 /* Has the peer's service thread look at a slot, or at an offer beyond the last slot. */

@@ -10,7 +10,8 @@ struct set_wait {
 	int fd;
 	struct harvest harvest;
 	struct pollfd outer;
-	bool first;	     /* it has yet to arm */
+	bool first; /* it has yet to arm */
+	bool has_slept;
 	bool whole_ms;	     /* the time-out is one that epoll_pwait can keep */
 	unsigned int ticket; /* from waits_begun, for the kernel's part of a pass */
 	unsigned int swaps;  /* the set's, before that pass */
@@ -113,7 +114,7 @@ static void collect_rest(struct set_wait *call, int news, enum pass pass)
 	if (call->set->inner < 0 || news < 0)
 		return;
 	call->set->ours_first = call->harvest.count == call->harvest.max;
-	if (news)
+	if (news && !bells_hold_one(call->set))
 		set_wake_members(call->set);
 	set_collect(call->set, pass, &call->harvest);
 }
@@ -173,7 +174,6 @@ static void arm(struct wait *wait, struct sleep *sleep)
 	struct set_wait *call = container_of(wait, struct set_wait, wait);
 	struct set *set = call->set;
 
-	pace_reset(&set->pace);
 	/* The parent's entry may keep the fd readable, with nothing for us. */
 	call->outer = (struct pollfd){ .fd = set->shared ? -1 : call->fd, .events = POLLIN };
 	sleep->fds = &call->outer;
@@ -190,6 +190,9 @@ static void arm(struct wait *wait, struct sleep *sleep)
 		call->swaps = set->swaps;
 	}
 	call->first = false;
+	call->has_slept |= sleep->call;
+	if (sleep->call)
+		pace_reset(&set->pace);
 }
 
 static int after_sleep(struct wait *wait, const struct sleep *sleep, int result)
@@ -239,7 +242,7 @@ static int run(struct set_wait *call, int64_t timeout)
 		call->whole_ms = timeout == NEVER || timeout % MILLISECOND == 0;
 		rc = wait_run(&call->wait, span && set->any_hot ? now + span : 0);
 	}
-	if (rc > 0 && call->first)
+	if (rc > 0 && !call->has_slept)
 		pace_extend(&set->pace);
 	return rc;
 }

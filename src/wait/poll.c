@@ -181,21 +181,19 @@ static int after_sleep(struct wait *wait, const struct sleep *sleep, int result)
 static int run(struct poller *poller, int64_t timeout)
 {
 	int ready = scan(poller, NULL);
-	int64_t span;
-	int64_t now;
+	int64_t now = ready || !timeout ? 0 : clock_now();
+	int64_t span = now && poller->any_ours && poller->any_wait_fd ? spin_begin(now) : 0;
 
-	/* With only the kernel's fds to wait for, the sleep is the first look. */
+	/* For a poll that goes straight to sleep, the sleep is the first look at the kernel. */
 	if (!ready && !timeout)
 		ready = glance(poller, 0);
-	else if (poller->any_ours)
+	else if (ready || span)
 		ready = glance_if_due(poller, ready);
 	if (poller->any_ours && (ready || timeout))
 		pace_extend(&pace);
 	/* Even a poll that does not wait lets in the signals that its mask unblocks. */
 	if (ready || (!timeout && !poller->wait.mask))
 		return ready;
-	now = clock_now();
-	span = poller->any_ours && poller->any_wait_fd ? spin_begin(now) : 0;
 	poller->wait.deadline = clock_after(now, timeout);
 	poller->wait.interest_count = poller->count;
 	return wait_run(&poller->wait, span ? now + span : 0);

@@ -1,0 +1,70 @@
+/* What the kernel shows of an epoll set's fd, when lanes share the doorbell that wakes the set. */
+#include "support/test.h"
+
+#include <sys/syscall.h>
+
+/* A poll through the shim would bring the set up to date first. */
+static bool is_readable_to_kernel(int fd)
+{
+	return syscall(SYS_ppoll, &(struct pollfd){ fd, POLLIN, 0 }, 1, &(struct timespec){ 0 },
+		       NULL, 0) == 1;
+}
+
+static int set_with(int fd)
+{
+	int set = epoll_create1(0);
+	struct epoll_event event = { EPOLLIN, { .fd = fd } };
+
+	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, fd, &event));
+	ck_assert_int_eq(epoll_wait(set, &event, 1, 1), 0);
+	return set;
+}
+
+static void expect_event(int set, int fd)
+{
+	struct epoll_event event;
+
+	ck_assert_int_eq(epoll_wait(set, &event, 1, -1), 1);
+	ck_assert_int_eq(event.data.fd, fd);
+}
+
+TEST_LOOP(a_set_stays_readable_while_its_thread_waits_elsewhere, 2)
+{
+	int listener = new_listener();
+	struct pair first = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	struct pair second = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	int other_set = set_with(second.server);
+	int set = set_with(first.server);
+	struct epoll_event event;
+
+	send_text(first.client, "x");
+	expect_event(set, first.server);
+	ck_assert(is_readable_to_kernel(set));
+	ck_assert_int_eq(_i ? epoll_wait(other_set, &event, 1, 1)
+			    : poll(&(struct pollfd){ second.server, POLLIN, 0 }, 1, 1),
+			 0);
+	ck_assert(is_readable_to_kernel(set));
+	expect_text(first.server, "x");
+	ck_assert_int_eq(epoll_wait(set, &event, 1, 0), 0);
+	ck_assert(!is_readable_to_kernel(set));
+	assert_on_lane(first.server, 1);
+}
+
+TEST_LOOP(a_lane_wakes_its_set_after_another_set_has_been_woken, 2)
+{
+	int listener = new_listener();
+	struct pair first = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	struct pair second = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	int other_set = set_with(second.server);
+	int set = set_with(first.server);
+
+	send_text(first.client, "x");
+	expect_event(set, first.server);
+	if (_i)
+		assert_ok(close(set));
+	send_text(second.client, "y");
+	ck_assert(is_readable_to_kernel(other_set));
+	expect_event(other_set, second.server);
+	expect_text(second.server, "y");
+	assert_on_lane(second.server, 1);
+}
