@@ -1,15 +1,8 @@
 # Draws the speed ratios in docs/performance.md as an SVG bar chart with a logarithmic scale.
-#
-# The page behind it may be light or dark, so it has no background and uses only middle tones.
+# It needs svg.awk.
 
 function x_of(ratio) {
 	return left + (right - left) * log(ratio / lowest) / log(highest / lowest)
-}
-
-function text(x, y, attributes, words) {
-	gsub(/&/, "\\&amp;", words)
-	gsub(/</, "\\&lt;", words)
-	printf "<text x=\"%.1f\" y=\"%d\"%s>%s</text>\n", x, y, attributes, words
 }
 
 function draw_scale(bottom,    decade, i, steps, tick, bar, path) {
@@ -39,16 +32,9 @@ function draw_bar(i,    from, to) {
 }
 
 BEGIN {
-	FS = " *\\| *"
 	width = 800; left = 300; right = 740; lowest = 0.5; highest = 10
-	ink = "#777f89"; colours["native"] = "#2f81f7"; colours["emulated"] = "#c9820e"
 	titles["host"] = "Shared memory, against loopback TCP"
 	titles["rdma"] = "RDMA, against rdma-core's rsocket unless another peer is named"
-}
-
-/^<!-- bench\/compare: / {
-	split($0, parts, " ")
-	group = parts[3]
 }
 
 # A row's first line is a speed if its target is a floor.
@@ -72,10 +58,7 @@ BEGIN {
 }
 
 END {
-	printf "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d %d\"", width,
-		y + 58, width, y + 58
-	printf " role=\"img\" font-family=\"Helvetica, Arial, sans-serif\" font-size=\"13\" fill=\"%s\">\n", ink
-	print "<title>Sidelane's speed as a multiple of its peers'</title>"
+	open_svg(width, y + 58, "Sidelane's speed as a multiple of its peers'")
 	draw_scale(y + 12)
 	for (i = 1; i <= count; i++) {
 		if (i in headings)
