@@ -70,8 +70,12 @@ static struct doorbell *find_only_rung(const struct set *set)
 
 bool bells_hold_one(struct set *set)
 {
-	/* A doorbell that is held rings no more, so it would give no edges. */
-	bool may_hold = !set->has_unlisted && !set->held_bell && !set->gives_edges;
+	/*
+	 * A doorbell that is held rings no more, so it would give no edges. And a peer that stops
+	 * halfway through ringing leaves no byte, on which another waiting thread would rely.
+	 */
+	bool may_hold =
+		!set->has_unlisted && !set->held_bell && !set->gives_edges && set->waiters == 1;
 	struct doorbell *bell = may_hold ? find_only_rung(set) : NULL;
 
 	if (!bell || bell->registered_in != set->inner_serial)

@@ -76,7 +76,8 @@ struct set {
 	struct item *spare;		   /* freed last */
 	struct doorbell *bells[SET_BELLS]; /* that have been put in inner */
 	unsigned int bell_count;
-	bool has_unlisted; /* inner has had a wait fd, or more doorbells than those */
+	unsigned int waiters; /* threads in a wait of ours, and any that were cancelled there */
+	bool has_unlisted;    /* inner has had a wait fd, or more doorbells than those */
 	struct bell_holder holder;
 	/* Guarded by hot_lock. */
 	struct lock hot_lock;

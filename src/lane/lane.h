@@ -157,7 +157,7 @@ void remote_unsettle(struct remote *remote);
 bool local_is_gathering(struct local *local);
 bool local_is_glancing(const struct local *local);
 /* Whether only the service thread can take the search further, so that a step is of no use. */
-bool local_awaits_introduction(const struct local *local);
+bool local_is_left_to_service(const struct local *local);
 /* Turns the glance into an attempt, which also seeks an introduction. */
 void local_insist(struct local *local);
 /* Whether the service thread must watch the kernel's socket. */

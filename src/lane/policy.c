@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/os.h"
 #include "core/probe.h"
+#include "core/self.h"
 #include "lane/flow.h"
 #include "peer/peer.h"
 
@@ -112,24 +113,6 @@ static void start_counting(struct flow *flow)
 	flow->bytes_before = flow->sent.bytes + flow->received.bytes;
 }
 
-bool flow_has_become_busy(struct flow *flow)
-{
-	uint64_t bytes = flow->sent.bytes + flow->received.bytes - flow->bytes_before;
-	int64_t now = clock_coarse();
-
-	if (!flow->calls)
-		flow->busy_since = now;
-	flow->calls = MIN(flow->calls + 1, BUSY_CALLS_IF_PLAIN);
-	if (flow->calls == BUSY_CALLS && flow->terms.shm) {
-		flow_learn_addresses(flow);
-		flow->is_wary = flow_peer_seems_plain(flow) && !service_gives_lanes(flow);
-	}
-	return now >= flow->rest_until &&
-	       (flow->calls >= (flow->is_wary ? BUSY_CALLS_IF_PLAIN : BUSY_CALLS) ||
-		bytes >= flow->terms.busy_bytes ||
-		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
-}
-
 static bool is_plainly_on_this_host(const struct flow *flow)
 {
 	union addr ours = addr_with_port(&flow->local, 0);
@@ -138,15 +121,49 @@ static bool is_plainly_on_this_host(const struct flow *flow)
 	return addr_is_loopback(&theirs) || addr_equal(&ours, &theirs);
 }
 
+/* The introduction ends by itself, and only later calls or connections gain by it. */
+static void introduce(const struct flow *flow, enum effort effort)
+{
+	if (!self_pauses && !self_exiting && !self_restricted && budget_has_fds(1) &&
+	    (service_is_running() || !guard_in_handler()) && !service_start())
+		introduction_begin(NULL, &flow->local, &flow->remote, flow->accepted, effort);
+}
+
+/* A server's other clients may well run Sidelane, and by now such a one would be listening. */
+static uint32_t calls_to_be_busy(struct flow *flow)
+{
+	if (flow->calls == BUSY_CALLS && flow->terms.shm) {
+		flow_learn_addresses(flow);
+		flow->is_wary = flow_peer_seems_plain(flow) && !service_gives_lanes(flow);
+	}
+	if (!flow->is_wary || search_has_candidates(flow_service_port(flow)))
+		return BUSY_CALLS;
+	if (flow->calls == BUSY_CALLS + GLANCE_CALLS && flow->accepted)
+		introduce(flow, EFFORT_DIAL);
+	return BUSY_CALLS_IF_PLAIN;
+}
+
+bool flow_has_become_busy(struct flow *flow)
+{
+	uint64_t bytes = flow->sent.bytes + flow->received.bytes - flow->bytes_before;
+	int64_t now = clock_coarse();
+
+	if (!flow->calls)
+		flow->busy_since = now;
+	flow->calls = MIN(flow->calls + 1, BUSY_CALLS_IF_PLAIN);
+	return now >= flow->rest_until &&
+	       (flow->calls >= calls_to_be_busy(flow) || bytes >= flow->terms.busy_bytes ||
+		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
+}
+
 static void sample(const struct flow *flow)
 {
 	struct search search;
 
 	search_init(&search, flow->accepted ? &flow->remote : &flow->local,
 		    flow->accepted ? &flow->local : &flow->remote);
-	if (search_is_sampled(&search) && budget_has_fds(1) &&
-	    (service_is_running() || !guard_in_handler()) && !service_start())
-		introduction_begin(NULL, &flow->local, &flow->remote, flow->accepted, true);
+	if (search_is_sampled(&search))
+		introduce(flow, EFFORT_HALF);
 }
 
 bool flow_should_glance(struct flow *flow)

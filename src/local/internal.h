@@ -79,6 +79,7 @@ struct local {
 	bool has_shown_proof;
 	bool shows_first; /* without waiting for the peer's */
 	uint8_t tries;
+	uint8_t looks;	    /* since the last try */
 	uint32_t far_inode; /* that the peer must show */
 	uint32_t allowance; /* while holding: the bytes that may go on TCP before the next try */
 	struct owner *owner;

@@ -13,6 +13,8 @@
 #define ALLOWANCE KIB(32)
 /* The pause between tries has reached its longest by then. */
 #define TRIES_MAX 8
+/* The program's calls look among the known peers this often after each try. A few should do. */
+#define LOOKS_PER_TRY 64
 
 static struct flow *flow_of(const struct local *local)
 {
@@ -121,7 +123,7 @@ static enum reason seek_answer(struct local *local)
 	struct slot *theirs;
 	enum reason reason;
 	uint32_t answer;
-	struct peer *peer = offer_post(&local->search, local->owner, &answer);
+	struct peer *peer = offer_post(&local->search, local->owner, local->insists, &answer);
 
 	local->has_offered = true;
 	if (!peer)
@@ -196,7 +198,7 @@ static enum reason follow_introduction(struct local *local)
 	local->introduction = NULL;
 	/* The other end has just come, and will have made its offer by the next try. */
 	if (result == REASON_NONE) {
-		local->tries = 0;
+		local->tries = local->looks = 0;
 		local->try_at = clock_now() + REDIAL_FIRST;
 	}
 	return result == REASON_NO_PEER ? REASON_NONE : result;
@@ -207,17 +209,20 @@ static void seek_introduction(struct local *local)
 	struct flow *flow = flow_of(local);
 
 	if (!local->introduction && !local->peer)
-		local->introduction =
-			introduction_begin(local->owner, &flow->local, &flow->remote,
-					   flow->accepted, flow_peer_seems_plain(flow));
+		local->introduction = introduction_begin(
+			local->owner, &flow->local, &flow->remote, flow->accepted,
+			flow_peer_seems_plain(flow) ? EFFORT_HALF : EFFORT_FULL);
 }
 
 enum reason search_step(struct local *local)
 {
 	enum reason reason = local->introduction ? follow_introduction(local) : REASON_NONE;
 
-	if (!reason && (local->peer || search_has_candidates(local->search.port)))
+	if (!reason && (local->peer || search_has_candidates(local->search.port))) {
+		if (local->insists && local->looks < LOOKS_PER_TRY)
+			local->looks++;
 		reason = flow_of(local)->accepted ? seek_offer(local) : seek_answer(local);
+	}
 	if (!reason && !local->insists && !local_is_linked(local) &&
 	    flow_has_glanced_enough(flow_of(local)))
 		reason = REASON_SHORT;
@@ -229,15 +234,15 @@ static int64_t pause_between_tries(const struct local *local)
 	return MIN(REDIAL_FIRST << 2 * local->tries, INTRODUCE_MAX);
 }
 
-static bool has_found_nobody(const struct local *local)
+static bool is_seeking_alone(const struct local *local)
 {
-	return local->phase == LOCAL_SEEKING && local->insists && !local->peer &&
-	       !search_has_candidates(local->search.port);
+	return local->phase == LOCAL_SEEKING && local->insists && !local->peer;
 }
 
-bool local_awaits_introduction(const struct local *local)
+bool local_is_left_to_service(const struct local *local)
 {
-	return has_found_nobody(local) && !local->lane.requested;
+	return is_seeking_alone(local) && !local->lane.requested &&
+	       (local->looks >= LOOKS_PER_TRY || !search_has_candidates(local->search.port));
 }
 
 void local_insist(struct local *local)
@@ -267,6 +272,7 @@ enum reason search_tick(struct local *local, int64_t now)
 		return REASON_NONE;
 	local->tries = (uint8_t)MIN(local->tries + 1, TRIES_MAX);
 	local->try_at = now + pause_between_tries(local);
+	local->looks = 0;
 	local->lane.changed |= !local->allowance;
 	local->allowance = ALLOWANCE;
 	if (local->phase != LOCAL_SEEKING) {
@@ -324,7 +330,8 @@ enum reason search_end(struct local *local)
 	enum reason refusal =
 		local->introduction ? introduction_refusal(local->introduction) : REASON_NONE;
 
-	if (has_found_nobody(local) && !flow_of(local)->terms.eager)
+	if (is_seeking_alone(local) && !search_has_candidates(local->search.port) &&
+	    !flow_of(local)->terms.eager)
 		flow_note_plain_peer(flow_of(local));
 	if (local->peer && !local_is_linked(local) && !follow_answer(local, true) && local->peer)
 		drop_slot(local);

@@ -10,7 +10,7 @@
 
 #include <sys/random.h>
 
-/* Each holds an fd or two. Services that seem to be plain get only half of the places. */
+/* Each holds an fd or two. */
 #define PLACES 64U
 
 /* LISTENING -> OVER, or DIALLED -> GREETED -> OVER. */
@@ -321,7 +321,7 @@ static bool start(struct introduction *introduction, bool may_listen)
 }
 
 struct introduction *introduction_begin(struct owner *owner, const union addr *local,
-					const union addr *remote, bool accepted, bool seems_plain)
+					const union addr *remote, bool accepted, enum effort effort)
 {
 	struct introduction *introduction = NULL;
 	bool has_place;
@@ -329,8 +329,9 @@ struct introduction *introduction_begin(struct owner *owner, const union addr *l
 	lock_take(&peers_lock);
 	if (!own_token)
 		os_call(getrandom, &own_token, sizeof(own_token), GRND_NONBLOCK);
-	has_place = places_taken < (seems_plain ? PLACES / 2 : PLACES);
-	if (!has_place)
+	has_place = effort != EFFORT_DIAL &&
+		    places_taken < (effort == EFFORT_FULL ? PLACES : PLACES / 2);
+	if (!has_place && effort != EFFORT_DIAL)
 		crowded_until = clock_coarse() + DEMAND_SPAN;
 	/* An end without a place can still dial, since that ends soon. */
 	if (own_token && !self_pauses && places_taken < 2 * PLACES && budget_has_fds(4))

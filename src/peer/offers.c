@@ -33,6 +33,11 @@ void search_init(struct search *search, const union addr *client, const union ad
 	search->offer = (hash | UINT64_C(1) << 63) >> OFFER_SLOT_BITS << OFFER_SLOT_BITS;
 }
 
+static size_t line_in(uint64_t offer, uint32_t table_size)
+{
+	return (offer >> OFFER_SLOT_BITS) * WAYS & (table_size - 1);
+}
+
 /* Returns the offer's first possible place that holds wanted, with or without an answer, or NULL.
  */
 static _Atomic uint64_t *find_place(const struct half *half, uint64_t offer, uint64_t wanted)
@@ -41,7 +46,7 @@ static _Atomic uint64_t *find_place(const struct half *half, uint64_t offer, uin
 		_Atomic uint64_t *places;
 		uint32_t size = arena_offer_table(half, table, &places);
 
-		places += (offer >> OFFER_SLOT_BITS) * WAYS & (size - 1);
+		places += line_in(offer, size);
 		for (uint32_t way = 0; way < WAYS; way++) {
 			uint64_t found = atomic_load(&places[way]);
 
@@ -92,8 +97,8 @@ static struct peer *choose(struct peer *peer)
 	return peer;
 }
 
-/* With no place free, the search goes on without an offer until its next look. */
-static void post(struct arena *arena, uint64_t offer, struct owner *owner)
+/* An idle connection keeps its offer for as long as it lives, so a busy one may have to evict. */
+static void post(struct arena *arena, uint64_t offer, struct owner *owner, bool evicts)
 {
 	_Atomic uint64_t *place = find_place(&arena->ours, offer, 0);
 	uint32_t tenant;
@@ -102,14 +107,17 @@ static void post(struct arena *arena, uint64_t offer, struct owner *owner)
 		arena->ours.head->offer_tables = arena->ours.offer_tables;
 		place = find_place(&arena->ours, offer, 0);
 	}
-	if (!place)
+	if (!place && !evicts)
 		return;
+	if (!place)
+		place = arena->ours.offers + line_in(offer, OFFERS) + (offer >> 56) % WAYS;
 	if (find_tenant(arena, &arena->ours, place, &tenant))
 		arena->tenants[tenant].owner = owner;
 	atomic_store(place, offer);
 }
 
-struct peer *offer_post(const struct search *search, struct owner *owner, uint32_t *answer)
+struct peer *offer_post(const struct search *search, struct owner *owner, bool evicts,
+			uint32_t *answer)
 {
 	struct peer *peer;
 
@@ -126,7 +134,7 @@ struct peer *offer_post(const struct search *search, struct owner *owner, uint32
 		if (OFFER_SLOT(found))
 			break;
 		if (!place)
-			post(&peer->arena, search->offer, owner);
+			post(&peer->arena, search->offer, owner, evicts);
 	}
 	return choose(peer);
 }

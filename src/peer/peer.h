@@ -113,8 +113,12 @@ bool search_has_candidates(in_port_t port);
 bool search_has_any_candidates(void);
 /* Whether both ends will pick this connection for an introduction, however short it is. */
 bool search_is_sampled(const struct search *search);
-/* The next two return a peer that the caller must release, or NULL. */
-struct peer *offer_post(const struct search *search, struct owner *owner, uint32_t *answer);
+/*
+ * The next two return a peer that the caller must release, or NULL. With evicts, an offer that
+ * finds no free place takes another's, whose owner posts it again at its next look.
+ */
+struct peer *offer_post(const struct search *search, struct owner *owner, bool evicts,
+			uint32_t *answer);
 struct peer *offer_find(const struct search *search);
 /* With summons, the peer's service thread takes up the answer, as a rule, if its program does not.
  */
@@ -127,13 +131,20 @@ void offer_distrust(const struct search *search, struct peer *peer);
 
 struct introduction;
 
+enum effort {
+	EFFORT_DIAL, /* it never listens */
+	EFFORT_HALF, /* it listens only if half of the places are free */
+	EFFORT_FULL,
+};
+
 /*
  * Dials the other end of a connection, or else listens for it. The service thread must be running,
  * and runs the owner's task when there is a result. Without an owner, the introduction ends by
  * itself and the result is NULL. That is also the result if there is no place for another.
  */
 struct introduction *introduction_begin(struct owner *owner, const union addr *local,
-					const union addr *remote, bool accepted, bool seems_plain);
+					const union addr *remote, bool accepted,
+					enum effort effort);
 /* REASON_SEEKING until there is a result, and REASON_NONE for success. Adds to refusals. */
 enum reason introduction_result(struct introduction *introduction, unsigned int *refusals);
 /* The reason if the keys have turned out to differ, even if the service thread has yet to see that.

@@ -276,7 +276,7 @@ bool tcp_is_left_to_service(const struct tcp *tcp)
 	const struct local *local = lane_as_local(tcp->lane);
 
 	return local && !tcp_is_engaged(tcp) && !tcp->flow.for_good &&
-	       local_awaits_introduction(local);
+	       local_is_left_to_service(local);
 }
 
 void tcp_update_for_io(struct tcp *tcp)

@@ -67,8 +67,9 @@ static ssize_t transfer_at_once(struct tcp *tcp, void *buffer, size_t size, int 
 
 	if (!tcp->waits.seen || tcp->flow.terms.eager || self_exiting)
 		return CALL_PASS;
+	/* This finds out whether another process has made the socket block since a fork. */
 	tcp_use(tcp);
-	if (tcp->sock.state != STATE_PLAIN || tcp->flow.error ||
+	if (tcp->sock.state != STATE_PLAIN || tcp->flow.error || io_may_block(&tcp->sock, flags) ||
 	    (tcp->lane && !tcp_is_left_to_service(tcp)))
 		return CALL_PASS;
 	rc = sending ? os_call(sendto, fd, buffer, size, flags | MSG_DONTWAIT | MSG_NOSIGNAL)

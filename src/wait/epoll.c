@@ -231,8 +231,10 @@ static int run(struct set_wait *call, int64_t timeout)
 	struct set *set = call->set;
 	int64_t now = call->harvest.now = clock_now();
 	int64_t span = timeout ? spin_begin(now) : 0;
+	uint32_t generation = set->sock.generation;
 	int rc = 0;
 
+	set->waiters++;
 	if (!timeout)
 		rc = look(call);
 	else if (span || pace_is_busy(&set->pace))
@@ -242,6 +244,8 @@ static int run(struct set_wait *call, int64_t timeout)
 		call->whole_ms = timeout == NEVER || timeout % MILLISECOND == 0;
 		rc = wait_run(&call->wait, span && set->any_hot ? now + span : 0);
 	}
+	if (set->sock.generation == generation)
+		set->waiters--;
 	if (rc > 0 && !call->has_slept)
 		pace_extend(&set->pace);
 	return rc;

@@ -1,13 +1,15 @@
 /* What the kernel shows of an epoll set's fd, when lanes share the doorbell that wakes the set. */
 #include "support/test.h"
 
-#include <sys/syscall.h>
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 
 /* A poll through the shim would bring the set up to date first. */
 static bool is_readable_to_kernel(int fd)
 {
-	return syscall(SYS_ppoll, &(struct pollfd){ fd, POLLIN, 0 }, 1, &(struct timespec){ 0 },
-		       NULL, 0) == 1;
+	__typeof__(&poll) libc_poll = dlsym(dlopen(LIBC_SO, RTLD_NOW), "poll");
+
+	return libc_poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) == 1;
 }
 
 static int set_with(int fd)
