@@ -81,6 +81,7 @@
 #define INTRODUCE_MAX SECOND		/* between a search's tries, which start at REDIAL_FIRST */
 #define GATHER_SPAN (2 * MICROSECOND)	/* some twenty transfers of a cache line between cores */
 #define YOUNG_SPAN (10 * MILLISECOND)	/* then the service thread watches a lane's socket */
+#define ROUTINE_GRID (4 * MILLISECOND)	/* the timers that every lane has fall on multiples */
 #define CLOSE_GRACE (50 * MILLISECOND)	/* for the peer to read much, before it is resent */
 #define ENDING_WAIT (100 * MILLISECOND) /* for the rest of a step that the peer has begun */
 #define SWEEP_INTERVAL SECOND		/* a lane that sends no more frees its chunks */

@@ -235,7 +235,9 @@ void local_tick(struct local *local, int64_t now)
 int64_t local_due(const struct local *local)
 {
 	int64_t search = MIN(MIN(local->try_at, local->hold_until), local->deadline);
+	int64_t routine = MIN(MIN(matures_at(local), local->sweep_at), local->idle_at);
 
-	return MIN(MIN(search, matures_at(local)),
-		   MIN(MIN(local->stall_at, local->sweep_at), local->idle_at));
+	/* Every lane has these, so they are rounded up, and one wake-up serves many lanes. */
+	routine = routine == NEVER ? NEVER : roundup(routine, ROUTINE_GRID);
+	return MIN(MIN(search, local->stall_at), routine);
 }

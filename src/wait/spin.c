@@ -7,7 +7,7 @@
  */
 #define SPAN 16
 /* A wait may take this long and still be short, since a sleep adds the time to wake up. */
-#define SHORT_WAIT (2 * SPAN)
+#define SHORT_WAIT 32
 /* Savings and debts stop here, at a few time slices, so that neither outlives a change of load. */
 #define SAVINGS_MAX 4096
 
