@@ -80,7 +80,9 @@ void spin_end(bool paid)
 	spinner.outcome = was_long(now) ? WAITED_LONG : SPIN_PAID;
 }
 
+/* TCP would have slept too, but waking through a doorbell costs most of what its calls would. */
 void spin_note_sleep(void)
 {
+	savings -= savings_unit() * 3 / 4;
 	spinner.outcome = was_long(clock_now()) ? WAITED_LONG : SLEPT_BRIEFLY;
 }
