@@ -30,6 +30,12 @@ static inline void savings_add(size_t size)
 		savings += (int64_t)((uint64_t)savings_unit() / 2 + size / SAVINGS_BYTES_PER_NS);
 }
 
+/* Call for a system call that wakes the peer, since the send that needed it has saved nothing. */
+static inline void savings_take_back(void)
+{
+	savings -= savings_unit() / 2;
+}
+
 /* Fits the unit to this host's system calls, the first time that it is called. */
 void savings_calibrate(void);
 

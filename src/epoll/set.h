@@ -12,7 +12,7 @@
 #include "peer/peer.h"
 
 /* Looking at this many doorbells in memory costs about as much as asking the kernel. */
-#define SET_BELLS 8U
+#define SET_BELLS 16U
 /* In the inner set, this bit tells a doorbell's address from an item's. */
 #define IS_DOORBELL UINT64_C(1)
 

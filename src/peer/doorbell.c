@@ -1,11 +1,15 @@
 /* Wakes the peer's threads, and tells ours which lanes have news. */
 #include "core/budget.h"
 #include "core/os.h"
+#include "core/savings.h"
 #include "core/self.h"
 #include "peer/internal.h"
+#include "shm/bell.h"
 #include "shm/socket.h"
 
 #define RINGS_MAX 64
+/* It comes with the introduction, and serves any thread until the peer knows the thread's own. */
+#define COMMON_BELL 0U
 #define NO_BELL UINT32_MAX
 
 /* Its address names the thread. */
@@ -31,7 +35,7 @@ static void set_push(struct bell_push *push, int fd)
 	lock_release(&push->lock);
 }
 
-/* The first doorbell is one socket for both directions. */
+/* The common doorbell is one socket for both directions. */
 void doorbells_open(struct peer *peer, int socket, int bell)
 {
 	for (uint32_t i = 0; i <= BELLS; i++) {
@@ -63,29 +67,30 @@ void doorbells_close(struct peer *peer)
 		peer->bells[i].fd = -1;
 		end_hold(&peer->bells[i]);
 		lock_release(&peer->bells[i].lock);
-		shm_close_socket(push);
-		if (bell != push)
-			shm_close_socket(bell);
+		if (i == COMMON_BELL || i == SERVICE_BELL) {
+			shm_close_socket(push);
+		} else {
+			os_private_close(push);
+			os_private_close(bell);
+		}
 	}
 	lock_release(&peer->bells_lock);
 }
 
 static int make_bell(struct peer *peer, uint32_t number)
 {
-	int fds[2] = { -1, -1 };
+	int fd;
 	int rc;
 
-	if (peer->gone || !budget_has_fds(2) || !arena_prepare_news(&peer->arena, number))
+	if (peer->gone || !budget_has_fds(1) || !arena_prepare_news(&peer->arena, number))
 		return -ENOMEM;
 	os_hold_forks();
-	rc = shm_open_pair(fds);
-	if (!rc)
-		rc = peer_send(peer, MESSAGE_BELL, number, fds[1]);
-	os_private_close(fds[1]);
+	fd = shm_bell_open();
+	rc = fd < 0 ? fd : peer_send(peer, MESSAGE_BELL, number, fd);
 	if (rc)
-		os_private_close(fds[0]);
+		os_private_close(fd);
 	else
-		open_bell(&peer->bells[number], peer, fds[0]);
+		open_bell(&peer->bells[number], peer, fd);
 	os_release_forks();
 	return rc;
 }
@@ -107,7 +112,7 @@ static bool is_spare(const struct doorbell *bell)
 COLD static uint32_t take_bell(struct peer *peer)
 {
 	pid_t thread_id = os_call(gettid);
-	uint32_t number = 0;
+	uint32_t number = COMMON_BELL + 1;
 
 	lock_take(&peer->bells_lock);
 	while (number < peer->bells_made && !is_spare(&peer->bells[number]))
@@ -133,7 +138,7 @@ struct doorbell *doorbell_of_thread(struct peer *peer)
 	if (number == NO_BELL)
 		number = peer == shared_with && shared_bell < peer->bells_made ? shared_bell
 									       : take_bell(peer);
-	return &peer->bells[number < peer->arena.theirs.head->bells_known ? number : 0];
+	return &peer->bells[number < peer->arena.theirs.head->bells_known ? number : COMMON_BELL];
 }
 
 static uint32_t take_lowest(uint64_t *bits)
@@ -221,12 +226,21 @@ bool doorbell_hold(struct doorbell *bell, struct bell_holder *holder,
 	return true;
 }
 
+/* Gives any fds that the peer has sent with its bytes. */
+static void read_common_bell(const struct doorbell *bell, int fds[SHM_FDS])
+{
+	char rings[RINGS_MAX];
+	int rc = shm_receive(bell->fd, rings, sizeof(rings), fds);
+
+	/* A doorbell that stays readable would keep its waiters from sleeping, so end the peer. */
+	if (rc != -EAGAIN && (rc <= 0 || fds[0] >= 0))
+		os_call(shutdown, bell->peer->pushes[SERVICE_BELL].fd, SHUT_RDWR);
+}
+
 void doorbell_answer(struct doorbell *bell, void (*tell)(struct owner *owner))
 {
 	struct peer *peer = bell->peer;
-	char rings[RINGS_MAX];
-	int fds[SHM_FDS];
-	int rc;
+	int fds[SHM_FDS] = { -1, -1 };
 
 	lock_take(&bell->lock);
 	if (bell->fd < 0) {
@@ -234,10 +248,10 @@ void doorbell_answer(struct doorbell *bell, void (*tell)(struct owner *owner))
 		return;
 	}
 	peer->users++;
-	rc = shm_receive(bell->fd, rings, sizeof(rings), fds);
-	/* A doorbell that stays readable would keep its waiters from sleeping, so end the peer. */
-	if (rc != -EAGAIN && (rc <= 0 || fds[0] >= 0))
-		os_call(shutdown, peer->pushes[SERVICE_BELL].fd, SHUT_RDWR);
+	if (doorbell_number(bell) == COMMON_BELL)
+		read_common_bell(bell, fds);
+	else
+		shm_bell_clear(bell->fd);
 	our_news(peer, doorbell_number(bell))->rung = 0;
 	end_hold(bell);
 	lock_release(&bell->lock);
@@ -258,11 +272,14 @@ static void ring(struct peer *peer, uint32_t bell, uint32_t tenant)
 	atomic_fetch_or(&news->summary[word / WORD_BITS], UINT64_C(1) << word % WORD_BITS);
 	if (atomic_load(&news->rung) || atomic_exchange(&news->rung, 1))
 		return;
+	savings_take_back();
 	if (bell == SERVICE_BELL) {
 		rc = peer_send(peer, MESSAGE_RING, 0, -1);
 	} else {
 		lock_take(&push->lock);
-		rc = os_call(sendto, push->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+		rc = bell == COMMON_BELL
+			     ? os_call(sendto, push->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL)
+			     : shm_bell_ring(push->fd);
 		lock_release(&push->lock);
 	}
 	/* A full socket is readable already. After any other failure, the next news rings again. */
@@ -274,7 +291,10 @@ APART static void wake_sleepers(struct peer *peer, struct slot *slot)
 {
 	uint32_t bell = atomic_load(&slot->bell) ? atomic_exchange(&slot->bell, 0) : 0;
 
-	os_futex_ring(&slot->futex);
+	if (atomic_load(&slot->futex) & 1) {
+		savings_take_back();
+		os_futex_ring(&slot->futex);
+	}
 	if (bell && bell <= BELLS + 1)
 		ring(peer, bell - 1, (uint32_t)(slot - peer->arena.theirs.slots));
 }

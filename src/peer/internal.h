@@ -41,7 +41,7 @@ void introductions_cancel(void);
 
 enum message_type {
 	MESSAGE_RING,
-	MESSAGE_BELL,  /* with the socket by which to ring the next doorbell */
+	MESSAGE_BELL,  /* with the fd of the next doorbell */
 	MESSAGE_PROOF, /* with an O_PATH fd of a socket, for a slot */
 };
 

@@ -1,6 +1,7 @@
 /* What peers say on their socket once they have been introduced. */
 #include "core/os.h"
 #include "peer/internal.h"
+#include "shm/bell.h"
 #include "shm/socket.h"
 
 #include <fcntl.h>
@@ -77,7 +78,7 @@ static void take_bell(struct peer *peer, uint32_t number, int *fd)
 {
 	struct bell_push *push = &peer->pushes[peer->pushes_made];
 
-	if (number != peer->pushes_made || number >= BELLS || !shm_is_socket(*fd))
+	if (number != peer->pushes_made || number >= BELLS || !shm_bell_works(*fd))
 		return;
 	lock_take(&push->lock);
 	push->fd = *fd;

@@ -15,7 +15,7 @@ struct bell_holder {
 	void (*on_loss)(struct bell_holder *holder);
 };
 
-/* A socket that becomes readable when the peer has news for the lanes that named it. */
+/* An fd that becomes readable when the peer has news for the lanes that named it. */
 struct doorbell {
 	struct lock lock;	    /* keeps fd open */
 	atomic_int fd;		    /* or -1 */

@@ -80,9 +80,9 @@ void spin_end(bool paid)
 	spinner.outcome = was_long(now) ? WAITED_LONG : SPIN_PAID;
 }
 
-/* TCP would have slept too, but waking through a doorbell costs most of what its calls would. */
+/* TCP would have slept too, but arming a lane and taking its news cost more than its wake-up. */
 void spin_note_sleep(void)
 {
-	savings -= savings_unit() * 3 / 4;
+	savings -= savings_unit() / 4;
 	spinner.outcome = was_long(clock_now()) ? WAITED_LONG : SLEPT_BRIEFLY;
 }

@@ -73,6 +73,9 @@ static struct spins measure(enum call how, long pause_ms)
 			advance_clock(pause_ms);
 		send_text(pair.client, "x");
 		assert_eventually(waits_done > i);
+		/* The first may include measuring the cost of a system call. */
+		if (!i)
+			continue;
 		spins.total += waits[i];
 		spins.shortest = MIN(spins.shortest, waits[i]);
 		spins.longest = MAX(spins.longest, waits[i]);

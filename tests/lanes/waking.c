@@ -70,3 +70,22 @@ TEST_LOOP(a_lane_wakes_its_set_after_another_set_has_been_woken, 2)
 	expect_text(second.server, "y");
 	assert_on_lane(second.server, 1);
 }
+
+/* Both ends are in this process, which so has the fd to wait on and the fd to ring. */
+TEST(a_thread_that_polls_gets_a_doorbell_that_the_peer_can_ring)
+{
+	struct pair pair = new_pair();
+	int set = set_with(pair.server);
+
+	for (int i = 0; i < 3; i++) {
+		struct epoll_event event;
+
+		assert_eventually(count_fds("timerfd") >= 2);
+		send_text(pair.client, "x");
+		expect_event(set, pair.server);
+		expect_text(pair.server, "x");
+		ck_assert_int_eq(epoll_wait(set, &event, 1, 1), 0);
+		ck_assert(!is_readable_to_kernel(set));
+	}
+	assert_on_lane(pair.server, 3);
+}
