@@ -76,7 +76,8 @@ void spin_end(bool paid)
 	savings -= now - spinner.began;
 	if (!paid)
 		return;
-	savings += savings_unit();
+	/* It has spared a sleep here, and a wake-up at the peer. */
+	savings += 2 * savings_unit();
 	spinner.outcome = was_long(now) ? WAITED_LONG : SPIN_PAID;
 }
 
