@@ -27,6 +27,9 @@ static int put(struct local *local, struct cursor *from, size_t size)
 	if (!rc) {
 		doorbell_wake(local->peer, local->in.slot);
 		flow_count_sent(local->lane.flow, size);
+		/* A second send in a row suggests a stream. */
+		if (local->calls == local->calls_at_send)
+			writer_prefetch(&local->out);
 		local->calls_at_send = ++local->calls;
 		local->gathers_until = 0;
 	}

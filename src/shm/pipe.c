@@ -7,6 +7,8 @@
 
 /* Before it uses new pages, a sender looks at this many other lanes for chunks that were read. */
 #define HOLDERS_TRIED 4
+/* A line takes about as long to come from another core as a few small sends take. */
+#define PREFETCH_SIZE (4UL * CACHE_LINE)
 
 static uint8_t *chunk_in(const struct half *half, uint32_t chunk)
 {
@@ -177,6 +179,14 @@ int writer_put(struct writer *writer, struct cursor *from, size_t size)
 	writer->written += size;
 	*from = rest;
 	return 0;
+}
+
+void writer_prefetch(const struct writer *writer)
+{
+	size_t size = MIN(writer->end - writer->written, PREFETCH_SIZE);
+
+	for (size_t at = 0; at < size; at += CACHE_LINE)
+		cpu_prefetch_for_writing((const char *)writer->next + at);
 }
 
 void writer_freeze(struct writer *writer)

@@ -47,6 +47,8 @@ int writer_put(struct writer *writer, struct cursor *from, size_t size);
 /* A large send is shown this much at a time, so that the two ends' copies overlap. With less, the
  * reader follows so closely that it takes cache lines from under the writer. */
 #define PIPE_BURST KIB(128)
+/* Takes the next few cache lines from the reader now, so that the next send need not wait. */
+void writer_prefetch(const struct writer *writer);
 /* Learns what the peer has consumed, and frees the chunks that held it. */
 void writer_reclaim(struct writer *writer);
 /* Seals and freezes the direction, after which written and consumed are final. */
