@@ -9,13 +9,14 @@
 #include "core/util.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 /* TCP allocates and frees pages for its bytes. That costs more than a nanosecond for this many. */
 #define SAVINGS_BYTES_PER_NS 16U
 
 /* In nanoseconds. It is negative after a spin that ran over. */
 extern THREAD_LOCAL int64_t savings;
-/* The least that a send and a receive cost on TCP together, and also that a sleep costs. */
+/* Half of what a sleep costs. A send and a receive on TCP cost more than that together. */
 extern _Atomic int64_t savings_measured_unit;
 
 static inline int64_t savings_unit(void)
@@ -36,7 +37,8 @@ static inline void savings_take_back(void)
 	savings -= savings_unit() / 2;
 }
 
-/* Fits the unit to this host's system calls, the first time that it is called. */
-void savings_calibrate(void);
+/* For the service thread, which times a few short sleeps of its own in CPU time. */
+bool savings_wants_samples(void);
+void savings_note_sleep_cost(int64_t cost);
 
 #endif

@@ -6,6 +6,7 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/sanitizer.h"
+#include "core/savings.h"
 #include "core/self.h"
 
 #include <limits.h>
@@ -118,11 +119,24 @@ static int64_t run_timers(void)
 	return next;
 }
 
+/* Ends early if there are events. */
+COLD static void sample_sleep(void)
+{
+	struct pollfd set = { .fd = service.set, .events = POLLIN };
+	int64_t before = clock_read(CLOCK_THREAD_CPUTIME_ID);
+
+	if (!os_ppoll(&set, 1, &(struct timespec){ .tv_nsec = SAMPLE_SLEEP }, NULL))
+		savings_note_sleep_cost(clock_read(CLOCK_THREAD_CPUTIME_ID) - before);
+}
+
 static int await_events(struct epoll_event *events, int64_t until)
 {
 	int64_t left_ms = until == NEVER ? INT_MAX : (until - clock_now()) / MILLISECOND;
 
-	if (left_ms <= 0) {
+	if (left_ms > 0 && savings_wants_samples()) {
+		sample_sleep();
+		left_ms = 0;
+	} else if (left_ms <= 0) {
 		struct pollfd set = { .fd = service.set, .events = POLLIN };
 		struct timespec left = clock_until(until);
 

@@ -1,6 +1,6 @@
 /*
  * Keeps a set's doorbells. A wait that finds just one of them rung takes its news from shared
- * memory, and holds it: its byte stays unread until no item is hot. That keeps the set's fd
+ * memory, and holds it: it is not cleared until no item is hot. That keeps the set's fd
  * readable, so a wake-up needs no call on the inner set or on the eventfd.
  */
 #include "core/os.h"
@@ -72,7 +72,7 @@ bool bells_hold_one(struct set *set)
 {
 	/*
 	 * A doorbell that is held rings no more, so it would give no edges. And a peer that stops
-	 * halfway through ringing leaves no byte, on which another waiting thread would rely.
+	 * halfway through ringing leaves it unreadable, which would fail another waiting thread.
 	 */
 	bool may_hold =
 		!set->has_unlisted && !set->held_bell && !set->gives_edges && set->waiters == 1;

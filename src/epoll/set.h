@@ -89,7 +89,7 @@ struct set {
 	struct item *_Atomic dead; /* not ours, and closed */
 	/* A hot item whose wait fd is left readable. That keeps inner readable without eventfd. */
 	struct item *_Atomic beacon;
-	struct doorbell *_Atomic held_bell; /* left unread, for the same reason */
+	struct doorbell *_Atomic held_bell; /* left readable, for the same reason */
 	bool signalled;			    /* eventfd is readable */
 	bool passing; /* a thread is going through the hot list, and will update eventfd */
 };

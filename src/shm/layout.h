@@ -83,7 +83,7 @@ _Static_assert(sizeof(struct slot) == KIB(1), "the manual gives this size");
 #define NEWS_SUMMARY howmany(SLOTS_MAX + OFFERS, WORD_BITS * WORD_BITS)
 
 struct news {
-	_Atomic uint32_t rung;			/* a byte is on its way, or unread */
+	_Atomic uint32_t rung;			/* the doorbell is readable, or is about to be */
 	_Atomic uint64_t summary[NEWS_SUMMARY]; /* a bit for each of words */
 	alignas(CACHE_LINE) _Atomic uint64_t words[];
 };

@@ -35,7 +35,6 @@ int64_t spin_begin(int64_t now)
 	spinner.began = now;
 	if (self_restricted || spin_setting != SPIN_AUTO)
 		return self_restricted ? 0 : spin_setting;
-	savings_calibrate();
 	span = SPAN * savings_unit();
 	savings = CLAMP(savings, -SAVINGS_MAX * savings_unit(), SAVINGS_MAX * savings_unit());
 	/* A thread saves up for a whole span, or two sleeping peers would never find each other. */
@@ -76,7 +75,7 @@ void spin_end(bool paid)
 	savings -= now - spinner.began;
 	if (!paid)
 		return;
-	/* It has spared a sleep here, and a wake-up at the peer. */
+	/* It has spared a sleep. */
 	savings += 2 * savings_unit();
 	spinner.outcome = was_long(now) ? WAITED_LONG : SPIN_PAID;
 }

@@ -9,8 +9,8 @@
 #define WAITS 120
 /* A wait reads the clock a few times even if it does not spin. */
 #define WITHOUT_SPIN 20
-/* More than one receive saves, and a fraction of one spin. */
-#define SAVED_BY_A_RECEIVE 6
+/* More than a receive that sleeps saves on the slowest host, and a fraction of one spin. */
+#define SAVED_BY_A_RECEIVE 9
 
 enum call {
 	BY_RECV,
@@ -73,9 +73,6 @@ static struct spins measure(enum call how, long pause_ms)
 			advance_clock(pause_ms);
 		send_text(pair.client, "x");
 		assert_eventually(waits_done > i);
-		/* The first may include measuring the cost of a system call. */
-		if (!i)
-			continue;
 		spins.total += waits[i];
 		spins.shortest = MIN(spins.shortest, waits[i]);
 		spins.longest = MAX(spins.longest, waits[i]);
@@ -97,7 +94,7 @@ TEST_LOOP(a_thread_spins_for_no_longer_than_its_lanes_have_saved, CALLS)
 
 TEST_LOOP(a_thread_whose_waits_are_long_does_not_spin, CALLS)
 {
-	ck_assert_int_le(measure(_i, 1).longest, WITHOUT_SPIN);
+	ck_assert_int_le(measure(_i, 2).longest, WITHOUT_SPIN);
 }
 
 TEST(no_wait_spins_with_the_setting_off)
