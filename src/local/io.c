@@ -117,8 +117,10 @@ static bool take(struct local *local, struct cursor *to, size_t size, int flags)
 {
 	if (!reader_take(&local->in, to, size, flags))
 		return false;
-	if (flags & MSG_PEEK)
+	if (flags & MSG_PEEK) {
+		local->peeked_until = MAX(local->peeked_until, local->in.at.count + size);
 		return true;
+	}
 	flow_count_received(local->lane.flow, size);
 	local->calls++;
 	wake_sender(local);
@@ -168,6 +170,23 @@ static ssize_t take_from_tcp(struct local *local, struct cursor *to, int flags)
 	return rc;
 }
 
+/* The peer has frozen the lane in the midst of a receive, which must not lose what was shown. */
+static ssize_t take_resent(struct local *local, struct cursor *to, int flags)
+{
+	ssize_t rc;
+
+	if (flags & MSG_PEEK)
+		return 0;
+	local_step(local);
+	if (local->rx != IN_REPLAY && local->rx != IN_DONE)
+		return 0;
+	rc = flow_receive(local->lane.flow, to, flags);
+	local->lane.tcp_news = true;
+	if (rc < 0 && rc != -EAGAIN && rc != -EFAULT)
+		local->lane.flow->error = (int)-rc;
+	return MAX(rc, 0);
+}
+
 static bool stream_has_ended(const struct local *local)
 {
 	if (local->rx == IN_REPLAY || local_tcp_left(local))
@@ -197,7 +216,7 @@ ssize_t local_receive(struct local *local, struct cursor *to, int flags)
 		size_t size = MIN(to->left, reader_unread(&local->in));
 
 		if (size && !take(local, to, size, flags))
-			return done ? done : -EAGAIN;
+			return done ? done + take_resent(local, to, flags) : -EAGAIN;
 		done += (ssize_t)size;
 	}
 	if (done || (!wanted && local_unread(local)))

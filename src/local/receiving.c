@@ -251,14 +251,25 @@ void receiving_keep(struct local *local)
 	keep_rest(local, reader_unread(&local->in));
 }
 
-/* Waits a moment for a step that the peer, or the kernel on its behalf, is in the midst of. */
-static void await_kernel(struct local *local, uint32_t events)
+/*
+ * The program may have been told of the bytes that the peer has frozen, and TCP never takes such
+ * bytes back. So wait a moment for their resend: for all that were peeked, and for as many others
+ * as the receive buffer surely takes.
+ */
+static void await_resend(struct local *local)
 {
 	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+	int buffer = os_get_int(local->lane.flow->fd, SOL_SOCKET, SO_RCVBUF);
+	uint64_t on_tcp = local_tcp_left(local);
+	uint64_t wanted = MIN(on_tcp + reader_unread(&local->in), (uint64_t)MAX(buffer / 4, 1));
 
-	while (!(local->tcp_events & events) && !(local->in.slot->state & SLOT_DONE) &&
-	       os_nap(&naps))
+	if (local_peeked(local))
+		wanted = MAX(wanted, on_tcp + local_peeked(local));
+	do
 		look_at_kernel(local);
+	while (local->queued < wanted && !kernel_has_ended(local) &&
+	       (!peer_is_dead(local->peer) || (local->in.slot->state & SLOT_DONE)) &&
+	       os_nap(&naps));
 }
 
 static void follow_replay(struct local *local)
@@ -376,19 +387,18 @@ void receiving_return(struct local *local)
 {
 	bool is_empty = local->in.sealed && !local->in.arrived && local->rx == IN_READY;
 
+	if (local->rx == IN_LANE && reader_unread(&local->in) && pipe_is_frozen(local->in.slot)) {
+		local->rx = IN_REPLAY;
+		if (!must_leave(local))
+			await_resend(local);
+		receiving_look(local);
+		return;
+	}
 	if (local->rx == IN_TCP || is_empty ||
 	    (local->rx < IN_KEPT && (local->peer_state & SLOT_DONE)))
 		leave(local);
 	if (local->rx == IN_READY && (local->peer_is_dead || kernel_has_ended(local)))
 		leave(local);
-	if (local->rx == IN_LANE && reader_unread(&local->in) && pipe_is_frozen(local->in.slot)) {
-		local->rx = IN_REPLAY;
-		/* The program may have been told of these bytes, so let it find them. */
-		if (!must_leave(local) && !local->peer_is_dead)
-			await_kernel(local, POLLIN);
-		receiving_look(local);
-		return;
-	}
 	if (local->rx < IN_KEPT && must_leave(local) && reader_unread(&local->in) && !local->closed)
 		rely_on_resend(local);
 	if (local->rx == IN_REPLAY)

@@ -29,7 +29,7 @@ static void echo_all(int fd)
 		got = api.send(fd, chunk, got, MSG_NOSIGNAL);
 		if (got < 0)
 			break;
-		api.recv(fd, chunk, got, 0);
+		ck_assert_int_eq(api.recv(fd, chunk, got, 0), got);
 	}
 	if (!got || errno != EAGAIN)
 		api.close(fd);
