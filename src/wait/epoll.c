@@ -240,9 +240,12 @@ static int run(struct set_wait *call, int64_t timeout)
 	else if (span || pace_is_busy(&set->pace))
 		rc = collect(call, PASS_FIRST);
 	if (!rc && timeout) {
+		/* With every lane armed, the peer rings anyway, so a spin would save less. */
+		bool spins = span && (set->any_hot || spin_setting != SPIN_AUTO);
+
 		call->wait.deadline = clock_after(now, timeout);
 		call->whole_ms = timeout == NEVER || timeout % MILLISECOND == 0;
-		rc = wait_run(&call->wait, span && set->any_hot ? now + span : 0);
+		rc = wait_run(&call->wait, spins ? now + span : 0);
 	}
 	if (set->sock.generation == generation)
 		set->waiters--;

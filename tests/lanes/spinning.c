@@ -48,6 +48,11 @@ static _Atomic int waits_done;
 static long wait_again_and_again(int fd)
 {
 	for (int i = 0; i < WAITS; i++) {
+		struct epoll_event event;
+
+		/* This leaves the lane armed, as a wait that another fd has ended would. */
+		if (call == BY_EPOLL && getenv("SIDELANE_SPIN"))
+			ck_assert_int_eq(epoll_wait(set, &event, 1, 0), 0);
 		waits[i] = time_a_wait(fd);
 		waits_done++;
 	}
