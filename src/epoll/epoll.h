@@ -10,8 +10,6 @@ int call_epoll_create(int flags);
 /* Follows a set that libc has made. */
 void call_epoll_created(int fd);
 int call_epoll_ctl(int set_fd, int op, int fd, const struct epoll_event *event);
-/* Makes the fd of every set readable only if a wait on that set would return something. */
-void epoll_settle_all(void);
 
 /* These need the member's lock, and no set's. */
 

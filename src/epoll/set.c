@@ -138,9 +138,3 @@ void set_resume_waits(struct set *set, int fd)
 	}
 	set->inherited = false;
 }
-
-void epoll_settle_all(void)
-{
-	FOR_EACH_SOCK(sock, &set_type)
-		set_settle(set_of(sock));
-}

@@ -4,8 +4,8 @@
 #include "core/guard.h"
 #include "core/log.h"
 #include "core/os.h"
-#include "epoll/epoll.h"
 #include "epoll/yield.h"
+#include "fd/sock.h"
 #include "peer/peer.h"
 #include "process/process.h"
 #include "rdma/rdma.h"
@@ -156,8 +156,9 @@ void process_restrict(enum reason reason)
 	process_pause(reason, -1);
 	if (!guard_enter())
 		return;
-	/* So that no entry of ours is left to show up in the program's waits. */
-	epoll_settle_all();
+	/* A peer may yet ring a doorbell, and no entry of ours may show up in the program's waits.
+	 */
+	epoll_close_idle_fds();
 	log_level = LOG_LEVEL_OFF;
 	guard_leave();
 	self_restricted = true;

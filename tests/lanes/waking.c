@@ -1,8 +1,12 @@
 /* What the kernel shows of an epoll set's fd, when lanes share the doorbell that wakes the set. */
-#include "support/test.h"
+#include "scenarios/peers.h"
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/timerfd.h>
 
 /* A poll through the shim would bring the set up to date first. */
 static bool is_readable_to_kernel(int fd)
@@ -88,4 +92,44 @@ TEST(a_thread_that_polls_gets_a_doorbell_that_the_peer_can_ring)
 		ck_assert(!is_readable_to_kernel(set));
 	}
 	assert_on_lane(pair.server, 3);
+}
+
+/* The copies stand for a peer's, which outlive ours until it notices that we have parted. */
+static int copy_timerfds(int *copies, int room)
+{
+	int count = 0;
+
+	for (int fd = 0; fd < getdtablesize() && count < room; fd++) {
+		struct itimerspec times;
+
+		if (!plain_call(SYS_timerfd_gettime, fd, (long)&times, 0))
+			copies[count++] = fd;
+	}
+	for (int i = 0; i < count; i++)
+		copies[i] = (int)plain_call(SYS_dup, copies[i], 0, 0);
+	return count;
+}
+
+TEST(a_late_ring_gives_no_event_to_a_program_that_has_installed_a_filter)
+{
+	struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+	struct pair pair = new_pair();
+	int set = set_with(pair.server);
+	struct epoll_event event;
+	int copies[2];
+
+	assert_eventually(count_fds("timerfd") == 2);
+	send_text(pair.client, "x");
+	expect_event(set, pair.server);
+	expect_text(pair.server, "x");
+	ck_assert_int_eq(epoll_wait(set, &event, 1, 1), 0);
+	assert_on_lane(pair.server, 1);
+	ck_assert_int_eq(copy_timerfds(copies, COUNT(copies)), COUNT(copies));
+	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 1, &allow }, 0,
+			0));
+	assert_ok(
+		timerfd_settime(copies[0], 0, &(struct itimerspec){ .it_value.tv_nsec = 1 }, NULL));
+	assert_eventually(is_readable_to_kernel(copies[0]));
+	ck_assert_int_eq(epoll_wait(set, &event, 1, 0), 0);
 }
