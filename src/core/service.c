@@ -124,8 +124,10 @@ COLD static void sample_sleep(void)
 {
 	struct pollfd set = { .fd = service.set, .events = POLLIN };
 	int64_t before = clock_read(CLOCK_THREAD_CPUTIME_ID);
+	int rc = os_result(os_ppoll(&set, 1, &(struct timespec){ .tv_nsec = SAMPLE_SLEEP }, NULL));
 
-	if (!os_ppoll(&set, 1, &(struct timespec){ .tv_nsec = SAMPLE_SLEEP }, NULL))
+	/* A call that fails, as under a limit of no fds, counts too, so that the samples end. */
+	if (rc <= 0 && rc != -EINTR)
 		savings_note_sleep_cost(clock_read(CLOCK_THREAD_CPUTIME_ID) - before);
 }
 

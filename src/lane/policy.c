@@ -147,12 +147,14 @@ bool flow_has_become_busy(struct flow *flow)
 {
 	uint64_t bytes = flow->sent.bytes + flow->received.bytes - flow->bytes_before;
 	int64_t now = clock_coarse();
+	uint32_t needed;
 
 	if (!flow->calls)
 		flow->busy_since = now;
 	flow->calls = MIN(flow->calls + 1, BUSY_CALLS_IF_PLAIN);
+	needed = calls_to_be_busy(flow);
 	return now >= flow->rest_until &&
-	       (flow->calls >= calls_to_be_busy(flow) || bytes >= flow->terms.busy_bytes ||
+	       (flow->calls >= needed || bytes >= flow->terms.busy_bytes ||
 		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
 }
 

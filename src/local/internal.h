@@ -56,10 +56,9 @@ struct local {
 	uint32_t calls_at_send; /* calls, after the last send */
 	uint32_t tcp_events;	/* as last seen, as is queued */
 	uint32_t queued;
-	uint64_t tcp_until;    /* in flow.received */
-	uint64_t peeked_until; /* the count in in up to which a peek has shown the bytes */
-	uint64_t resent;       /* the count in out up to which the kernel has the bytes */
-	uint64_t told_sent;    /* flow.sent, when the peer was last woken for bytes on TCP */
+	uint64_t tcp_until; /* in flow.received */
+	uint64_t resent;    /* the count in out up to which the kernel has the bytes */
+	uint64_t told_sent; /* flow.sent, when the peer was last woken for bytes on TCP */
 	struct doorbell *bell;
 
 	bool peer_is_dead;
@@ -130,11 +129,6 @@ static inline uint64_t local_traffic(const struct local *local)
 static inline uint64_t local_tcp_left(const struct local *local)
 {
 	return local->tcp_until - MIN(local->tcp_until, local->lane.flow->received.bytes);
-}
-
-static inline uint64_t local_peeked(const struct local *local)
-{
-	return local->peeked_until - MIN(local->peeked_until, local->in.at.count);
 }
 
 static inline size_t local_kept(const struct local *local)

@@ -117,10 +117,8 @@ static bool take(struct local *local, struct cursor *to, size_t size, int flags)
 {
 	if (!reader_take(&local->in, to, size, flags))
 		return false;
-	if (flags & MSG_PEEK) {
-		local->peeked_until = MAX(local->peeked_until, local->in.at.count + size);
+	if (flags & MSG_PEEK)
 		return true;
-	}
 	flow_count_received(local->lane.flow, size);
 	local->calls++;
 	wake_sender(local);
@@ -178,10 +176,14 @@ static ssize_t take_resent(struct local *local, struct cursor *to, int flags)
 	if (flags & MSG_PEEK)
 		return 0;
 	local_step(local);
-	if (local->rx != IN_REPLAY && local->rx != IN_DONE)
-		return 0;
-	rc = flow_receive(local->lane.flow, to, flags);
-	local->lane.tcp_news = true;
+	if (local->rx == IN_DONE) {
+		rc = flow_receive(local->lane.flow, to, flags);
+		local->lane.tcp_news = true;
+	} else {
+		rc = take_from_tcp(local, to, flags);
+	}
+	if (rc >= 0 && local->rx == IN_KEPT && !local_tcp_left(local))
+		rc += (ssize_t)take_kept(local, to, flags);
 	if (rc < 0 && rc != -EAGAIN && rc != -EFAULT)
 		local->lane.flow->error = (int)-rc;
 	return MAX(rc, 0);

@@ -3,6 +3,9 @@
 
 #include <sys/mman.h>
 
+/* The kernel queues a quarter of the receive buffer, or this much, before its window closes. */
+#define LEAST_WINDOW KIB(48)
+
 static bool kernel_has_ended(const struct local *local)
 {
 	return local->tcp_events & FLOW_ENDED;
@@ -253,23 +256,25 @@ void receiving_keep(struct local *local)
 
 /*
  * The program may have been told of the bytes that the peer has frozen, and TCP never takes such
- * bytes back. So wait a moment for their resend: for all that were peeked, and for as many others
- * as the receive buffer surely takes.
+ * bytes back. So wait a moment for their resend, or for as much of it as the kernel takes.
  */
 static void await_resend(struct local *local)
 {
 	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
 	int buffer = os_get_int(local->lane.flow->fd, SOL_SOCKET, SO_RCVBUF);
-	uint64_t on_tcp = local_tcp_left(local);
-	uint64_t wanted = MIN(on_tcp + reader_unread(&local->in), (uint64_t)MAX(buffer / 4, 1));
+	uint32_t may_be_full = (uint32_t)CLAMP(buffer / 4, 1, (int)LEAST_WINDOW);
+	uint64_t wanted = local_tcp_left(local) + reader_unread(&local->in);
+	uint32_t before = 0;
 
-	if (local_peeked(local))
-		wanted = MAX(wanted, on_tcp + local_peeked(local));
-	do
-		look_at_kernel(local);
-	while (local->queued < wanted && !kernel_has_ended(local) &&
-	       (!peer_is_dead(local->peer) || (local->in.slot->state & SLOT_DONE)) &&
-	       os_nap(&naps));
+	for (look_at_kernel(local); local->queued < wanted; look_at_kernel(local)) {
+		bool is_cut_short =
+			peer_is_dead(local->peer) && !(local->in.slot->state & SLOT_DONE);
+
+		if ((local->queued >= may_be_full && local->queued == before) || is_cut_short ||
+		    kernel_has_ended(local) || !os_nap(&naps))
+			return;
+		before = local->queued;
+	}
 }
 
 static void follow_replay(struct local *local)
