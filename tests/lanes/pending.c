@@ -25,8 +25,11 @@ static void fill_places(int count)
 
 	hold_clock();
 	roomy_listener(&address, true, CROWD, FDS);
-	for (int i = 0; i < count; i++)
-		fds[i] = connect_to(address);
+	/* Without the bind, another connection could get the same port, and so no RDMA listener. */
+	for (int i = 0; i < count; i++) {
+		fds[i] = bound_socket(SOCK_STREAM, host_address(AF_INET, 0));
+		assert_ok(connect(fds[i], ADDRESS(address)));
+	}
 	for (int i = 0; i < count; i++)
 		ask_for(fds[i], api.lanes);
 }
