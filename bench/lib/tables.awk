@@ -10,6 +10,7 @@ function target_text(target) {
 function micro(text) {
 	gsub(/ us$/, " µs", text)
 	gsub(/ us /, " µs ", text)
+	gsub(/ us,/, " µs,", text)
 	return text
 }
 

@@ -223,8 +223,8 @@ const struct setting_info setting_table[SETTINGS] = {
 			   .summary = "when a connection tries for a lane",
 			   .help = "In auto, it tries in the background once it is busy: after 100 sends "
 				   "and receives, or 6 over half a second, or busy_bytes. Between processes "
-				   "of one host that have met before, 3 are enough, and with a service "
-				   "that has lately had no Sidelane peer it takes 1,000. In eager, it tries at "
+				   "of one host that have met before, 3 are enough, and 100 becomes 1,000 for a "
+				   "host and server port that lately had no Sidelane peer. In eager, it tries at "
 				   "its first send, receive or wait, and its first bytes wait up to a second "
 				   "for the lane, after loading RDMA. On one host, a few go ahead on TCP. "
 				   "That is for peers that are known to run Sidelane. In direct, there is no "
