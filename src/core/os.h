@@ -162,16 +162,10 @@ struct futex_wait {
 	uint32_t value;
 };
 
-/* Wakes the threads that sleep on a word in shared memory, which is odd while there may be any. */
-static inline void os_futex_ring(_Atomic uint32_t *word)
-{
-	uint32_t value = atomic_load(word);
-
-	if ((value & 1) && atomic_compare_exchange_strong(word, &value, value + 1))
-		os_call(futex, word, FUTEX_WAKE, INT_MAX);
-}
-
-/* The same, whatever the word says. Its last ringer may have been killed before its system call. */
+/*
+ * Wakes the threads that sleep on a word in shared memory, even if the word says that there are
+ * none: a peer may have been killed between changing the word and making its system call.
+ */
 static inline void os_futex_wake_all(_Atomic uint32_t *word)
 {
 	atomic_fetch_add(word, 2);

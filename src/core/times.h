@@ -24,7 +24,8 @@
 /* Spinning. */
 #define SAVINGS_UNIT_MIN (2 * MICROSECOND)  /* TCP's work for a message, on the quickest host */
 #define SAVINGS_UNIT_MAX (32 * MICROSECOND) /* under a tracer, which slows every system call */
-#define SAMPLE_SLEEP (20 * MICROSECOND)	    /* long enough that the thread really sleeps */
+#define LOST_TURN MILLISECOND /* a yield this long gave another thread a whole time slice */
+#define SAMPLE_SLEEP (20 * MICROSECOND) /* long enough that the thread really sleeps */
 
 /* Closing, exit and exec. */
 #define SOCK_LINGER (15 * SECOND)  /* a closed socket or an exit tries to deliver */

@@ -1,7 +1,9 @@
 /*
- * Keeps a set's doorbells. A wait that finds just one of them rung takes its news from shared
- * memory, and holds it: it is not cleared until no item is hot. That keeps the set's fd
- * readable, so a wake-up needs no call on the inner set or on the eventfd.
+ * Keeps the doorbells of an epoll set.
+ *
+ * A wait that finds just one doorbell rung reads from shared memory which lanes have news, and then
+ * holds the doorbell: it leaves that fd readable until no item is hot. The set's fd stays readable
+ * meanwhile without our eventfd, and the peer need not ring again, so both save system calls.
  */
 #include "core/os.h"
 #include "epoll/set.h"

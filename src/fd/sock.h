@@ -262,7 +262,8 @@ bool sock_take_wakeup(struct sock *sock);
 void sock_wake(struct sock *sock);
 /* Takes the news of a doorbell that is readable. Hold no socket's lock. */
 void sock_answer(struct doorbell *bell);
-/* As doorbell_hold, and the same. */
+/* Takes the news of a doorbell but leaves it readable, as doorbell_hold does. Hold no socket's
+ * lock. */
 bool sock_hold_doorbell(struct doorbell *bell, struct bell_holder *holder);
 /* Call before the present wait fd is closed. */
 void sock_set_wait_fd(struct sock *sock, int fd);

@@ -15,7 +15,8 @@
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
 #define STEADY_CALLS 6U
-/* A search that finds nobody costs about as much as ten calls, which is 1% of this many. */
+/* A search that finds nobody takes some dozens of system calls, which is little beside this many.
+ */
 #define BUSY_CALLS_IF_PLAIN 1000U
 
 /*
@@ -129,7 +130,10 @@ static void introduce(const struct flow *flow, enum effort effort)
 		introduction_begin(NULL, &flow->local, &flow->remote, flow->accepted, effort);
 }
 
-/* A server's other clients may well run Sidelane, and by now such a one would be listening. */
+/*
+ * A connection needs more calls to be busy if earlier ones on its port found no Sidelane. A server
+ * still dials each client once, just after the call at which one with Sidelane starts to listen.
+ */
 static uint32_t calls_to_be_busy(struct flow *flow)
 {
 	if (flow->calls == BUSY_CALLS && flow->terms.shm) {

@@ -8,7 +8,10 @@
 #include "shm/socket.h"
 
 #define RINGS_MAX 64
-/* It comes with the introduction, and serves any thread until the peer knows the thread's own. */
+/*
+ * The doorbell that two peers get at their introduction. A thread waits on this one until the peer
+ * has received the doorbell that the thread made for itself.
+ */
 #define COMMON_BELL 0U
 #define NO_BELL UINT32_MAX
 
@@ -266,13 +269,14 @@ static void ring(struct peer *peer, uint32_t bell, uint32_t tenant)
 	struct news *news = arena_news(&peer->arena, &peer->arena.theirs, bell);
 	struct bell_push *push = &peer->pushes[bell];
 	uint32_t word = tenant / WORD_BITS;
+	int64_t began;
 	int rc;
 
 	atomic_fetch_or(&news->words[word], UINT64_C(1) << tenant % WORD_BITS);
 	atomic_fetch_or(&news->summary[word / WORD_BITS], UINT64_C(1) << word % WORD_BITS);
 	if (atomic_load(&news->rung) || atomic_exchange(&news->rung, 1))
 		return;
-	savings_take_back();
+	began = savings_begin_wake();
 	if (bell == SERVICE_BELL) {
 		rc = peer_send(peer, MESSAGE_RING, 0, -1);
 	} else {
@@ -282,19 +286,30 @@ static void ring(struct peer *peer, uint32_t bell, uint32_t tenant)
 			     : shm_bell_ring(push->fd);
 		lock_release(&push->lock);
 	}
+	savings_end_wake(began);
 	/* A full socket is readable already. After any other failure, the next news rings again. */
 	if (rc < 0 && rc != -EAGAIN)
 		news->rung = 0;
+}
+
+/* The word is odd while a thread may be sleeping on it. */
+static void ring_futex(_Atomic uint32_t *word)
+{
+	uint32_t value = atomic_load(word);
+	int64_t began;
+
+	if (!(value & 1) || !atomic_compare_exchange_strong(word, &value, value + 1))
+		return;
+	began = savings_begin_wake();
+	os_call(futex, word, FUTEX_WAKE, INT_MAX);
+	savings_end_wake(began);
 }
 
 APART static void wake_sleepers(struct peer *peer, struct slot *slot)
 {
 	uint32_t bell = atomic_load(&slot->bell) ? atomic_exchange(&slot->bell, 0) : 0;
 
-	if (atomic_load(&slot->futex) & 1) {
-		savings_take_back();
-		os_futex_ring(&slot->futex);
-	}
+	ring_futex(&slot->futex);
 	if (bell && bell <= BELLS + 1)
 		ring(peer, bell - 1, (uint32_t)(slot - peer->arena.theirs.slots));
 }

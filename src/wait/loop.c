@@ -8,6 +8,7 @@ int wait_enter(void)
 		return -EDEADLK;
 	merge_end_run();
 	guard_begin_wait();
+	spin_take_turns();
 	return 0;
 }
 

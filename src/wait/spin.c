@@ -3,14 +3,16 @@
 #include "core/savings.h"
 #include "wait/wait.h"
 
-/* These are in units of savings. A spin must outlast the waking of a peer, which takes about five.
- */
+/* The longest spin, in units of savings. It must outlast a peer's waking, which takes five. */
 #define SPAN 16
-/* A wait may take this long and still be short, since a sleep adds the time to wake up. */
+/* A wait may take this many units and still be short, since a sleep adds the time to wake up. */
 #define SHORT_WAIT 32
-/* Savings and debts stop here, at a few time slices, so that neither outlives a change of load. */
+/* The balance stays within this many units of zero, so that it follows a change of load. */
 #define SAVINGS_MAX 4096
-
+/* A thread yields after this many calls without a sleep. A yield costs as much as one or two. */
+#define CALLS_PER_TURN 128
+/* After a yield that lost a time slice, the next waits for so many calls that they take longer. */
+#define CALLS_AFTER_LOST_TURN 65536
 /* A receive polls this often before it waits. That takes less than a unit, and no clock. */
 #define TRIES 64
 
@@ -52,15 +54,38 @@ bool spin_allows_try(unsigned int tries)
 	return true;
 }
 
-/* After a unit, a yield costs little beside the wait, and another thread may want the core. */
-void spin_relax(int64_t now)
+/* Returns how long the yield took. */
+static int64_t yield(int64_t now)
 {
-	if (!guard.shares_cpu && now - spinner.began < savings_unit())
-		return;
+	int64_t took;
+
 	/* A yield may last a time slice, and a signal that comes meanwhile must end the wait. */
 	if (!guard_sees_handlers)
 		guard_hold_signals();
 	os_call(sched_yield);
+	took = clock_now() - now;
+	savings_calls = took < LOST_TURN ? MIN(savings_calls, 0) : -CALLS_AFTER_LOST_TURN;
+	return took;
+}
+
+void spin_take_turns(void)
+{
+	if (savings_calls >= CALLS_PER_TURN && !self_restricted)
+		yield(clock_now());
+}
+
+/* After a unit, a yield costs little beside the wait, and another thread may want the core. */
+void spin_relax(int64_t now)
+{
+	int64_t took;
+
+	if (!guard.shares_cpu && now - spinner.began < savings_unit())
+		return;
+	took = yield(now);
+	/* Past one unit, the time was another thread's. Only a lost time slice is paid for in full.
+	 */
+	if (took < LOST_TURN)
+		savings += MAX(took - savings_unit(), 0);
 }
 
 static bool was_long(int64_t now)
@@ -75,8 +100,9 @@ void spin_end(bool paid)
 	savings -= now - spinner.began;
 	if (!paid)
 		return;
-	/* It has spared a sleep. */
-	savings += 2 * savings_unit();
+	/* The spin has spared this thread a sleep, and the peer the cost of waking it. */
+	savings +=
+		2 * savings_unit() + atomic_load_explicit(&savings_wake_cost, memory_order_relaxed);
 	spinner.outcome = was_long(now) ? WAITED_LONG : SPIN_PAID;
 }
 
@@ -84,5 +110,6 @@ void spin_end(bool paid)
 void spin_note_sleep(void)
 {
 	savings -= savings_unit() / 4;
+	savings_calls = MIN(savings_calls, 0);
 	spinner.outcome = was_long(clock_now()) ? WAITED_LONG : SLEPT_BRIEFLY;
 }

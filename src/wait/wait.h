@@ -113,6 +113,11 @@ void quiet_adopt(const struct active *active);
 int64_t spin_begin(int64_t now);
 /* Whether a receive may look once more before it begins a wait. */
 bool spin_allows_try(unsigned int tries);
+/*
+ * Call as a poll or an epoll wait begins, with no lock held. A thread that always finds work on its
+ * lanes would keep its core for whole time slices, where on TCP it would often sleep. So it yields.
+ */
+void spin_take_turns(void);
 /* Call in each turn of a spin. It may yield the core, so hold no lock. */
 void spin_relax(int64_t now);
 /* Charges the thread for the spin. paid says that it has ended the wait. */
