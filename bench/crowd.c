@@ -63,23 +63,11 @@ static void echo(int fd)
 
 static void serve(int ready)
 {
-	struct epoll_event events[FEW];
 	int listener = tcp_listen(address);
-	int found;
 
-	create_set();
-	watch_input(set, listener);
 	if (write(ready, "", 1) != 1)
 		err(1, "write");
-	while ((found = epoll_wait(set, events, FEW, -1)) >= 0) {
-		for (int i = 0; i < found; i++) {
-			if (events[i].data.fd == listener)
-				watch_input(set, accept(listener, NULL, NULL));
-			else
-				echo(events[i].data.fd);
-		}
-	}
-	err(1, "epoll_wait");
+	serve_with_epoll(listener, echo);
 }
 
 static void start_server(void)

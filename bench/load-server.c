@@ -1,11 +1,8 @@
 /* Serves bench/load from an epoll set: echoes each request, unless it asks for a download. */
 #include <err.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "support.h"
-
-#define BATCH 256
 
 static void send_download(int fd)
 {
@@ -34,21 +31,7 @@ static void answer(int fd)
 
 int main(int argc, char **argv)
 {
-	struct epoll_event events[BATCH];
-	int set = epoll_create1(0);
-	int listener;
-
 	if (argc != 3)
 		errx(2, "usage: load-server IPV4-ADDRESS PORT");
-	listener = tcp_listen(parse_address(argv[1], argv[2]));
-	watch_input(set, listener);
-	for (int count; (count = epoll_wait(set, events, BATCH, -1)) > 0;) {
-		for (int i = 0; i < count; i++) {
-			if (events[i].data.fd == listener)
-				watch_input(set, accept(listener, NULL, NULL));
-			else
-				answer(events[i].data.fd);
-		}
-	}
-	err(1, "epoll_wait");
+	serve_with_epoll(tcp_listen(parse_address(argv[1], argv[2])), answer);
 }

@@ -10,6 +10,8 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#define BATCH 256
+
 double read_us(clockid_t clock)
 {
 	struct timespec now;
@@ -111,4 +113,21 @@ void obey(const struct command *commands, size_t most)
 		command->run(parse_number(number, most));
 		fflush(stdout);
 	}
+}
+
+void serve_with_epoll(int listener, void (*answer)(int fd))
+{
+	struct epoll_event events[BATCH];
+	int set = epoll_create1(0);
+
+	watch_input(set, listener);
+	for (int count; (count = epoll_wait(set, events, BATCH, -1)) > 0;) {
+		for (int i = 0; i < count; i++) {
+			if (events[i].data.fd == listener)
+				watch_input(set, accept(listener, NULL, NULL));
+			else
+				answer(events[i].data.fd);
+		}
+	}
+	err(1, "epoll_wait");
 }

@@ -32,6 +32,8 @@ int tcp_listen(struct sockaddr_in address);
 int tcp_connect(struct sockaddr_in address);
 /* Adds fd to an epoll set, for reading. */
 void watch_input(int set, int fd);
+/* Accepts connections for ever, and calls answer for each one that an epoll set finds readable. */
+void serve_with_epoll(int listener, void (*answer)(int fd));
 
 /* Returns at the end of standard input. The table ends with a null name. */
 void obey(const struct command *commands, size_t most);

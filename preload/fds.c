@@ -79,7 +79,8 @@ void wrap_closefrom(int first)
 		REAL(closefrom)(first);
 }
 
-/* stdio reads and writes inside libc, where we cannot follow. So does whatever a vfork child runs.
+/*
+ * stdio reads and writes inside libc, where we cannot follow. So does whatever a vfork child runs.
  */
 static void note_copy(int from, int to)
 {

@@ -57,8 +57,7 @@ static enum mode take_effect(void)
 	if (!settings.values[SETTING_COUNTERS].number)
 		board_forgo(BOARD_UNWANTED);
 	budget_set_memory((size_t)settings.values[SETTING_MEMORY].number);
-	if (settings.values[SETTING_SPIN].number != SET_SPIN_AUTO)
-		spin_setting = settings.values[SETTING_SPIN].number;
+	spin_setting = settings.values[SETTING_SPIN].number;
 	self_has_lanes = !direct;
 	lane_usual_terms = terms_of(settings.values);
 	if (settings.rule_count)

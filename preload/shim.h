@@ -159,7 +159,8 @@ static inline bool gave_way(int fd)
 	       shim_mind_fd_limit(fd);
 }
 
-/* Makes a call of libc's that returns a new fd, twice if need be. Gives the fd or a negative errno.
+/*
+ * Makes a call of libc's that returns a new fd, twice if need be. Gives the fd or a negative errno.
  */
 #define MAKE_FD(call)                                        \
 	({                                                   \
@@ -247,7 +248,8 @@ bool before_seccomp(void);
 
 int shim_sigaction(int number, const struct sigaction *action, struct sigaction *old);
 int shim_siginterrupt(int number, int interrupts);
-/* Follows one of libc's calls that install a handler, and returns the program's view of its result.
+/*
+ * Follows one of libc's calls that install a handler, and returns the program's view of its result.
  */
 sighandler_t shim_adopt_handler(int number, sighandler_t result);
 /* Returns false, as there is nothing to resume. */

@@ -91,7 +91,8 @@ static inline void cursor_copy(struct cursor *cursor, uint8_t *to, const uint8_t
 	}
 }
 
-/* A cursor over no more than size of the next bytes. It lists them in parts, which may not fit all.
+/*
+ * A cursor over no more than size of the next bytes. It lists them in parts, which may not fit all.
  */
 static inline struct cursor cursor_clip(struct cursor whole, size_t size, struct iovec *parts,
 					size_t room)

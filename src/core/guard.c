@@ -22,7 +22,8 @@ COLD int guard_defer_cancellation(void)
 	if (guard.amid_cancellation)
 		return type;
 	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
-	/* A canceller sets the flag and then reads our type, so one of us sees the other's change.
+	/*
+	 * A canceller sets the flag and then reads our type, so one of us sees the other's change.
 	 */
 	if (type == PTHREAD_CANCEL_ASYNCHRONOUS && (guard_has_cancelled || !guard_sees_handlers) &&
 	    read(-1, &byte, 0) < 0)

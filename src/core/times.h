@@ -22,6 +22,7 @@
 #define NAP_MAX (5 * MILLISECOND)
 
 /* Spinning. */
+#define SPIN_AUTO (-1)			    /* in place of a span: as long as the savings allow */
 #define SAVINGS_UNIT_MIN (2 * MICROSECOND)  /* TCP's work for a message, on the quickest host */
 #define SAVINGS_UNIT_MAX (32 * MICROSECOND) /* under a tracer, which slows every system call */
 #define LOST_TURN MILLISECOND /* a yield this long gave another thread a whole time slice */

@@ -116,7 +116,8 @@ struct sock_kind {
 	/* As arm and wake of a link. Both need a wait fd. */
 	bool (*arm)(struct sock *sock);
 	bool (*wake)(struct sock *sock);
-	/* What to sleep on after arm, in place of the wait fd. Many sockets share one. May be NULL.
+	/*
+	 * What to sleep on after arm, in place of the wait fd. Many sockets share one. May be NULL.
 	 */
 	struct doorbell *(*doorbell)(const struct sock *sock);
 	/* As arm, for a socket that has doorbells and a thread that waits for it alone. */

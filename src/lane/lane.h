@@ -134,7 +134,8 @@ static inline enum lane_stage lane_stage(const struct lane *lane)
 /* These two return NULL if memory is short. The service thread must be running. */
 
 struct lane *remote_open(struct flow *flow, struct owner *owner);
-/* At first it only glances: it looks among the known peers during a few calls, and sets no timer.
+/*
+ * At first it only glances: it looks among the known peers during a few calls, and sets no timer.
  */
 struct lane *local_open(struct flow *flow, struct owner *owner);
 

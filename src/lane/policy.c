@@ -15,7 +15,8 @@
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
 #define STEADY_CALLS 6U
-/* A search that finds nobody takes some dozens of system calls, which is little beside this many.
+/*
+ * A search that finds nobody takes some dozens of system calls, which is little beside this many.
  */
 #define BUSY_CALLS_IF_PLAIN 1000U
 

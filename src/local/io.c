@@ -76,7 +76,8 @@ static ssize_t send_on_tcp(struct local *local, struct cursor *from, int flags)
 	return rc;
 }
 
-/* TCP takes one more write for a peer that has closed, and learns from the reset that answers it.
+/*
+ * TCP takes one more write for a peer that has closed, and learns from the reset that answers it.
  */
 static ssize_t send_to_closed(struct local *local, struct cursor *from)
 {

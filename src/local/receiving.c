@@ -284,7 +284,8 @@ static void follow_replay(struct local *local)
 	size_t missing = reader_unread(&local->in) - MIN(reader_unread(&local->in), replayed);
 	bool is_stuck = false;
 
-	/* If the socket lives on in another process, the rest of a dead peer's resend never comes.
+	/*
+	 * If the socket lives on in another process, the rest of a dead peer's resend never comes.
 	 */
 	if (local->peer_is_dead && local->tx == OUT_DONE) {
 		local->deadline =

@@ -1,4 +1,5 @@
-/* Finds the other end of the connection among the peers, links the two slots, and checks the proof.
+/*
+ * Finds the other end of the connection among the peers, links the two slots, and checks the proof.
  */
 #include "local/internal.h"
 
@@ -8,7 +9,8 @@
 #define SO_NETNS_COOKIE 71
 #endif
 
-/* In eager mode, this much goes on TCP for each try. It wakes a reader that sleeps in the kernel.
+/*
+ * In eager mode, this much goes on TCP for each try. It wakes a reader that sleeps in the kernel.
  */
 #define ALLOWANCE KIB(32)
 /* The pause between tries has reached its longest by then. */

@@ -183,7 +183,8 @@ static void note_refusal(struct local *local)
 	if (flow_state(flow) != TCP_CLOSE)
 		return;
 	error = os_get_int(flow->fd, SOL_SOCKET, SO_ERROR);
-	/* After a half-close, the stream is whole unless the reset overtook the peer's own resend.
+	/*
+	 * After a half-close, the stream is whole unless the reset overtook the peer's own resend.
 	 */
 	is_whole = (local->peer_state & SLOT_FIN) &&
 		   (rest_is_in_lane || (error != ECONNRESET && flow->error != ECONNRESET));

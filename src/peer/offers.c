@@ -38,7 +38,8 @@ static size_t line_in(uint64_t offer, uint32_t table_size)
 	return (offer >> OFFER_SLOT_BITS) * WAYS & (table_size - 1);
 }
 
-/* Returns the offer's first possible place that holds wanted, with or without an answer, or NULL.
+/*
+ * Returns the offer's first possible place that holds wanted, with or without an answer, or NULL.
  */
 static _Atomic uint64_t *find_place(const struct half *half, uint64_t offer, uint64_t wanted)
 {

@@ -120,7 +120,8 @@ bool search_is_sampled(const struct search *search);
 struct peer *offer_post(const struct search *search, struct owner *owner, bool evicts,
 			uint32_t *answer);
 struct peer *offer_find(const struct search *search);
-/* With summons, the peer's service thread takes up the answer, as a rule, if its program does not.
+/*
+ * With summons, the peer's service thread takes up the answer, as a rule, if its program does not.
  */
 void offer_answer(const struct search *search, struct peer *peer, uint32_t slot, bool summons);
 void offer_withdraw(const struct search *search);
@@ -147,7 +148,8 @@ struct introduction *introduction_begin(struct owner *owner, const union addr *l
 					enum effort effort);
 /* REASON_SEEKING until there is a result, and REASON_NONE for success. Adds to refusals. */
 enum reason introduction_result(struct introduction *introduction, unsigned int *refusals);
-/* The reason if the keys have turned out to differ, even if the service thread has yet to see that.
+/*
+ * The reason if the keys have turned out to differ, even if the service thread has yet to see that.
  */
 enum reason introduction_refusal(const struct introduction *introduction);
 void introduction_end(struct introduction *introduction);
@@ -172,7 +174,8 @@ struct far_end {
 };
 
 bool peer_is_on_this_host(const union addr *local, const union addr *remote);
-/* Marks our socket as having left a lane that may hold bytes for it, which only a resend can bring.
+/*
+ * Marks our socket as having left a lane that may hold bytes for it, which only a resend can bring.
  */
 void peer_mark_left(int socket, bool has_left);
 /* Makes that mark outlast the socket's close, for as long as the kernel shows the socket. */

@@ -156,7 +156,8 @@ void process_restrict(enum reason reason)
 	process_pause(reason, -1);
 	if (!guard_enter())
 		return;
-	/* A peer may yet ring a doorbell, and no entry of ours may show up in the program's waits.
+	/*
+	 * A peer may yet ring a doorbell, and no entry of ours may show up in the program's waits.
 	 */
 	epoll_close_idle_fds();
 	log_level = LOG_LEVEL_OFF;

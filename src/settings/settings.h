@@ -37,8 +37,6 @@ enum setting_mode {
 	SET_DIRECT,
 };
 
-#define SET_SPIN_AUTO (-1)
-
 #define SET_SHM 1
 #define SET_RDMA 2
 

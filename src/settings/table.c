@@ -158,7 +158,7 @@ static bool parse_spin(const char *text, int64_t *number, const char **path)
 	int unit = read_quantity(text, TIME_DIGITS_MAX, spin_units, number);
 
 	(void)path;
-	*number = unit >= 0 ? *number * spin_spans[unit] : word == 1 ? SET_SPIN_AUTO : 0;
+	*number = unit >= 0 ? *number * spin_spans[unit] : word == 1 ? SPIN_AUTO : 0;
 	return unit >= 0 ? *number <= SPIN_MAX : word >= 0;
 }
 
@@ -168,7 +168,7 @@ static void format_spin(char *text, size_t size, int64_t number, const char *pat
 	if (number > 0)
 		format_time(text, size, number, spin_units, spin_spans);
 	else
-		snprintf(text, size, "%s", spins[number == SET_SPIN_AUTO]);
+		snprintf(text, size, "%s", spins[number == SPIN_AUTO]);
 }
 
 static bool parse_switch(const char *text, int64_t *number, const char **path)

@@ -252,7 +252,8 @@ static int find_slot(struct arena *arena)
 	return (int)arena->slots_made++;
 }
 
-/* The futex counts on, since a thread of the slot's last use may yet go to sleep on its old value.
+/*
+ * The futex counts on, since a thread of the slot's last use may yet go to sleep on its old value.
  */
 static void clear(struct slot *slot)
 {

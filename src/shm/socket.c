@@ -164,7 +164,8 @@ void shm_close_socket(int socket)
 
 	if (socket < 0)
 		return;
-	/* Nothing more can come after this, and the peer learns of it even if a child has a copy.
+	/*
+	 * Nothing more can come after this, and the peer learns of it even if a child has a copy.
 	 */
 	os_call(shutdown, socket, SHUT_RDWR);
 	while (listens && (caller = shm_accept(socket)) >= 0)

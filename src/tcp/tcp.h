@@ -10,7 +10,8 @@
 #include "lane/lane.h"
 #include "tcp/calls.h"
 
-/* What the program's options ask of us. It only grows, and an accepted socket has its listener's.
+/*
+ * What the program's options ask of us. It only grows, and an accepted socket has its listener's.
  */
 enum tcp_options {
 	OPTIONS_USUAL,

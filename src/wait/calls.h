@@ -35,7 +35,6 @@ int call_epoll_sift(int set_fd, unsigned int ticket, struct epoll_event *events,
 		    int max);
 
 /* How long each wait spins, or SPIN_AUTO. Set once, before the first wait. */
-#define SPIN_AUTO (-1)
 extern int64_t spin_setting;
 
 /* While on, no sleeping thread gets an eventfd, and those that come back are closed. */

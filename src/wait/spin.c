@@ -82,7 +82,8 @@ void spin_relax(int64_t now)
 	if (!guard.shares_cpu && now - spinner.began < savings_unit())
 		return;
 	took = yield(now);
-	/* Past one unit, the time was another thread's. Only a lost time slice is paid for in full.
+	/*
+	 * Past one unit, the time was another thread's. Only a lost time slice is paid for in full.
 	 */
 	if (took < LOST_TURN)
 		savings += MAX(took - savings_unit(), 0);

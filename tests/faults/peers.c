@@ -159,7 +159,8 @@ static void pump(struct stream *stream)
 	usleep(200);
 }
 
-/* Only giving up in the middle of a move leads to QUITTING. Any sooner, and the peer finds nobody.
+/*
+ * Only giving up in the middle of a move leads to QUITTING. Any sooner, and the peer finds nobody.
  */
 static void shake(struct stream *stream, bool may_return, const char *state)
 {

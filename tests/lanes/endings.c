@@ -1,4 +1,5 @@
-/* Ends connections between real processes at random, and compares what the survivors see with TCP.
+/*
+ * Ends connections between real processes at random, and compares what the survivors see with TCP.
  */
 #include "lanes/loaded.h"
 #include "lanes/script.h"
@@ -39,7 +40,8 @@ static bool awaits_resend(const struct end *end)
 static void hand_over(struct end *end)
 {
 	end->handed_over = script.returning = true;
-	/* The socket is connected anew to hold those bytes, so the peer's reset comes a send early.
+	/*
+	 * The socket is connected anew to hold those bytes, so the peer's reset comes a send early.
 	 */
 	script.may_reset |= end->deaf && end->holder_count && unread_at(end);
 }

@@ -272,7 +272,8 @@ static _Atomic uint64_t *find_offer(struct area area, bool *second)
 	return NULL;
 }
 
-/* It is a peer by an honest connection, and then answers the offer of one that it has not proved.
+/*
+ * It is a peer by an honest connection, and then answers the offer of one that it has not proved.
  */
 static int claim_next_connection(int listener, int cue)
 {

@@ -1,4 +1,5 @@
-/* With no settings, on one host: how soon connections find their peers, and what a plain one costs.
+/*
+ * With no settings, on one host: how soon connections find their peers, and what a plain one costs.
  */
 #include "scenarios/peers.h"
 
@@ -169,6 +170,7 @@ TEST(a_plain_client_does_not_keep_a_server_from_meeting_the_next)
 {
 	struct pair first;
 	pid_t child;
+	int second;
 
 	hold_clock();
 	listener = new_listener();
@@ -179,8 +181,11 @@ TEST(a_plain_client_does_not_keep_a_server_from_meeting_the_next)
 	if (!child)
 		converse_in_child();
 	search_in_vain(first);
-	answer(accept(listener, NULL, NULL), 60);
+	second = accept(listener, NULL, NULL);
+	answer(second, 60);
 	assert_eventually(has_met_a_peer());
+	assert_by_polling((answer(second, 1), lane_of(second).lane_received),
+			  "a lane carries bytes", pass_a_millisecond());
 	assert_ok(kill(child, SIGKILL));
 	reap(child);
 }

@@ -399,7 +399,8 @@ TEST(a_stopped_peer_gets_the_bytes_of_a_parent_that_lost_the_socket_to_its_child
 	expect_health(&both);
 }
 
-/* In the odd rounds the writer leaves a request unread. In the last two, the parent closes first.
+/*
+ * In the odd rounds the writer leaves a request unread. In the last two, the parent closes first.
  */
 TEST_LOOP(a_child_gets_the_unread_bytes_and_the_ending_of_a_killed_writer, 4)
 {

@@ -1,8 +1,6 @@
 /* What the kernel shows of an epoll set's fd, when lanes share the doorbell that wakes the set. */
 #include "scenarios/peers.h"
 
-#include <dlfcn.h>
-#include <gnu/lib-names.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -11,9 +9,7 @@
 /* A poll through the shim would bring the set up to date first. */
 static bool is_readable_to_kernel(int fd)
 {
-	__typeof__(&poll) libc_poll = dlsym(dlopen(LIBC_SO, RTLD_NOW), "poll");
-
-	return libc_poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) == 1;
+	return plain_call(SYS_poll, (long)&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) == 1;
 }
 
 static int set_with(int fd)
@@ -26,6 +22,12 @@ static int set_with(int fd)
 	return set;
 }
 
+/* Two lanes to one peer, each in a set of its own. The first has had an event, and is unread. */
+struct two_sets {
+	struct pair first, second;
+	int set, other_set;
+};
+
 static void expect_event(int set, int fd)
 {
 	struct epoll_event event;
@@ -34,45 +36,47 @@ static void expect_event(int set, int fd)
 	ck_assert_int_eq(event.data.fd, fd);
 }
 
-TEST_LOOP(a_set_stays_readable_while_its_thread_waits_elsewhere, 2)
+static struct two_sets wake_one_of_two_sets(void)
 {
 	int listener = new_listener();
-	struct pair first = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
-	struct pair second = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
-	int other_set = set_with(second.server);
-	int set = set_with(first.server);
+	struct two_sets two;
+
+	two.first = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	two.second = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
+	two.other_set = set_with(two.second.server);
+	two.set = set_with(two.first.server);
+	send_text(two.first.client, "x");
+	expect_event(two.set, two.first.server);
+	return two;
+}
+
+TEST_LOOP(a_set_stays_readable_while_its_thread_waits_elsewhere, 2)
+{
+	struct two_sets two = wake_one_of_two_sets();
 	struct epoll_event event;
 
-	send_text(first.client, "x");
-	expect_event(set, first.server);
-	ck_assert(is_readable_to_kernel(set));
-	ck_assert_int_eq(_i ? epoll_wait(other_set, &event, 1, 1)
-			    : poll(&(struct pollfd){ second.server, POLLIN, 0 }, 1, 1),
+	ck_assert(is_readable_to_kernel(two.set));
+	ck_assert_int_eq(_i ? epoll_wait(two.other_set, &event, 1, 1)
+			    : poll(&(struct pollfd){ two.second.server, POLLIN, 0 }, 1, 1),
 			 0);
-	ck_assert(is_readable_to_kernel(set));
-	expect_text(first.server, "x");
-	ck_assert_int_eq(epoll_wait(set, &event, 1, 0), 0);
-	ck_assert(!is_readable_to_kernel(set));
-	assert_on_lane(first.server, 1);
+	ck_assert(is_readable_to_kernel(two.set));
+	expect_text(two.first.server, "x");
+	ck_assert_int_eq(epoll_wait(two.set, &event, 1, 0), 0);
+	ck_assert(!is_readable_to_kernel(two.set));
+	assert_on_lane(two.first.server, 1);
 }
 
 TEST_LOOP(a_lane_wakes_its_set_after_another_set_has_been_woken, 2)
 {
-	int listener = new_listener();
-	struct pair first = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
-	struct pair second = pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
-	int other_set = set_with(second.server);
-	int set = set_with(first.server);
+	struct two_sets two = wake_one_of_two_sets();
 
-	send_text(first.client, "x");
-	expect_event(set, first.server);
 	if (_i)
-		assert_ok(close(set));
-	send_text(second.client, "y");
-	ck_assert(is_readable_to_kernel(other_set));
-	expect_event(other_set, second.server);
-	expect_text(second.server, "y");
-	assert_on_lane(second.server, 1);
+		assert_ok(close(two.set));
+	send_text(two.second.client, "y");
+	ck_assert(is_readable_to_kernel(two.other_set));
+	expect_event(two.other_set, two.second.server);
+	expect_text(two.second.server, "y");
+	assert_on_lane(two.second.server, 1);
 }
 
 /* Both ends are in this process, which so has the fd to wait on and the fd to ring. */

@@ -50,7 +50,8 @@ static void overrun_the_ring(struct raw *raw)
 	fill_ring(raw, SMALL_RING + RAW_BUFFER);
 }
 
-/* The service thread looks once soon after an accept, and may renew the credits in the first burst.
+/*
+ * The service thread looks once soon after an accept, and may renew the credits in the first burst.
  */
 static void overrun_the_credits(struct raw *raw)
 {

@@ -59,7 +59,8 @@ static int64_t real_now(void)
 
 static int64_t read_controlled(struct test_clock *clock, int64_t tick)
 {
-	/* First, so that a thread that is preempted here cannot bring a later time to a held clock.
+	/*
+	 * First, so that a thread that is preempted here cannot bring a later time to a held clock.
 	 */
 	int64_t now = real_now();
 	int64_t latest = load(clock->latest);

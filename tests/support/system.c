@@ -45,7 +45,8 @@ void read_line(const char *path, char *line, int size)
 		fclose(file);
 }
 
-/* The system call in which the thread sleeps, or -1. The sleep on a lane's futex counts as a poll.
+/*
+ * The system call in which the thread sleeps, or -1. The sleep on a lane's futex counts as a poll.
  */
 static long sleeping_call(pid_t tid)
 {

@@ -188,7 +188,8 @@ void ask_for(int fd, enum sidelane_carrier carrier);
 /* Moves this end, whose peer must be trying too, and waits until it has. */
 void move_end(int fd);
 void move_pair(struct pair pair);
-/* As move_pair, but in auto mode it makes the pair busy instead of asking. Nothing may be unread.
+/*
+ * As move_pair, but in auto mode it makes the pair busy instead of asking. Nothing may be unread.
  */
 void move_quiet_pair(struct pair pair);
 /* Asserts that fd is on a lane now, which has carried at least that many bytes in all. */

@@ -1,4 +1,5 @@
-/* Fails a test whose connection leaves its lane unannounced, since the test would then pass on TCP.
+/*
+ * Fails a test whose connection leaves its lane unannounced, since the test would then pass on TCP.
  */
 #include "support/test.h"
 
