@@ -94,6 +94,12 @@ bool bells_hold_one(struct set *set)
 	return false;
 }
 
+void bells_glance(const struct set *set)
+{
+	for (unsigned int i = 0; i < set->bell_count; i++)
+		sock_glance_at_doorbell(set->bells[i]);
+}
+
 /* The lock waits for another thread that is in lose_hold. */
 void bells_let_go(struct set *set)
 {

@@ -4,7 +4,12 @@
 #include "peer/peer.h"
 
 #define WAKE_BATCH 64
-/* A socket that has been quiet for this many waits is armed, and then costs nothing. */
+/*
+ * A quiet socket is armed, and then costs nothing, once so many waits have served only others that
+ * the looks at it have cost about as much as arming it and taking its news will.
+ */
+#define IDLE_HARVESTS_MAX 16U
+/* In a set that has nothing to report, that takes EPOLL_IDLE_SPAN and this many waits. */
 #define IDLE_WAITS_MAX 4
 
 THREAD_LOCAL unsigned int pace_writes;
@@ -98,9 +103,14 @@ static uint32_t due_events(struct item *item, bool cool)
 
 static bool has_gone_quiet(struct item *item, int64_t now)
 {
-	if (!item->idle_waits++)
+	unsigned int harvests = item->set->harvests;
+
+	if (!item->idle_waits++) {
 		item->idle_since = now;
-	return item->idle_waits > IDLE_WAITS_MAX && now - item->idle_since > EPOLL_IDLE_SPAN;
+		item->idle_from = harvests;
+	}
+	return harvests - item->idle_from > IDLE_HARVESTS_MAX ||
+	       (item->idle_waits > IDLE_WAITS_MAX && now - item->idle_since > EPOLL_IDLE_SPAN);
 }
 
 /* With the item's socket locked. Returns whether the item stays hot. */
@@ -193,6 +203,7 @@ void set_collect(struct set *set, enum pass pass, struct harvest *harvest)
 		if (closed && !set->hidden)
 			item_free(item);
 	}
+	set->harvests += harvest->count > 0;
 	if (!next && set->held_bell)
 		bells_let_go(set);
 	set->any_hot = end_pass(set);

@@ -42,6 +42,7 @@ struct item {
 	LIST_ENTRY(item) in_set;
 	unsigned int idle_waits;
 	int64_t idle_since;
+	unsigned int idle_from; /* the set's harvests, at that time */
 	/* Fixed. */
 	struct set *set;
 };
@@ -73,6 +74,7 @@ struct set {
 	LIST_HEAD(, item) items;
 	struct item *inherited_items; /* the parent's list, which is only ever read */
 	struct pace pace;
+	unsigned int harvests;		   /* passes that have reported an item */
 	struct item *spare;		   /* freed last */
 	struct doorbell *bells[SET_BELLS]; /* that have been put in inner */
 	unsigned int bell_count;
@@ -119,12 +121,14 @@ struct set *set_new_hidden(void);
 /* With the set locked, for its first use since a fork. Brings its sockets back to the kernel. */
 void set_resume_waits(struct set *set, int fd);
 
-/* bells.c: these need the set's lock, and the last two need no socket to be locked. */
+/* bells.c: these need the set's lock, and the last three need no socket to be locked. */
 
 /* False if the kernel has no room for it. */
 bool bells_register(struct set *set, struct doorbell *bell);
 /* A cheaper set_wake_members, for an inner set that is readable. False if that one is needed. */
 bool bells_hold_one(struct set *set);
+/* Makes the items hot that shared memory shows to have news, between two looks at the kernel. */
+void bells_glance(const struct set *set);
 /* Answers the doorbell that is held, if any. */
 void bells_let_go(struct set *set);
 

@@ -222,6 +222,11 @@ void sock_answer(struct doorbell *bell)
 	doorbell_answer(bell, recheck);
 }
 
+void sock_glance_at_doorbell(struct doorbell *bell)
+{
+	doorbell_glance(bell, recheck);
+}
+
 bool sock_hold_doorbell(struct doorbell *bell, struct bell_holder *holder)
 {
 	return doorbell_hold(bell, holder, recheck);

@@ -261,10 +261,12 @@ void sock_notify(struct sock *sock, uint32_t events);
 /* Takes the news of a wait fd that is readable. The service thread uses the first. */
 bool sock_take_wakeup(struct sock *sock);
 void sock_wake(struct sock *sock);
-/* Takes the news of a doorbell that is readable. Hold no socket's lock. */
+/*
+ * These three are doorbell_answer, doorbell_glance and doorbell_hold, and have the watchers of each
+ * socket with news look again. Hold no socket's lock.
+ */
 void sock_answer(struct doorbell *bell);
-/* Takes the news of a doorbell but leaves it readable, as doorbell_hold does. Hold no socket's
- * lock. */
+void sock_glance_at_doorbell(struct doorbell *bell);
 bool sock_hold_doorbell(struct doorbell *bell, struct bell_holder *holder);
 /* Call before the present wait fd is closed. */
 void sock_set_wait_fd(struct sock *sock, int fd);

@@ -162,6 +162,14 @@ static struct news *our_news(const struct peer *peer, uint32_t bell)
 	return arena_news(&peer->arena, &peer->arena.ours, bell);
 }
 
+static bool has_news(const struct news *news)
+{
+	for (uint32_t part = 0; part < NEWS_SUMMARY; part++)
+		if (news->summary[part])
+			return true;
+	return false;
+}
+
 static void tell_news(const struct peer *peer, uint32_t bell, void (*tell)(struct owner *owner))
 {
 	const struct arena *arena = &peer->arena;
@@ -227,6 +235,22 @@ bool doorbell_hold(struct doorbell *bell, struct bell_holder *holder,
 	tell_news(peer, doorbell_number(bell), tell);
 	peer_release(peer);
 	return true;
+}
+
+void doorbell_glance(struct doorbell *bell, void (*tell)(struct owner *owner))
+{
+	struct peer *peer;
+
+	lock_take(&bell->lock);
+	peer = is_rung(bell) && has_news(our_news(bell->peer, doorbell_number(bell))) ? bell->peer
+										      : NULL;
+	if (peer)
+		peer->users++;
+	lock_release(&bell->lock);
+	if (!peer)
+		return;
+	tell_news(peer, doorbell_number(bell), tell);
+	peer_release(peer);
 }
 
 /* Gives any fds that the peer has sent with its bytes. */

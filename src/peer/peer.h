@@ -77,6 +77,8 @@ void peers_part(void);
 struct doorbell *doorbell_of_thread(struct peer *peer);
 /* Takes a doorbell's news, and calls tell for each lane that has some. Hold no socket's lock. */
 void doorbell_answer(struct doorbell *bell, void (*tell)(struct owner *owner));
+/* Takes the news of a doorbell that is rung, and leaves it so. That makes no system call. */
+void doorbell_glance(struct doorbell *bell, void (*tell)(struct owner *owner));
 /* Whether the peer has rung it since it was last answered. */
 bool doorbell_is_rung(struct doorbell *bell);
 /*

@@ -142,6 +142,7 @@ static int collect(struct set_wait *call, enum pass pass)
 	call->swaps = set->swaps;
 	if (set->inner >= 0 && pass != PASS_LAST &&
 	    !pace_is_look_due(&set->pace, call->harvest.now)) {
+		bells_glance(set);
 		set_collect(set, pass, &call->harvest);
 		return call->harvest.count;
 	}
