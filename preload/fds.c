@@ -38,7 +38,7 @@ int shim_close(int fd)
 	if (!follows(fd))
 		return CALL_PASS;
 	if (current_mode == MODE_LANES)
-		pthread_testcancel();
+		guard_test_cancel();
 	return call_close(fd);
 }
 

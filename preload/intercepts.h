@@ -162,7 +162,7 @@
 	X(FILE *, popen, (const char *command, const char *mode), (command, mode), before_spawn()) \
 	X(int, daemon, (int keep_directory, int keep_fds), (keep_directory, keep_fds), before_daemon()) \
 	X(int, pthread_setcanceltype, (int type, int *old), (type, old), before_setting_cancel_type(type)) \
-	X(int, pthread_cancel, (pthread_t thread), (thread), before_cancelling()) \
+	X(int, pthread_cancel, (pthread_t thread), (thread), before_cancelling(thread)) \
 	\
 	X(int, vdprintf, (int fd, const char *format, va_list arguments), (fd, format, arguments), \
 	  before_losing_sight(fd, REASON_STDIO)) \

@@ -254,6 +254,6 @@ int shim_siginterrupt(int number, int interrupts);
 sighandler_t shim_adopt_handler(int number, sighandler_t result);
 /* Returns false, as there is nothing to resume. */
 bool before_setting_cancel_type(int type);
-bool before_cancelling(void);
+bool before_cancelling(pthread_t thread);
 
 #endif

@@ -155,9 +155,9 @@ sighandler_t shim_adopt_handler(int number, sighandler_t result)
 	return last.sa_handler;
 }
 
-bool before_cancelling(void)
+bool before_cancelling(pthread_t thread)
 {
-	guard_has_cancelled = true;
+	guard_prepare_to_cancel(thread);
 	return false;
 }
 

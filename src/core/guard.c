@@ -1,6 +1,8 @@
 /* Each thread's marker of being inside the library, and the signals that it holds meanwhile. */
 #include "core/guard.h"
 
+#include "core/clock.h"
+
 #include <unistd.h>
 
 THREAD_LOCAL struct guard guard;
@@ -12,7 +14,7 @@ atomic_bool guard_has_cancelled;
  * strikes in any cancellation point even if the type is deferred by then. A cancellation point also
  * waits for such a signal, so pass one now, while we hold nothing.
  */
-COLD int guard_defer_cancellation(void)
+COLD static int defer_cancellation(void)
 {
 	int type = PTHREAD_CANCEL_DEFERRED;
 	int saved_errno = errno;
@@ -22,13 +24,54 @@ COLD int guard_defer_cancellation(void)
 	if (guard.amid_cancellation)
 		return type;
 	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
-	/*
-	 * A canceller sets the flag and then reads our type, so one of us sees the other's change.
-	 */
-	if (type == PTHREAD_CANCEL_ASYNCHRONOUS && (guard_has_cancelled || !guard_sees_handlers) &&
-	    read(-1, &byte, 0) < 0)
+	if (type == PTHREAD_CANCEL_ASYNCHRONOUS && read(-1, &byte, 0) < 0)
 		errno = saved_errno;
 	return type;
+}
+
+void guard_enter_shielded(void)
+{
+	int type = PTHREAD_CANCEL_DEFERRED;
+
+	guard_set_inside(false);
+	/* A handler that interrupts a blocking call of glibc's is asynchronous too. */
+	if (guard.handling || guard.has_been_asynchronous)
+		type = defer_cancellation();
+	guard_set_inside(true);
+	guard.cancel_type = type;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancel_state);
+	atomic_store_explicit(&guard.is_shielded, true, memory_order_release);
+}
+
+void guard_leave_shielded(void)
+{
+	int state = guard.cancel_state;
+	int type = guard.cancel_type;
+
+	atomic_store_explicit(&guard.is_shielded, false, memory_order_relaxed);
+	guard_set_inside(false);
+	pthread_setcancelstate(state, NULL);
+	if (type != PTHREAD_CANCEL_DEFERRED)
+		pthread_setcanceltype(type, NULL);
+}
+
+/*
+ * The target stores `inside` and then loads the flag, with no barrier between them. The first nap
+ * stands in for one, since a processor holds a store back for far less time than a nap takes.
+ */
+void guard_prepare_to_cancel(pthread_t thread)
+{
+	static atomic_bool all_know;
+	/* Thread-local variables lie at a fixed distance from the thread's descriptor. */
+	const struct guard *target = (const void *)((uintptr_t)&guard - pthread_self() + thread);
+	struct naps naps = { .deadline = clock_now() + CANCEL_WAIT };
+
+	guard_has_cancelled = true;
+	if (!all_know)
+		os_nap(&naps);
+	all_know = true;
+	while (target != &guard && target->inside && !target->is_shielded && os_nap(&naps))
+		continue;
 }
 
 /* The handlers that now run may call us. */

@@ -1,6 +1,9 @@
 /*
- * Marks a thread as inside the library, where errno is ours and cancellation is off:
+ * Marks a thread as inside the library, where errno is ours and no cancellation may strike:
  * libibverbs makes calls that are cancellation points while we hold locks.
+ *
+ * Disabling cancellation takes atomic operations, and few programs ever cancel a thread. So under
+ * the shim a thread disables it only once the program has called pthread_cancel.
  */
 #ifndef SIDELANE_CORE_GUARD_H
 #define SIDELANE_CORE_GUARD_H
@@ -17,19 +20,20 @@ enum {
 	HANDLED_INTERRUPTING = 2,
 };
 
-/* Nobody can cancel the only thread of a process. */
-#define CANCEL_STATE_UNTOUCHED (-1)
-
 struct guard {
-	bool inside;
-	int cancel_state; /* the program's */
+	/* A thread that cancels this one reads these two. */
+	atomic_bool inside;
+	atomic_bool is_shielded; /* we have disabled its cancellation */
+
+	int cancel_state; /* the program's, while is_shielded */
 	int cancel_type;  /* the same, if we have changed it; else deferred */
 	int saved_errno;  /* the program's */
 	int *errno_at;	  /* since asking libc is a call */
 	volatile bool holds_signals;
 	sigset_t mask;	 /* the program's, while holds_signals */
 	bool shares_cpu; /* with the peer that it last sent to, which spinning would only hold up */
-			 /* With guard_sees_handlers: */
+
+	/* With guard_sees_handlers: */
 	volatile int handled; /* the kinds of handler that have run; a sleeper clears it */
 	int missed; /* those that ran as a sleep ended well, and so must end the call's next one */
 	struct timespec futex_limit;	 /* of a sleep on a futex; each handler clears it */
@@ -48,29 +52,45 @@ extern atomic_bool guard_sees_handlers;
 /* Set by the shim, before the program first cancels a thread. */
 extern atomic_bool guard_has_cancelled;
 
-/* Makes sure that a disabled cancellation cannot strike, and returns the type to restore. */
-int guard_defer_cancellation(void);
+/* For the shim, before the program cancels a thread: waits until that thread can bear it. */
+void guard_prepare_to_cancel(pthread_t thread);
+
+static inline bool guard_may_be_cancelled(void)
+{
+	return guard_has_cancelled || !guard_sees_handlers;
+}
+
+/* Makes the caller a cancellation point. */
+static inline void guard_test_cancel(void)
+{
+	if (guard_may_be_cancelled())
+		pthread_testcancel();
+}
+
+static inline void guard_set_inside(bool inside)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	atomic_store_explicit(&guard.inside, inside, memory_order_release);
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* These two do for guard_enter and guard_leave_quickly what a cancellation calls for. */
+void guard_enter_shielded(void);
+void guard_leave_shielded(void);
 
 /* False in a signal handler that interrupted us, which might need a lock that we hold. */
 static inline bool guard_enter(void)
 {
-	int cancel_type = PTHREAD_CANCEL_DEFERRED;
-
 	if (guard.inside)
 		return false;
-	/* A handler that interrupts a blocking call of glibc's is asynchronous too. */
-	if (guard.handling || guard.has_been_asynchronous)
-		cancel_type = guard_defer_cancellation();
-	guard.inside = true;
-	__atomic_signal_fence(__ATOMIC_SEQ_CST);
-	guard.cancel_type = cancel_type;
+	if (!guard_may_be_cancelled())
+		guard_set_inside(true);
+	/* Ask again: the program's first pthread_cancel may have just found this thread outside. */
+	if (guard_may_be_cancelled() || !guard.inside)
+		guard_enter_shielded();
 	if (!guard.errno_at)
 		guard.errno_at = &errno;
 	guard.saved_errno = *guard.errno_at;
-	if (os_has_one_thread() && guard_sees_handlers && !guard_has_cancelled)
-		guard.cancel_state = CANCEL_STATE_UNTOUCHED;
-	else
-		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancel_state);
 	return true;
 }
 
@@ -79,16 +99,11 @@ void guard_release_signals(void);
 
 static inline void guard_leave_quickly(void)
 {
-	int cancel_state = guard.cancel_state;
-	int cancel_type = guard.cancel_type;
-
 	*guard.errno_at = guard.saved_errno;
-	__atomic_signal_fence(__ATOMIC_SEQ_CST);
-	guard.inside = false;
-	if (cancel_state != CANCEL_STATE_UNTOUCHED)
-		pthread_setcancelstate(cancel_state, NULL);
-	if (cancel_type != PTHREAD_CANCEL_DEFERRED)
-		pthread_setcanceltype(cancel_type, NULL);
+	if (guard.is_shielded)
+		guard_leave_shielded();
+	else
+		guard_set_inside(false);
 }
 
 /* A signal may be put off until the very moment of leaving, so look only afterwards. */

@@ -18,6 +18,7 @@
 #define EPOLL_IDLE_SPAN MILLISECOND		/* a set stops scanning a socket, and arms it */
 #define PACE_GAP_FIRST (4 * MICROSECOND)	/* between a busy thread's polls of other fds */
 #define PACE_GAP_MAX (250 * MICROSECOND)
+#define CANCEL_WAIT (20 * SECOND)    /* for a thread to end a call; longer than any of its naps */
 #define NAP_FIRST (50 * MICROSECOND) /* naps double from this to the next */
 #define NAP_MAX (5 * MILLISECOND)
 

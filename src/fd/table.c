@@ -120,7 +120,7 @@ int table_enter(int fd, bool set, struct sock **sock)
 
 int send_enter(int fd, struct sock **sock)
 {
-	pthread_testcancel();
+	guard_test_cancel();
 	if (!guard_enter())
 		return -EDEADLK;
 	merge_turn_to((struct owner *)table_get(fd));

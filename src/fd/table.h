@@ -2,6 +2,7 @@
 #ifndef SIDELANE_FD_TABLE_H
 #define SIDELANE_FD_TABLE_H
 
+#include "core/guard.h"
 #include "fd/sock.h"
 
 #include <pthread.h>
@@ -70,7 +71,7 @@ static inline int sock_enter(int fd, struct sock **sock)
 /* The same for a call that is a cancellation point even when it need not wait. */
 static inline int io_enter(int fd, struct sock **sock)
 {
-	pthread_testcancel();
+	guard_test_cancel();
 	return sock_enter(fd, sock);
 }
 

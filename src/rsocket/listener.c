@@ -190,7 +190,7 @@ int call_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags)
 	struct rsock *child;
 	int rc;
 
-	pthread_testcancel();
+	guard_test_cancel();
 	rc = rsock_enter(fd, &rs);
 	if (rc)
 		return rc;

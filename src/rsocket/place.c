@@ -105,7 +105,7 @@ ssize_t call_iowrite(int fd, const void *buffer, size_t size, off_t offset, int 
 	struct rsock *rs;
 	ssize_t rc;
 
-	pthread_testcancel();
+	guard_test_cancel();
 	rc = rsock_enter(fd, &rs);
 	if (rc)
 		return rc;

@@ -262,7 +262,7 @@ int call_epoll_wait(int set_fd, struct epoll_event *events, int max, int64_t tim
 	struct sock *sock;
 	int rc;
 
-	pthread_testcancel();
+	guard_test_cancel();
 	if (max <= 0 || max > INT_MAX / (int)sizeof(*events))
 		return -EINVAL;
 	rc = wait_enter();

@@ -278,7 +278,7 @@ int call_poll(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t 
 				 .ordinary = ordinary };
 	int rc;
 
-	pthread_testcancel();
+	guard_test_cancel();
 	if (count && !fds)
 		return -EFAULT;
 	rc = wait_enter();

@@ -47,6 +47,20 @@ TEST(a_thread_that_is_cancelled_asynchronously_leaves_its_sockets_usable)
 	}
 }
 
+/* Only a process's first cancellation finds threads inside the shim with cancellation enabled. */
+TEST_LOOP(the_first_thread_that_a_process_cancels_leaves_its_sockets_usable, 20)
+{
+	struct job job;
+
+	pair = new_pair();
+	alarm(3 * PATIENCE_MS / 1000);
+	job_start(&job, exchange_until_cancelled, 0);
+	assert_eventually(exchanges);
+	assert_ok(pthread_cancel(job.thread));
+	ck_assert_int_eq(job_join(&job), 0);
+	assert_still_carries();
+}
+
 static const uint64_t cancel_set = UINT64_C(1) << (CANCEL_SIGNAL - 1);
 
 static void mask_cancel_signal(int how)

@@ -79,7 +79,7 @@ TEST_LOOP(a_handler_that_closes_the_socket_ends_a_restarted_call, 2)
 
 static _Thread_local bool signal_on_leaving;
 
-/* The shim calls this as the last thing before it sleeps. */
+/* Once the program has cancelled a thread, the shim calls this just before it sleeps. */
 int pthread_setcancelstate(int state, int *oldstate)
 {
 	static __typeof__(&pthread_setcancelstate) _Atomic real;
@@ -95,7 +95,12 @@ int pthread_setcancelstate(int state, int *oldstate)
 
 TEST_LOOP(a_handler_that_closes_the_socket_just_before_a_sleep_ends_the_call, !!api.lanes)
 {
+	struct job cancelled;
+
 	doomed = new_pair().client;
+	job_start(&cancelled, receive_byte, doomed);
+	assert_ok(pthread_cancel(cancelled.thread));
+	job_join(&cancelled);
 	signal(SIGUSR1, close_doomed);
 	alarm(PATIENCE_MS / 1000);
 	signal_on_leaving = true;
