@@ -17,6 +17,12 @@ static bool suits_kernel(struct tcp *tcp, size_t size, int flags, bool sending)
 	return tcp->sock.state == STATE_PLAIN && !tcp->lane && !tcp->flow.error;
 }
 
+APART static void follow_traffic(struct tcp *tcp)
+{
+	tcp_note_traffic(tcp);
+	tcp_update_for_io(tcp);
+}
+
 static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending)
 {
 	struct tally *tally = sending ? &tcp->flow.sent : &tcp->flow.received;
@@ -29,8 +35,8 @@ static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending
 		tcp->waits.empty_reads = 0;
 		tcp->waits.seen = true;
 	}
-	tcp_note_traffic(tcp);
-	tcp_update_for_io(tcp);
+	if (!tcp_is_left_to_service(tcp))
+		follow_traffic(tcp);
 }
 
 static ssize_t transfer_blocking(struct tcp *tcp, void *buffer, size_t size, int flags,
@@ -82,7 +88,8 @@ static ssize_t transfer_at_once(struct tcp *tcp, void *buffer, size_t size, int 
 	return sending && rc == -EPIPE ? CALL_PASS : rc;
 }
 
-ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags, bool sending)
+HOT ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, int flags,
+				 bool sending)
 {
 	struct tcp *tcp = tcp_of(sock);
 	ssize_t rc = (io_may_block(sock, flags) ? transfer_blocking : transfer_at_once)(

@@ -52,12 +52,13 @@ static bool suits_fast_path(const void *buffer, size_t size, int flags)
 
 static bool send_quickly(struct sock *sock, const void *buffer, size_t size, int flags)
 {
-	return sock->kind->send_quickly && suits_fast_path(buffer, size, flags & ~MSG_MORE) &&
+	return !sock_is_plain(sock) && sock->kind->send_quickly &&
+	       suits_fast_path(buffer, size, flags & ~MSG_MORE) &&
 	       sock->kind->send_quickly(sock, buffer, size);
 }
 
-APART static ssize_t transfer_plainly(struct sock *sock, const void *buffer, size_t size, int flags,
-				      bool sending)
+static ssize_t transfer_plainly(struct sock *sock, const void *buffer, size_t size, int flags,
+				bool sending)
 {
 	if (!sock->kind->transfer_plainly || !suits_fast_path(buffer, size, flags))
 		return CALL_PASS;
@@ -150,7 +151,8 @@ ssize_t call_writev(int fd, const struct iovec *parts, int count)
 
 static ssize_t receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
 {
-	if (!sock->kind->receive_quickly || !suits_fast_path(buffer, size, flags))
+	if (sock_is_plain(sock) || !sock->kind->receive_quickly ||
+	    !suits_fast_path(buffer, size, flags))
 		return 0;
 	return sock->kind->receive_quickly(sock, buffer, size, flags);
 }
