@@ -43,16 +43,6 @@ static inline uint32_t round_down_pow2(uint32_t value)
 	return 1U << (31 - __builtin_clz(value));
 }
 
-/* On x86 the builtin fetches only for reading, unless the build is for certain processors. */
-static inline void cpu_prefetch_for_writing(const char *byte)
-{
-#if defined(__x86_64__)
-	__asm__("prefetchw %0" : : "m"(*byte));
-#else
-	__builtin_prefetch(byte, 1);
-#endif
-}
-
 static inline void cpu_relax(void)
 {
 #if defined(__x86_64__) || defined(__i386__)

@@ -54,7 +54,8 @@ struct local {
 	uint32_t limit;		/* of the bytes that out holds */
 	uint32_t calls;		/* that the lane has carried */
 	uint32_t calls_at_send; /* calls, after the last send */
-	uint32_t tcp_events;	/* as last seen, as is queued */
+	uint32_t sends_in_a_row;
+	uint32_t tcp_events; /* as last seen, as is queued */
 	uint32_t queued;
 	uint64_t tcp_until; /* in flow.received */
 	uint64_t resent;    /* the count in out up to which the kernel has the bytes */

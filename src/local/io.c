@@ -6,8 +6,8 @@
 
 /* A call that must not pass a limit on TCP gives the kernel no more parts than this. */
 #define CLIP_PARTS 16
-/* After this many receives with no send between them, the peer is not waiting for an answer. */
-#define STREAM_RECEIVES 8U
+/* This many sends in a row, or this many receives, are a stream and not a conversation. */
+#define STREAM_CALLS 8U
 
 static void tell_cpu(struct local *local)
 {
@@ -27,9 +27,10 @@ static int put(struct local *local, struct cursor *from, size_t size)
 	if (!rc) {
 		doorbell_wake(local->peer, local->in.slot);
 		flow_count_sent(local->lane.flow, size);
-		/* A second send in a row suggests a stream. */
-		if (local->calls == local->calls_at_send)
-			writer_prefetch(&local->out);
+		local->sends_in_a_row =
+			local->calls == local->calls_at_send ? local->sends_in_a_row + 1 : 1;
+		if (local->sends_in_a_row >= STREAM_CALLS && size <= SLOT_BYTES)
+			writer_claim_block(&local->out);
 		local->calls_at_send = ++local->calls;
 		local->gathers_until = 0;
 	}
@@ -389,7 +390,7 @@ size_t local_receive_quickly(struct local *local, void *buffer, size_t size)
 	size = MIN(size, reader_unread(&local->in));
 	if (!take(local, &to, size, 0))
 		return 0;
-	if (local->calls - local->calls_at_send >= STREAM_RECEIVES && !reader_unread(&local->in))
+	if (local->calls - local->calls_at_send >= STREAM_CALLS && !reader_unread(&local->in))
 		local->gathers_until = clock_now() + GATHER_SPAN;
 	return size;
 }

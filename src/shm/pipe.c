@@ -7,8 +7,6 @@
 
 /* Before it uses new pages, a sender looks at this many other lanes for chunks that were read. */
 #define HOLDERS_TRIED 4
-/* A line takes about as long to come from another core as a few small sends take. */
-#define PREFETCH_SIZE (4UL * CACHE_LINE)
 
 static uint8_t *chunk_in(const struct half *half, uint32_t chunk)
 {
@@ -139,7 +137,7 @@ static bool take_chunks(const struct writer *writer, uint32_t *chunks, uint32_t 
 }
 
 /* Copies nothing, and returns false, if there are too few chunks. */
-APART static bool fill_blocks(struct writer *writer, struct cursor *from, size_t size)
+static bool fill_blocks(struct writer *writer, struct cursor *from, size_t size)
 {
 	uint32_t chunks[PIPE_BURST / CHUNK_SIZE];
 	uint32_t count;
@@ -161,32 +159,53 @@ APART static bool fill_blocks(struct writer *writer, struct cursor *from, size_t
 	return true;
 }
 
-int writer_put(struct writer *writer, struct cursor *from, size_t size)
+/* Shows the peer the size bytes that have just been copied in. */
+static int publish(struct writer *writer, size_t size)
 {
 	uint64_t expected = writer->written << 1;
-	struct cursor rest = *from;
 
-	if (writer->sealed)
-		return -EPIPE;
-	if (size <= writer->end - writer->written)
-		fill(writer, &rest, size);
-	else if (!fill_blocks(writer, &rest, size))
-		return -ENOMEM;
 	writer->sealed = !atomic_compare_exchange_strong(&writer->slot->written, &expected,
 							 (writer->written + size) << 1);
 	if (writer->sealed)
 		return -EPIPE;
 	writer->written += size;
-	*from = rest;
 	return 0;
 }
 
-void writer_prefetch(const struct writer *writer)
+/* The cursor is a copy, so that the caller's stays where it is if this fails. */
+APART static int put_in_blocks(struct writer *writer, struct cursor from, size_t size)
 {
-	size_t size = MIN(writer->end - writer->written, PREFETCH_SIZE);
+	return fill_blocks(writer, &from, size) ? publish(writer, size) : -ENOMEM;
+}
 
-	for (size_t at = 0; at < size; at += CACHE_LINE)
-		cpu_prefetch_for_writing((const char *)writer->next + at);
+int writer_put(struct writer *writer, struct cursor *from, size_t size)
+{
+	struct cursor rest = *from;
+	int rc;
+
+	if (writer->sealed)
+		return -EPIPE;
+	if (size <= writer->end - writer->written) {
+		fill(writer, &rest, size);
+		rc = publish(writer, size);
+	} else {
+		rc = put_in_blocks(writer, rest, size);
+	}
+	if (!rc)
+		cursor_skip(from, size);
+	return rc;
+}
+
+/*
+ * Each send waits until its cache lines have come from the reader's core, where one store to many
+ * lines waits for them together. Prefetching would not do: it gained little on an AMD EPYC.
+ */
+void writer_claim_block(struct writer *writer)
+{
+	if (writer->claimed == writer->end)
+		return;
+	memset(writer->next, 0, writer->end - writer->written);
+	writer->claimed = writer->end;
 }
 
 void writer_freeze(struct writer *writer)

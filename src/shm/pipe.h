@@ -15,6 +15,7 @@ struct writer {
 	uint64_t consumed; /* as last seen */
 	uint64_t base;	   /* the count at the slot's first byte */
 	uint64_t end;	   /* of the last block: the slot, or else the tail */
+	uint64_t claimed;  /* end, when writer_claim_block last ran */
 	uint8_t *next;	   /* the place of the byte at written, unless that is end */
 	uint32_t chunks;   /* in the chain from head to tail */
 	uint32_t head;
@@ -47,8 +48,8 @@ int writer_put(struct writer *writer, struct cursor *from, size_t size);
 /* A large send is shown this much at a time, so that the two ends' copies overlap. With less, the
  * reader follows so closely that it takes cache lines from under the writer. */
 #define PIPE_BURST KIB(128)
-/* Takes the next few cache lines from the reader now, so that the next send need not wait. */
-void writer_prefetch(const struct writer *writer);
+/* Takes the rest of the last block out of the reader's cache, for the small sends to come. */
+void writer_claim_block(struct writer *writer);
 /* Learns what the peer has consumed, and frees the chunks that held it. */
 void writer_reclaim(struct writer *writer);
 /* Seals and freezes the direction, after which written and consumed are final. */
