@@ -12,6 +12,7 @@
 #endif
 
 #define SEND_BUFFER_LOCKED 1
+#define RECEIVE_BUFFER_LOCKED 2
 /* About what TCP takes with the smallest send buffer, since the peer buffers too. */
 #define BUDGET_MIN KIB(64)
 #define COUNT_TRIES 8
@@ -273,6 +274,24 @@ ssize_t flow_put_forcibly(struct flow *flow, struct cursor *from)
 		os_set_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK, locks);
 	}
 	return rc;
+}
+
+/* The kernel enlarges an unlocked buffer to fit a low-water mark, and leaves it so afterwards. */
+int flow_widen_window(const struct flow *flow, uint64_t size)
+{
+	int locks = os_get_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK);
+
+	if (locks > 0)
+		os_set_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK, locks & ~RECEIVE_BUFFER_LOCKED);
+	os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, (int)MIN(2 * size, INT_MAX));
+	os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, flow->low_water);
+	return locks;
+}
+
+void flow_restore_window(const struct flow *flow, int locks, int buffer)
+{
+	if (locks > 0 && (locks & RECEIVE_BUFFER_LOCKED))
+		os_set_int(flow->fd, SOL_SOCKET, SO_RCVBUF, buffer / 2);
 }
 
 void flow_reset(int fd)

@@ -134,6 +134,12 @@ bool flow_wrote_unseen(const struct flow *flow);
 void flow_push(const struct flow *flow);
 /* flow_put into a send buffer made as large as we may. */
 ssize_t flow_put_forcibly(struct flow *flow, struct cursor *from);
+/*
+ * The first makes the kernel queue size bytes, as far as net.ipv4.tcp_rmem allows. The second takes
+ * its result and the earlier SO_RCVBUF, and restores that if the program had set it.
+ */
+int flow_widen_window(const struct flow *flow, uint64_t size);
+void flow_restore_window(const struct flow *flow, int locks, int buffer);
 /* Works even if others hold the socket. */
 void flow_reset(int fd);
 /* Wakes the service thread of any process that watches the socket, and changes nothing. */

@@ -41,6 +41,7 @@ struct lane {
 	struct lane_waits waits; /* as the owner last said */
 	bool tcp_news;		 /* the kernel's socket must be looked at */
 	bool changed;		 /* in a way that lane_events may show, until lane_take_edges */
+	bool has_shown;		 /* the program how much is unread, by a peek or by FIONREAD */
 	uint32_t edges;		 /* of the link, until the same */
 	enum lane_return requested;
 	enum reason return_reason;

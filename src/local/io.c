@@ -119,6 +119,7 @@ static bool take(struct local *local, struct cursor *to, size_t size, int flags)
 {
 	if (!reader_take(&local->in, to, size, flags))
 		return false;
+	local->lane.has_shown |= flags & MSG_PEEK;
 	if (flags & MSG_PEEK)
 		return true;
 	flow_count_received(local->lane.flow, size);

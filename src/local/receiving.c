@@ -254,27 +254,46 @@ void receiving_keep(struct local *local)
 	keep_rest(local, reader_unread(&local->in));
 }
 
-/*
- * The program may have been told of the bytes that the peer has frozen, and TCP never takes such
- * bytes back. So wait a moment for their resend, or for as much of it as the kernel takes.
- */
-static void await_resend(struct local *local)
+/* Returns once so many bytes are queued, or at least `enough` and no more are coming. */
+static void await_queued(struct local *local, uint64_t wanted, uint32_t enough)
 {
 	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
-	int buffer = os_get_int(local->lane.flow->fd, SOL_SOCKET, SO_RCVBUF);
-	uint32_t may_be_full = (uint32_t)CLAMP(buffer / 4, 1, (int)LEAST_WINDOW);
-	uint64_t wanted = local_tcp_left(local) + reader_unread(&local->in);
 	uint32_t before = 0;
 
 	for (look_at_kernel(local); local->queued < wanted; look_at_kernel(local)) {
 		bool is_cut_short =
 			peer_is_dead(local->peer) && !(local->in.slot->state & SLOT_DONE);
 
-		if ((local->queued >= may_be_full && local->queued == before) || is_cut_short ||
+		if ((local->queued >= enough && local->queued == before) || is_cut_short ||
 		    kernel_has_ended(local) || !os_nap(&naps))
 			return;
 		before = local->queued;
+		/* A receive, even one that only peeks, tells the sender of a larger window. */
+		if (local->queued)
+			flow_peek(local->lane.flow, &(char){ 0 }, 1);
 	}
+}
+
+/*
+ * The program may have been told of the bytes that the peer has frozen, and TCP never takes such
+ * bytes back. So wait a moment for their resend: for all of it if the program may know the count,
+ * and otherwise for as much as the kernel takes.
+ */
+static void await_resend(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+	int buffer = os_get_int(flow->fd, SOL_SOCKET, SO_RCVBUF);
+	uint32_t surely_fits = (uint32_t)CLAMP(buffer / 4, 1, (int)LEAST_WINDOW);
+	uint64_t wanted = local_tcp_left(local) + reader_unread(&local->in);
+	int locks;
+
+	if (!local->lane.has_shown || wanted <= surely_fits) {
+		await_queued(local, wanted, surely_fits);
+		return;
+	}
+	locks = flow_widen_window(flow, wanted);
+	await_queued(local, wanted, UINT32_MAX);
+	flow_restore_window(flow, locks, buffer);
 }
 
 static void follow_replay(struct local *local)

@@ -347,6 +347,7 @@ int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument)
 		tcp_set_nonblock(sock, *(int *)argument);
 	if (rc || !counts || !tcp_is_engaged(tcp))
 		return rc;
+	tcp->lane->has_shown |= request == SIOCINQ;
 	if (request == SIOCINQ)
 		*(int *)argument = (int)lane_unread(tcp->lane);
 	else

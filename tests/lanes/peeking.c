@@ -47,3 +47,24 @@ TEST_LOOP(a_receive_gets_all_that_a_peek_has_shown_although_the_resend_is_slow, 
 	ck_assert_int_eq(recv(pair.server, bytes, shown, MSG_DONTWAIT), shown);
 	check_pattern(bytes, taken, shown);
 }
+
+/* In the odd rounds FIONREAD shows the bytes, and in the last two the program has set SO_RCVBUF. */
+TEST_LOOP(a_receive_gets_all_that_was_shown_although_that_is_more_than_its_buffer, 4)
+{
+	static char bytes[1000000];
+	struct pair pair = new_pair();
+	ssize_t shown;
+
+	hold_clock();
+	if (_i / 2)
+		set_int(pair.server, SOL_SOCKET, SO_RCVBUF, 65536);
+	send_pattern(pair.client, 0, sizeof(bytes));
+	assert_on_lane(pair.client, sizeof(bytes));
+	shown = _i % 2 ? unread_on(pair.server) : recv(pair.server, bytes, sizeof(bytes), MSG_PEEK);
+	ck_assert_int_eq(shown, sizeof(bytes));
+	ask_for(pair.client, SIDELANE_TCP);
+	ck_assert_int_eq(recv(pair.server, bytes, shown, MSG_DONTWAIT), shown);
+	check_pattern(bytes, 0, shown);
+	if (_i / 2)
+		ck_assert_int_eq(get_int(pair.server, SOL_SOCKET, SO_RCVBUF), 2 * 65536);
+}
