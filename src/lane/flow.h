@@ -183,6 +183,20 @@ static inline bool flow_linger_resets(const struct linger *linger)
 	return linger->l_onoff && !linger->l_linger;
 }
 
+/* rest.c */
+
+/* What a socket must show behind the bytes that the kernel has queued. */
+struct rest {
+	void *bytes;
+	size_t size;
+	bool is_shut_down; /* for writing */
+	bool resets;	   /* and otherwise the stream just ends */
+	int error;	   /* of that reset, or 0 if the program has had it */
+};
+
+/* For a connection that is over. Only its port numbers change. Returns false if it has failed. */
+bool flow_put_back(const struct flow *flow, const struct rest *rest);
+
 /* terms.c */
 
 /* destination is NULL for a connection that was accepted. */

@@ -10,6 +10,7 @@
 #include "tcp/tcp.h"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <sys/mman.h>
 
 /* Each mapping adds to the cost of a fork, so they grow with the number of sockets. */
@@ -216,6 +217,22 @@ static bool await_owner(struct tcp *tcp, int fd)
 	return false;
 }
 
+/* The kernel's poll must show an error that the owner took from the socket, and never reported. */
+static void put_error_back(struct tcp *tcp, int fd)
+{
+	/* A socket that was reset no longer tells its peer's address. */
+	struct flow flow = { .fd = fd,
+			     .remote = tcp->flow.remote.sa.sa_family ? tcp->flow.remote
+								     : tcp->flow.local };
+	struct rest rest = { .resets = true };
+
+	if (!tcp->share->will.error || flow_state(&flow) != TCP_CLOSE)
+		return;
+	rest.error = atomic_exchange(&tcp->share->will.error, 0);
+	if (rest.error && !flow_put_back(&flow, &rest))
+		tcp->share->will.error = rest.error;
+}
+
 /* The lock stays held: in this process nothing can be done with the socket meanwhile. */
 void share_withdraw(struct tcp *tcp, int fd)
 {
@@ -230,6 +247,7 @@ void share_withdraw(struct tcp *tcp, int fd)
 		if (atomic_fetch_and(&share->flags, ~ENGAGED) & ENGAGED) {
 			share->will.left_sets = true;
 			flow_carry_out_will(&share->will, fd, !is_whole);
+			put_error_back(tcp, fd);
 		}
 	}
 	/* As on TCP, the first holder to be given an error is the only one. */

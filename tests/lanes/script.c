@@ -97,16 +97,6 @@ struct answer on_reference(struct end *end, struct order order)
 
 /* Comparing */
 
-/* An error that a dead holder had taken from the kernel comes from the next call, but no poll. */
-static bool is_same_result(const struct end *end, struct order order, struct answer wanted,
-			   struct answer got)
-{
-	bool polls = order.verb == DO_POLL || order.verb == DO_EPOLL;
-
-	return got.result == wanted.result ||
-	       (polls && end->orphaned && (got.result | POLLERR) == wanted.result);
-}
-
 static void judge(struct end *end, struct order order, struct answer wanted, struct answer got)
 {
 	bool reset = got.error == ECONNRESET || got.error == EPIPE || got.error == ENOTCONN;
@@ -116,9 +106,8 @@ static void judge(struct end *end, struct order order, struct answer wanted, str
 	script.is_over |= script.may_reset && reset;
 	script.is_over |= script.may_hide_reset && !end->peer->holder_count &&
 			  (order.verb != DO_RECV || wanted.result < 0);
-	if (script.is_over ||
-	    (is_same_result(end, order, wanted, got) && got.error == wanted.error &&
-	     got.signals == wanted.signals && !got.garbled))
+	if (script.is_over || (got.result == wanted.result && got.error == wanted.error &&
+			       got.signals == wanted.signals && !got.garbled))
 		return;
 	note(end, "gave %s instead", describe(order, got));
 	give_up("a call differs from TCP's");
@@ -147,7 +136,7 @@ static struct answer look_again(struct end *end, struct order order, struct answ
 	long until = now_ms() + PATIENCE_MS;
 
 	order.waits = false;
-	while (script.returning && got.result >= 0 && !is_same_result(end, order, wanted, got) &&
+	while (script.returning && got.result >= 0 && got.result != wanted.result &&
 	       now_ms() < until) {
 		usleep(200);
 		got = party_try(end->party, order);

@@ -71,6 +71,28 @@ TEST(a_peer_killed_with_a_request_unread_resets_the_connection)
 	dismiss_parties(both);
 }
 
+TEST(a_forked_process_can_poll_for_an_error_that_a_killed_owner_never_reported)
+{
+	struct order look = { DO_POLL, .flags = POLLIN };
+	struct parties both = parties_on_lane();
+	struct party child = both.client;
+
+	child.puppet = puppet_fork(both.client.puppet);
+	party_send_on_lane(&both.client, LINE);
+	/* So the reset comes first, and the owner's resend takes its error. */
+	puppet_await_sleep(both.client.puppet);
+	puppet_stop(both.client.puppet);
+	party_end(&both.server, BY_KILL);
+	puppet_continue(both.client.puppet);
+	assert_eventually(party_try(&both.client, look).result & POLLERR);
+	puppet_await_sleep(both.client.puppet);
+	party_end(&both.client, BY_KILL);
+	ck_assert_int_eq(party_try(&child, look).result, POLLIN | POLLERR | POLLHUP);
+	party_expect_ending(&child, ECONNRESET);
+	party_expect_ending(&child, 0);
+	dismiss_parties(both);
+}
+
 TEST(a_close_with_no_linger_time_resets_nothing_once_both_streams_have_ended)
 {
 	struct order look = { DO_POLL, .flags = POLLIN };
