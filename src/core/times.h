@@ -78,7 +78,7 @@
 #define UNSEEN_CHECK (500 * MILLISECOND)   /* for a program that waits past the shim */
 #define QUIET_CHECK (25 * MILLISECOND)	   /* of an RDMA lane, until it has settled */
 #define DEATH_SPAN SECOND		   /* between a killed peer's disconnect and its FIN */
-#define KEEPIDLE_SECONDS 60 /* keeps firewalls from forgetting the silent connection */
+#define KEEPIDLE_SECONDS 25 /* for firewalls; a probe precedes the usual return for idleness */
 
 /* On one host. */
 #define SAMPLE_SPAN (100 * MILLISECOND) /* an introduction for a short connection listens */

@@ -12,7 +12,7 @@ static void borrow_keepalive(struct flow *flow)
 	options->keepalive = os_get_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE);
 	options->keepidle = os_get_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE);
 	flow->will->options = *options;
-	if (options->keepalive)
+	if (options->keepalive && options->keepidle <= KEEPIDLE_SECONDS)
 		return;
 	os_set_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPIDLE_SECONDS);
 	os_set_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
