@@ -246,6 +246,7 @@ int64_t tcp_tick(struct sock *sock, int64_t now)
 	tcp->due = 0;
 	tcp_update(tcp);
 	if (tcp->lane) {
+		tcp_note_progress(tcp, now);
 		check_for_unseen_waits(tcp, now);
 		lane_tick(tcp->lane, now);
 		tcp_update_fully(tcp);

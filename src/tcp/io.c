@@ -59,6 +59,7 @@ int tcp_send(struct sock *sock, struct io *io)
 				       : flow_send(&tcp->flow, &io->data, io->flags);
 
 		tcp->shown.full = io->data.left;
+		tcp->bytes_written += (uint64_t)MAX(sent, 0);
 		rc = conclude(tcp, io, sent);
 		if (rc ? rc != -EAGAIN : !io->data.left)
 			return rc;
@@ -115,12 +116,12 @@ HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool ho
 {
 	struct tcp *tcp = container_of(owner, struct tcp, sock.owner);
 
-	if (hold)
-		return tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error &&
-		       lane_send_quickly(tcp->lane, bytes, size, true);
-	if (!tcp_poll_quickly(tcp) || !lane_send_quickly(tcp->lane, bytes, size, false))
+	if (!(hold ? tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error
+		   : tcp_poll_quickly(tcp)) ||
+	    !lane_send_quickly(tcp->lane, bytes, size, hold))
 		return false;
-	if (!tcp_notify_quickly(tcp))
+	tcp->bytes_written += size;
+	if (!hold && !tcp_notify_quickly(tcp))
 		tcp_update_fully(tcp);
 	return true;
 }
@@ -288,6 +289,7 @@ ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size)
 		return sock_leave(&tcp->sock, CALL_PASS);
 	rc = flow_send_file(&tcp->flow, file, offset, size);
 	tcp->shown.full = rc != (ssize_t)size;
+	tcp->bytes_written += (uint64_t)MAX(rc, 0);
 	if (rc > 0)
 		tcp_note_traffic(tcp);
 	tcp_update(tcp);

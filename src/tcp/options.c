@@ -249,5 +249,7 @@ int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, 
 	rc = os_getsockopt(fd, level, name, value, size);
 	if (!rc)
 		correct(tcp, option, value, size);
+	if (!rc && option == OPTION(IPPROTO_TCP, TCP_INFO))
+		tcp_correct_info(tcp, value, *size);
 	return rc;
 }

@@ -30,7 +30,9 @@ static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending
 	if (tally->bytes < FLOW_HEAD)
 		memcpy(tally->head + tally->bytes, buffer, MIN(size, FLOW_HEAD - tally->bytes));
 	tally->bytes += size;
-	if (!sending) {
+	if (sending) {
+		tcp->bytes_written += size;
+	} else {
 		tcp->bytes_read += size;
 		tcp->waits.empty_reads = 0;
 		tcp->waits.seen = true;

@@ -35,6 +35,12 @@ struct waits {
 	uint64_t left_unread;	  /* at the last such check, one more than its bytes read; else 0 */
 };
 
+/* The program's bytes in one direction, as last seen while it had a lane. */
+struct progress {
+	uint64_t bytes;
+	int64_t at; /* when that count was first seen */
+};
+
 /* How this process came by the socket. */
 enum holder {
 	HOLDER_MAKER,
@@ -54,6 +60,9 @@ struct tcp {
 	int64_t due;	/* when the service thread will next look at it */
 	int watched_fd; /* which the service thread watches while it is engaged, or -1 */
 	uint64_t bytes_read;
+	uint64_t bytes_written;
+	struct progress sending;
+	struct progress receiving;
 	struct shown shown;
 	struct waits waits;
 	enum tcp_options options;
@@ -153,6 +162,12 @@ bool handover_await(struct tcp *tcp, bool (*is_met)(const struct tcp *), int64_t
 bool handover_now(struct tcp *tcp, int fd, enum reason reason);
 /* The same, for a socket that is about to pass to code that we do not control. */
 void handover_complete(struct tcp *tcp, int fd, enum reason reason);
+
+/* info.c */
+
+void tcp_note_progress(struct tcp *tcp, int64_t now);
+/* value holds the kernel's struct tcp_info, or as much of it as size says. */
+void tcp_correct_info(struct tcp *tcp, void *value, socklen_t size);
 
 /* io.c, plain.c and options.c: operations of tcp_type and tcp_kind. */
 
