@@ -84,6 +84,7 @@
 #define SAMPLE_SPAN (100 * MILLISECOND) /* an introduction for a short connection listens */
 #define INTRODUCE_MAX SECOND		/* between a search's tries, which start at REDIAL_FIRST */
 #define GATHER_SPAN (2 * MICROSECOND)	/* some twenty transfers of a cache line between cores */
+#define UNREAD_SPAN (500 * MILLISECOND) /* bytes that lie unread for one to two of these return */
 #define YOUNG_SPAN (10 * MILLISECOND)	/* then the service thread watches a lane's socket */
 #define ROUTINE_GRID (4 * MILLISECOND)	/* the timers that every lane has fall on multiples */
 #define CLOSE_GRACE (50 * MILLISECOND)	/* for the peer to read much, before it is resent */

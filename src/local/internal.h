@@ -94,13 +94,14 @@ struct local {
 	int64_t stall_at;
 	int64_t sweep_at;
 	int64_t idle_at;
+	int64_t unread_since; /* the check for idleness that first found the reader stuck */
 	int64_t linked_at;
 	int64_t gathers_until; /* or 0 */
 	int64_t quiet_since;   /* the last check for idleness that found traffic */
 	int64_t peer_died_at;  /* when we noticed, or 0 */
 	uint64_t stall_mark;   /* out.consumed, when stall_at was set */
 	uint64_t idle_mark;
-	uint64_t consumed_mark; /* out.consumed, at the last check for idleness */
+	uint64_t unread_mark; /* the reader's progress, as of unread_since */
 
 	/* What the peer left unread in the lane, from start to end, in a mapping of size bytes. */
 	struct {
@@ -213,8 +214,6 @@ void receiving_keep(struct local *local);
 /* Resets the connection. What has arrived stays readable. */
 void receiving_cut(struct local *local);
 void receiving_drop_kept(struct local *local);
-/* Asks the kernel whether a forked process has the peer's socket, and sets peer_is_ousted. */
-enum far_mark receiving_ask_after_peer(struct local *local);
 
 /* rest.c */
 

@@ -306,8 +306,11 @@ int local_shutdown(struct local *local, int how)
 	if (how != SHUT_RD) {
 		local->lane.flow->will->fin_due = true;
 		end_sending(local);
+		/* A FIN in the lane would overtake bytes that a raw write has put on TCP. */
+		if (local->tx == OUT_LANE && flow_wrote_unseen(local->lane.flow))
+			local_request_return(local, RETURN_ORDERLY, REASON_UNSEEN);
 		if (local->phase == LOCAL_UP)
-			local->idle_at = MIN(local->idle_at, clock_now() + STALL_SPAN);
+			local->idle_at = MIN(local->idle_at, clock_now() + UNREAD_SPAN);
 	}
 	if (how != SHUT_WR)
 		local->ending |= ENDED_READS;

@@ -7,7 +7,7 @@
 
 static int64_t check_interval(const struct local *local)
 {
-	return MIN(local->lane.flow->terms.idle_span / IDLE_CHECKS, STALL_SPAN);
+	return MIN(local->lane.flow->terms.idle_span / IDLE_CHECKS, UNREAD_SPAN);
 }
 
 static void note_move(struct local *local)
@@ -187,29 +187,44 @@ void local_step(struct local *local)
 }
 
 /*
- * A lane that is found quiet rests, with one timer for the remainder of the time. But unread bytes
- * or a FIN in the lane may be for a forked process, which cannot wake us to put them on TCP.
+ * Whether bytes or a FIN have waited too long in the lane. Whoever wants them may be unable to look
+ * there: a raw system call, io_uring, or a forked process whose parent is stopped.
  */
+static bool is_left_unread(struct local *local, int64_t now)
+{
+	/* Nothing shows that a FIN has been read, so any traffic counts as progress. */
+	uint64_t mark =
+		writer_unconsumed(&local->out) ? local->out.consumed : ~local_traffic(local);
+
+	if (!writer_unconsumed(&local->out) && !local->fin_due)
+		local->unread_since = NEVER;
+	else if (local->unread_since == NEVER || mark != local->unread_mark)
+		local->unread_since = now;
+	local->unread_mark = mark;
+	return now - UNREAD_SPAN >= local->unread_since;
+}
+
+/* A lane that is found quiet rests, with one timer for the remainder of the time. */
 static void check_idle(struct local *local, int64_t now)
 {
 	int64_t until;
-	bool owes;
 
 	if (local->tx == OUT_LANE)
 		writer_reclaim(&local->out);
-	owes = writer_unconsumed(&local->out) || local->fin_due;
-	if (owes && local->out.consumed == local->consumed_mark)
-		receiving_ask_after_peer(local);
-	local->consumed_mark = local->out.consumed;
+	if (is_left_unread(local, now))
+		local_request_return(local, RETURN_ORDERLY,
+				     writer_unconsumed(&local->out) ? REASON_STALLED
+								    : REASON_HALF_CLOSED);
 	local->resting = local_traffic(local) == local->idle_mark;
 	local->idle_mark = local_traffic(local);
 	if (!local->resting)
 		local->quiet_since = now;
 	until = clock_after(local->quiet_since, local->lane.flow->terms.idle_span);
-	if (now >= until || local->peer_is_ousted)
-		local_request_return(local, RETURN_ORDERLY,
-				     now >= until ? REASON_IDLE : REASON_PEER);
-	local->idle_at = local->resting && !owes ? until : now + check_interval(local);
+	if (now >= until)
+		local_request_return(local, RETURN_ORDERLY, REASON_IDLE);
+	local->idle_at = local->resting && local->unread_since == NEVER
+				 ? until
+				 : now + check_interval(local);
 }
 
 static int64_t matures_at(const struct local *local)

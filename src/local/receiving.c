@@ -88,10 +88,11 @@ static void follow_switch(struct local *local)
 }
 
 /*
+ * Asks the kernel whether a forked process has the peer's socket, and sets peer_is_ousted.
  * A peer that marks its own socket has frozen its direction beforehand. So a mark on a direction
  * that is not frozen was set by a forked process.
  */
-enum far_mark receiving_ask_after_peer(struct local *local)
+static enum far_mark ask_after_peer(struct local *local)
 {
 	const struct flow *flow = local->lane.flow;
 	enum far_mark mark = peer_find_mark(&flow->local, &flow->remote);
@@ -112,7 +113,7 @@ static bool has_stray_bytes(struct local *local)
 	    (local->queued <= local_tcp_left(local) && !(local->tcp_events & POLLPRI)) ||
 	    pipe_is_frozen(local->in.slot))
 		return false;
-	receiving_ask_after_peer(local);
+	ask_after_peer(local);
 	return !local->peer_is_ousted && !peer_is_dead(local->peer);
 }
 
@@ -400,7 +401,7 @@ static void rely_on_resend(struct local *local)
 
 	peer_mark_left(local->lane.flow->fd, true);
 	local->lane.flow->is_marked = true;
-	if (local->peer_is_dead || receiving_ask_after_peer(local) != FAR_UNKNOWN)
+	if (local->peer_is_dead || ask_after_peer(local) != FAR_UNKNOWN)
 		return;
 	local_summon_peer(local);
 	while (!pipe_is_frozen(local->in.slot) && os_nap(&naps))

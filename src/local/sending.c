@@ -73,7 +73,7 @@ static enum reason drain(struct local *local)
 	return REASON_NONE;
 }
 
-static enum reason carry(struct local *local)
+static void carry(struct local *local)
 {
 	if (flow_linger_resets(&local->lane.flow->options.linger))
 		local_say(local, 0, SLOT_BORROWED);
@@ -86,12 +86,6 @@ static enum reason carry(struct local *local)
 		local->sweep_at = clock_now() + SWEEP_INTERVAL;
 		peer_trim_later(local->peer);
 	}
-	if (!local->full) {
-		local->stall_at = NEVER;
-		return REASON_NONE;
-	}
-	wait_for_progress(local, STALL_SPAN, local->out.consumed);
-	return clock_now() >= local->stall_at ? REASON_STALLED : REASON_NONE;
 }
 
 enum reason sending_step(struct local *local)
@@ -111,7 +105,7 @@ enum reason sending_step(struct local *local)
 	if (local->tx == OUT_DRAINING)
 		reason = drain(local);
 	if (local->tx == OUT_LANE)
-		reason = carry(local);
+		carry(local);
 	/* A FIN waits for a lane only as the first bytes do. */
 	if (local->fin_due && local->tx != OUT_LANE && !local_is_holding(local))
 		reason = REASON_HALF_CLOSED;
@@ -133,7 +127,8 @@ static bool is_worth_waiting(struct local *local)
 static bool grant_grace(struct local *local)
 {
 	if (local->tx == OUT_LANE && local->closed && (local->state & SLOT_BORROWED) &&
-	    !local_unread(local) && is_worth_waiting(local)) {
+	    !local_unread(local) && is_worth_waiting(local) &&
+	    !flow_wrote_unseen(local->lane.flow)) {
 		local->tx = OUT_GRACE;
 		local->deadline = clock_now() + CLOSE_GRACE;
 		local_say(local, SLOT_FIN, 0);

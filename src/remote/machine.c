@@ -333,6 +333,11 @@ static void carry(struct remote *remote)
 	const struct stream *stream = remote->stream;
 
 	note_peer_end(remote);
+	/* An end on the link would overtake bytes that a raw write has put on TCP. */
+	if (stream->end_sent < remote->end && flow_wrote_unseen(remote->lane.flow)) {
+		come_back(remote, REASON_UNSEEN);
+		return;
+	}
 	if (remote->end != END_OPEN || stash_size(&remote->owed))
 		feed_link(remote);
 	if (stream->fault == REASON_PEER_GONE && awaits_death(remote, clock_now()))

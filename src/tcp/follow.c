@@ -61,6 +61,8 @@ static void disengage(struct tcp *tcp)
 	tcp->sock.state = STATE_PLAIN;
 	note_waits(tcp);
 	tcp->wants_one_shots = false;
+	/* The lane may have returned because the program now waits past the shim. */
+	tcp->waits.seen &= !LIST_EMPTY(&tcp->sock.watchers) || !tcp->sock.nonblock;
 	tcp_unwatch(tcp);
 	epoll_give_back(&tcp->sock, tcp->released ? -1 : tcp->flow.fd);
 	share_disengage(tcp);

@@ -261,13 +261,15 @@ TEST(a_writer_whose_peer_reads_nothing_gets_tcps_buffers)
 	/* A lane in shared memory holds seven eighths of the send buffer. */
 	if (api.lanes == SIDELANE_SHM)
 		room = (size_t)get_int(pair.server, SOL_SOCKET, SO_SNDBUF) / 10 * 9;
+	/* Or the client might be the first to find its bytes unread. */
+	expect_pattern(pair.server, TAKEN, LOADED - TAKEN);
 	set_timeout(pair.server, SO_SNDTIMEO, PATIENCE_MS);
 	send_pattern(pair.server, LOADED, room);
 	await_tcp(pair.server, "stalled");
 	assert_ok(shutdown(pair.server, SHUT_WR));
 	expect_pattern(pair.client, TAKEN, LOADED - TAKEN + room);
 	expect_end(pair.client);
-	finish_direction(pair.client, LOADED, pair.server, TAKEN);
+	finish_direction(pair.client, LOADED, pair.server, LOADED);
 }
 
 static _Atomic int handler_fd;
