@@ -64,7 +64,7 @@
 	X(SPLICE, "splice", 0, "the kernel moves its bytes, for splice or asynchronous I/O")      \
 	X(URGENT, "urgent", 0, "it carries urgent data")                                          \
 	X(OPTION, "option", 0, "it uses an option or a flag that only TCP has")                   \
-	X(SECCOMP, "seccomp", 0, "the process installed a seccomp filter")
+	X(SECCOMP, "seccomp", 0, "a seccomp filter may forbid the calls that a lane needs")
 
 #define REASON_OMIT(...)
 

@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/os.h"
 #include "core/probe.h"
+#include "core/sandbox.h"
 #include "core/self.h"
 #include "lane/flow.h"
 #include "peer/peer.h"
@@ -126,8 +127,8 @@ static bool is_plainly_on_this_host(const struct flow *flow)
 /* The introduction ends by itself, and only later calls or connections gain by it. */
 static void introduce(const struct flow *flow, enum effort effort)
 {
-	if (!self_pauses && !self_exiting && !self_restricted && budget_has_fds(1) &&
-	    (service_is_running() || !guard_in_handler()) && !service_start())
+	if (!self_pauses && !self_exiting && !self_restricted && sandbox_allows_lanes() &&
+	    budget_has_fds(1) && (service_is_running() || !guard_in_handler()) && !service_start())
 		introduction_begin(NULL, &flow->local, &flow->remote, flow->accepted, effort);
 }
 

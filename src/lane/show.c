@@ -2,6 +2,7 @@
 #include "core/board.h"
 #include "core/os.h"
 #include "core/probe.h"
+#include "core/sandbox.h"
 #include "core/self.h"
 #include "lane/flow.h"
 
@@ -86,7 +87,8 @@ static void take_entry(struct flow *flow)
 
 	if (flow->reason == REASON_SHORT || flow->reason == REASON_CLOSED ||
 	    flow->reason == REASON_EXEC || (flow->reason == REASON_SECCOMP && !board) ||
-	    self_restricted || !self_is_owner() || fstat(flow->fd, &status))
+	    self_restricted || !sandbox_is_known_to_allow() || !self_is_owner() ||
+	    fstat(flow->fd, &status))
 		return;
 	flow_learn_addresses(flow);
 	flow->entry = board_take(status.st_ino, &flow->local, &flow->remote);

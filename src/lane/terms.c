@@ -1,5 +1,6 @@
 /* The terms on which each connection may have a lane. */
 #include "core/clock.h"
+#include "core/sandbox.h"
 #include "lane/flow.h"
 
 #include <fcntl.h>
@@ -32,6 +33,8 @@ bool flow_is_hopeless(const struct flow *flow)
 	static atomic_bool has_device;
 	unsigned int now;
 
+	if (sandbox_is_known_to_forbid())
+		return true;
 	if (flow->terms.shm || !flow->terms.rdma)
 		return !flow->terms.shm;
 	now = clock_seconds() + 1;

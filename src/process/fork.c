@@ -5,6 +5,7 @@
 #include "core/board.h"
 #include "core/guard.h"
 #include "core/os.h"
+#include "core/sandbox.h"
 #include "core/self.h"
 #include "core/service.h"
 #include "fd/sock.h"
@@ -31,7 +32,7 @@ static void begin_anew(void)
 
 static void prepare_sockets(void)
 {
-	if (guarded && !self_restricted)
+	if (guarded && !self_restricted && sandbox_is_known_to_allow())
 		sock_hide_empty_slabs();
 	tcp_before_fork(guarded && !self_restricted && self_has_lanes && self_is_owner());
 }

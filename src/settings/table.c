@@ -295,8 +295,7 @@ const struct setting_info setting_table[SETTINGS] = {
 			       .preset = "on",
 			       .takes = "on or off",
 			       .summary = "whether sidelane stat can see the connections",
-			       .help = "They cost an fd. Turn them off under a seccomp filter that forbids "
-				       "memfd_create, along with the shm lane.",
+			       .help = "They cost an fd.",
 			       .words = switches,
 			       .parse = parse_switch,
 			       .format = format_switch },

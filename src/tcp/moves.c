@@ -1,6 +1,7 @@
 /* Starts the moves and the returns that the program's calls bring about. */
 #include "core/guard.h"
 #include "core/os.h"
+#include "core/sandbox.h"
 #include "tcp/tcp.h"
 
 void tcp_learn_options(struct tcp *tcp)
@@ -37,6 +38,10 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 
 	if (!may_seek(tcp) || (!service_is_running() && guard_in_handler()))
 		return;
+	if ((flow->terms.shm || flow->terms.rdma) && !sandbox_allows_lanes()) {
+		handover_begin(tcp, flow->fd, REASON_SECCOMP);
+		return;
+	}
 	tcp_learn_options(tcp);
 	reason = flow_begin_attempt(flow, asked);
 	if (!reason && !tcp->lane && !service_start())

@@ -1,6 +1,7 @@
 /* Takes note of the TCP sockets that the kernel gives the program. */
 #include "core/guard.h"
 #include "core/os.h"
+#include "core/sandbox.h"
 #include "tcp/tcp.h"
 
 #include <netinet/tcp.h>
@@ -13,6 +14,7 @@ static struct tcp *track(int fd, int flags)
 
 	if (!made)
 		return NULL;
+	sandbox_look();
 	made->nonblock = flags & SOCK_NONBLOCK;
 	tcp = tcp_of(made);
 	tcp->flow = (struct flow){

@@ -1,0 +1,15 @@
+/* A seccomp filter that the process has inherited, and which may kill it for a call of ours. */
+#ifndef SIDELANE_CORE_SANDBOX_H
+#define SIDELANE_CORE_SANDBOX_H
+
+#include <stdbool.h>
+
+/* Looks for a filter, once. Call before the first socket, so that later forks share the verdict. */
+void sandbox_look(void);
+/* Whether the calls that lanes need are safe. Under a filter, the first answer takes a trial. */
+bool sandbox_allows_lanes(void);
+/* What is known without a trial. Both are false under a filter that has not been tried. */
+bool sandbox_is_known_to_allow(void);
+bool sandbox_is_known_to_forbid(void);
+
+#endif
