@@ -21,6 +21,7 @@ static struct lane_terms terms_of(const struct value values[RULE_SETTINGS])
 	return (struct lane_terms){ .idle_span = values[SETTING_IDLE].number,
 				    .busy_bytes = (uint32_t)values[SETTING_BUSY_BYTES].number,
 				    .eager = values[SETTING_MODE].number == SET_EAGER,
+				    .bypasses_ipsec = values[SETTING_BYPASS_IPSEC].number,
 				    .shm = lanes->number & SET_SHM,
 				    .rdma = lanes->number & SET_RDMA,
 				    .by_rule = lanes->source == FROM_PROGRAM_RULE ||

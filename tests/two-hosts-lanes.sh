@@ -28,6 +28,26 @@ serve_echo() {
 	[[ ! -s $work/server.err ]] || { cat "$work/server.err" >&2 && failures=$((failures + 1)); }
 }
 
+# protect OURS THEIRS: has the host encrypt all TCP between the two addresses. RoCE is UDP.
+protect() {
+	local key
+
+	key=0x$(printf %032d 1)
+	ip xfrm state add src "$1" dst "$2" proto esp spi 256 enc aes "$key" auth sha256 "$key" &&
+		ip xfrm state add src "$2" dst "$1" proto esp spi 256 enc aes "$key" auth sha256 "$key" &&
+		ip xfrm policy add src "$1" dst "$2" proto tcp dir out tmpl proto esp &&
+		ip xfrm policy add src "$2" dst "$1" proto tcp dir in tmpl proto esp
+}
+
+start_ipsec() {
+	{ protect "$LAB_ADDR" "$LAB_PEER_ADDR" && protect "$LAB_ADDR6" "$LAB_PEER_ADDR6"; } ||
+		die "could not set up IPsec"
+}
+
+stop_ipsec() {
+	{ ip xfrm policy flush && ip xfrm state flush; } || die "could not remove IPsec"
+}
+
 server_side() {
 	# This program is the server when it is called by that name.
 	ln -s /usr/bin/redis-check-rdb "$work/redis-server"
@@ -37,6 +57,11 @@ server_side() {
 	serve_echo ipv6 TCP6-LISTEN "${eager[@]}"
 	in_full serve_echo plain-server TCP4-LISTEN env
 	in_full serve_echo plain-client TCP4-LISTEN "${auto[@]}"
+	start_ipsec
+	serve_echo ipsec TCP4-LISTEN "${eager[@]}"
+	in_full serve_echo ipsec6 TCP6-LISTEN "${eager[@]}"
+	in_full serve_echo bypass TCP4-LISTEN "${eager[@]}" SIDELANE_BYPASS_IPSEC=on
+	stop_ipsec
 	serve_echo cut TCP4-LISTEN "${eager[@]}"
 	# A quick run keeps the device, for two-hosts.sh to use next.
 	! is_quick || return 0
@@ -126,6 +151,15 @@ echoes_on_a_lane() {
 	((packets >= sent * 3 / 4 / largest_packet && segments * largest_segment < sent / 4))
 }
 
+stays_under_ipsec() {
+	local packets
+
+	packets=$(rdma_packets)
+	rm -f "$work/ipsec.log"
+	echoes "$1" "${eager[@]}" SIDELANE_LOG="info:$work/ipsec.log" && cat "$work/ipsec.log" &&
+		grep -q 'on TCP (ipsec)' "$work/ipsec.log" && (($(rdma_packets) - packets < blob_size / largest_packet / 4))
+}
+
 # The second half is written into a lane whose answers no longer arrive.
 outlives_its_lane() {
 	local status=0 start
@@ -156,6 +190,12 @@ client_side() {
 	check "an eager echo over IPv6 uses a lane" step ipv6 echoes_on_a_lane "TCP6:[$LAB_PEER_ADDR6]" "${eager[@]}"
 	in_full check "a wrapped client works with a plain server" step plain-server echoes "$ipv4" "${auto[@]}"
 	in_full check "a plain client works with a wrapped server" step plain-client echoes "$ipv4" env
+	start_ipsec
+	check "a connection under IPsec stays on TCP" step ipsec stays_under_ipsec "$ipv4"
+	in_full check "so does one over IPv6" step ipsec6 stays_under_ipsec "TCP6:[$LAB_PEER_ADDR6]"
+	in_full check "unless both ends may bypass IPsec" step bypass echoes_on_a_lane "$ipv4" \
+		"${eager[@]}" SIDELANE_BYPASS_IPSEC=on
+	stop_ipsec
 	check "an echo is whole although RoCE is cut in the middle" step cut outlives_its_lane "$ipv4"
 	in_full check "a wrapped pair works once the server has no RDMA device" step absent echoes "$ipv4" "${auto[@]}"
 }

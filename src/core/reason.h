@@ -36,6 +36,7 @@
 	X(RULE, "rule", 0, "a rule in the config file allows no lane that could carry it")        \
 	X(LOOPBACK, "loopback", 0, "loopback addresses never use RDMA")                           \
 	X(NO_RDMA, "no-device", 0, "no RDMA device that we may use reaches the peer")             \
+	X(IPSEC, "ipsec", 0, "IPsec may protect it, and RDMA would carry it in clear")            \
 	X(CROWDED, "crowded", 0, "too many handshakes are pending in this process")               \
 	X(PORT_TAKEN, "port-taken", 0, "the port or the name that it must listen on is taken")    \
 	X(NO_PEER, "no-peer", 0, "the peer does not run Sidelane, or cannot take a lane")         \

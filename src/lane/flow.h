@@ -20,6 +20,7 @@ struct lane_terms {
 	int64_t idle_span; /* or NEVER */
 	uint32_t busy_bytes;
 	bool eager;
+	bool bypasses_ipsec;
 	bool shm;
 	bool rdma;
 	bool by_rule; /* a rule chose the last two */
@@ -182,6 +183,9 @@ static inline bool flow_linger_resets(const struct linger *linger)
 {
 	return linger->l_onoff && !linger->l_linger;
 }
+
+/* ipsec.c: REASON_NONE only if IPsec is known not to protect the connection. */
+enum reason flow_check_ipsec(const struct flow *flow);
 
 /* rest.c */
 

@@ -256,6 +256,9 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 		reason = REASON_RESOURCES;
 	if (!reason)
 		reason = check_connection(flow);
+	if (!reason && flow->carrier == SIDELANE_RDMA && !flow->terms.bypasses_ipsec &&
+	    !is_plainly_on_this_host(flow))
+		reason = flow_check_ipsec(flow);
 	if (!reason && flow->carrier == SIDELANE_RDMA && !pending_enter(flow))
 		reason = REASON_CROWDED;
 	if (!reason && flow->reason == REASON_SHORT) {
@@ -288,6 +291,7 @@ static bool is_final(const struct flow *flow, enum reason reason)
 	case REASON_DISABLED:
 	case REASON_RULE:
 	case REASON_LOOPBACK:
+	case REASON_IPSEC:
 	case REASON_UNSEEN:
 	case REASON_HALF_CLOSED:
 	case REASON_PEER_GONE:

@@ -22,6 +22,7 @@ enum setting {
 	SETTING_LANES,
 	SETTING_IDLE,
 	SETTING_BUSY_BYTES,
+	SETTING_BYPASS_IPSEC,
 	RULE_SETTINGS, /* those above may differ by connection */
 	SETTING_MEMORY = RULE_SETTINGS,
 	SETTING_SPIN,

@@ -5,6 +5,11 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 
+/* From Linux 6.7. */
+#ifndef TCP_AO_ADD_KEY
+#define TCP_AO_ADD_KEY 38
+#endif
+
 enum concern {
 	IGNORED,
 	FOLLOWED,     /* we act on it, or correct it */
@@ -47,6 +52,7 @@ static enum concern concern_of(int64_t option)
 	case OPTION(IPPROTO_TCP, TCP_ULP):
 	case OPTION(IPPROTO_TCP, TCP_MD5SIG):
 	case OPTION(IPPROTO_TCP, TCP_MD5SIG_EXT):
+	case OPTION(IPPROTO_TCP, TCP_AO_ADD_KEY):
 	case OPTION(IPPROTO_IP, IP_XFRM_POLICY):
 	case OPTION(IPPROTO_IPV6, IPV6_XFRM_POLICY):
 		return NEEDS_TCP;
