@@ -37,11 +37,11 @@ AC_SUBST([WERROR])
 dnl A send crosses every layer, and only this lets the compiler inline across their files.
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build without link-time optimisation])])
 AS_IF([test "$enable_lto" != no], [
-	AC_MSG_CHECKING([whether $CC links with -flto=auto -ffat-lto-objects])
+	AC_MSG_CHECKING([whether $CC links with -flto=auto -flto-partition=one -ffat-lto-objects])
 	saved_CFLAGS=$CFLAGS
-	CFLAGS="$CFLAGS -Werror -flto=auto -ffat-lto-objects"
+	CFLAGS="$CFLAGS -Werror -flto=auto -flto-partition=one -ffat-lto-objects"
 	AC_LINK_IFELSE([AC_LANG_PROGRAM()],
-		[LTO_CFLAGS="-flto=auto -ffat-lto-objects"; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])
+		[LTO_CFLAGS="-flto=auto -flto-partition=one -ffat-lto-objects"; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])
 	CFLAGS=$saved_CFLAGS])
 AC_SUBST([LTO_CFLAGS])
 

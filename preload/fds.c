@@ -31,6 +31,12 @@ bool shim_has_fds(void)
 	return atomic_load(&table_end) && !guard.inside;
 }
 
+COLD void shim_forget_fd(int fd)
+{
+	if (!guard.inside && shim_is_owner())
+		call_forget_fd(fd);
+}
+
 int shim_close(int fd)
 {
 	if (is_private(fd))
@@ -106,10 +112,10 @@ static int follow_copy(int fd, int copy)
 /* A copy that got the very number that was asked for says nothing about how many are left. */
 static int duplicate(int fd, int command, long lowest)
 {
-	int copy = REAL(fcntl)(fd, command, lowest);
+	int copy = note_new_fd(REAL(fcntl)(fd, command, lowest));
 
 	if ((copy < 0 || copy > (int)lowest) && gave_way(copy))
-		copy = REAL(fcntl)(fd, command, lowest);
+		copy = note_new_fd(REAL(fcntl)(fd, command, lowest));
 	return follow_copy(fd, os_result(copy));
 }
 

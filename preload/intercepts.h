@@ -43,8 +43,8 @@
 	X(ssize_t, recvfrom, call_recvfrom, \
 	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
 	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
-	X(ssize_t, recvmsg, call_recvmsg, (int fd, struct msghdr *message, int flags), \
-	  (fd, message, flags), is_carried(fd)) \
+	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
+	  (fd, message, flags), is_carried(fd) || shim_has_tcp()) \
 	X(int, recvmmsg, shim_recvmmsg, \
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
 	  (fd, list, count, flags, timeout), is_carried(fd)) \
@@ -125,12 +125,12 @@
 	\
 	X(int, sigaction, shim_sigaction, \
 	  (int number, const struct sigaction *action, struct sigaction *old), \
-	  (number, action, old), shim_mode() != MODE_KERNEL) \
+	  (number, action, old), host_suits_us()) \
 	X(int, __sigaction, shim_sigaction, \
 	  (int number, const struct sigaction *action, struct sigaction *old), \
-	  (number, action, old), shim_mode() != MODE_KERNEL) \
+	  (number, action, old), host_suits_us()) \
 	X(int, siginterrupt, shim_siginterrupt, (int number, int interrupts), (number, interrupts), \
-	  shim_mode() != MODE_KERNEL)
+	  host_suits_us())
 
 /* X(libc's name, our handler, the type of its command, when the handler is needed) */
 #define VARIADIC_INTERCEPTS(X) \
@@ -159,7 +159,6 @@
 	X(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t *actions, int from, int to), \
 	  (actions, from, to), before_losing_sight(from, REASON_SPAWN)) \
 	X(int, system, (const char *command), (command), before_spawn()) \
-	X(FILE *, popen, (const char *command, const char *mode), (command, mode), before_spawn()) \
 	X(int, daemon, (int keep_directory, int keep_fds), (keep_directory, keep_fds), before_daemon()) \
 	X(int, pthread_setcanceltype, (int type, int *old), (type, old), before_setting_cancel_type(type)) \
 	X(int, pthread_cancel, (pthread_t thread), (thread), before_cancelling(thread)) \
@@ -175,12 +174,16 @@
 	AIO_CALL(X, aio_read64) \
 	AIO_CALL(X, aio_write) \
 	AIO_CALL(X, aio_write64) \
+	LISTED_IO_CALL(X, lio_listio) \
+	LISTED_IO_CALL(X, lio_listio64) \
 	\
 	ID_CALLS(X, uid) \
 	ID_CALLS(X, gid) \
 	X(int, setgroups, (size_t count, const gid_t *groups), (count, groups), CREDENTIALS) \
 	X(int, initgroups, (const char *user, gid_t group), (user, group), CREDENTIALS) \
 	X(int, capset, (void *header, const void *data), (header, data), CREDENTIALS) \
+	LIMIT_CALLS(X, ) \
+	LIMIT_CALLS(X, 64) \
 	X(int, unshare, (int flags), (flags), before_leaving_context(REASON_NAMESPACE)) \
 	X(int, setns, (int fd, int type), (fd, type), before_leaving_context(REASON_NAMESPACE))
 
@@ -202,10 +205,10 @@
 	X(FILE *, tmpfile, (void), (), STREAM_FD) \
 	X(FILE *, tmpfile64, (void), (), STREAM_FD) \
 	X(DIR *, opendir, (const char *path), (path), rc ? dirfd(rc) : -1) \
-	X(int, pipe, (int *fds), (fds), rc ? -1 : fds[1]) \
-	X(int, pipe2, (int *fds, int flags), (fds, flags), rc ? -1 : fds[1]) \
+	X(int, pipe, (int *fds), (fds), PAIR_FD(fds[0], fds[1])) \
+	X(int, pipe2, (int *fds, int flags), (fds, flags), PAIR_FD(fds[0], fds[1])) \
 	X(int, socketpair, (int family, int type, int protocol, int *fds), \
-	  (family, type, protocol, fds), rc ? -1 : fds[1]) \
+	  (family, type, protocol, fds), PAIR_FD(fds[0], fds[1])) \
 	X(int, eventfd, (unsigned int count, int flags), (count, flags), rc) \
 	X(int, timerfd_create, (clockid_t clock, int flags), (clock, flags), rc) \
 	X(int, signalfd, (int fd, const sigset_t *mask, int flags), (fd, mask, flags), rc) \
@@ -214,7 +217,19 @@
 	X(int, memfd_create, (const char *name, unsigned int flags), (name, flags), rc) \
 	X(int, shm_open, (const char *name, int flags, mode_t mode), (name, flags, mode), rc)
 
-/* The same, for those whose mode may be missing: X(result type, name, parameters, arguments) */
+/* These make fds too, but are not safe to repeat. The columns are the same. */
+#define NUMBERING_INTERCEPTS(X) \
+	TEMPORARY_CALLS(X, ) \
+	TEMPORARY_CALLS(X, 64) \
+	X(int, posix_openpt, (int flags), (flags), rc) \
+	X(int, getpt, (void), (), rc) \
+	X(int, openpty, (int *master, int *slave, char *name, const void *terms, const void *size), \
+	  (master, slave, name, terms, size), PAIR_FD(*master, *slave)) \
+	X(int, open_by_handle_at, (int at, void *handle, int flags), (at, handle, flags), rc) \
+	X(int, fanotify_init, (unsigned int flags, unsigned int mode), (flags, mode), rc) \
+	PIDFD_CALLS(X)
+
+/* As OPENING_INTERCEPTS, for those whose mode may be missing: X(result type, name, parameters, arguments) */
 #define OPEN_INTERCEPTS(X) \
 	X(int, open, (const char *path, int flags, ...), (path, flags, mode)) \
 	X(int, open64, (const char *path, int flags, ...), (path, flags, mode)) \
@@ -229,6 +244,9 @@
 #define IRREGULAR_INTERCEPTS(X) \
 	X(void, closefrom, (int first)) \
 	X(FILE *, fdopen, (int fd, const char *mode)) \
+	X(FILE *, popen, (const char *command, const char *mode)) \
+	X(void *, dlopen, (const char *file, int flags)) \
+	X(void *, dlmopen, (long space, const char *file, int flags)) \
 	X(int, dprintf, (int fd, const char *format, ...)) \
 	X(int, __dprintf_chk, (int fd, int level, const char *format, ...)) \
 	X(void, _exit, (int status)) \
@@ -244,7 +262,16 @@
 	X(int, prctl, (int option, ...)) \
 	X(long, syscall, (long number, ...))
 
+/* Expands NAMED(libc's name) for every call in the lists above. */
+#define EACH_INTERCEPT() \
+	INTERCEPTS(NAME_SECOND) PREPARED_INTERCEPTS(NAME_SECOND) OPENING_INTERCEPTS(NAME_SECOND) \
+	NUMBERING_INTERCEPTS(NAME_SECOND) OPEN_INTERCEPTS(NAME_SECOND) IRREGULAR_INTERCEPTS(NAME_SECOND) \
+	VARIADIC_INTERCEPTS(NAME_FIRST) SIGNAL_INTERCEPTS(NAME_FIRST)
+#define NAME_FIRST(name, ...) NAMED(name)
+#define NAME_SECOND(result, name, ...) NAMED(name)
+
 #define STREAM_FD (rc ? fileno_unlocked(rc) : -1)
+#define PAIR_FD(first, second) (rc ? -1 : (note_new_fd(first), second))
 #define WORDS char *const *
 #define CREDENTIALS before_leaving_context(REASON_CREDENTIALS)
 
@@ -261,12 +288,32 @@
 #else
 #define PIDFD_SPAWN_CALLS(X)
 #endif
+#if __GLIBC_PREREQ(2, 36)
+#define PIDFD_CALLS(X) \
+	X(int, pidfd_open, (pid_t process, unsigned int flags), (process, flags), rc) \
+	X(int, pidfd_getfd, (int process, int fd, unsigned int flags), (process, fd, flags), rc)
+#else
+#define PIDFD_CALLS(X)
+#endif
+#define TEMPORARY_CALLS(X, width) \
+	X(int, mkstemp##width, (char *path), (path), rc) \
+	X(int, mkostemp##width, (char *path, int flags), (path, flags), rc) \
+	X(int, mkstemps##width, (char *path, int suffix), (path, suffix), rc) \
+	X(int, mkostemps##width, (char *path, int suffix, int flags), (path, suffix, flags), rc)
+#define LISTED_IO_CALL(X, name) \
+	X(int, name, (int mode, struct aiocb *const *list, int count, struct sigevent *event), \
+	  (mode, list, count, event), before_listed_io(list, count))
 #define REOPEN_CALL(X, name) \
 	X(FILE *, name, (const char *path, const char *mode, FILE *stream), (path, mode, stream), \
 	  before_closing_stream(stream))
 #define AIO_CALL(X, name) \
 	X(int, name, (struct aiocb *request), (request), \
 	  before_losing_sight(request->aio_fildes, REASON_SPLICE))
+#define LIMIT_CALLS(X, width) \
+	X(int, setrlimit##width, (int resource, const struct rlimit *limit), (resource, limit), \
+	  before_setting_limit(0, resource, limit)) \
+	X(int, prlimit##width, (pid_t process, int resource, const struct rlimit *limit, struct rlimit *old), \
+	  (process, resource, limit, old), before_setting_limit(process, resource, limit))
 #define ID_CALLS(X, kind) \
 	X(int, set##kind, (id_t id), (id), CREDENTIALS) \
 	X(int, sete##kind, (id_t id), (id), CREDENTIALS) \

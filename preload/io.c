@@ -26,7 +26,7 @@ ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const st
 	return rc ? rc : call_sendto(fd, buffer, size, flags, to, to_size);
 }
 
-static void hand_over_rights(const struct msghdr *message)
+static void for_each_passed_fd(const struct msghdr *message, void (*act)(int fd))
 {
 	const char *end = (const char *)message->msg_control + message->msg_controllen;
 
@@ -40,9 +40,32 @@ static void hand_over_rights(const struct msghdr *message)
 			int fd;
 
 			memcpy(&fd, (const char *)header + at, sizeof(fd));
-			call_hand_over(fd, REASON_FD_PASSED);
+			act(fd);
 		}
 	}
+}
+
+static void before_passing(int fd)
+{
+	call_hand_over(fd, REASON_FD_PASSED);
+}
+
+static void after_receiving(int fd)
+{
+	note_new_fd(fd);
+}
+
+ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags)
+{
+	ssize_t size;
+
+	if (is_carried(fd))
+		return call_recvmsg(fd, message, flags);
+	size = REAL(recvmsg)(fd, message, flags);
+	if (size < 0)
+		return last_error();
+	for_each_passed_fd(message, after_receiving);
+	return size;
 }
 
 ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags)
@@ -50,7 +73,7 @@ ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags)
 	int rc;
 
 	if (message && message->msg_controllen && current_mode == MODE_LANES) {
-		hand_over_rights(message);
+		for_each_passed_fd(message, before_passing);
 		return hand_over(fd, REASON_OPTION);
 	}
 	if (!is_carried(fd))
@@ -122,7 +145,7 @@ int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags)
 	unsigned int done = 0;
 
 	for (unsigned int i = 0; list && current_mode == MODE_LANES && i < MIN(count, IOV_MAX); i++)
-		hand_over_rights(&list[i].msg_hdr);
+		for_each_passed_fd(&list[i].msg_hdr, before_passing);
 	if (!is_carried(fd))
 		return CALL_PASS;
 	while (done < MIN(count, IOV_MAX)) {

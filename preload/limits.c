@@ -2,6 +2,9 @@
 #include "core/os.h"
 #include "shim.h"
 
+/* The most entries that a wait on one socket polls. */
+#define FDS_TO_WAIT 4
+
 static bool may_give_way(void)
 {
 	return shim_has_tcp() && self_is_owner();
@@ -20,6 +23,15 @@ APART bool shim_mind_fd_limit(int fd)
 	process_give_way();
 	/* The call may succeed now even if it was another thread that gave way. */
 	return budget_in_fd_shortage();
+}
+
+/* The kernel refuses a poll of more entries than the limit, so no socket could wait through us. */
+bool before_setting_limit(pid_t process, int resource, const struct rlimit *limit)
+{
+	if (resource == RLIMIT_NOFILE && limit && may_give_way() &&
+	    (!process || process == self_id) && limit->rlim_cur < FDS_TO_WAIT)
+		call_hand_over_all(REASON_RESOURCES, false);
+	return false;
 }
 
 /*

@@ -41,6 +41,14 @@ bool before_losing_sight(int fd, enum reason reason)
 	return false;
 }
 
+bool before_listed_io(struct aiocb *const *list, int count)
+{
+	for (int i = 0; i < count; i++)
+		if (list[i] && list[i]->aio_lio_opcode != LIO_NOP)
+			before_losing_sight(list[i]->aio_fildes, REASON_SPLICE);
+	return false;
+}
+
 /* The sockets that exec closes must lose nothing either, and stay usable if it fails. */
 bool before_exec(void)
 {

@@ -21,7 +21,7 @@ enum when {
 /* The calls whose arguments libc's function hands to the kernel unchanged. */
 /* clang-format off */
 #define ROUTED(X) \
-	X(read, IF_OURS) X(readv, IF_OURS) X(recvfrom, IF_OURS) X(recvmsg, IF_OURS) \
+	X(read, IF_OURS) X(readv, IF_OURS) X(recvfrom, IF_OURS) X(recvmsg, ALWAYS) \
 	X(recvmmsg, IF_OURS) X(write, IF_OURS) X(writev, IF_OURS) X(sendto, IF_OURS) \
 	X(sendmsg, ALWAYS) X(sendmmsg, ALWAYS) X(sendfile, ALWAYS) X(splice, ALWAYS) \
 	X(socket, ALWAYS) X(connect, IF_OURS) X(accept, ALWAYS) X(accept4, ALWAYS) \
@@ -31,6 +31,7 @@ enum when {
 	X(epoll_wait, IF_OURS) X(epoll_pwait, IF_OURS) X(epoll_pwait2, IF_OURS) \
 	X(close, ALWAYS) X(close_range, ALWAYS) X(dup, ALWAYS) X(dup2, ALWAYS) X(dup3, ALWAYS) \
 	X(execve, ALWAYS) X(execveat, ALWAYS) X(prctl, ALWAYS) X(unshare, ALWAYS) \
+	X(setrlimit, ALWAYS) X(pipe, ALWAYS) X(pipe2, ALWAYS) X(socketpair, ALWAYS) \
 	X(setns, ALWAYS) X(capset, ALWAYS) X(mlockall, ALWAYS) X(munlockall, ALWAYS)
 /* clang-format on */
 
@@ -112,6 +113,9 @@ static bool prepare(long number, const long *word)
 				? word[2] != 0
 				: word[0] == SECCOMP_SET_MODE_STRICT && !(int)word[1]) &&
 		       before_seccomp();
+	case SYS_prlimit64:
+		return before_setting_limit((pid_t)word[0], (int)word[1],
+					    (const struct rlimit *)word[2]);
 	case SYS_fork:
 		return before_clone(0);
 	case SYS_clone:
@@ -121,6 +125,30 @@ static bool prepare(long number, const long *word)
 	case SYS_exit_group:
 		process_finish();
 		return false;
+	default:
+		return false;
+	}
+}
+
+static bool makes_fd(long number)
+{
+	switch (number) {
+	case SYS_open:
+	case SYS_openat:
+	case SYS_openat2:
+	case SYS_creat:
+	case SYS_open_by_handle_at:
+	case SYS_memfd_create:
+	case SYS_eventfd2:
+	case SYS_timerfd_create:
+	case SYS_signalfd4:
+	case SYS_inotify_init1:
+	case SYS_pidfd_open:
+	case SYS_pidfd_getfd:
+	case SYS_io_uring_setup:
+	case SYS_userfaultfd:
+	case SYS_perf_event_open:
+		return true;
 	default:
 		return false;
 	}
@@ -137,6 +165,8 @@ static long intercept(long number, const long *word)
 	result = REAL(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);
 	if (paused)
 		process_resume();
+	if (makes_fd(number))
+		note_new_fd((int)result);
 	return result;
 }
 

@@ -24,18 +24,8 @@ COLD __attribute__((constructor)) void libc_look_up(void)
 {
 	int saved_errno = errno;
 
-#define X(result, name, ...) libc.name = next(#name);
-	INTERCEPTS(X)
-	PREPARED_INTERCEPTS(X)
-	OPENING_INTERCEPTS(X)
-	OPEN_INTERCEPTS(X)
-	IRREGULAR_INTERCEPTS(X)
-#undef X
-#define X(name) libc.name = next(#name);
-	SIGNAL_INTERCEPTS(X)
-#undef X
-#define X(name, ...) libc.name = next(#name);
-	VARIADIC_INTERCEPTS(X)
-#undef X
+#define NAMED(name) libc.name = next(#name);
+	EACH_INTERCEPT()
+#undef NAMED
 	errno = saved_errno;
 }

@@ -1,5 +1,6 @@
 /* Puts the settings into effect, once. */
 #include "settings/settings.h"
+#include "core/service.h"
 
 #include "core/board.h"
 #include "core/budget.h"
@@ -46,6 +47,11 @@ static void warn_once(const char *text, void *context)
 	*warned = true;
 }
 
+static void give_up_lanes(void)
+{
+	process_restrict(REASON_RESOURCES);
+}
+
 static enum mode take_effect(void)
 {
 	bool direct = settings.values[SETTING_MODE].number == SET_DIRECT;
@@ -60,6 +66,8 @@ static enum mode take_effect(void)
 	budget_set_memory((size_t)settings.values[SETTING_MEMORY].number);
 	spin_setting = settings.values[SETTING_SPIN].number;
 	self_has_lanes = !direct;
+	if (!direct)
+		service_stop_for_good = give_up_lanes;
 	lane_usual_terms = terms_of(settings.values);
 	if (settings.rule_count)
 		lane_terms_by_rules = terms_by_rules;
@@ -77,6 +85,10 @@ COLD __attribute__((constructor)) void settings_read(void)
 
 	if (atomic_flag_test_and_set(&begun))
 		return;
+	if (!host_suits_us()) {
+		current_mode = MODE_KERNEL;
+		return;
+	}
 	mode = settings_load(&settings, &request) ? MODE_KERNEL : take_effect();
 	if (settings.values[SETTING_KEY_FILE].source != FROM_DEFAULT)
 		explicit_bzero(settings.key, sizeof(settings.key));

@@ -20,6 +20,7 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 _Static_assert(sizeof(off_t) == sizeof(off64_t) && sizeof(off_t) == sizeof(long),
 	       "the plain and the 64-bit names share their handlers");
@@ -36,6 +37,7 @@ VARIADIC_INTERCEPTS(X)
 #define X(result, name, parameters, ...) EXPORT result wrap_##name parameters __asm__(#name);
 PREPARED_INTERCEPTS(X)
 OPENING_INTERCEPTS(X)
+NUMBERING_INTERCEPTS(X)
 OPEN_INTERCEPTS(X)
 IRREGULAR_INTERCEPTS(X)
 #undef X
@@ -56,6 +58,7 @@ struct libc {
 #define X(result, name, parameters, ...) result(*_Atomic name) parameters;
 	PREPARED_INTERCEPTS(X)
 	OPENING_INTERCEPTS(X)
+	NUMBERING_INTERCEPTS(X)
 	OPEN_INTERCEPTS(X)
 	IRREGULAR_INTERCEPTS(X)
 #undef X
@@ -145,28 +148,48 @@ static inline bool minds_command(int fd, int command)
 	return is_ours(fd) || (is_dup_command(command) && shim_has_tcp());
 }
 
+/* hosts.c: whether the shim may do more in this program than pass every call on. */
+bool host_suits_us(void);
+
 /* limits.c */
 
 bool shim_mind_fd_limit(int fd);
+/* Returns false, as there is nothing to resume. */
+bool before_setting_limit(pid_t process, int resource, const struct rlimit *limit);
+
+/* fds.c has this. */
+void shim_forget_fd(int fd);
 
 /*
- * Takes the fd that a call has just made, or -1 with errno set. If the program is at or near its
- * limit, our fds give way. Returns whether the call had failed for that, and is worth repeating.
+ * Takes the fd that a call has just made, or -1, and returns it. If we still have that number, a
+ * raw system call has closed our socket, and the new file's bytes must not go to the peer.
+ */
+static inline int note_new_fd(int fd)
+{
+	if (table_get(fd))
+		shim_forget_fd(fd);
+	return fd;
+}
+
+/*
+ * The same, with errno set after a failure. If the program is at or near its limit, our fds give
+ * way. Returns whether the call had failed for that, and is worth repeating.
  */
 static inline bool gave_way(int fd)
 {
-	return (unsigned int)fd >= atomic_load_explicit(&budget_fd_alarm, memory_order_relaxed) &&
+	return (unsigned int)note_new_fd(fd) >=
+		       atomic_load_explicit(&budget_fd_alarm, memory_order_relaxed) &&
 	       shim_mind_fd_limit(fd);
 }
 
 /*
  * Makes a call of libc's that returns a new fd, twice if need be. Gives the fd or a negative errno.
  */
-#define MAKE_FD(call)                                        \
-	({                                                   \
-		int made_ = (call);                          \
-                                                             \
-		os_result(gave_way(made_) ? (call) : made_); \
+#define MAKE_FD(call)                                                   \
+	({                                                              \
+		int made_ = (call);                                     \
+                                                                        \
+		os_result(gave_way(made_) ? note_new_fd(call) : made_); \
 	})
 
 /* sockets.c */
@@ -192,6 +215,7 @@ int direct_bind(int fd, const struct sockaddr *addr, socklen_t size);
 ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
 		    socklen_t to_size);
 ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags);
+ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags);
 ssize_t shim_preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags);
 ssize_t shim_pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags);
 int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
@@ -238,6 +262,7 @@ bool shim_is_owner(void);
 
 bool before_losing_sight(int fd, enum reason reason);
 bool before_exec(void);
+bool before_listed_io(struct aiocb *const *list, int count);
 bool before_spawn(void);
 bool before_daemon(void);
 bool before_clone(unsigned long flags);

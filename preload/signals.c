@@ -84,10 +84,12 @@ static void relay(int number, siginfo_t *info, void *context)
 	guard.futex_limit = (struct timespec){ 0 };
 }
 
+/* This must not read the settings, since a sanitizer installs its handlers before libc works. */
 static bool needs_relay(const struct sigaction *action)
 {
 	return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN &&
-	       action->sa_sigaction != relay && !self_restricted && self_is_owner();
+	       action->sa_sigaction != relay && current_mode != MODE_KERNEL && !self_restricted &&
+	       self_is_owner();
 }
 
 int shim_sigaction(int number, const struct sigaction *action, struct sigaction *old)
@@ -147,7 +149,7 @@ sighandler_t shim_adopt_handler(int number, sighandler_t result)
 {
 	struct sigaction last = { .sa_handler = result };
 
-	if (result == SIG_ERR || shim_mode() == MODE_KERNEL)
+	if (result == SIG_ERR || !host_suits_us())
 		return result;
 	if (last.sa_sigaction == relay)
 		last.sa_sigaction = handlers[number];

@@ -3,6 +3,7 @@
  * and loading them with libnl would nearly double the time that a small one takes to start.
  */
 #include "core/os.h"
+#include "shim.h"
 
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
@@ -160,7 +161,7 @@ static bool load(void)
 		return true;
 	if (!has_room_to_load())
 		return false;
-	library = dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL);
+	library = REAL(dlopen)("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL);
 	whole = library;
 #define X(result, name, parameters, arguments) calls.name##_found = find(library, #name, &whole);
 	ALL_CALLS(X)

@@ -58,30 +58,45 @@ VARIADIC_INTERCEPTS(X)
 PREPARED_INTERCEPTS(X)
 #undef X
 
-#define X(result, name, parameters, arguments, new_fd)               \
-	result wrap_##name parameters                                \
-	{                                                            \
-		result rc = REAL(name) arguments;                    \
-                                                                     \
-		return gave_way(new_fd) ? REAL(name) arguments : rc; \
+#define X(result, name, parameters, arguments, new_fd) \
+	result wrap_##name parameters                  \
+	{                                              \
+		result rc = REAL(name) arguments;      \
+                                                       \
+		if (gave_way(new_fd)) {                \
+			rc = REAL(name) arguments;     \
+			note_new_fd(new_fd);           \
+		}                                      \
+		return rc;                             \
 	}
 OPENING_INTERCEPTS(X)
 #undef X
 
-#define X(result, name, parameters, arguments)                               \
-	result wrap_##name parameters                                        \
-	{                                                                    \
-		va_list rest;                                                \
-		mode_t mode;                                                 \
-		result rc;                                                   \
-                                                                             \
-		va_start(rest, flags);                                       \
-		mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE \
-			       ? va_arg(rest, mode_t)                        \
-			       : 0;                                          \
-		va_end(rest);                                                \
-		rc = REAL(name) arguments;                                   \
-		return gave_way(rc) ? REAL(name) arguments : rc;             \
+#define X(result, name, parameters, arguments, new_fd) \
+	result wrap_##name parameters                  \
+	{                                              \
+		result rc = REAL(name) arguments;      \
+                                                       \
+		note_new_fd(new_fd);                   \
+		return rc;                             \
+	}
+NUMBERING_INTERCEPTS(X)
+#undef X
+
+#define X(result, name, parameters, arguments)                                \
+	result wrap_##name parameters                                         \
+	{                                                                     \
+		va_list rest;                                                 \
+		mode_t mode;                                                  \
+		result rc;                                                    \
+                                                                              \
+		va_start(rest, flags);                                        \
+		mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE  \
+			       ? va_arg(rest, mode_t)                         \
+			       : 0;                                           \
+		va_end(rest);                                                 \
+		rc = REAL(name) arguments;                                    \
+		return gave_way(rc) ? note_new_fd(REAL(name) arguments) : rc; \
 	}
 OPEN_INTERCEPTS(X)
 #undef X
@@ -93,6 +108,16 @@ OPEN_INTERCEPTS(X)
 	}
 SIGNAL_INTERCEPTS(X)
 #undef X
+
+FILE *wrap_popen(const char *command, const char *mode)
+{
+	FILE *rc;
+
+	before_spawn();
+	rc = REAL(popen)(command, mode);
+	note_new_fd(STREAM_FD);
+	return rc;
+}
 
 int wrap_dprintf(int fd, const char *format, ...)
 {

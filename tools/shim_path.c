@@ -84,6 +84,12 @@ int shim_preload(void)
 	return error ? error : append("LD_PRELOAD", SHIM_NAME);
 }
 
+/* The shim asks for this too, but a program's own default options replace the shim's. */
+int shim_allow_before_asan(void)
+{
+	return append("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 const char *shim_error(int error)
 {
 	if (error == -ENOENT)

@@ -10,6 +10,8 @@
 int shim_find(char path[PATH_MAX]);
 /* Keeps the entries that are there, and adds none if this process already has a shim. */
 int shim_preload(void);
+/* Lets a program with gcc's AddressSanitizer start although the shim is loaded before that. */
+int shim_allow_before_asan(void);
 const char *shim_error(int error);
 
 #endif

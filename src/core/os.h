@@ -177,10 +177,6 @@ bool os_process_has_ended(pid_t process);
 /* Whether /proc shows it as stopped, by a signal or a debugger. */
 bool os_process_is_stopped(pid_t process);
 
-/* glibc has this from 2.32 on. */
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-extern char __libc_single_threaded __attribute__((weak));
-
 static inline bool os_has_one_thread(void)
 {
 	return &__libc_single_threaded && __libc_single_threaded;

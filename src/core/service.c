@@ -31,6 +31,8 @@ static PER_PROCESS struct {
 	int eventfd;
 } service = { .set = -1, .eventfd = -1 };
 
+void (*service_stop_for_good)(void);
+
 static void check_company(struct task *task, bool readable);
 
 static struct task company = { .run = check_company };
@@ -211,17 +213,28 @@ static void *exit_as_last_thread(void *unused)
 	exit(EXIT_SUCCESS);
 }
 
+/* With the service thread gone, libc ends the process at the right moment by itself. */
+static void *stop_for_good(void *unused)
+{
+	service_stop_for_good();
+	return unused;
+}
+
 /*
  * The task directory has a link for each thread, the ended main one included, and two more.
  * The program's exit handlers get a stack of the usual size.
  */
 static void check_company(struct task *task, bool readable)
 {
+	void *(*run)(void *) = NULL;
 	struct stat tasks;
 
 	(void)readable;
-	if (stat("/proc/self/task", &tasks) || tasks.st_nlink > 4 ||
-	    spawn(NULL, 0, exit_as_last_thread, NULL))
+	if (stat("/proc/self/task", &tasks))
+		run = service_stop_for_good ? stop_for_good : NULL;
+	else if (tasks.st_nlink <= 4)
+		run = exit_as_last_thread;
+	if (!run || spawn(NULL, 0, run, NULL))
 		service_schedule(task, clock_now() + LAST_THREAD_CHECK);
 }
 

@@ -23,6 +23,11 @@ int service_start(void);
 bool service_is_running(void);
 /* Ends the thread, which the caller must keep others from starting. Tasks wait for the next. */
 void service_stop(void);
+/*
+ * The shim sets this. Another thread calls it if the main one has ended, and there is no /proc to
+ * tell when ours is the last.
+ */
+extern void (*service_stop_for_good)(void);
 /* While stopped: lets go of fd if it is the service's own. If idle, nothing is being watched. */
 void service_vacate(int fd, bool idle);
 /* Runs the task at that time, or earlier if it is already due earlier. */

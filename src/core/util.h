@@ -2,6 +2,8 @@
 #ifndef SIDELANE_CORE_UTIL_H
 #define SIDELANE_CORE_UTIL_H
 
+#include "core/glibc.h"
+
 #include <errno.h>
 #include <stddef.h>
 #include <stdint.h>

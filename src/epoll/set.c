@@ -83,6 +83,7 @@ static const struct sock_type set_type = {
 	.free_list = &free_list,
 	.close = sock_free,
 	.lose_fd = lose_fd,
+	.lose_stale_fd = lose_fd,
 	.vacate = vacate,
 	.inherit = inherit,
 	.destroy = destroy,

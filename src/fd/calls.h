@@ -17,6 +17,8 @@
 /* Returns 0 if these arguments of socket() ask for TCP or UDP. */
 int call_check_socket(int family, int type, int protocol);
 int call_close(int fd);
+/* The kernel has given this number to a new file, so ours was closed behind our back. */
+void call_forget_fd(int fd);
 /* The kernel has made to a copy of from, or with from -1 has closed it. */
 int call_follow_dup(int from, int to);
 int call_fcntl(int fd, int command, long argument);

@@ -26,15 +26,17 @@ int call_check_socket(int family, int type, int protocol)
 }
 
 /* Empties the slot of fd, before the kernel closes it, and returns the slot's handle or NULL. */
-static struct sock *detach(int fd)
+static struct sock *detach(int fd, bool is_stale)
 {
 	struct sock *sock = table_acquire_any(fd);
+	void (*lose)(struct sock * sock, int fd);
 
 	if (!sock)
 		return NULL;
 	table_swap(fd, NULL);
-	if (sock->type->lose_fd)
-		sock->type->lose_fd(sock, fd);
+	lose = is_stale ? sock->type->lose_stale_fd : sock->type->lose_fd;
+	if (lose)
+		lose(sock, fd);
 	sock_unlock(sock);
 	return sock;
 }
@@ -45,8 +47,7 @@ void sock_install(int fd, struct sock *sock)
 		sock->handles++;
 		sock_unlock(sock);
 	}
-	/* The slot is taken if its last fd was closed behind our back. */
-	sock_put(detach(fd));
+	sock_put(detach(fd, false));
 	sock_put(table_swap(fd, sock));
 }
 
@@ -73,7 +74,7 @@ int call_close(int fd)
 	if (!guard_enter())
 		return -EDEADLK;
 	merge_end_run();
-	sock = detach(fd);
+	sock = detach(fd, false);
 	if (!sock) {
 		rc = table_miss(fd, -ENOTSOCK);
 	} else if (sock_is_plain(sock) && !sock->is_set) {
@@ -89,6 +90,15 @@ int call_close(int fd)
 	}
 	guard_leave();
 	return rc;
+}
+
+void call_forget_fd(int fd)
+{
+	if (!guard_enter())
+		return;
+	merge_end_run();
+	sock_put(detach(fd, true));
+	guard_leave();
 }
 
 static int follow_dup(int from, int to)

@@ -83,6 +83,9 @@ struct sock_type {
 	void (*set_nonblock)(struct sock *sock, bool nonblock);
 	/* The program is about to close fd, which has left the table. */
 	void (*lose_fd)(struct sock *sock, int fd);
+	/* In place of that, for an fd that was closed behind our back and names another file now.
+	 */
+	void (*lose_stale_fd)(struct sock *sock, int fd);
 	/* Gives up fd if that is one of the sock's private fds. */
 	void (*vacate)(struct sock *sock, int fd);
 	/*

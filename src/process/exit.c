@@ -59,6 +59,8 @@ static void finish_at_exit(int status, void *unused)
 /* on_exit from here runs after every library's destructor, any of which may still write. */
 __attribute__((constructor)) static void watch_exit(void)
 {
+	if (!libc_is_glibc())
+		return;
 	on_exit(finish_at_exit, NULL);
-	at_quick_exit(process_finish);
+	__cxa_at_quick_exit(process_finish, NULL);
 }

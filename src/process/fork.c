@@ -86,5 +86,7 @@ void process_forked_child(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
 	self_id = getpid();
-	pthread_atfork(process_before_fork, process_forked_parent, process_forked_child);
+	if (libc_is_glibc())
+		__register_atfork(process_before_fork, process_forked_parent, process_forked_child,
+				  NULL);
 }

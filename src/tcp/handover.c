@@ -104,6 +104,8 @@ void tcp_resume_lanes(void)
 		if (!tcp_of(sock)->lane)
 			continue;
 		lane_note_leaving(tcp_of(sock)->lane, false);
-		service_start();
+		/* Without that thread, nothing would tell a sleeper of news on TCP. */
+		if (service_start())
+			handover_now(tcp_of(sock), tcp_of(sock)->flow.fd, REASON_RESOURCES);
 	}
 }

@@ -75,6 +75,19 @@ static void lose_fd(struct sock *sock, int fd)
 		lane_request_return(tcp->lane, RETURN_HAND_OVER, REASON_RESOURCES);
 }
 
+static void lose_stale_fd(struct sock *sock, int fd)
+{
+	struct tcp *tcp = tcp_of(sock);
+
+	epoll_forget_fd(sock, fd);
+	if (tcp->flow.fd == fd) {
+		tcp_unwatch(tcp);
+		tcp->flow.fd = sock->handles > 1 ? table_find(sock) : -1;
+		on_news(sock);
+	}
+	handover_begin(tcp, tcp->flow.fd, REASON_UNSEEN);
+}
+
 static void vacate(struct sock *sock, int fd)
 {
 	struct tcp *tcp = tcp_of(sock);
@@ -251,6 +264,7 @@ const struct sock_type tcp_type = {
 	.end_wait = end_wait,
 	.set_nonblock = tcp_set_nonblock,
 	.lose_fd = lose_fd,
+	.lose_stale_fd = lose_stale_fd,
 	.vacate = vacate,
 	.inherit = inherit,
 	.resume_waits = resume_waits,

@@ -17,6 +17,7 @@
 #define FIRST_LINE_MAX 256
 
 #define SECTION_NAMES_MAX 8192
+#define SYMBOL_NAMES_MAX (64 << 20)
 
 /* The linker puts this at the start of our own image. */
 extern const ElfW(Ehdr) own_header __asm__("__ehdr_start");
@@ -106,6 +107,41 @@ static bool is_go(int fd, const ElfW(Ehdr) * header)
 		if (memmem(names, section.sh_size, marks[i], strlen(marks[i])))
 			return true;
 	return false;
+}
+
+/* Looks among the names of the libraries and symbols that it needs. */
+static bool names_asan(int fd, const ElfW(Ehdr) * header)
+{
+	static const char name[] = "libasan.so";
+	ElfW(Shdr) section;
+	bool found = false;
+
+	for (size_t i = 0; !found && i < header->e_shnum; i++) {
+		char *names;
+
+		if (!read_at(fd, &section, sizeof(section), header->e_shoff + i * sizeof(section)))
+			return false;
+		if (section.sh_type != SHT_STRTAB || !(section.sh_flags & SHF_ALLOC) ||
+		    section.sh_size > SYMBOL_NAMES_MAX)
+			continue;
+		names = malloc(section.sh_size);
+		found = names && read_at(fd, names, section.sh_size, section.sh_offset) &&
+			memmem(names, section.sh_size, name, strlen(name));
+		free(names);
+	}
+	return found;
+}
+
+bool program_needs_libasan(const char *path)
+{
+	int fd = open_program(path);
+	ElfW(Ehdr) header;
+	bool needs = read_at(fd, &header, sizeof(header), 0) &&
+		     !memcmp(header.e_ident, ELFMAG, SELFMAG) && names_asan(fd, &header);
+
+	if (fd >= 0)
+		close(fd);
+	return needs;
 }
 
 static bool is_static(int fd, const ElfW(Ehdr) * header)

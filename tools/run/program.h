@@ -11,5 +11,7 @@
 void program_names(const char *name, const char *names[PROGRAM_NAMES]);
 /* Why the shim cannot work in it, to follow its name; or NULL if nothing says so. */
 const char *program_obstacle(const char *path);
+/* Whether it is linked against gcc's AddressSanitizer. */
+bool program_needs_libasan(const char *path);
 
 #endif

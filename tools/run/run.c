@@ -42,6 +42,8 @@ static int become(char **argv, struct settings_request *request)
 	if (settings_load(&settings, request))
 		return EXIT_USAGE;
 	error = export_flags(&settings, request) ? shim_preload() : -ENOMEM;
+	if (!error && binary && program_needs_libasan(binary))
+		error = shim_allow_before_asan();
 	if (error) {
 		say("cannot load the shim: %s", shim_error(error));
 		return EXIT_CANNOT_RUN;
