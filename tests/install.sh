@@ -80,7 +80,7 @@ shim_exports_libc_names_alone() {
 	local ours libc
 
 	ours=$(exports "$prefix/lib/libsidelane-preload.so") && libc=$(exports "$(cc -print-file-name=libc.so.6)") &&
-		grep -qx socket <<<"$ours" && ! grep -vxF -f <(echo "$libc") <<<"$ours"
+		grep -qx socket <<<"$ours" && ! grep -vxF -e __asan_default_options -f <(echo "$libc") <<<"$ours"
 }
 
 # links_only_what_it_must LIBRARY
@@ -126,7 +126,7 @@ for name in libsidelane{,-preload}; do
 	check "$name hands nothing to rdma-core's own r* calls" uses_none_of_rdma_cores_calls "$name"
 	check "$name links only libc and the RDMA libraries" links_only_what_it_must "$name"
 done
-check "the shim exports only libc's names" shim_exports_libc_names_alone
+check "the shim exports only libc's names, and ASan's options" shim_exports_libc_names_alone
 check "the shim starts without the RDMA libraries" shim_starts_without_the_rdma_libraries
 check "the command is installed, and tells the version" tells_the_version
 check "man finds every call, under names of our own" every_call_has_a_page

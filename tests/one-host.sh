@@ -3,8 +3,8 @@
 #
 #   scripts/lab tests/one-host.sh [SUBJECT...]
 #
-# The subjects are programs, sockets, faults, command, doctor, servers and disturbed_servers. The
-# default is programs and sockets, which also run on the host of a real device.
+# The subjects are programs, sockets, faults, command, doctor, hosts, servers and disturbed_servers.
+# The default is programs and sockets, which also run on the host of a real device.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$0")/support/tap.sh"
@@ -63,8 +63,8 @@ test_sockets() {
 		c_tests on-auto lanes/{killing,moving}.c
 		c_tests on-api -:a_long_run_of_small_messages -behaviour/stress.c
 		c_tests on-shim shim/
-		c_tests on-lanes lanes/{building,differential,intruders,leaving,merging,strangers}.c \
-			:a_stream_is_whole_across_removals _added_after_the_first_lane_
+		c_tests on-lanes lanes/{building,bypassing,confined,differential,intruders}.c \
+			lanes/{leaving,merging,strangers}.c :a_stream_is_whole_across_removals _added_after_the_first_lane_
 	else
 		c_tests on-auto
 		c_tests on-api
@@ -91,6 +91,10 @@ test_command() {
 
 test_doctor() {
 	part doctor.sh "$top/tests/command/doctor.sh" rdma
+}
+
+test_hosts() {
+	part hosts.sh "$top/tests/hosts.sh"
 }
 
 test_servers() {

@@ -57,6 +57,10 @@ build_packages() {
 		compgen -G 'debs/libsidelane0_*.deb' && compgen -G 'debs/libsidelane-dev_*.deb' && compgen -G 'debs/sidelane_*.deb'
 } >/dev/null
 
+runs_with_musl() {
+	echo 'int main(void) { return 0; }' | musl-gcc -x c - -o musl && /usr/bin/sidelane run ./musl
+}
+
 # In a mount namespace whose changes are thrown away.
 with_packages_installed() {
 	local directory
@@ -69,6 +73,8 @@ with_packages_installed() {
 	done
 	check "the packages install" quietly dpkg -i --path-include='*' "$1"/*.deb
 	use "the packages" /usr
+	# Debian's hardening flags add references to glibc.
+	check "a musl program starts under the packaged shim" runs_with_musl
 }
 
 if [[ ${1-} == --installed ]]; then

@@ -75,10 +75,11 @@ declare -rA packages_for=(
 	[lint]='git clang-format clang-tidy shellcheck nodejs libc6-dev check libibverbs-dev librdmacm-dev
 		libjansson-dev'
 	[command]='bsdutils gdb iproute2 jq procps socat'
+	[hosts]='clang libclang-rt-dev iproute2 musl-tools php-cli'
 	[model]='spin gcc libc6-dev'
 	[fuzz]='clang libclang-rt-dev llvm libc6-dev binutils libibverbs-dev librdmacm-dev'
 	[install]='man-db'
-	[packaging]='jq iproute2 iperf3 git debhelper fakeroot lintian'
+	[packaging]='jq iproute2 iperf3 git debhelper fakeroot lintian musl-tools'
 	[lab]='qemu-system-x86 cpio kmod xz-utils zstd iproute2 ibverbs-providers util-linux'
 	[programs]='rdmacm-utils iperf iperf3 socat'
 	[servers]='curl iperf iperf3 netcat-openbsd openssh-client procps python3 redis-tools socat

@@ -1,0 +1,186 @@
+/* Programs that reach libc, or the kernel, by a way that does not lead through the shim. */
+#include "scenarios/peers.h"
+
+#include <aio.h>
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+/* The sanitizers refuse RTLD_DEEPBIND, and come between the shim and libc. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define WAYS_INTO_LIBC 0
+#else
+#define WAYS_INTO_LIBC 3
+#endif
+
+static void *find(int way, const char *name)
+{
+	char own_name[32];
+	void *library = way == 2
+				? dlopen(LIBC_SO, RTLD_NOW)
+				: dlopen(PLUGIN_PATH, RTLD_DEEPBIND | (way ? RTLD_NOW : RTLD_LAZY));
+
+	ck_assert_msg(library, "%s", dlerror());
+	snprintf(own_name, sizeof(own_name), "plugin_%s", name);
+	return dlsym(library, way == 2 ? name : own_name);
+}
+
+TEST_LOOP(a_deeply_bound_plugin_and_libcs_own_handle_use_the_lane, WAYS_INTO_LIBC)
+{
+	struct pair pair = new_pair();
+	__typeof__(&write) their_write = find(_i, "write");
+	__typeof__(&read) their_read = find(_i, "read");
+	__typeof__(&close) their_close = find(_i, "close");
+	char bytes[4];
+
+	ck_assert_int_eq(their_write(pair.client, "ping", 4), 4);
+	expect_text(pair.server, "ping");
+	send_text(pair.server, "pong");
+	ck_assert_int_eq(their_read(pair.client, bytes, 4), 4);
+	ck_assert_mem_eq(bytes, "pong", 4);
+	assert_on_lane(pair.client, 8);
+	assert_ok(their_close(pair.client));
+	expect_end(pair.server);
+}
+
+TEST_LOOP(a_plugin_with_a_libc_of_its_own_finds_the_socket_on_tcp, api.lanes &&WAYS_INTO_LIBC)
+{
+	struct pair pair = new_pair();
+	__typeof__(&read) their_read;
+	char bytes[4];
+
+	send_text(pair.server, "left");
+	assert_on_lane(pair.server, 4);
+	their_read = dlsym(dlmopen(LM_ID_NEWLM, PLUGIN_PATH, RTLD_NOW), "plugin_read");
+	ck_assert_int_eq(their_read(pair.client, bytes, 4), 4);
+	ck_assert_mem_eq(bytes, "left", 4);
+}
+
+TEST(a_list_of_asynchronous_requests_is_served_by_tcp)
+{
+	struct pair pair = new_pair();
+	char text[] = "second";
+	struct aiocb request = { .aio_fildes = pair.client,
+				 .aio_lio_opcode = LIO_WRITE,
+				 .aio_buf = text,
+				 .aio_nbytes = strlen(text) };
+
+	send_text(pair.client, "first");
+	assert_on_lane(pair.client, 5);
+	assert_ok(lio_listio(LIO_WAIT, (struct aiocb *[]){ NULL, &request }, 2, NULL));
+	expect_text(pair.server, "first");
+	expect_text(pair.server, text);
+	await_tcp(pair.client, "splice");
+}
+
+enum maker {
+	BY_OPEN,
+	BY_FOPEN,
+	BY_MKSTEMP,
+	BY_MEMFD,
+	BY_SYSCALL,
+	BY_DUP,
+	BY_FCNTL,
+	BY_PASSING,
+	MAKERS,
+};
+
+static int make_file(enum maker maker, int spare, int channel)
+{
+	char path[] = "/tmp/sidelane-XXXXXX";
+	int fd;
+
+	switch (maker) {
+	case BY_OPEN:
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", spare);
+		return open(path, O_RDWR);
+	case BY_FOPEN:
+		return fileno(tmpfile());
+	case BY_MKSTEMP:
+		fd = mkstemp(path);
+		unlink(path);
+		return fd;
+	case BY_MEMFD:
+		return memfd_create("file", 0);
+	case BY_SYSCALL:
+		return (int)syscall(SYS_memfd_create, "file", 0);
+	case BY_DUP:
+		return dup(spare);
+	case BY_FCNTL:
+		return fcntl(spare, F_DUPFD, 0);
+	default:
+		return carry_fd(channel, -1);
+	}
+}
+
+TEST_LOOP(a_file_that_takes_the_number_of_a_raw_close_gets_its_own_bytes, MAKERS)
+{
+	int spare = memfd_create("spare", 0);
+	struct pair pair;
+	int channel[2];
+	char bytes[8];
+	int file;
+
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, channel));
+	carry_fd(channel[0], spare);
+	pair = new_pair();
+	talk_on_lane(pair);
+	/* So that the socket's number is the lowest that is free. */
+	while (dup(spare) < pair.client)
+		continue;
+	assert_ok(plain_call(SYS_close, pair.client, 0, 0));
+	file = make_file(_i, spare, channel[1]);
+	ck_assert_int_eq(file, pair.client);
+	ck_assert_int_eq(write(file, "journal!", 8), 8);
+	ck_assert_int_eq(pread(file, bytes, 8, 0), 8);
+	ck_assert_mem_eq(bytes, "journal!", 8);
+	ck_assert_int_le(receive_byte(pair.server), 0);
+}
+
+TEST_LOOP(a_raw_write_before_the_end_is_never_lost_in_silence, 2)
+{
+	struct pair pair = new_pair();
+	char bytes[4];
+	ssize_t size;
+
+	talk_on_lane(pair);
+	ck_assert_int_eq(plain_call(SYS_write, pair.client, (long)"last", 4), 4);
+	assert_ok(_i ? shutdown(pair.client, SHUT_WR) : close(pair.client));
+	size = recv(pair.server, bytes, sizeof(bytes), MSG_WAITALL);
+	if (size < 0)
+		ck_assert_int_eq(errno, ECONNRESET);
+	else
+		ck_assert_msg(size == 4 && !memcmp(bytes, "last", 4), "%zd bytes, and no error",
+			      size);
+}
+
+static long read_raw(int fd)
+{
+	char byte = 0;
+	long size = plain_call(SYS_read, fd, (long)&byte, 1);
+
+	return size == 1 ? byte : size;
+}
+
+/* In the second round it is the end of the stream that waits. */
+TEST_LOOP(a_raw_read_gets_what_waits_in_shared_memory_within_a_second,
+	  api.lanes == SIDELANE_SHM ? 2 : 0)
+{
+	struct job reader;
+	struct pair pair;
+	long start;
+
+	hold_clock();
+	pair = new_pair();
+	talk_on_lane(pair);
+	job_start(&reader, read_raw, pair.server);
+	start = sidelane_ms();
+	if (_i)
+		assert_ok(shutdown(pair.client, SHUT_WR));
+	else
+		send_text(pair.client, "x");
+	assert_as_time_passes(10, lane_of(pair.client).returns);
+	ck_assert_int_le(sidelane_ms() - start, 1100);
+	ck_assert_int_eq(job_join(&reader), _i ? 0 : 'x');
+}
