@@ -1,4 +1,4 @@
-/* Writes and reads single bytes on a file or a pipe, for callgrind to count. */
+/* Writes and reads single bytes on a file or a pipe, or opens a file, for callgrind to count. */
 #include <err.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -22,6 +22,22 @@ __attribute__((noinline, used)) size_t counted(int to, int from, size_t pairs)
 		if (write(to, &byte, 1) != 1 || read(from, &byte, 1) != 1)
 			err(1, "cannot pass a byte");
 	return 2 * pairs;
+}
+
+/* The same holds for this. */
+size_t counted_opens(size_t pairs);
+
+__attribute__((noinline, used)) size_t counted_opens(size_t pairs)
+{
+	for (size_t i = 0; i < pairs; i++)
+		if (close(open("/dev/null", O_RDONLY)))
+			err(1, "/dev/null");
+	return 2 * pairs;
+}
+
+static void open_files(size_t pairs)
+{
+	printf("count=%zu\n", counted_opens(pairs));
 }
 
 static void pass_bytes(int to, int from, size_t pairs)
@@ -71,13 +87,14 @@ int main(int argc, char **argv)
 	static const struct command commands[] = {
 		{ "file", use_file },
 		{ "pipe", use_pipe },
+		{ "open", open_files },
 		{ NULL, NULL },
 	};
 
 	if (argc != 2 || (strcmp(argv[1], "alone") != 0 && strcmp(argv[1], "socket") != 0))
 		errx(2,
 		     "usage: one-byte alone|socket\n"
-		     "With 'socket' it holds a TCP connection. It reads commands: file|pipe BYTES");
+		     "With 'socket' it holds a TCP connection. It reads commands: file|pipe|open COUNT");
 	if (strcmp(argv[1], "socket") == 0)
 		hold_connection();
 	obey(commands, COUNT_MAX);

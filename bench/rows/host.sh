@@ -3,11 +3,11 @@
 
 # The cores are the server's and the client's.
 section host host sockperf iperf3 redis-tools
-row ping-pong '>=15' 'sockperf, 64 B round trip' against_tcp 0,1 sockperf ping-pong
-row messages '>=10' 'sockperf, 64 B messages' against_tcp 0,1 sockperf throughput
-row iperf3 '>=2' 'iperf3, writes of 128 KiB' against_tcp 0,1 iperf3
-row redis-1 '>=5' 'Redis GET, 1 client' against_tcp 0,1 redis -c 1
-row redis-50 '>=4' 'Redis GET, 50 clients' against_tcp 0,1 redis -c 50
+row ping-pong '>=20' 'sockperf, 64 B round trip' against_tcp 0,1 sockperf ping-pong
+row messages '>=15' 'sockperf, 64 B messages' against_tcp 0,1 sockperf throughput
+row iperf3 '>=3' 'iperf3, writes of 128 KiB' against_tcp 0,1 iperf3
+row redis-1 '>=8' 'Redis GET, 1 client' against_tcp 0,1 redis -c 1
+row redis-50 '>=6' 'Redis GET, 50 clients' against_tcp 0,1 redis -c 50
 row redis-one-core '>=1' 'Redis GET, both on one core' against_tcp 0,0 redis -c 1
 row redis-connect '>=0.95' 'Redis GET, a connection each' against_tcp 0,1 redis -c 1 -k 0
 row visits-1 '>=0.95' 'Connections of one 64 B round trip' against_tcp 0,1 visits 1

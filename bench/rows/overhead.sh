@@ -4,26 +4,27 @@
 section overhead host valgrind
 row file-byte '<30' 'Instructions added to a one-byte read or write of a file' added_instructions file
 row pipe-byte '<30' 'The same on a pipe' added_instructions pipe
+row open '<30' 'The same for an open or a close' added_instructions open
 section overhead host
 row start-up '>=0.9' 'Starting a program that opens no socket' start_up
 row idle-waits '<2' '% of a core added to idle waits on a lane' idle_waits 100
 row exit '<10' 'Exiting with a lane and 2,000 pending connects' exit_time 2000
 row fork '<2' 'CPU time of a fork with 5,000 idle sockets' fork_time 5000
 
-# one_byte_run alone|socket file|pipe
+# one_byte_run alone|socket file|pipe|open
 one_byte_run() {
 	local key=$side-$1 preload=''
 
 	[[ $side != shim ]] || preload=$shim
 	if [[ ! -v live[$key] ]]; then
-		start_callgrind "$key" "$preload" --toggle-collect=counted "$programs/one-byte" "$1"
+		start_callgrind "$key" "$preload" '--toggle-collect=counted*' "$programs/one-byte" "$1"
 		# The first calls bind symbols.
 		ask "$key" "$2" 10 || return
 	fi
 	count_instructions "$key" "$2" 10000 && sample instructions "$instructions"
 }
 
-# added_instructions file|pipe
+# added_instructions file|pipe|open
 added_instructions() {
 	alternate 'shim plain' one_byte_run alone "$1" || return
 	compare '' instructions '' 'ours - peer' "$target"
