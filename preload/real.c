@@ -24,7 +24,8 @@ COLD __attribute__((constructor)) void libc_look_up(void)
 {
 	int saved_errno = errno;
 
-#define NAMED(name) libc.name = next(#name);
+/* Once rebind.c has run, a second look would find our own wrappers. */
+#define NAMED(name) libc.name = libc.name ? libc.name : next(#name);
 	EACH_INTERCEPT()
 #undef NAMED
 	errno = saved_errno;

@@ -36,6 +36,8 @@ prepare() {
 	mkdir -p "$programs" &&
 		cc "$top/tests/hosts/confine.c" -o "$programs/confine" &&
 		build_talker talker cc &&
+		cc -shared -fPIC "$top/tests/hosts/early.c" -o "$programs/early.so" &&
+		build_talker loads-early cc -Wl,--no-as-needed "$programs/early.so" &&
 		build_talker gcc-asan gcc -fsanitize=address &&
 		build_talker clang-asan clang -fsanitize=address &&
 		build_talker clang-msan clang -fsanitize=memory &&
@@ -96,6 +98,8 @@ if [[ -n ${SIDELANE_LAB-} ]]; then
 		getdents64 getrandom ioctl madvise memfd_create readlink sendmsg
 else
 	check "the loss of any one system call kills nothing" survives_the_loss_of "${!number_of[@]}"
+	check "a library may call dlopen before the shim has started" says lane \
+		env LD_PRELOAD="$shim" "$programs/loads-early"
 	for program in gcc-asan clang-asan; do
 		check "a program built with $program gets a lane" says lane env LD_PRELOAD="$shim" "$programs/$program"
 	done
