@@ -98,9 +98,9 @@ static void try_calls(bool *has_survived)
 	os_call(prctl, PR_SET_NAME, "sidelane");
 	os_call(clone, THREAD_FLAGS);
 	os_call(kill, getpid(), 0);
-	os_socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-	os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE);
+	os_socket(AF_UNIX, -1, 0);
+	os_socket(AF_NETLINK, -1, NETLINK_SOCK_DIAG);
+	os_socket(AF_NETLINK, -1, NETLINK_ROUTE);
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		os_call6(numbers[i], -1, -1, -1, -1, -1, -1);
 	*has_survived = true;
@@ -127,7 +127,8 @@ static int start_child(bool by_old_fork)
 		return os_call(fork);
 #endif
 	(void)by_old_fork;
-	return os_call(clone, 0);
+	/* Copies of the fds would keep files open that other threads close meanwhile. */
+	return os_call(clone, CLONE_FILES);
 }
 
 /* A signal that another child has caused goes back in the queue. */
