@@ -85,7 +85,10 @@ static void lose_stale_fd(struct sock *sock, int fd)
 		tcp->flow.fd = sock->handles > 1 ? table_find(sock) : -1;
 		on_news(sock);
 	}
-	handover_begin(tcp, tcp->flow.fd, REASON_UNSEEN);
+	/* Without an fd we could not ask another process to return its lane, and have no need to.
+	 */
+	if (tcp->lane || tcp->flow.fd >= 0)
+		handover_begin(tcp, tcp->flow.fd, REASON_UNSEEN);
 }
 
 static void vacate(struct sock *sock, int fd)

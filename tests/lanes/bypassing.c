@@ -138,6 +138,25 @@ TEST_LOOP(a_file_that_takes_the_number_of_a_raw_close_gets_its_own_bytes, MAKERS
 	ck_assert_int_le(receive_byte(pair.server), 0);
 }
 
+TEST(a_raw_close_in_a_forked_child_leaves_its_parent_the_lane)
+{
+	struct pair pair = new_pair();
+	pid_t child;
+
+	talk_on_lane(pair);
+	child = fork();
+	if (!child) {
+		plain_call(SYS_close, pair.client, 0, 0);
+		while (memfd_create("file", 0) < pair.client)
+			continue;
+		_exit(0);
+	}
+	ck_assert_int_eq(reap(child), 0);
+	talk(pair);
+	assert_on_lane(pair.client, 1);
+	ck_assert_int_eq(lane_of(pair.client).returns, 0);
+}
+
 TEST_LOOP(a_raw_write_before_the_end_is_never_lost_in_silence, 2)
 {
 	struct pair pair = new_pair();
