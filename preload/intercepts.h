@@ -223,11 +223,9 @@
 	TEMPORARY_CALLS(X, 64) \
 	X(int, posix_openpt, (int flags), (flags), rc) \
 	X(int, getpt, (void), (), rc) \
-	X(int, openpty, (int *master, int *slave, char *name, const void *terms, const void *size), \
-	  (master, slave, name, terms, size), PAIR_FD(*master, *slave)) \
 	X(int, open_by_handle_at, (int at, void *handle, int flags), (at, handle, flags), rc) \
 	X(int, fanotify_init, (unsigned int flags, unsigned int mode), (flags, mode), rc) \
-	PIDFD_CALLS(X)
+	NEWER_NUMBERING_CALLS(X)
 
 /* As OPENING_INTERCEPTS, for those whose mode may be missing: X(result type, name, parameters, arguments) */
 #define OPEN_INTERCEPTS(X) \
@@ -289,11 +287,13 @@
 #define PIDFD_SPAWN_CALLS(X)
 #endif
 #if __GLIBC_PREREQ(2, 36)
-#define PIDFD_CALLS(X) \
+#define NEWER_NUMBERING_CALLS(X) \
+	X(int, openpty, (int *master, int *slave, char *name, const void *terms, const void *size), \
+	  (master, slave, name, terms, size), PAIR_FD(*master, *slave)) \
 	X(int, pidfd_open, (pid_t process, unsigned int flags), (process, flags), rc) \
 	X(int, pidfd_getfd, (int process, int fd, unsigned int flags), (process, fd, flags), rc)
 #else
-#define PIDFD_CALLS(X)
+#define NEWER_NUMBERING_CALLS(X)
 #endif
 #define TEMPORARY_CALLS(X, width) \
 	X(int, mkstemp##width, (char *path), (path), rc) \

@@ -143,10 +143,13 @@ static bool minds_loading(void)
 	return current_mode != MODE_KERNEL && host_suits_us() && !self_restricted && !guard.inside;
 }
 
+/* The caller may hold the loader's lock, so this must not wait for the service thread to end. */
 static void stay_on_tcp(void)
 {
-	if (shim_mode() == MODE_LANES && self_is_owner())
-		process_restrict(REASON_UNSEEN);
+	if (shim_mode() != MODE_LANES || !self_is_owner())
+		return;
+	self_stays_on_tcp = true;
+	call_hand_over_all(REASON_UNSEEN, false);
 }
 
 /* These two return libc's function. */

@@ -2,6 +2,7 @@
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/sandbox.h"
+#include "core/self.h"
 #include "tcp/tcp.h"
 
 #include <netinet/tcp.h>
@@ -9,7 +10,7 @@
 /* Returns the socket locked, or NULL, which leaves the fd to the kernel. */
 static struct tcp *track(int fd, int flags)
 {
-	struct sock *made = sock_new_for(fd, &tcp_type, &tcp_kind);
+	struct sock *made = self_stays_on_tcp ? NULL : sock_new_for(fd, &tcp_type, &tcp_kind);
 	struct tcp *tcp;
 
 	if (!made)

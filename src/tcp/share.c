@@ -225,8 +225,10 @@ static void put_error_back(struct tcp *tcp, int fd)
 			     .remote = tcp->flow.remote.sa.sa_family ? tcp->flow.remote
 								     : tcp->flow.local };
 	struct rest rest = { .resets = true };
+	int error = tcp->share->will.error;
 
-	if (!tcp->share->will.error || flow_state(&flow) != TCP_CLOSE)
+	/* A reset can bring about only these two. */
+	if ((error != ECONNRESET && error != EPIPE) || flow_state(&flow) != TCP_CLOSE)
 		return;
 	rest.error = atomic_exchange(&tcp->share->will.error, 0);
 	if (rest.error && !flow_put_back(&flow, &rest))

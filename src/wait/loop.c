@@ -82,11 +82,11 @@ static int arm_and_sleep(struct wait *wait, uint32_t generation)
 	rc = sleep.call ? sleep_or_restart(wait, &sleep) : 0;
 	/* The limit on fds is too low for ppoll, which the program's own call would not have used.
 	 */
-	if (rc == -EINVAL && wait->held && sleep.call == SLEEP_POLL)
-		rc = sleep_or_restart(
-			wait, &(struct sleep){
-				      SLEEP_POLL, sleep.fds, .mask = wait->mask, .eventfd = -1,
-				      .deadline = MIN(sleep.deadline, clock_now() + WAIT_SLICE) });
+	if (rc == -EINVAL && wait->held && sleep.call == SLEEP_POLL) {
+		sleep.count = 0;
+		sleep.deadline = MIN(sleep.deadline, clock_now() + WAIT_SLICE);
+		rc = sleep_or_restart(wait, &sleep);
+	}
 	/* A sleep on plain sockets alone says nothing of whether spinning pays. */
 	if (sleep.call && (sleep.wakeable || !wait->interests))
 		spin_note_sleep();
