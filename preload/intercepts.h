@@ -309,9 +309,16 @@
 #define AIO_CALL(X, name) \
 	X(int, name, (struct aiocb *request), (request), \
 	  before_losing_sight(request->aio_fildes, REASON_SPLICE))
-#define LIMIT_CALLS(X, width) \
+/* A sanitizer calls setrlimit as it starts, before a shim that it has instrumented could run. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define OWN_LIMIT_CALL(X, width)
+#else
+#define OWN_LIMIT_CALL(X, width) \
 	X(int, setrlimit##width, (int resource, const struct rlimit *limit), (resource, limit), \
-	  before_setting_limit(0, resource, limit)) \
+	  before_setting_limit(0, resource, limit))
+#endif
+#define LIMIT_CALLS(X, width) \
+	OWN_LIMIT_CALL(X, width) \
 	X(int, prlimit##width, (pid_t process, int resource, const struct rlimit *limit, struct rlimit *old), \
 	  (process, resource, limit, old), before_setting_limit(process, resource, limit))
 #define ID_CALLS(X, kind) \

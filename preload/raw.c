@@ -31,7 +31,7 @@ enum when {
 	X(epoll_wait, IF_OURS) X(epoll_pwait, IF_OURS) X(epoll_pwait2, IF_OURS) \
 	X(close, ALWAYS) X(close_range, ALWAYS) X(dup, ALWAYS) X(dup2, ALWAYS) X(dup3, ALWAYS) \
 	X(execve, ALWAYS) X(execveat, ALWAYS) X(prctl, ALWAYS) X(unshare, ALWAYS) \
-	X(setrlimit, ALWAYS) X(pipe, ALWAYS) X(pipe2, ALWAYS) X(socketpair, ALWAYS) \
+	X(pipe, ALWAYS) X(pipe2, ALWAYS) X(socketpair, ALWAYS) \
 	X(setns, ALWAYS) X(capset, ALWAYS) X(mlockall, ALWAYS) X(munlockall, ALWAYS)
 /* clang-format on */
 
@@ -113,6 +113,8 @@ static bool prepare(long number, const long *word)
 				? word[2] != 0
 				: word[0] == SECCOMP_SET_MODE_STRICT && !(int)word[1]) &&
 		       before_seccomp();
+	case SYS_setrlimit:
+		return before_setting_limit(0, (int)word[0], (const struct rlimit *)word[1]);
 	case SYS_prlimit64:
 		return before_setting_limit((pid_t)word[0], (int)word[1],
 					    (const struct rlimit *)word[2]);

@@ -13,7 +13,7 @@ readonly sample=$top/tests/configs/format-1.conf
 # values FILE FLAG...: prints the values on one line.
 values() {
 	try "$sidelane" config --json --config "$@"
-	((status == 0)) && jq -r '[.settings[].value] | join("|")' out
+	((status == 0)) && jq -r '[.settings[] | select(.name != "bypass_ipsec").value] | join("|")' out
 }
 
 # means EXPECTED FLAG...
@@ -42,6 +42,14 @@ refuses() {
 reads_a_surrogate_pair() {
 	printf 'log = info:/var/log/\xf0\xa0\xae\xb7\n' | iconv -f UTF-8 -t UTF-16 >variant.conf
 	[[ $(values variant.conf) == *$'|info:/var/log/\xf0\xa0\xae\xb7|'* ]]
+}
+
+bypasses_ipsec_by_rule_alone() {
+	local query='.settings[] | select(.name == "bypass_ipsec").value'
+
+	printf '[subnet 192.0.2.0/24]\nbypass_ipsec = on\n' >ipsec.conf
+	[[ $("$sidelane" config --json --config ipsec.conf --peer 192.0.2.7 | jq -r "$query") == on &&
+		$("$sidelane" config --json --config ipsec.conf --peer 198.51.100.7 | jq -r "$query") == off ]]
 }
 
 # memory_is EXPECTED TEXT FLAG...
@@ -141,6 +149,7 @@ check "quotes read the same" reads_alike sed -E "s/= (eager|never|none|5m)$/= '\
 check "fine quotes and spaces read the same" reads_alike sed 's/"my program"/“my program”/; s/ = / = /'
 check "trailing comments read the same" reads_alike sed 's/.$/& # why/'
 check "indents and tabs read the same" reads_alike sed 's/^/ \t/; s/ = /\t=/'
+check "IPsec is bypassed only where a rule says so" bypasses_ipsec_by_rule_alone
 check "colons and dashes read the same" reads_alike sed 's/busy_bytes =/busy-bytes:/; s/\[program /[program:/'
 for size in 64k 64K 64kb 65536; do
 	check "$size reads as 64 KiB" reads_alike sed "s/64 KiB/$size/"

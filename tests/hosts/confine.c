@@ -3,7 +3,8 @@
  *
  *   confine kill|refuse NUMBER,... PROGRAM [ARGUMENT...]
  *
- * Those system calls kill the process, or fail with EPERM. The rest are allowed.
+ * Those system calls kill the process, or fail with EPERM. The rest are allowed. The program
+ * gets CONFINED_PRELOAD as its LD_PRELOAD.
  */
 #include <err.h>
 #include <errno.h>
@@ -20,6 +21,7 @@ int main(int argc, char **argv)
 {
 	static struct sock_filter rules[RULES_MAX] = { BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0) };
 	struct sock_fprog filter = { 1, rules };
+	const char *preload = getenv("CONFINED_PRELOAD");
 	unsigned int action;
 
 	if (argc < 4)
@@ -31,8 +33,8 @@ int main(int argc, char **argv)
 		rules[filter.len++] = (struct sock_filter)BPF_STMT(BPF_RET, action);
 	}
 	rules[filter.len++] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
-	if (getenv("CONFINED_PRELOAD"))
-		setenv("LD_PRELOAD", getenv("CONFINED_PRELOAD"), 1);
+	if (preload)
+		setenv("LD_PRELOAD", preload, 1);
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
 	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
 		err(1, "prctl");

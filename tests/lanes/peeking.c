@@ -66,5 +66,5 @@ TEST_LOOP(a_receive_gets_all_that_was_shown_although_that_is_more_than_its_buffe
 	ck_assert_int_eq(recv(pair.server, bytes, shown, MSG_DONTWAIT), shown);
 	check_pattern(bytes, 0, shown);
 	if (_i / 2)
-		ck_assert_int_eq(get_int(pair.server, SOL_SOCKET, SO_RCVBUF), 2 * 65536);
+		ck_assert_int_eq(get_int(pair.server, SOL_SOCKET, SO_RCVBUF), 2L * 65536);
 }
