@@ -47,7 +47,7 @@
 	  (fd, message, flags), is_carried(fd) || shim_has_tcp()) \
 	X(int, recvmmsg, shim_recvmmsg, \
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
-	  (fd, list, count, flags, timeout), is_carried(fd)) \
+	  (fd, list, count, flags, timeout), is_carried(fd) || shim_has_tcp()) \
 	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
 	  (fd, buffer, size), carries_write(fd)) \
 	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \

@@ -101,8 +101,8 @@ ssize_t shim_pwritev2(int fd, const struct iovec *parts, int count, off_t offset
 }
 
 /* As in the kernel, the time-out is looked at only between messages. */
-int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
-		  struct timespec *timeout)
+static int receive_many(int fd, struct mmsghdr *list, unsigned int count, int flags,
+			struct timespec *timeout)
 {
 	int64_t span = clock_span_of(timeout);
 	int64_t deadline = clock_after(clock_now(), span);
@@ -138,6 +138,19 @@ int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 		}
 	}
 	return (int)done;
+}
+
+int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
+		  struct timespec *timeout)
+{
+	int done;
+
+	if (is_carried(fd))
+		return receive_many(fd, list, count, flags, timeout);
+	done = os_result(REAL(recvmmsg)(fd, list, count, flags, timeout));
+	for (int i = 0; i < done; i++)
+		for_each_passed_fd(&list[i].msg_hdr, after_receiving);
+	return done;
 }
 
 int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags)

@@ -22,7 +22,7 @@ enum when {
 /* clang-format off */
 #define ROUTED(X) \
 	X(read, IF_OURS) X(readv, IF_OURS) X(recvfrom, IF_OURS) X(recvmsg, ALWAYS) \
-	X(recvmmsg, IF_OURS) X(write, IF_OURS) X(writev, IF_OURS) X(sendto, IF_OURS) \
+	X(recvmmsg, ALWAYS) X(write, IF_OURS) X(writev, IF_OURS) X(sendto, IF_OURS) \
 	X(sendmsg, ALWAYS) X(sendmmsg, ALWAYS) X(sendfile, ALWAYS) X(splice, ALWAYS) \
 	X(socket, ALWAYS) X(connect, IF_OURS) X(accept, ALWAYS) X(accept4, ALWAYS) \
 	X(shutdown, IF_OURS) X(getpeername, IF_OURS) X(setsockopt, IF_OURS) X(getsockopt, IF_OURS) \

@@ -82,9 +82,24 @@ enum maker {
 	BY_SYSCALL,
 	BY_DUP,
 	BY_FCNTL,
-	BY_PASSING,
+	BY_RECVMMSG,
+	BY_RECVMSG,
 	MAKERS,
 };
+
+static int receive_fd_in_batch(int channel)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	struct mmsghdr message = { .msg_hdr = { .msg_iov = &(struct iovec){ &(char){ 0 }, 1 },
+						.msg_iovlen = 1,
+						.msg_control = control,
+						.msg_controllen = sizeof(control) } };
+	int fd;
+
+	ck_assert_int_eq(recvmmsg(channel, &message, 1, 0, NULL), 1);
+	memcpy(&fd, control + CMSG_LEN(0), sizeof(fd));
+	return fd;
+}
 
 static int make_file(enum maker maker, int spare, int channel)
 {
@@ -109,6 +124,8 @@ static int make_file(enum maker maker, int spare, int channel)
 		return dup(spare);
 	case BY_FCNTL:
 		return fcntl(spare, F_DUPFD, 0);
+	case BY_RECVMMSG:
+		return receive_fd_in_batch(channel);
 	default:
 		return carry_fd(channel, -1);
 	}
