@@ -74,7 +74,7 @@ static inline void guard_set_inside(bool inside)
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* These two do for guard_enter and guard_leave_quickly what a cancellation calls for. */
+/* Slow paths of guard_enter and guard_leave_quickly, which disable and restore cancellation. */
 void guard_enter_shielded(void);
 void guard_leave_shielded(void);
 

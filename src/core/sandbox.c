@@ -109,7 +109,7 @@ static void try_calls(bool *has_survived)
 
 /*
  * A child of clone need send no SIGCHLD. But the filter may forbid clone, unless the process has
- * already made a thread or is a fork. Few filters that forbid clone remember the older fork.
+ * already made a thread or is a fork. Otherwise the older fork system call is the better bet.
  */
 static bool needs_old_fork(void)
 {

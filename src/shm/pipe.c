@@ -197,8 +197,8 @@ int writer_put(struct writer *writer, struct cursor *from, size_t size)
 }
 
 /*
- * Each send waits until its cache lines have come from the reader's core, where one store to many
- * lines waits for them together. Prefetching would not do: it gained little on an AMD EPYC.
+ * Each small send would wait for its own cache line to come from the reader's core. One memset
+ * fetches all of the block's lines at once. Prefetching them gained little on an AMD EPYC.
  */
 void writer_claim_block(struct writer *writer)
 {

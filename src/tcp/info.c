@@ -21,7 +21,7 @@ void tcp_note_progress(struct tcp *tcp, int64_t now)
 	note_count(&tcp->receiving, tcp->bytes_read + lane_unread(tcp->lane), now);
 }
 
-/* Of the kernel's count, on_tcp bytes are ours and the program's. The program has had `all`. */
+/* Takes the bytes that went over TCP off a count of the kernel's, and adds all of the program's. */
 static uint64_t recount(uint64_t kernels, uint64_t on_tcp, uint64_t all,
 			const struct progress *progress)
 {

@@ -11,7 +11,7 @@
 #define SAVINGS_MAX 4096
 /* A thread yields after this many calls without a sleep. A yield costs as much as one or two. */
 #define CALLS_PER_TURN 128
-/* After a yield that lost a time slice, the next waits for so many calls that they take longer. */
+/* After a yield that cost a time slice, the next waits for this many calls: many slices' worth. */
 #define CALLS_AFTER_LOST_TURN 65536
 /* A receive polls this often before it waits. That takes less than a unit, and no clock. */
 #define TRIES 64
