@@ -1,6 +1,7 @@
 /* Writes and reads single bytes on a file or a pipe, or opens a file, for callgrind to count. */
 #include <err.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,38 +12,42 @@
 
 #define COUNT_MAX 10000000
 
-/* callgrind counts inside this alone, so it must keep its name. Returns the calls made. */
-size_t counted(int to, int from, size_t pairs);
+/* Each makes two calls. */
+typedef bool pair_of_calls(int to, int from);
 
-__attribute__((noinline, used)) size_t counted(int to, int from, size_t pairs)
+static bool pass_byte(int to, int from)
 {
 	char byte = 0;
 
-	for (size_t i = 0; i < pairs; i++)
-		if (write(to, &byte, 1) != 1 || read(from, &byte, 1) != 1)
-			err(1, "cannot pass a byte");
-	return 2 * pairs;
+	return write(to, &byte, 1) == 1 && read(from, &byte, 1) == 1;
 }
 
-/* The same holds for this. */
-size_t counted_opens(size_t pairs);
+static bool open_and_close(int to, int from)
+{
+	(void)to;
+	(void)from;
+	return !close(open("/dev/null", O_RDONLY));
+}
 
-__attribute__((noinline, used)) size_t counted_opens(size_t pairs)
+/* callgrind counts inside this alone, so it must keep its name. Returns the calls made. */
+size_t counted(pair_of_calls *calls, int to, int from, size_t pairs);
+
+__attribute__((noinline, used)) size_t counted(pair_of_calls *calls, int to, int from, size_t pairs)
 {
 	for (size_t i = 0; i < pairs; i++)
-		if (close(open("/dev/null", O_RDONLY)))
-			err(1, "/dev/null");
+		if (!calls(to, from))
+			err(1, "a call failed");
 	return 2 * pairs;
 }
 
 static void open_files(size_t pairs)
 {
-	printf("count=%zu\n", counted_opens(pairs));
+	printf("count=%zu\n", counted(open_and_close, -1, -1, pairs));
 }
 
 static void pass_bytes(int to, int from, size_t pairs)
 {
-	printf("count=%zu\n", counted(to, from, pairs));
+	printf("count=%zu\n", counted(pass_byte, to, from, pairs));
 	close(to);
 	close(from);
 }

@@ -17,7 +17,7 @@ one_byte_run() {
 
 	[[ $side != shim ]] || preload=$shim
 	if [[ ! -v live[$key] ]]; then
-		start_callgrind "$key" "$preload" '--toggle-collect=counted*' "$programs/one-byte" "$1"
+		start_callgrind "$key" "$preload" --toggle-collect=counted "$programs/one-byte" "$1"
 		# The first calls bind symbols.
 		ask "$key" "$2" 10 || return
 	fi
