@@ -100,6 +100,7 @@ COLD __attribute__((constructor)) void settings_read(void)
 	os_recv = &REAL(recv);
 	os_set_cancel_type = &REAL(pthread_setcanceltype);
 	guard_sees_handlers = mode != MODE_KERNEL;
+	guard_cancels &= ~(unsigned int)CANCELS_UNSEEN;
 	current_mode = mode;
 	errno = saved_errno;
 }

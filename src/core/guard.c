@@ -7,7 +7,7 @@
 
 THREAD_LOCAL struct guard guard;
 atomic_bool guard_sees_handlers;
-atomic_bool guard_has_cancelled;
+atomic_uint guard_cancels = CANCELS_UNSEEN;
 
 /*
  * glibc cancels an asynchronous thread with a signal. Once sent, that ignores the state, and it
@@ -33,7 +33,6 @@ void guard_enter_shielded(void)
 {
 	int type = PTHREAD_CANCEL_DEFERRED;
 
-	guard_set_inside(false);
 	/* A handler that interrupts a blocking call of glibc's is asynchronous too. */
 	if (guard.handling || guard.has_been_asynchronous)
 		type = defer_cancellation();
@@ -66,7 +65,7 @@ void guard_prepare_to_cancel(pthread_t thread)
 	const struct guard *target = (const void *)((uintptr_t)&guard - pthread_self() + thread);
 	struct naps naps = { .deadline = clock_now() + CANCEL_WAIT };
 
-	guard_has_cancelled = true;
+	guard_cancels |= CANCELS_SEEN;
 	if (!all_know)
 		os_nap(&naps);
 	all_know = true;

@@ -49,15 +49,19 @@ extern THREAD_LOCAL struct guard guard;
  * thread inside, by holding signals for it.
  */
 extern atomic_bool guard_sees_handlers;
-/* Set by the shim, before the program first cancels a thread. */
-extern atomic_bool guard_has_cancelled;
+/* Why a cancellation may come at any moment. Under the shim there is as a rule no such reason. */
+enum {
+	CANCELS_UNSEEN = 1, /* the shim clears this as it starts */
+	CANCELS_SEEN = 2,
+};
+extern atomic_uint guard_cancels;
 
 /* For the shim, before the program cancels a thread: waits until that thread can bear it. */
 void guard_prepare_to_cancel(pthread_t thread);
 
 static inline bool guard_may_be_cancelled(void)
 {
-	return guard_has_cancelled || !guard_sees_handlers;
+	return guard_cancels;
 }
 
 /* Makes the caller a cancellation point. */
@@ -78,15 +82,22 @@ static inline void guard_set_inside(bool inside)
 void guard_enter_shielded(void);
 void guard_leave_shielded(void);
 
+/* Fails if the program's first pthread_cancel may have just found this thread outside. */
+static inline bool guard_enter_exposed(void)
+{
+	guard_set_inside(true);
+	if (!guard_may_be_cancelled())
+		return true;
+	guard_set_inside(false);
+	return false;
+}
+
 /* False in a signal handler that interrupted us, which might need a lock that we hold. */
 static inline bool guard_enter(void)
 {
 	if (guard.inside)
 		return false;
-	if (!guard_may_be_cancelled())
-		guard_set_inside(true);
-	/* Ask again: the program's first pthread_cancel may have just found this thread outside. */
-	if (guard_may_be_cancelled() || !guard.inside)
+	if (guard_may_be_cancelled() || !guard_enter_exposed())
 		guard_enter_shielded();
 	if (!guard.errno_at)
 		guard.errno_at = &errno;
