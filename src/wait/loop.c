@@ -24,11 +24,12 @@ static int sleep_or_restart(const struct wait *wait, struct sleep *sleep)
 }
 
 /* A call whose spins keep paying never sleeps, and only a sleep lets held signals in. */
-static int relax(struct wait *wait, int64_t now)
+static int relax(struct wait *wait, int64_t now, int64_t *until)
 {
 	if (!guard.missed &&
 	    !(guard.holds_signals && guard_sees_handlers && now >= wait->signals_from)) {
-		spin_relax(now);
+		*until += spin_relax(now);
+		*until = MIN(*until, wait->deadline);
 		return 0;
 	}
 	wait->signals_from = now + SIGNAL_CHECK;
@@ -51,7 +52,7 @@ static int spin(struct wait *wait, uint32_t generation, int64_t until)
 		if (held)
 			sock_unlock(held);
 		do {
-			rc = relax(wait, now);
+			rc = relax(wait, now, &until);
 			locked = !held || lock_try(&held->owner.lock);
 		} while (!locked && !rc && (now = clock_now()) < until);
 		if (!locked)

@@ -26,7 +26,7 @@ enum outcome {
 int64_t spin_setting = SPIN_AUTO;
 
 static THREAD_LOCAL struct {
-	int64_t began; /* the last wait */
+	int64_t began; /* the last wait, but later by the time that it gave to other threads */
 	enum outcome outcome;
 } spinner;
 
@@ -75,18 +75,18 @@ void spin_take_turns(void)
 }
 
 /* After a unit, a yield costs little beside the wait, and another thread may want the core. */
-void spin_relax(int64_t now)
+int64_t spin_relax(int64_t now)
 {
-	int64_t took;
+	int64_t given;
 
 	if (!guard.shares_cpu && now - spinner.began < savings_unit())
-		return;
-	took = yield(now);
-	/*
-	 * Past one unit, the time was another thread's. Only a lost time slice is paid for in full.
-	 */
-	if (took < LOST_TURN)
-		savings += MAX(took - savings_unit(), 0);
+		return 0;
+	/* Past one unit, the time was another thread's. A lost time slice is charged in full. */
+	given = yield(now) - savings_unit();
+	if (given <= 0 || given + savings_unit() >= LOST_TURN)
+		return 0;
+	spinner.began += given;
+	return given;
 }
 
 static bool was_long(int64_t now)

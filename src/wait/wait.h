@@ -118,8 +118,11 @@ bool spin_allows_try(unsigned int tries);
  * lanes would keep its core for whole time slices, where on TCP it would often sleep. So it yields.
  */
 void spin_take_turns(void);
-/* Call in each turn of a spin. It may yield the core, so hold no lock. */
-void spin_relax(int64_t now);
+/*
+ * Call in each turn of a spin. It may yield the core, so hold no lock. Returns the time that other
+ * threads got, which does not count as spinning.
+ */
+int64_t spin_relax(int64_t now);
 /* Charges the thread for the spin. paid says that it has ended the wait. */
 void spin_end(bool paid);
 void spin_note_sleep(void);
