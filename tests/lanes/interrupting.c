@@ -99,6 +99,7 @@ TEST_LOOP(a_handler_that_closes_the_socket_just_before_a_sleep_ends_the_call, !!
 
 	doomed = new_pair().client;
 	job_start(&cancelled, receive_byte, doomed);
+	job_await_sleep(&cancelled);
 	assert_ok(pthread_cancel(cancelled.thread));
 	job_join(&cancelled);
 	signal(SIGUSR1, close_doomed);
