@@ -227,12 +227,12 @@
 	X(int, fanotify_init, (unsigned int flags, unsigned int mode), (flags, mode), rc) \
 	NEWER_NUMBERING_CALLS(X)
 
-/* As OPENING_INTERCEPTS, for those whose mode may be missing: X(result type, name, parameters, arguments) */
+/* As OPENING_INTERCEPTS, for the commonest ones, which return the fd: X(result type, name, parameters, arguments) */
 #define OPEN_INTERCEPTS(X) \
-	X(int, open, (const char *path, int flags, ...), (path, flags, mode)) \
-	X(int, open64, (const char *path, int flags, ...), (path, flags, mode)) \
-	X(int, openat, (int at, const char *path, int flags, ...), (at, path, flags, mode)) \
-	X(int, openat64, (int at, const char *path, int flags, ...), (at, path, flags, mode))
+	X(int, open, (const char *path, int flags, mode_t mode), (path, flags, mode)) \
+	X(int, open64, (const char *path, int flags, mode_t mode), (path, flags, mode)) \
+	X(int, openat, (int at, const char *path, int flags, mode_t mode), (at, path, flags, mode)) \
+	X(int, openat64, (int at, const char *path, int flags, mode_t mode), (at, path, flags, mode))
 
 /* Each installs a handler in its own way, and returns the last. */
 #define SIGNAL_INTERCEPTS(X) \

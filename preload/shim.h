@@ -171,9 +171,16 @@ static inline int note_new_fd(int fd)
 	return fd;
 }
 
+/* Whether gave_way has anything to do. */
+static inline bool is_notable_fd(int fd)
+{
+	return (unsigned int)fd >= atomic_load_explicit(&budget_fd_alarm, memory_order_relaxed) ||
+	       table_get(fd);
+}
+
 /*
- * The same, with errno set after a failure. If the program is at or near its limit, our fds give
- * way. Returns whether the call had failed for that, and is worth repeating.
+ * As note_new_fd, with errno set after a failure. If the program is at or near its limit, our fds
+ * give way. Returns whether the call had failed for that, and is worth repeating.
  */
 static inline bool gave_way(int fd)
 {

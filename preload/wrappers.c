@@ -83,20 +83,27 @@ OPENING_INTERCEPTS(X)
 NUMBERING_INTERCEPTS(X)
 #undef X
 
-#define X(result, name, parameters, arguments)                                \
-	result wrap_##name parameters                                         \
-	{                                                                     \
-		va_list rest;                                                 \
-		mode_t mode;                                                  \
-		result rc;                                                    \
-                                                                              \
-		va_start(rest, flags);                                        \
-		mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE  \
-			       ? va_arg(rest, mode_t)                         \
-			       : 0;                                           \
-		va_end(rest);                                                 \
-		rc = REAL(name) arguments;                                    \
-		return gave_way(rc) ? note_new_fd(REAL(name) arguments) : rc; \
+/* The mode is passed on as a word, whether or not the caller gave one. */
+#define X(result, name, parameters, arguments)                                                     \
+	COLD static result finish_##name(UNWRAP parameters, result rc)                             \
+	{                                                                                          \
+		return gave_way(rc) ? note_new_fd(REAL(name) arguments) : rc;                      \
+	}                                                                                          \
+                                                                                                   \
+	COLD static result call_first_##name parameters                                            \
+	{                                                                                          \
+		return finish_##name(UNWRAP arguments, REAL(name) arguments);                      \
+	}                                                                                          \
+                                                                                                   \
+	result wrap_##name parameters                                                              \
+	{                                                                                          \
+		result(*real) parameters = atomic_load_explicit(&libc.name, memory_order_acquire); \
+		result rc;                                                                         \
+                                                                                                   \
+		if (!real)                                                                         \
+			return call_first_##name arguments;                                        \
+		rc = real arguments;                                                               \
+		return is_notable_fd(rc) ? finish_##name(UNWRAP arguments, rc) : rc;               \
 	}
 OPEN_INTERCEPTS(X)
 #undef X

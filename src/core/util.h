@@ -18,6 +18,8 @@
 /* A variable that a forked child finds zeroed. In glibc, zero is also an unlocked mutex. */
 #define PER_PROCESS __attribute__((used, section("per_process")))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+/* Takes a list in parentheses, and gives it without them. */
+#define UNWRAP(...) __VA_ARGS__
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 #define container_of(pointer, type, member) \
 	((type *)(void *)((char *)(pointer)-offsetof(type, member)))

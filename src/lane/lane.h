@@ -110,14 +110,13 @@ struct lane {
 	/* Returns 0 if the caller must use lane_receive. */ \
 	X(size_t, receive_quickly, , (, void *buffer, size_t size), (, buffer, size))
 
-#define LANE_UNWRAP(...) __VA_ARGS__
 #define X(result, name, qualifier, parameters, arguments) \
-	result local_##name(qualifier struct local *local LANE_UNWRAP parameters); \
-	result remote_##name(qualifier struct remote *remote LANE_UNWRAP parameters); \
-	static inline result lane_##name(qualifier struct lane *lane LANE_UNWRAP parameters) \
+	result local_##name(qualifier struct local *local UNWRAP parameters); \
+	result remote_##name(qualifier struct remote *remote UNWRAP parameters); \
+	static inline result lane_##name(qualifier struct lane *lane UNWRAP parameters) \
 	{ \
-		return lane->is_local ? local_##name((qualifier struct local *)lane LANE_UNWRAP arguments) \
-				      : remote_##name((qualifier struct remote *)lane LANE_UNWRAP arguments); \
+		return lane->is_local ? local_##name((qualifier struct local *)lane UNWRAP arguments) \
+				      : remote_##name((qualifier struct remote *)lane UNWRAP arguments); \
 	}
 /* clang-format on */
 
