@@ -189,6 +189,7 @@ uint32_t flow_send_budget(const struct flow *flow)
 	return MAX((uint32_t)buffer, BUDGET_MIN);
 }
 
+/* All zero if the fd is no longer a socket. */
 static struct tcp_info info_of(const struct flow *flow)
 {
 	struct tcp_info info = { 0 };
@@ -241,9 +242,27 @@ enum flow_match flow_match_counts(const struct flow *flow)
 /* An acknowledgement between the two calls makes the sum too small, and never too large. */
 bool flow_wrote_unseen(const struct flow *flow)
 {
-	uint64_t acked = info_of(flow).tcpi_bytes_acked;
+	struct tcp_info info = info_of(flow);
+	uint64_t ours = flow->sent.bytes + !flow->accepted;
 
-	return acked + flow_unacked(flow) > flow->sent.bytes + !flow->accepted;
+	/* As a rule nothing is queued, which spares the second call. */
+	if (!info.tcpi_unacked && !info.tcpi_notsent_bytes)
+		return !info.tcpi_state || info.tcpi_bytes_acked > ours;
+	return info.tcpi_bytes_acked + flow_unacked(flow) > ours;
+}
+
+/* The same holds for an arrival. A FIN counts as a byte, and an urgent byte hides those behind it.
+ */
+bool flow_read_unseen(const struct flow *flow)
+{
+	uint64_t arrived = info_of(flow).tcpi_bytes_received;
+	uint64_t ours = flow->received.bytes + flow_queued(flow);
+	uint32_t events;
+
+	if (arrived <= ours)
+		return false;
+	events = flow_events(flow);
+	return !(events & (POLLERR | POLLPRI)) && arrived > ours + !!(events & POLLRDHUP);
 }
 
 void flow_push(const struct flow *flow)

@@ -129,8 +129,13 @@ int flow_state(const struct flow *flow);
 uint64_t flow_identity(int fd);
 /* Whether the kernel has counted the bytes that we have, and no others. */
 enum flow_match flow_match_counts(const struct flow *flow);
-/* Whether the program has surely written bytes that we did not see. Our FIN must not be sent. */
+/*
+ * Whether the program has surely written bytes that we did not see, or has closed the fd. Our FIN
+ * must not have been sent.
+ */
 bool flow_wrote_unseen(const struct flow *flow);
+/* Whether the program has surely read bytes that we did not see. */
+bool flow_read_unseen(const struct flow *flow);
 /* Sends what a cork or Nagle's rule is keeping back. */
 void flow_push(const struct flow *flow);
 /* flow_put into a send buffer made as large as we may. */

@@ -46,6 +46,7 @@ struct local {
 	unsigned int ending; /* as stream/ending.h has it */
 	bool resting;	     /* it has carried nothing since idle_mark */
 	bool full;	     /* so that poll does not show POLLOUT */
+	bool is_unchecked;   /* as in our slot */
 	struct peer *peer;   /* with which we have a slot, or NULL */
 	struct writer out;
 	struct reader in;
@@ -63,7 +64,7 @@ struct local {
 	struct doorbell *bell;
 
 	bool peer_is_dead;
-	bool peer_is_ousted; /* by its SLOT_OUSTED, or by the mark on its socket */
+	bool peer_is_ousted; /* by its SLOT_OUSTED, the mark on its socket, or its raw write */
 	bool closed;
 	bool leaving;	  /* the process is about to exit or exec */
 	bool mature;	  /* so that the service thread watches the kernel's socket */

@@ -8,6 +8,8 @@
 #define CLIP_PARTS 16
 /* This many sends in a row, or this many receives, are a stream and not a conversation. */
 #define STREAM_CALLS 8U
+/* Sends that do not even read the clock, once a thread has used up its checks. */
+#define SKIPPED_CHECKS 64U
 
 static void tell_cpu(struct local *local)
 {
@@ -16,6 +18,44 @@ static void tell_cpu(struct local *local)
 	if (cpu != atomic_load_explicit(&local->out.slot->cpu, memory_order_relaxed))
 		atomic_store_explicit(&local->out.slot->cpu, cpu, memory_order_relaxed);
 	guard.shares_cpu = cpu == atomic_load_explicit(&local->in.slot->cpu, memory_order_relaxed);
+}
+
+/* Whether this thread can afford a system call to look for raw writes. */
+static bool may_check(void)
+{
+	static THREAD_LOCAL int64_t paid_until;
+	static THREAD_LOCAL unsigned int skips;
+	int64_t now;
+
+	if (skips) {
+		skips--;
+		return false;
+	}
+	now = clock_coarse();
+	paid_until = MAX(paid_until, now);
+	if (paid_until > now + RAW_CHECK_BURST) {
+		skips = SKIPPED_CHECKS;
+		return false;
+	}
+	paid_until += RAW_CHECK_GAP;
+	return true;
+}
+
+/*
+ * Begins a send, and returns false if a raw write has gone before it. Bytes that come on TCP after
+ * a send that was checked are known to follow all of the lane's.
+ */
+static bool check_for_raw_writes(struct local *local)
+{
+	bool checks = may_check();
+
+	if (checks && flow_wrote_unseen(local->lane.flow)) {
+		local_request_return(local, RETURN_ORDERLY, REASON_UNSEEN);
+		return false;
+	}
+	if (local->is_unchecked == checks)
+		local->out.slot->unchecked = local->is_unchecked = !checks;
+	return true;
 }
 
 static int put(struct local *local, struct cursor *from, size_t size)
@@ -47,6 +87,8 @@ static ssize_t send_on_lane(struct local *local, struct cursor *from)
 	size_t wanted = from->left;
 	int rc = 0;
 
+	if (!check_for_raw_writes(local))
+		return -EAGAIN;
 	if (room(local) < from->left)
 		writer_reclaim(&local->out);
 	while (from->left && room(local) && !rc)
@@ -380,7 +422,8 @@ bool local_send_quickly(struct local *local, const void *bytes, size_t size, boo
 	struct cursor from = cursor_over(&part, (void *)bytes, size);
 
 	(void)hold;
-	if (size > room(local) || size > PIPE_BURST || put(local, &from, size))
+	if (size > room(local) || size > PIPE_BURST || !check_for_raw_writes(local) ||
+	    put(local, &from, size))
 		return false;
 	sending_note_room(local);
 	return true;

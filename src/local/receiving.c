@@ -117,6 +117,17 @@ static bool has_stray_bytes(struct local *local)
 	return !local->peer_is_ousted && !peer_is_dead(local->peer);
 }
 
+/* Takes stray bytes for the rest of the stream, if they are known to follow all of the lane's. */
+static bool accept_stray_bytes(struct local *local)
+{
+	pipe_seal(local->in.slot);
+	receiving_look(local);
+	local->peer_is_ousted |= !local->in.slot->unchecked && !(local->tcp_events & POLLPRI) &&
+				 !(local->peer_state & (SLOT_FIN | SLOT_ASTRAY)) &&
+				 !local->in.spoiled;
+	return local->peer_is_ousted;
+}
+
 enum reason receiving_step(struct local *local)
 {
 	const struct lane_waits *waits = &local->lane.waits;
@@ -132,12 +143,13 @@ enum reason receiving_step(struct local *local)
 	follow_switch(local);
 	if ((local->in.spoiled || local->out.spoiled) && local->rx < IN_KEPT)
 		fault = REASON_PEER_GONE;
-	else if (has_stray_bytes(local))
+	else if (((local->peer_state & SLOT_ASTRAY) && local->rx < IN_KEPT) ||
+		 has_stray_bytes(local))
 		fault = REASON_UNSEEN;
-	if (fault) {
+	if (fault)
 		flow_give_up(local->lane.flow, fault);
+	if (fault && !(fault == REASON_UNSEEN && accept_stray_bytes(local)))
 		receiving_cut(local);
-	}
 	return fault;
 }
 
@@ -440,6 +452,9 @@ void receiving_return(struct local *local)
 		/* A peer that died just before the freeze will resend nothing. */
 		if (local->rx == IN_LANE && !local->peer_is_dead && peer_is_dead(local->peer))
 			keep_late(local);
+		/* Nor will one that has just left the rest to us, after a raw write. */
+		else if (reader_unread(&local->in) && (local->in.slot->state & SLOT_OUSTED))
+			receiving_cut(local);
 		else
 			leave(local);
 	}

@@ -216,33 +216,66 @@ static void finish(struct local *local, bool is_late)
 	if (!local_is_linked(local))
 		return;
 	flow->will->error = flow->error;
-	local_say(local, SLOT_DONE, 0);
+	if (!(local->state & SLOT_OUSTED))
+		local_say(local, SLOT_DONE, 0);
 	local_hold(local, HOLD_STEP);
 	writer_close(&local->out);
 }
 
-void sending_return(struct local *local)
+/*
+ * A resend would land behind the raw write's bytes, so the peer must take the rest from the lane.
+ * Returns false if the peer has left, or if the place of those bytes is unknown.
+ */
+static bool leave_rest_to_peer(struct local *local)
+{
+	bool has_left;
+
+	if (local->is_unchecked || local->out.spoiled || local->lane.flow->fd < 0)
+		return false;
+	local_say(local, SLOT_OUSTED, 0);
+	/* The peer freezes and then looks at our state, so we do the reverse. */
+	has_left = pipe_is_frozen(local->out.slot);
+	writer_reclaim(&local->out);
+	if (has_left && writer_unconsumed(&local->out))
+		return false;
+	writer_abandon(&local->out);
+	return true;
+}
+
+/* Fixes what must be resent. */
+static void begin_resend(struct local *local)
 {
 	struct flow *flow = local->lane.flow;
+	bool wrote_unseen = local->out.written && flow_wrote_unseen(flow);
+
+	local->tx = OUT_RESEND;
+	local->deadline = NEVER;
+	writer_reclaim(&local->out);
+	local_hold(local, HOLD_STEP);
+	if (wrote_unseen)
+		flow_give_up(flow, REASON_UNSEEN);
+	if (wrote_unseen && leave_rest_to_peer(local))
+		return;
+	if (wrote_unseen)
+		local_say(local, SLOT_ASTRAY, 0);
+	writer_freeze(&local->out);
+	local->resent = local->out.consumed;
+	if (local->out.spoiled || wrote_unseen) {
+		flow_give_up(flow, REASON_PEER_GONE);
+		receiving_cut(local);
+	}
+}
+
+void sending_return(struct local *local)
+{
 	bool is_late = local->tx >= OUT_GRACE;
 
 	if (local->tx == OUT_DONE || grant_grace(local))
 		return;
-	if (local->tx < OUT_RESEND && local_is_linked(local)) {
-		local->tx = OUT_RESEND;
-		local->deadline = NEVER;
-		writer_reclaim(&local->out);
-		local_hold(local, HOLD_STEP);
-		writer_freeze(&local->out);
-		local->resent = local->out.consumed;
-		/* The place of a raw write among the lane's bytes is unknown. */
-		if (local->out.spoiled || (local->out.written && flow_wrote_unseen(flow))) {
-			flow_give_up(flow, local->out.spoiled ? REASON_PEER_GONE : REASON_UNSEEN);
-			receiving_cut(local);
-		}
-	}
+	if (local->tx < OUT_RESEND && local_is_linked(local))
+		begin_resend(local);
 	if (local->tx == OUT_RESEND && writer_unconsumed(&local->out) &&
-	    !(local->ending & ENDED_RESET)) {
+	    !(local->ending & ENDED_RESET) && !(local->state & SLOT_OUSTED)) {
 		if (resend(local))
 			note_refusal(local);
 		else if (!is_out_of_time(local))

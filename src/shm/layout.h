@@ -40,10 +40,11 @@ enum {
 	SLOT_BORROWED = 4, /* the owner's death would reset the connection, against its wish */
 	SLOT_FIN = 8,	   /* its stream ends with the lane's bytes */
 	SLOT_DONE = 16,	   /* all that it sent is consumed, or in the kernel */
-	SLOT_OUSTED = 32,  /* a forked process has the socket, so the owner will resend nothing */
+	SLOT_OUSTED = 32,  /* TCP has gone on without the owner, which will resend nothing */
 	/* These say why it has returned. */
 	SLOT_IDLE = 64,
 	SLOT_FOR_GOOD = 128,
+	SLOT_ASTRAY = 256, /* TCP has raw bytes whose place is unknown, so nobody may read them */
 };
 
 /* A connection, as both ends see it. Index the arrays by whether that end accepted. */
@@ -59,8 +60,9 @@ struct slot {
 	_Atomic uint64_t written;
 	_Atomic uint64_t base; /* the count at bytes[0] */
 	_Atomic uint64_t switch_at;
-	_Atomic uint64_t tcp_read; /* the bytes that the owner has read from TCP */
-	_Atomic uint32_t first;	   /* the chunk that follows bytes */
+	_Atomic uint64_t tcp_read;  /* the bytes that the owner has read from TCP */
+	_Atomic uint32_t first;	    /* the chunk that follows bytes */
+	_Atomic uint32_t unchecked; /* a raw write may have come before the last send */
 
 	/* The peer reads this line for every message, and it seldom changes. */
 	alignas(CACHE_LINE) _Atomic uint32_t bell; /* one more than the doorbell to ring, or 0 */

@@ -1,11 +1,15 @@
 /* Programs that reach libc, or the kernel, by a way that does not lead through the shim. */
+#include "lanes/loaded.h"
 #include "scenarios/peers.h"
+
+#include "core/times.h"
 
 #include <aio.h>
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 /* The sanitizers refuse RTLD_DEEPBIND, and come between the shim and libc. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -174,21 +178,116 @@ TEST(a_raw_close_in_a_forked_child_leaves_its_parent_the_lane)
 	ck_assert_int_eq(lane_of(pair.client).returns, 0);
 }
 
-TEST_LOOP(a_raw_write_before_the_end_is_never_lost_in_silence, 2)
+static void write_raw(int fd, const char *text)
+{
+	ck_assert_int_eq(plain_call(SYS_write, fd, (long)text, (long)strlen(text)), strlen(text));
+}
+
+enum sequel {
+	THEN_CLOSE,
+	THEN_SHUTDOWN,
+	THEN_SEND,
+	THEN_NOTHING,
+	SEQUELS
+};
+
+static void go_on(int fd, enum sequel sequel)
+{
+	if (sequel == THEN_CLOSE)
+		assert_ok(close(fd));
+	else if (sequel == THEN_SHUTDOWN)
+		assert_ok(shutdown(fd, SHUT_WR));
+	else if (sequel == THEN_SEND)
+		send_text(fd, "after");
+}
+
+/* A new thread has not used up its checks for raw writes. */
+static long send_checked(int fd)
+{
+	send_text(fd, "before");
+	return 0;
+}
+
+/* The reader is stopped in half of the rounds, so that the writer is the first to notice. */
+TEST_LOOP(a_raw_write_takes_its_place_behind_the_bytes_in_shared_memory,
+	  api.lanes == SIDELANE_SHM ? 2 * SEQUELS : 0)
+{
+	enum sequel sequel = _i % SEQUELS;
+	int listener = new_listener();
+	int fd = connect_to(name_of(listener));
+	struct job sender;
+	pid_t reader;
+	int cue[2];
+
+	hold_clock();
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, cue));
+	reader = fork();
+	if (!reader) {
+		assert_ok(close(fd));
+		fd = accept_from(listener);
+		move_end(fd);
+		send_text(fd, "moved");
+		await_cue(cue[0]);
+		expect_text(fd, "before");
+		expect_text(fd, sequel == THEN_SEND ? "rawafter" : "raw");
+		if (sequel <= THEN_SHUTDOWN)
+			expect_end(fd);
+		_exit(lane_of(fd).lane_received != strlen("before"));
+	}
+	move_end(fd);
+	expect_text(fd, "moved");
+	if (_i >= SEQUELS)
+		assert_ok(kill(reader, SIGSTOP) || waitpid(reader, NULL, WUNTRACED) < 0);
+	job_start(&sender, send_checked, fd);
+	job_join(&sender);
+	assert_on_lane(fd, strlen("before"));
+	write_raw(fd, "raw");
+	go_on(fd, sequel);
+	assert_ok(kill(reader, SIGCONT));
+	give_cue(cue[1]);
+	release_clock();
+	ck_assert_int_eq(reap(reader), 0);
+}
+
+/* A few more sends than a thread checks at once. */
+#define FLAT_OUT (RAW_CHECK_BURST / RAW_CHECK_GAP + 30)
+
+static long send_flat_out(int fd)
+{
+	for (int i = 0; i < FLAT_OUT; i++)
+		send_pattern(fd, i, 1);
+	return 0;
+}
+
+TEST_LOOP(a_raw_write_whose_place_is_unknown_gives_an_error, THEN_SHUTDOWN + 1)
+{
+	struct job sender;
+	struct pair pair;
+
+	hold_clock();
+	pair = new_pair();
+	talk_on_lane(pair);
+	job_start(&sender, send_flat_out, pair.client);
+	job_join(&sender);
+	release_clock();
+	expect_pattern(pair.server, 0, FLAT_OUT);
+	write_raw(pair.client, "last");
+	go_on(pair.client, _i);
+	assert_fails(receive_byte(pair.server), ECONNRESET);
+}
+
+TEST_LOOP(a_file_that_raw_calls_put_in_a_sockets_place_sends_the_peer_nothing,
+	  api.lanes == SIDELANE_SHM)
 {
 	struct pair pair = new_pair();
-	char bytes[4];
-	ssize_t size;
+	int file = memfd_create("file", 0);
 
 	talk_on_lane(pair);
-	ck_assert_int_eq(plain_call(SYS_write, pair.client, (long)"last", 4), 4);
-	assert_ok(_i ? shutdown(pair.client, SHUT_WR) : close(pair.client));
-	size = recv(pair.server, bytes, sizeof(bytes), MSG_WAITALL);
-	if (size < 0)
-		ck_assert_int_eq(errno, ECONNRESET);
-	else
-		ck_assert_msg(size == 4 && !memcmp(bytes, "last", 4), "%zd bytes, and no error",
-			      size);
+	signal(SIGPIPE, SIG_IGN);
+	ck_assert_int_eq(plain_call(SYS_dup3, file, pair.client, 0), pair.client);
+	if (write(pair.client, "journal!", 8) >= 0)
+		ck_assert_int_eq(lseek(file, 0, SEEK_END), 8);
+	ck_assert_int_le(receive_byte(pair.server), 0);
 }
 
 static long read_raw(int fd)

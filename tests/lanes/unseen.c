@@ -2,7 +2,7 @@
 #include "scenarios/peers.h"
 
 /* The first of these bytes is also the first of a record. */
-TEST_LOOP(a_raw_write_on_a_lane_resets_the_connection, 2)
+TEST_LOOP(a_raw_write_on_an_rdma_lane_resets_the_connection, api.lanes == SIDELANE_RDMA ? 2 : 0)
 {
 	struct pair pair = new_pair();
 
