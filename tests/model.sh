@@ -55,7 +55,9 @@ check "a close loses nothing" holds CLOSE BYTES0=1 BYTES1=1
 check "a hand-over leaves the rest in TCP alone" holds HAND_OVER BYTES0=2 BYTES1=1
 check "a kill never gives an early end of file" holds KILL BYTES0=2 BYTES1=1
 check "closes, hand-overs and kills mix" holds CLOSE HAND_OVER KILL BYTES0=1 BYTES1=0
-check "a plain peer sees no record" holds PLAIN EAGER HALF_CLOSE CLOSE HAND_OVER KILL BYTES0=2 BYTES1=2
+check "an end that doubts writes its record second" holds DOUBT EAGER BYTES0=1 BYTES1=1
+in_full check "doubts, closes and hand-overs mix" holds DOUBT CLOSE HAND_OVER BYTES0=1 BYTES1=0
+check "a plain peer sees no record, whatever a stranger says" holds PLAIN EAGER HALF_CLOSE CLOSE HAND_OVER KILL BYTES0=2 BYTES1=2
 
 # broken RULE MACRO...: the configuration is part of one that holds above.
 broken() {
@@ -65,7 +67,7 @@ broken() {
 broken NO_RESEND
 in_full broken NO_SKIP
 in_full broken NO_LINGER KILL
-in_full broken NO_CLAIM_CHECK PLAIN
+in_full broken TRUST_CLAIM PLAIN
 in_full broken RECORD_AFTER_CLOSED CLOSE
 in_full broken NO_LAST_ACK CLOSE
 in_full broken TRUST_ANY_PEER CLOSE

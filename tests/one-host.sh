@@ -60,7 +60,7 @@ test_sockets() {
 
 	c_tests on-rdma -$many_peers
 	if is_quick; then
-		c_tests on-auto lanes/{killing,moving}.c
+		c_tests on-auto lanes/{killing,moving,proofs}.c
 		c_tests on-api -:a_long_run_of_small_messages -behaviour/stress.c
 		c_tests on-shim shim/
 		c_tests on-lanes lanes/{building,bypassing,confined,differential,intruders}.c \

@@ -265,6 +265,13 @@ bool flow_read_unseen(const struct flow *flow)
 	return !(events & (POLLERR | POLLPRI)) && arrived > ours + !!(events & POLLRDHUP);
 }
 
+struct arrivals flow_arrivals(const struct flow *flow)
+{
+	struct tcp_info info = info_of(flow);
+
+	return (struct arrivals){ info.tcpi_bytes_received, info.tcpi_data_segs_in };
+}
+
 void flow_push(const struct flow *flow)
 {
 	int nodelay = os_get_int(flow->fd, IPPROTO_TCP, TCP_NODELAY);

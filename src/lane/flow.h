@@ -67,6 +67,7 @@ struct flow {
 	int fd;		    /* any fd of the socket, or -1; the owner keeps it current */
 	bool accepted;	    /* so this end dials */
 	bool for_good;	    /* it will never move again */
+	bool is_asked;	    /* the program has asked for a lane, and so vouches for its peer */
 	bool jammed;	    /* a pause has come to nothing */
 	bool is_marked;	    /* by peer_mark_left, when its last lane ended */
 	bool is_wary;	    /* its service seems to be plain, so it takes more calls to be busy */
@@ -136,6 +137,13 @@ enum flow_match flow_match_counts(const struct flow *flow);
 bool flow_wrote_unseen(const struct flow *flow);
 /* Whether the program has surely read bytes that we did not see. */
 bool flow_read_unseen(const struct flow *flow);
+/* All that the kernel has received, read or not. */
+struct arrivals {
+	uint64_t bytes;
+	uint32_t segments; /* that had bytes */
+};
+
+struct arrivals flow_arrivals(const struct flow *flow);
 /* Sends what a cork or Nagle's rule is keeping back. */
 void flow_push(const struct flow *flow);
 /* flow_put into a send buffer made as large as we may. */

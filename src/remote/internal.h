@@ -53,6 +53,41 @@ static inline size_t stash_size(const struct stash *stash)
 	return (size_t)(stash->end - stash->start);
 }
 
+/* Our half of a round of the proof, as the end that sends. In the order of the list, and round
+ * again. */
+enum proving {
+	PROVING_IDLE,
+	PROVING_OFFERED,
+	PROVING_SHOWN,
+};
+
+/* The same, as the end that receives. */
+enum checking {
+	CHECKING_IDLE,
+	CHECKING_OFFERED, /* the bytes before the offer have yet to arrive */
+	CHECKING_DRAWN,
+	CHECKING_SHOWN, /* the drawn bytes have yet to arrive */
+};
+
+struct proof {
+	bool is_under_way;
+	bool is_sure;	    /* that the peer runs Sidelane, so we may write the first record */
+	int64_t hold_until; /* of the bytes that we hold for it */
+	int64_t look_at;    /* for an arrival, which a low-water mark may hide */
+
+	enum proving proving;
+	unsigned int our_bits;
+	uint8_t secret[TOKEN_SIZE];
+
+	enum checking checking;
+	unsigned int bits;
+	unsigned int bits_in_a_row;
+	unsigned int misses;
+	struct arrivals expected;
+	uint8_t pledge[TOKEN_SIZE];
+	uint8_t nonce[TOKEN_SIZE];
+};
+
 struct meeting {
 	struct transcript transcript;
 	unsigned int said; /* frames; FRAMES after a Quit */
@@ -60,6 +95,7 @@ struct meeting {
 	bool heard_quit;
 	bool trusted;  /* the peer's claim holds */
 	bool refusing; /* it does not */
+	struct proof proof;
 	uint8_t head_sizes[2];
 	uint8_t head_seen; /* of the peer's, before it knew of this lane */
 	uint8_t claim[TOKEN_SIZE];
@@ -158,6 +194,21 @@ void meet_begin(struct remote *remote);
 enum reason meet_listen(struct remote *remote);
 enum reason meet_speak(struct remote *remote);
 void meet_say_quit(struct remote *remote);
+/* token may be NULL. */
+void meet_say(struct remote *remote, enum frame_type type, uint64_t number, const uint8_t *token);
+/* Fills in a random token, or ends the link. */
+void meet_draw(struct remote *remote, uint8_t token[TOKEN_SIZE]);
+
+/* proof.c: shows by the program's own bytes that the link's peer holds the TCP connection. */
+
+/* Whether this end may believe in its peer without a proof. */
+bool proof_is_needless(const struct remote *remote);
+/* Returns false if the frame is not the proof's, or is out of turn. */
+bool proof_hear(struct remote *remote, const struct note *frame);
+enum reason proof_step(struct remote *remote);
+/* Call before a send of this size. It may start to hold bytes back. */
+void proof_note_send(struct remote *remote, size_t size);
+int64_t proof_due(const struct remote *remote);
 
 /* records.c: what passes through TCP on the way back. */
 

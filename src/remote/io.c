@@ -72,6 +72,7 @@ ssize_t remote_send(struct remote *remote, struct cursor *from, int flags)
 		remote_request_return(remote, RETURN_ORDERLY, REASON_PEER);
 		remote_step(remote);
 	}
+	proof_note_send(remote, from->left);
 	if (remote->tx == TX_TCP)
 		return flow_send(remote->lane.flow, from, flags);
 	if (!from->left)

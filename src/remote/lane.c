@@ -153,6 +153,7 @@ int64_t remote_due(const struct remote *remote)
 		return 1;
 	if (remote->phase == PHASE_SEEKING)
 		due = MIN(due, remote->turn_until);
+	due = MIN(due, proof_due(remote));
 	if (remote->phase == PHASE_UP)
 		due = MIN(due, MIN(remote->idle_check_at, remote->quiet_check_at));
 	if (remote->fin_due && remote->tx == TX_TCP)

@@ -8,7 +8,7 @@
 
 #define PAUSE_DOUBLINGS_MAX 2U
 
-static void say(struct remote *remote, enum frame_type type, uint64_t number, const uint8_t *token)
+void meet_say(struct remote *remote, enum frame_type type, uint64_t number, const uint8_t *token)
 {
 	struct note frame = { .type = (uint8_t)type, .number = htobe64(number) };
 	struct iovec part;
@@ -19,7 +19,18 @@ static void say(struct remote *remote, enum frame_type type, uint64_t number, co
 	stream_send(remote->stream, &from);
 	if (from.left)
 		stream_kill(remote->stream, REASON_PROTOCOL);
+}
+
+static void say(struct remote *remote, enum frame_type type, uint64_t number, const uint8_t *token)
+{
+	meet_say(remote, type, number, token);
 	remote->meeting.said = type == FRAME_QUIT ? FRAMES : remote->meeting.said + 1;
+}
+
+void meet_draw(struct remote *remote, uint8_t token[TOKEN_SIZE])
+{
+	if (os_call(getrandom, token, TOKEN_SIZE, GRND_NONBLOCK) != TOKEN_SIZE)
+		stream_kill(remote->stream, REASON_RESOURCES);
 }
 
 void meet_begin(struct remote *remote)
@@ -30,10 +41,11 @@ void meet_begin(struct remote *remote)
 
 	remote->deadline = clock_now() + MEET_SPAN;
 	route_name_ends(remote->route, meeting->transcript.parties);
-	if (os_call(getrandom, nonce, TOKEN_SIZE, GRND_NONBLOCK) != TOKEN_SIZE)
-		stream_kill(remote->stream, REASON_RESOURCES);
+	meet_draw(remote, nonce);
 	meeting->head_sizes[me] = (uint8_t)MIN(remote->lane.flow->sent.bytes, FLOW_HEAD);
-	say(remote, FRAME_INTRO, meeting->head_sizes[me], nonce);
+	meeting->proof.is_sure = proof_is_needless(remote);
+	say(remote, FRAME_INTRO,
+	    meeting->head_sizes[me] | (meeting->proof.is_sure ? 0 : INTRO_DOUBTS), nonce);
 }
 
 void meet_say_quit(struct remote *remote)
@@ -51,8 +63,10 @@ static bool hear(struct remote *remote, const struct note *frame)
 	bool peer = !remote->lane.flow->accepted;
 
 	if (frame->type != meeting->heard)
-		return false;
+		return meeting->heard == FRAME_PAUSE && proof_hear(remote, frame);
 	if (frame->type == FRAME_INTRO) {
+		meeting->proof.is_under_way = (number & INTRO_DOUBTS) && !meeting->proof.is_sure;
+		number &= ~(uint64_t)INTRO_DOUBTS;
 		if (number < meeting->head_seen || number > FLOW_HEAD)
 			return false;
 		meeting->head_sizes[peer] = (uint8_t)number;
@@ -182,6 +196,12 @@ static enum reason say_pause(struct remote *remote)
 {
 	if (!remote->meeting.trusted)
 		return REASON_NONE;
+	if (remote->meeting.proof.is_under_way) {
+		enum reason reason = proof_step(remote);
+
+		if (reason || remote->meeting.proof.is_under_way)
+			return reason;
+	}
 	if (!may_pause(remote))
 		return await_reader(remote);
 	remote->deadline = patience(remote, PAUSE_SPAN);
@@ -226,6 +246,9 @@ static enum reason say_go(struct remote *remote)
 	struct cursor from = cursor_over(&part, &record, sizeof(record));
 	ssize_t written;
 
+	/* The peer's record is a proof too. */
+	if (!remote->meeting.proof.is_sure && remote->rx != RX_LANE)
+		return REASON_NONE;
 	if (flow_state(flow) != TCP_ESTABLISHED)
 		return REASON_HALF_CLOSED;
 	if (flow_match_counts(flow) == FLOW_DIFFERS)

@@ -1,4 +1,4 @@
-/* Derives claims and records. */
+/* Derives claims, records and the proof's numbers. */
 #include "remote/wire.h"
 
 #include "peer/key.h"
@@ -10,6 +10,8 @@ static const uint8_t magic[] = { 0xf5, 0xc1, 'S', 'L', 'a', 'n', 'e' };
 enum purpose {
 	FOR_CLAIM = 1,
 	FOR_RECORD,
+	FOR_PLEDGE,
+	FOR_SIZE,
 };
 
 struct hashed {
@@ -45,6 +47,28 @@ struct note wire_make_record(const struct transcript *transcript, bool by_dialle
 	memcpy(hashed.subject, &record, offsetof(struct note, token));
 	key_tag(record.token, &hashed, sizeof(hashed));
 	return record;
+}
+
+void wire_make_pledge(uint8_t token[TOKEN_SIZE], const struct transcript *transcript,
+		      bool by_dialler, const uint8_t secret[TOKEN_SIZE])
+{
+	struct hashed hashed = { *transcript, FOR_PLEDGE, by_dialler, { 0 } };
+
+	memcpy(hashed.subject, secret, TOKEN_SIZE);
+	key_tag(token, &hashed, sizeof(hashed));
+}
+
+uint32_t wire_draw_size(const struct transcript *transcript, bool by_dialler,
+			const uint8_t secret[TOKEN_SIZE], const uint8_t nonce[TOKEN_SIZE],
+			unsigned int bits)
+{
+	struct hashed hashed = { *transcript, FOR_SIZE, by_dialler, { 0 } };
+	uint8_t tag[TOKEN_SIZE];
+
+	memcpy(hashed.subject, secret, TOKEN_SIZE);
+	memcpy(hashed.subject + TOKEN_SIZE, nonce, TOKEN_SIZE);
+	key_tag(tag, &hashed, sizeof(hashed));
+	return 1 + tag[0] % (1U << bits);
 }
 
 bool wire_is_record(const struct transcript *transcript, bool by_dialler, const struct note *bytes,

@@ -6,7 +6,7 @@
 
 #define VERSION 1
 /* One that rsocket refuses. */
-#define LANE_VERSION 0x4c
+#define LANE_VERSION 0x4d
 #define FLAG_BIG_ENDIAN 0x01
 #define FLAG_IOMAP 0x02
 #define FLAG_SIDELANE 0x04

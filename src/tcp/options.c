@@ -129,6 +129,7 @@ static int ask_for_carrier(struct tcp *tcp, const void *value, socklen_t size)
 	if (tcp->sock.state == STATE_NEW)
 		return -ENOTCONN;
 	tcp_claim(tcp);
+	tcp->flow.is_asked |= carrier != SIDELANE_TCP;
 	if (carrier != SIDELANE_TCP)
 		tcp_attempt(tcp, true);
 	else if (tcp->lane)

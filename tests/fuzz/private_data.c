@@ -39,7 +39,7 @@ static bool is_valid(const uint8_t *data, bool lane)
 	uint64_t buffer = number_at(data + 36, 4);
 	bool sidelane = data[1] & 0x04;
 
-	return data[0] == (lane ? 0x4c : 1) && number_at(data + 2, 2) && targets >= 2 &&
+	return data[0] == (lane ? 0x4d : 1) && number_at(data + 2, 2) && targets >= 2 &&
 	       !wraps(number_at(data + 8, 8), targets * 16 + iomaps_stated(data) * 24) && buffer &&
 	       !wraps(number_at(data + 24, 8), buffer) && (!sidelane || number_at(data + 40, 4)) &&
 	       (!lane || (sidelane && number_at(data + 44, 2)));

@@ -96,6 +96,11 @@ enum flow_match flow_match_counts(const struct flow *unused)
 	return FLOW_MATCHES;
 }
 
+struct arrivals flow_arrivals(const struct flow *ours)
+{
+	return (struct arrivals){ ours->received.bytes, 0 };
+}
+
 void remote_hold(struct remote *held)
 {
 	held->tx = TX_HELD;

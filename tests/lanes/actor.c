@@ -52,10 +52,12 @@ struct note actor_introduce(struct actor *actor)
 {
 	struct note intro = actor_hear(actor, INTRO);
 
-	ck_assert_uint_eq(be64toh(intro.number), MIN(actor->tcp[!actor->dials].size, HEAD_SIZE));
+	ck_assert_uint_eq(be64toh(intro.number), MIN(actor->tcp[!actor->dials].size, HEAD_SIZE) |
+							 (is_auto_mode() ? DOUBTS : 0));
 	memcpy(actor->parties[!actor->dials].nonce, intro.token, sizeof(intro.token));
 	/* Its own nonce is always zero, so whatever is fresh is the other's doing. */
-	actor_say(actor, frame_of(INTRO, MIN(actor->tcp[actor->dials].size, HEAD_SIZE)));
+	actor_say(actor, frame_of(INTRO, MIN(actor->tcp[actor->dials].size, HEAD_SIZE) |
+						 (actor->doubts ? DOUBTS : 0)));
 	return actor_hear(actor, CLAIM);
 }
 
@@ -93,6 +95,28 @@ struct note actor_record(const struct actor *actor, bool by_dialler, uint8_t typ
 	memcpy(subject, &record, offsetof(struct note, token));
 	tag(actor, &record, 2, by_dialler, subject);
 	return record;
+}
+
+struct note actor_pledge(const struct actor *actor, bool by_dialler, const struct note *show)
+{
+	struct note offer = frame_of(OFFER, 0);
+	uint8_t subject[SUBJECT_SIZE] = { 0 };
+
+	memcpy(subject, show->token, sizeof(show->token));
+	tag(actor, &offer, 3, by_dialler, subject);
+	return offer;
+}
+
+size_t actor_drawn_size(const struct actor *actor, bool by_dialler, const struct note *show,
+			const struct note *draw, unsigned int bits)
+{
+	uint8_t subject[SUBJECT_SIZE] = { 0 };
+	struct note lot;
+
+	memcpy(subject, show->token, sizeof(show->token));
+	memcpy(subject + sizeof(show->token), draw->token, sizeof(draw->token));
+	tag(actor, &lot, 4, by_dialler, subject);
+	return 1 + lot.token[0] % (1U << bits);
 }
 
 void actor_reach_go(struct actor *actor)

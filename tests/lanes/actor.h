@@ -15,7 +15,14 @@ enum {
 	PAUSE,
 	READY,
 	GO,
+	OFFER = 16,
+	DRAW,
+	SHOW,
+	SEEN,
+	SURE,
 };
+
+#define DOUBTS 0x100
 
 enum {
 	MOVE = 1,
@@ -47,6 +54,7 @@ struct tally {
 /* Its arrays have the listening end first, so its own entry is at dials. */
 struct actor {
 	bool dials;
+	bool doubts;
 	const char *key; /* or NULL */
 	struct party parties[2];
 	struct tally tcp[2];
@@ -59,7 +67,10 @@ struct actor {
 
 /* actor.c */
 
-/* Links up with the shim's end fd, by dialling a client or by listening for a server. */
+/*
+ * Links up with the shim's end fd, by dialling a client or by listening for a server. In the
+ * default mode it can only dial, and fd must be busy already.
+ */
 struct actor actor_meet(int fd, bool dials);
 void actor_say(struct actor *actor, struct note frame);
 struct note actor_hear(struct actor *actor, uint8_t type);
@@ -68,6 +79,9 @@ struct note frame_of(uint8_t type, uint64_t number);
 struct note actor_introduce(struct actor *actor);
 struct note actor_claim(const struct actor *actor, bool by_dialler);
 struct note actor_record(const struct actor *actor, bool by_dialler, uint8_t type);
+struct note actor_pledge(const struct actor *actor, bool by_dialler, const struct note *show);
+size_t actor_drawn_size(const struct actor *actor, bool by_dialler, const struct note *show,
+			const struct note *draw, unsigned int bits);
 /* Takes an introduced actor as far as the other's Go, and so its move record. */
 void actor_reach_go(struct actor *actor);
 
@@ -75,10 +89,14 @@ void actor_reach_go(struct actor *actor);
 
 void link_dial(struct actor *actor, int client);
 void link_listen(struct actor *actor, int server);
+/* Call before an attempt: librdmacm sets itself up under a lock that the service thread needs. */
+void link_load(void);
 /* With bytes NULL, it announces bytes that it has not put there. */
 void link_send(struct actor *actor, const void *bytes, size_t size);
 /* Adds what has come to arrived, and returns that. */
 size_t link_poll(struct actor *actor);
+/* Lets the other end say as many frames again as it could at first. */
+void link_give_credits(struct actor *actor);
 /* Whether any memory that it can read holds the text. */
 bool link_shows(const struct actor *actor, const char *text);
 /* Writes wherever it can, and aims at the other actor's lane. */

@@ -2,7 +2,7 @@
 #include "lanes/actor.h"
 #include "support/raw.h"
 
-#define LANE_VERSION 0x4c
+#define LANE_VERSION 0x4d
 #define FLAG_SIDELANE 0x04
 
 struct link {
@@ -46,12 +46,18 @@ static bool is_answered(struct actor *actor, int client)
 	return raw_request(actor->link->raw) == RDMA_CM_EVENT_CONNECT_RESPONSE;
 }
 
+void link_load(void)
+{
+	rdma_free_devices(rdma_get_devices(NULL));
+}
+
 /* Nothing but a dial tells when the client has begun to listen. */
 void link_dial(struct actor *actor, int client)
 {
-	/* librdmacm sets itself up under a lock, which the service thread would be waiting for. */
-	rdma_free_devices(rdma_get_devices(NULL));
-	ask_for(client, api.lanes);
+	if (!is_auto_mode()) {
+		link_load();
+		ask_for(client, api.lanes);
+	}
 	assert_eventually(is_answered(actor, client));
 	name_links(actor);
 	raw_ready(actor->link->raw);
@@ -93,6 +99,12 @@ size_t link_poll(struct actor *actor)
 		if (wc.status == IBV_WC_SUCCESS && ntohl(wc.imm_data) >> 29 == 0)
 			actor->arrived += wc.byte_len;
 	return actor->arrived;
+}
+
+void link_give_credits(struct actor *actor)
+{
+	raw_send_word(actor->link->raw,
+		      4U << 29 | (actor->heard / sizeof(struct note) + RAW_CREDITS));
 }
 
 bool link_shows(const struct actor *actor, const char *text)

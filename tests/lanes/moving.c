@@ -121,8 +121,11 @@ TEST(a_slow_conversation_tries_within_a_second)
 		advance_clock(200);
 	}
 	ck_assert(lane_of(pair.client).attempts && lane_of(pair.server).attempts);
-	/* The rest needs no traffic, although the server sleeps in the kernel's recv. */
-	assert_as_time_passes(1, has_moved(pair));
+	/* On one host the rest needs no traffic, although the server sleeps in the kernel's recv.
+	 */
+	if (api.lanes == SIDELANE_SHM)
+		assert_as_time_passes(1, has_moved(pair));
+	release_clock();
 	converse_until_moved(pair, &offset);
 }
 

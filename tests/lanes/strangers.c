@@ -3,7 +3,7 @@
 
 #include <endian.h>
 
-#define LANE_VERSION 0x4c
+#define LANE_VERSION 0x4d
 #define FLAG_SIDELANE 0x04
 #define GREETING "a greeting that only the two ends know"
 

@@ -5,9 +5,10 @@
  * not happen at all. When neither end has a duty left, at_rest() checks that nobody is waiting.
  *
  * BYTES0 and BYTES1 are how much each program may write. HALF_CLOSE, CLOSE, HAND_OVER, KILL and
- * EAGER add choices, and PLAIN takes Sidelane away from end 1. BROKEN names a rule to break.
+ * EAGER add choices, DOUBT lets an end pause without a proof of its own, and PLAIN takes Sidelane away from end 1. BROKEN names a rule to break.
  *
- * Left out: full buffers and credits, what the nonces and claims contain, the "reset" frame (an
+ * Left out: full buffers and credits, what the nonces and claims contain, the proof's rounds (an end
+ * may become sure only if its peer is real), the "reset" frame (an
  * abortive close just resets TCP), which end's FIN goes first, and the wait for a dead peer's
  * disconnect.
  */
@@ -22,7 +23,7 @@
 #define NO_RESEND		1	/* A return goes on from the first byte never sent. */
 #define NO_SKIP			2	/* The overlap is not dropped. */
 #define NO_LINGER		3	/* A kill sends FIN although bytes are held. */
-#define NO_CLAIM_CHECK		4	/* Any claim holds. */
+#define TRUST_CLAIM		4	/* A claim that holds is taken for a proof. */
 #define RECORD_AFTER_CLOSED	5	/* An end that has heard "closed" writes its record. */
 #define NO_LAST_ACK		6	/* A closer does not say how much it has consumed. */
 #define TRUST_ANY_PEER		7	/* A closer trusts its word to a peer that never was UP. */
@@ -72,6 +73,7 @@ typedef Side {
 
 	bit ended;		/* The program will write no more. */
 	bit linked, was_up;
+	bit sure;		/* It has had a proof, or needs none. */
 	bit said_end, said_closed;
 	bit heard_quit, heard_end, heard_closed;
 	bit said_quiet;		/* Since the program last wrote or read. */
@@ -174,7 +176,7 @@ inline go_down() {
 	:: else
 	fi;
 	I.kept = (I.receiving == TCP -> 0 : I.kept);
-	I.said = 0; I.heard = 0; I.heard_quit = 0; I.paused = 0; I.said_end = 0; I.said_closed = 0
+	I.sure = 0; I.said = 0; I.heard = 0; I.heard_quit = 0; I.paused = 0; I.said_end = 0; I.said_closed = 0
 }
 
 inline close_socket() {
@@ -273,11 +275,21 @@ inline meet() {
 		say(Meet, 0)
 	:: I.phase == MEETING && I.heard >= CLAIM && I.said == CLAIM && !I.ended && I.sending != RESEND ->
 		I.said = PAUSE; I.sending = HELD; I.paused = I.sent;
+#ifndef PLAIN
+		if
+		:: I.sure = 1
+#ifdef DOUBT
+		:: true
+#endif
+		fi;
+#endif
 		say(Meet, I.paused)
 	:: I.phase == MEETING && I.heard >= PAUSE && I.said == PAUSE && I.consumed == I.kept ->
 		I.said = READY; I.receiving = EXPECT;
 		say(Meet, 0)
-	:: I.phase == MEETING && I.heard >= READY && I.said == READY ->
+	:: I.phase == MEETING && I.heard >= READY && I.said == READY &&
+	   (I.sure || I.receiving == LANE || BROKEN == TRUST_CLAIM) ->
+		I.sure = 0;
 		put(Move, 0);
 		I.said = GO; I.sending = SWITCHED;
 		say(Meet, 0)
@@ -299,11 +311,7 @@ inline hear() {
 	if
 	:: kind == Meet ->
 		I.heard++;
-		if
-		:: I.heard == CLAIM && value != 0 && BROKEN != NO_CLAIM_CHECK -> must_leave = 1
-		:: I.heard == PAUSE -> I.kept = value
-		:: else
-		fi
+		I.kept = (I.heard == PAUSE -> value : I.kept)
 	:: kind == Quit ->
 		I.heard_quit = 1;
 		I.receiving = (I.receiving == EXPECT -> TCP : I.receiving);
@@ -433,6 +441,9 @@ inline choice() {
 #ifdef EAGER
 	:: I.sending == TCP && (I.phase == SEEKING || I.phase == MEETING) -> I.sending = HELD
 	:: I.sending == HELD && I.said < PAUSE -> start_resend()
+#ifdef DOUBT
+	:: I.sending == HELD && I.said == CLAIM && I.sent < I.written -> I.sent++; put(Byte, I.sent)
+#endif
 #endif
 #ifdef HALF_CLOSE
 	:: has_program(me) && !I.ended -> I.ended = 1; must_leave = (I.said < PAUSE)
@@ -455,9 +466,9 @@ inline choice() {
 	:: I.owner != GONE && !violence -> violence = 1; must_close = Rst
 #endif
 #ifdef PLAIN
-	/* A stranger answers on the link. It says anything, but cannot know the stream. */
+	/* A stranger answers on the link. It knows the stream and says anything, but cannot write to TCP. */
 	:: me == 0 && I.linked && I.heard < GO && len(link[0]) == 0 ->
-		link[0]!Meet, (I.heard + 1 == CLAIM)
+		link[0]!Meet, (I.heard + 1 == PAUSE -> Peer.sent : 0)
 #endif
 	fi
 }
@@ -483,7 +494,9 @@ inline at_rest() {
 	if
 	:: I.owner == HANDING ->
 		/* With a peer that answers, only a Quit lost with the link can cost the connection. */
+#ifndef PLAIN
 		assert(I.receiving == EXPECT && (link_failed || violence));
+#endif
 		violence = 1;
 		must_close = Rst
 	/* A peer that has heard "closed" writes no record, whether or not the closer knows. */

@@ -54,12 +54,15 @@ void move_pair(struct pair pair)
 
 static bool has_moved_after_an_exchange(struct pair pair)
 {
-	/* A connection tries for a lane only once it is busy. */
+	/* A connection tries for a lane only once it is busy. RDMA's proof needs longer messages.
+	 */
+	const char *text = api.lanes == SIDELANE_RDMA ? "enough bytes for a round or two" : "?";
+
 	do {
-		send_text(pair.client, "?");
-		expect_text(pair.server, "?");
-		send_text(pair.server, "!");
-		expect_text(pair.client, "!");
+		send_text(pair.client, text);
+		expect_text(pair.server, text);
+		send_text(pair.server, text);
+		expect_text(pair.client, text);
 	} while (!lane_of(pair.client).attempts && !lane_of(pair.client).for_good);
 	return lane_of(pair.client).carrier == api.lanes &&
 	       lane_of(pair.server).carrier == api.lanes;
