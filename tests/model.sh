@@ -55,6 +55,9 @@ check "a close loses nothing" holds CLOSE BYTES0=1 BYTES1=1
 check "a hand-over leaves the rest in TCP alone" holds HAND_OVER BYTES0=2 BYTES1=1
 check "a kill never gives an early end of file" holds KILL BYTES0=2 BYTES1=1
 check "closes, hand-overs and kills mix" holds CLOSE HAND_OVER KILL BYTES0=1 BYTES1=0
+check "a return without records keeps both streams" holds LEAVE BYTES0=2 BYTES1=1
+in_full check "a return without records and a close mix" holds LEAVE CLOSE BYTES0=1 BYTES1=1
+in_full check "a return without records, a hand-over and a kill mix" holds LEAVE HAND_OVER KILL BYTES0=1 BYTES1=0
 check "an end that doubts writes its record second" holds DOUBT EAGER BYTES0=1 BYTES1=1
 in_full check "doubts, closes and hand-overs mix" holds DOUBT CLOSE HAND_OVER BYTES0=1 BYTES1=0
 check "a plain peer sees no record, whatever a stranger says" holds PLAIN EAGER HALF_CLOSE CLOSE HAND_OVER KILL BYTES0=2 BYTES1=2
@@ -80,6 +83,8 @@ in_full broken EARLY_SETTLE KILL
 in_full broken STAY_SETTLED KILL
 in_full broken IGNORE_UNREAD KILL
 in_full broken HAND_OVER_LAST HAND_OVER KILL
+in_full broken LONE_LEAVE LEAVE
+in_full check "spin finds a violation with ACK_AFTER_LEAVE" fails BROKEN=ACK_AFTER_LEAVE LEAVE BYTES0=2 BYTES1=1
 
 model=local.pml
 

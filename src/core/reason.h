@@ -48,7 +48,7 @@
 	X(HALF_CLOSED, "half-closed", 0, "one direction had ended before it could move")          \
 	X(LINK_ENDED, "link", 0, "the link ended")                                                \
 	X(PEER, "peer", 0, "the peer went back to TCP")                                           \
-	X(STALLED, "stalled", 0, "the peer left bytes unread for up to a second")                 \
+	X(STALLED, "stalled", 0, "one end left bytes unread for about a second")                  \
 	X(MEMORY, "memory", 0, "the bytes in flight have used up the memory setting")             \
 	X(IDLE, "idle", 0, "it carried nothing for the time of the idle setting")                 \
 	X(CLOSED, "closed", 0, "it was closed")                                                   \

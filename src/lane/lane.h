@@ -33,6 +33,20 @@ struct lane_waits {
 	bool kernel_others;  /* some watch the kernel's socket, and not even a byte wakes them */
 };
 
+/* Finds bytes, or an end of stream, that wait in a lane with no progress. It starts zeroed. */
+struct neglect {
+	int64_t since; /* or 0 if nothing waits */
+	uint64_t mark; /* the progress, as of since */
+};
+
+/* Returns how long it has waited. */
+static inline int64_t neglect_check(struct neglect *neglect, bool waits, uint64_t mark, int64_t now)
+{
+	if (!waits || !neglect->since || mark != neglect->mark)
+		*neglect = (struct neglect){ waits ? now : 0, mark };
+	return waits ? now - neglect->since : 0;
+}
+
 /* The start of a local lane's struct, and of a remote one's. */
 struct lane {
 	struct flow *flow;

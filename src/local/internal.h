@@ -95,14 +95,13 @@ struct local {
 	int64_t stall_at;
 	int64_t sweep_at;
 	int64_t idle_at;
-	int64_t unread_since; /* the check for idleness that first found the reader stuck */
 	int64_t linked_at;
 	int64_t gathers_until; /* or 0 */
 	int64_t quiet_since;   /* the last check for idleness that found traffic */
 	int64_t peer_died_at;  /* when we noticed, or 0 */
 	uint64_t stall_mark;   /* out.consumed, when stall_at was set */
 	uint64_t idle_mark;
-	uint64_t unread_mark; /* the reader's progress, as of unread_since */
+	struct neglect neglect; /* of what we have sent */
 
 	/* What the peer left unread in the lane, from start to end, in a mapping of size bytes. */
 	struct {

@@ -15,7 +15,7 @@ struct lane *local_open(struct flow *flow, struct owner *owner)
 		.owner = owner,
 	};
 	local->try_at = local->hold_until = local->deadline = NEVER;
-	local->stall_at = local->sweep_at = local->idle_at = local->unread_since = NEVER;
+	local->stall_at = local->sweep_at = local->idle_at = NEVER;
 	search_init(&local->search, flow->accepted ? &flow->remote : &flow->local,
 		    flow->accepted ? &flow->local : &flow->remote);
 	return &local->lane;

@@ -196,12 +196,8 @@ static bool is_left_unread(struct local *local, int64_t now)
 	uint64_t mark =
 		writer_unconsumed(&local->out) ? local->out.consumed : ~local_traffic(local);
 
-	if (!writer_unconsumed(&local->out) && !local->fin_due)
-		local->unread_since = NEVER;
-	else if (local->unread_since == NEVER || mark != local->unread_mark)
-		local->unread_since = now;
-	local->unread_mark = mark;
-	return now - UNREAD_SPAN >= local->unread_since;
+	return neglect_check(&local->neglect, writer_unconsumed(&local->out) || local->fin_due,
+			     mark, now) >= UNREAD_SPAN;
 }
 
 /* A lane that is found quiet rests, with one timer for the remainder of the time. */
@@ -222,9 +218,8 @@ static void check_idle(struct local *local, int64_t now)
 	until = clock_after(local->quiet_since, local->lane.flow->terms.idle_span);
 	if (now >= until)
 		local_request_return(local, RETURN_ORDERLY, REASON_IDLE);
-	local->idle_at = local->resting && local->unread_since == NEVER
-				 ? until
-				 : now + check_interval(local);
+	local->idle_at =
+		local->resting && !local->neglect.since ? until : now + check_interval(local);
 }
 
 static int64_t matures_at(const struct local *local)

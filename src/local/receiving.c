@@ -278,7 +278,7 @@ static void await_queued(struct local *local, uint64_t wanted, uint32_t enough)
 			peer_is_dead(local->peer) && !(local->in.slot->state & SLOT_DONE);
 
 		if ((local->queued >= enough && local->queued == before) || is_cut_short ||
-		    kernel_has_ended(local) || !os_nap(&naps))
+		    kernel_has_ended(local) || flow_read_unseen(local->lane.flow) || !os_nap(&naps))
 			return;
 		before = local->queued;
 		/* A receive, even one that only peeks, tells the sender of a larger window. */

@@ -105,6 +105,17 @@ struct meeting {
 	uint64_t received; /* as of the last look, to see progress */
 };
 
+/* Our part in a return without records. */
+struct leave {
+	enum reason reason; /* REASON_NONE until it begins */
+	bool is_said;
+	bool is_heard;	 /* the peer's, as of when the link stopped */
+	bool saw_record; /* so the peer expects ours */
+	uint32_t writes; /* of the stream, up to our word */
+	uint64_t at;	 /* consumed, as our word gave it */
+	int64_t until;
+};
+
 /* The owner's lock guards it. */
 struct remote {
 	struct lane lane;
@@ -146,7 +157,9 @@ struct remote {
 	struct stash kept;     /* unread when the link stopped */
 	struct stream *stream; /* NULL without a link */
 	struct meeting meeting;
-	struct route *route; /* at the start of the same mapping */
+	struct leave leave;
+	struct neglect neglect; /* of what the peer has sent */
+	struct route *route;	/* at the start of the same mapping */
 };
 
 /* A lane and its buffers, whose pages are touched only when a move or a return needs them. */
@@ -179,6 +192,12 @@ static inline unsigned int remote_ending(const struct remote *remote)
 static inline bool remote_is_shut_both_ways(const struct remote *remote)
 {
 	return remote->read_shut && remote->end != END_OPEN;
+}
+
+/* Whether the peer has said "quiet", and sent nothing since. */
+static inline bool remote_peer_is_quiet(const struct remote *remote)
+{
+	return remote->stream->rx.quiet_at == remote->stream->rx.arrived;
 }
 
 /* lane.c */
@@ -230,5 +249,14 @@ enum tcp_head {
 enum tcp_head record_take(struct remote *remote, int64_t now);
 /* True once TCP has caught up with the kept bytes. */
 bool overlap_drop(struct remote *remote);
+
+/* leave.c: agrees on the link to return without records, which a raw read would take for data. */
+
+/* Call when the lane is to return. Returns true while it must stay up for that agreement. */
+bool leave_is_pending(struct remote *remote, enum reason reason);
+/* Call once the link has stopped. Returns whether we must write a record all the same. */
+bool leave_conclude(struct remote *remote);
+/* Returns whether what is next in TCP shows that the peer has gone on without a record. */
+bool leave_follow_tcp(struct remote *remote, enum tcp_head head);
 
 #endif

@@ -148,9 +148,9 @@ bool remote_is_steady(const struct remote *remote)
 	       remote->lane.requested == RETURN_NONE && remote->end == END_OPEN &&
 	       !remote->read_shut && !stash_size(&remote->owed) && remote->stall_at == NEVER &&
 	       remote->fragment_until == NEVER && remote->deadline == NEVER &&
-	       stream->phase == STREAM_LIVE && stream->peer_end == END_OPEN &&
-	       stream->peer_left == END_OPEN && !stream->stalled && !stream->unfetched &&
-	       stream->tx.writable;
+	       !remote->leave.reason && !stream->peer_leave && stream->phase == STREAM_LIVE &&
+	       stream->peer_end == END_OPEN && stream->peer_left == END_OPEN && !stream->stalled &&
+	       !stream->unfetched && stream->tx.writable;
 }
 
 uint32_t remote_take_link_edges(struct remote *remote)

@@ -48,7 +48,7 @@ void remote_free(struct remote *remote)
 
 enum lane_stage remote_phase(const struct remote *remote)
 {
-	if (remote->phase <= PHASE_UP)
+	if (remote->phase <= PHASE_UP && !remote->leave.reason)
 		return remote->phase == PHASE_UP ? LANE_UP : LANE_MOVING;
 	return remote->rx == RX_CUT ? LANE_CUT : LANE_RETURNING;
 }
@@ -92,7 +92,7 @@ static void check_quiet(struct remote *remote, int64_t now)
 	const struct flow *flow = remote->lane.flow;
 	uint64_t mark = remote->sent + remote->consumed;
 
-	if (remote->phase != PHASE_UP || now < remote->quiet_check_at)
+	if (remote_phase(remote) != LANE_UP || now < remote->quiet_check_at)
 		return;
 	remote->quiet_check_at = now - now % QUIET_CHECK + QUIET_CHECK;
 	if (mark != remote->quiet_mark || stash_size(&remote->owed)) {
@@ -106,6 +106,21 @@ static void check_quiet(struct remote *remote, int64_t now)
 				      sizeof(struct linger));
 		remote->quiet_check_at = NEVER;
 	}
+}
+
+/* A raw system call or io_uring may be waiting for them on the kernel's socket. */
+static void check_unread(struct remote *remote, int64_t now)
+{
+	size_t unread = remote_phase(remote) == LANE_UP ? stream_unread(remote->stream) : 0;
+	bool waits = remote_phase(remote) == LANE_UP && !remote_closed(remote) &&
+		     remote->peer_end < END_CLOSE && (unread || remote->peer_ended);
+	/* Nothing shows that an end has been read, so any traffic counts as progress. */
+	uint64_t mark = unread ? remote->consumed : ~(remote->sent + remote->consumed);
+
+	if (neglect_check(&remote->neglect, waits, mark, now) < STALL_SPAN)
+		return;
+	remote->neglect.since = 0;
+	remote_request_return(remote, RETURN_ORDERLY, unread ? REASON_STALLED : REASON_HALF_CLOSED);
 }
 
 COLD void remote_unsettle(struct remote *remote)
@@ -128,6 +143,7 @@ void remote_tick(struct remote *remote, int64_t now)
 {
 	check_idle(remote, now);
 	check_quiet(remote, now);
+	check_unread(remote, now);
 	route_tick(remote->route, clock_now());
 	report_refusals(remote);
 }
@@ -154,8 +170,12 @@ int64_t remote_due(const struct remote *remote)
 	if (remote->phase == PHASE_SEEKING)
 		due = MIN(due, remote->turn_until);
 	due = MIN(due, proof_due(remote));
-	if (remote->phase == PHASE_UP)
+	if (remote_phase(remote) == LANE_UP)
 		due = MIN(due, MIN(remote->idle_check_at, remote->quiet_check_at));
+	else if (remote->phase == PHASE_UP)
+		due = MIN(due, remote->leave.until);
+	if (remote->neglect.since)
+		due = MIN(due, remote->neglect.since + STALL_SPAN);
 	if (remote->fin_due && remote->tx == TX_TCP)
 		due = MIN(due, remote->fin_by);
 	if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
@@ -170,11 +190,16 @@ bool remote_needs_engaging(const struct remote *remote)
 	       remote->shut_rd_due || (remote->phase == PHASE_MEETING && remote->meeting.trusted);
 }
 
+static bool is_quiet(const struct remote *remote)
+{
+	return remote->said_quiet && remote->quiet_mark == remote->sent + remote->consumed;
+}
+
 bool remote_has_backlog(const struct remote *remote)
 {
-	return remote->stream && (remote->phase != PHASE_UP || remote_closed(remote) ||
-				  remote_is_shut_both_ways(remote) || stash_size(&remote->owed) ||
-				  stream_has_backlog(remote->stream));
+	return remote->stream && (remote_phase(remote) != LANE_UP || is_quiet(remote) ||
+				  remote_closed(remote) || remote_is_shut_both_ways(remote) ||
+				  stash_size(&remote->owed) || stream_has_backlog(remote->stream));
 }
 
 bool remote_has_bytes_at_stake(const struct remote *remote)

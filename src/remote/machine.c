@@ -75,21 +75,29 @@ static bool our_close_was_heard(const struct remote *remote)
 
 static void come_back(struct remote *remote, enum reason reason)
 {
+	bool needs_record;
+
+	if (leave_is_pending(remote, reason))
+		return;
+	reason = remote->leave.reason ? remote->leave.reason : reason;
 	if (reason == REASON_PEER && remote_is_nearly_idle(remote))
 		reason = REASON_IDLE;
 	stop_link(remote, reason);
+	needs_record = leave_conclude(remote);
 	if (remote->peer_end >= END_CLOSE)
 		flow_give_up(remote->lane.flow, remote->peer_end == END_RESET ? REASON_PEER_GONE
 						: remote_closed(remote)	      ? REASON_CLOSED
 									      : REASON_PEER);
 	flow_set_back(remote->lane.flow, reason);
-	if (remote->peer_end == END_RESET) {
+	/* A peer that has said "leave" would take a raw write's bytes for our resend. */
+	if (remote->peer_end == END_RESET ||
+	    (remote->leave.is_heard && flow_wrote_unseen(remote->lane.flow))) {
 		go_down(remote);
-		cut(remote, REASON_PEER_GONE);
+		cut(remote, remote->peer_end == END_RESET ? REASON_PEER_GONE : REASON_UNSEEN);
 		return;
 	}
 	if (remote->end != END_RESET)
-		resend_begin(remote, remote->peer_end < END_CLOSE);
+		resend_begin(remote, needs_record && remote->peer_end < END_CLOSE);
 	if (remote->rx == RX_LANE && our_close_was_heard(remote))
 		remote->rx = RX_TCP;
 	/* Bytes that came after the close get TCP's answer, behind what we still send. */
@@ -132,7 +140,7 @@ static bool awaits_death(struct remote *remote, int64_t now)
 {
 	const struct stream *stream = remote->stream;
 
-	if (remote->phase != PHASE_UP || stream->rx.quiet_at != stream->rx.arrived ||
+	if (remote->phase != PHASE_UP || !remote_peer_is_quiet(remote) || remote->leave.reason ||
 	    stream->peer_left != END_OPEN || stream_unacked(stream) || stash_size(&remote->owed) ||
 	    remote_closed(remote) || remote_is_shut_both_ways(remote) ||
 	    (remote->tcp_events & (POLLERR | POLLHUP)))
@@ -172,9 +180,12 @@ static void follow_records(struct remote *remote, int64_t now)
 		remote->rx = RX_LANE;
 	} else if (head == HEAD_RETURN) {
 		remote->rx = RX_OVERLAP;
+		remote->leave.saw_record = true;
 		quit(remote, REASON_PEER);
 	} else if (head == HEAD_NOTHING) {
 		return;
+	} else if (leave_follow_tcp(remote, head)) {
+		quit(remote, REASON_PEER);
 	} else if (head == HEAD_END && awaits_death(remote, now)) {
 		if (remote->stream->fault == REASON_PEER_GONE)
 			outlive_peer(remote);
@@ -204,12 +215,32 @@ static void end_overlap(struct remote *remote)
 	cut(remote, REASON_CLOSED);
 }
 
+/* A raw read has taken from TCP. It was right only if no record or overlap lay there. */
+static void follow_raw_read(struct remote *remote)
+{
+	bool was_right = remote->rx == RX_OVERLAP
+				 ? remote->tcp_at == remote->consumed
+				 : remote->leave.is_said && remote->leave.is_heard &&
+					   remote->leave.at == remote->consumed;
+
+	flow_give_up(remote->lane.flow, REASON_UNSEEN);
+	remote->kept.start = remote->kept.end;
+	remote->peer_ended = false;
+	if (was_right)
+		remote->rx = RX_TCP;
+	else
+		cut(remote, REASON_UNSEEN);
+}
+
 static void follow_tcp(struct remote *remote, int64_t now)
 {
 	remote->lane.tcp_news = false;
 	lane_check_fd(&remote->lane);
 	remote->tcp_events = flow_events(remote->lane.flow);
-	if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
+	if (remote->phase == PHASE_DOWN && (remote->rx == RX_LANE || remote->rx == RX_OVERLAP) &&
+	    flow_read_unseen(remote->lane.flow))
+		follow_raw_read(remote);
+	else if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
 		follow_records(remote, now);
 	else if (remote->rx == RX_OVERLAP && overlap_drop(remote))
 		end_overlap(remote);
@@ -333,6 +364,10 @@ static void carry(struct remote *remote)
 	const struct stream *stream = remote->stream;
 
 	note_peer_end(remote);
+	if (remote->leave.reason || stream->peer_leave) {
+		come_back(remote, REASON_PEER);
+		return;
+	}
 	/* An end on the link would overtake bytes that a raw write has put on TCP. */
 	if (stream->end_sent < remote->end && flow_wrote_unseen(remote->lane.flow)) {
 		come_back(remote, REASON_UNSEEN);

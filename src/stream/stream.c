@@ -71,8 +71,10 @@ static void on_lane_control(struct stream *stream, uint32_t argument)
 	stream->peer_up |= argument == WIRE_UP;
 	if (argument == WIRE_QUIET)
 		stream->rx.quiet_at = stream->rx.arrived;
+	if (argument == WIRE_LEAVE || argument == WIRE_LEAVE_FOR_GOOD)
+		stream->peer_leave = argument;
 	rx_plan_ack(stream);
-	if (argument != WIRE_QUIET &&
+	if (argument < WIRE_QUIET &&
 	    (stream->peer_end != END_OPEN || stream->peer_left != END_OPEN))
 		stream->edges |= EDGES_ALL;
 }
@@ -181,16 +183,21 @@ void stream_end(struct stream *stream, enum stream_end end)
 	stream_flush(stream);
 }
 
-static bool post_nothing(struct stream *stream, unsigned int flags, uint32_t word)
+static bool post_empty(struct stream *stream, unsigned int flags, uint32_t word)
 {
 	struct batch batch;
 
 	batch.count = 0;
-	if (!stream_can_post(stream) || !batch_has_room(stream, &batch))
+	if (!batch_has_room(stream, &batch))
 		return false;
 	batch_add(stream, &batch, flags, word);
 	stream_post(stream, &batch);
 	return true;
+}
+
+static bool post_nothing(struct stream *stream, unsigned int flags, uint32_t word)
+{
+	return stream_can_post(stream) && post_empty(stream, flags, word);
 }
 
 void stream_probe(struct stream *stream)
@@ -218,13 +225,25 @@ void stream_say_up(struct stream *stream)
 	post_nothing(stream, LINK_WORD, wire_word(WIRE_CONTROL, WIRE_UP));
 }
 
-bool stream_say_quiet(struct stream *stream)
+static bool acknowledge_all(struct stream *stream)
 {
 	if (stream->rx.consumed != stream->rx.acked)
 		stream->rx.ack_from = stream->rx.consumed;
 	stream_flush(stream);
-	return !stream->stalled &&
+	return stream->rx.consumed == stream->rx.acked;
+}
+
+bool stream_say_quiet(struct stream *stream)
+{
+	return acknowledge_all(stream) && !stream->stalled &&
 	       post_nothing(stream, LINK_WORD | LINK_CONFIRM, wire_word(WIRE_CONTROL, WIRE_QUIET));
+}
+
+bool stream_say_leave(struct stream *stream, bool for_good)
+{
+	return acknowledge_all(stream) && stream->phase == STREAM_LIVE &&
+	       post_empty(stream, LINK_WORD | LINK_CONFIRM,
+			  wire_word(WIRE_CONTROL, for_good ? WIRE_LEAVE_FOR_GOOD : WIRE_LEAVE));
 }
 
 bool stream_has_backlog(const struct stream *stream)

@@ -31,6 +31,7 @@ struct stream_tx {
 	uint32_t acked;		/* by the peer's program, on a lane */
 	uint32_t budget;	/* the most that may be unacknowledged; up to the ring's size */
 	uint32_t confirm_asked; /* posted, at the last LINK_CONFIRM */
+	uint32_t writes;	/* all that were posted, modulo 2^32 */
 	struct link_region targets[STREAM_TARGETS]; /* the peer's buffers, checked and copied */
 	uint32_t targets_taken;
 	uint32_t targets_filled;
@@ -83,14 +84,15 @@ struct stream {
 	enum stream_end end;	  /* as the program asked */
 	enum stream_end end_sent; /* as posted */
 	enum stream_end peer_end;
-	enum stream_end peer_left; /* on a lane, in place of a peer_end beyond END_SHUTDOWN */
-	bool lane;		   /* bytes stay in the send ring until they are consumed */
-	bool peer_up;		   /* it has called stream_say_up */
-	enum reason fault;	   /* why it is dead */
-	bool heard;		   /* a message came; the owner clears it */
-	bool unfetched;		   /* the link had more than one stream_progress takes */
-	bool stalled;		   /* the last flush left something that it could not post */
-	uint32_t edges;		   /* poll events that have newly happened; the owner clears them */
+	enum stream_end peer_left;    /* on a lane, in place of a peer_end beyond END_SHUTDOWN */
+	bool lane;		      /* bytes stay in the send ring until they are consumed */
+	bool peer_up;		      /* it has called stream_say_up */
+	enum wire_control peer_leave; /* as it said in stream_say_leave, or else 0 */
+	enum reason fault;	      /* why it is dead */
+	bool heard;		      /* a message came; the owner clears it */
+	bool unfetched;		      /* the link had more than one stream_progress takes */
+	bool stalled;		      /* the last flush left something that it could not post */
+	uint32_t edges; /* poll events that have newly happened; the owner clears them */
 	struct stream_tx tx;
 	struct stream_rx rx;
 	struct stream_iomaps iomaps;
@@ -122,6 +124,8 @@ void stream_set_budget(struct stream *stream, uint32_t bytes);
 void stream_say_up(struct stream *stream);
 /* Acknowledges all that was consumed, says "quiet", and confirms. False if it cannot post yet. */
 bool stream_say_quiet(struct stream *stream);
+/* The same for "leave", after which the peer ignores acknowledgements. It may follow a close. */
+bool stream_say_leave(struct stream *stream, bool for_good);
 /* Whether something waits to be posted, which a later stream_progress must do. */
 bool stream_has_backlog(const struct stream *stream);
 /* After END_CLOSE or END_RESET: whether nothing more can or need be delivered. */
@@ -138,6 +142,12 @@ static inline uint32_t stream_unposted(const struct stream *stream)
 static inline uint32_t stream_unacked(const struct stream *stream)
 {
 	return stream->tx.queued - stream->tx.acked;
+}
+
+/* Whether the writes have arrived that had been posted when tx.writes had this value. */
+static inline bool stream_has_delivered(const struct stream *stream, uint32_t writes)
+{
+	return stream->link->in_flight <= stream->tx.writes - writes;
 }
 
 /* Posts all that can be posted. */

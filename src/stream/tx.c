@@ -52,6 +52,9 @@ bool tx_on_ack(struct stream *stream, uint32_t word)
 	struct stream_tx *tx = &stream->tx;
 	uint32_t more = (word - tx->acked) & WIRE_ARGUMENT_MASK;
 
+	/* A peer that is leaving has named the byte from which it wants the rest. */
+	if (stream->peer_leave)
+		return true;
 	if (more > tx->posted - tx->acked)
 		return false;
 	tx->acked += more;
@@ -143,6 +146,7 @@ void stream_post(struct stream *stream, struct batch *batch)
 {
 	if (stream->link->ops->post(stream->link, batch->writes, batch->count))
 		stream_kill(stream, REASON_LINK);
+	stream->tx.writes += batch->count;
 	stream->stats->posts++;
 	stream->tx.writable &= stream_writable(stream);
 }

@@ -20,6 +20,8 @@ enum wire_control {
 	WIRE_RESET = 4, /* lanes only, as are the rest */
 	WIRE_UP = 6,
 	WIRE_QUIET = 8,
+	WIRE_LEAVE = 10,
+	WIRE_LEAVE_FOR_GOOD = 12,
 };
 
 #define WIRE_OP_SHIFT 29

@@ -298,10 +298,30 @@ static long read_raw(int fd)
 	return size == 1 ? byte : size;
 }
 
-/* In the second round it is the end of the stream that waits. */
-TEST_LOOP(a_raw_read_gets_what_waits_in_shared_memory_within_a_second,
-	  api.lanes == SIDELANE_SHM ? 2 : 0)
+static long poll_raw(int fd)
 {
+	return plain_call(SYS_poll, (long)&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, -1);
+}
+
+/* Over RDMA, each end takes three checks to fall quiet. */
+static void let_time_pass(int milliseconds)
+{
+	for (int passed = 0; passed < milliseconds; passed += 10)
+		advance_clock(10);
+}
+
+enum news {
+	A_BYTE,
+	A_SHUTDOWN,
+	A_CLOSE,
+	A_BYTE_AND_A_CLOSE,
+	A_RETURN_AND_A_BYTE,
+	NEWS
+};
+
+TEST_LOOP(a_raw_read_gets_what_the_peer_did_within_a_second, NEWS)
+{
+	bool has_byte = _i == A_BYTE || _i >= A_BYTE_AND_A_CLOSE;
 	struct job reader;
 	struct pair pair;
 	long start;
@@ -310,12 +330,65 @@ TEST_LOOP(a_raw_read_gets_what_waits_in_shared_memory_within_a_second,
 	pair = new_pair();
 	talk_on_lane(pair);
 	job_start(&reader, read_raw, pair.server);
+	let_time_pass(200);
 	start = sidelane_ms();
-	if (_i)
-		assert_ok(shutdown(pair.client, SHUT_WR));
-	else
+	if (_i == A_RETURN_AND_A_BYTE)
+		ask_for(pair.client, SIDELANE_TCP);
+	if (has_byte)
 		send_text(pair.client, "x");
-	assert_as_time_passes(10, lane_of(pair.client).returns);
-	ck_assert_int_le(sidelane_ms() - start, 1100);
-	ck_assert_int_eq(job_join(&reader), _i ? 0 : 'x');
+	if (_i == A_SHUTDOWN)
+		assert_ok(shutdown(pair.client, SHUT_WR));
+	if (_i == A_CLOSE || _i == A_BYTE_AND_A_CLOSE)
+		assert_ok(close(pair.client));
+	assert_as_time_passes(10, lane_of(pair.server).returns);
+	ck_assert_int_le(sidelane_ms() - start, 1200);
+	release_clock();
+	ck_assert_int_eq(job_join(&reader), has_byte ? 'x' : 0);
+	/* libc must not give that byte again. */
+	if (_i == A_BYTE || _i == A_RETURN_AND_A_BYTE) {
+		send_text(pair.client, "y");
+		expect_text(pair.server, "y");
+	} else {
+		expect_end(pair.server);
+	}
+}
+
+TEST(a_raw_wait_ends_although_the_program_has_waited_through_libc)
+{
+	struct job waiter;
+	struct pair pair;
+
+	hold_clock();
+	pair = new_pair();
+	talk_on_lane(pair);
+	job_start(&waiter, poll_raw, pair.server);
+	send_text(pair.client, "x");
+	let_time_pass(1200);
+	ck_assert_int_eq(lane_of(pair.client).carrier, SIDELANE_TCP);
+	ck_assert_int_eq(job_join(&waiter), 1);
+	expect_text(pair.server, "x");
+}
+
+TEST(raw_reads_at_both_ends_see_nothing_of_a_return_for_idleness)
+{
+	struct job readers[2];
+	struct pair pair;
+
+	hold_clock();
+	pair = new_pair();
+	talk_on_lane(pair);
+	job_start(&readers[0], read_raw, pair.client);
+	job_start(&readers[1], read_raw, pair.server);
+	let_time_pass(200);
+	assert_by_polling(lane_of(pair.client).returns && lane_of(pair.server).returns, "idle",
+			  (usleep(1000), advance_clock(lane_of(pair.client).changing ||
+								       lane_of(pair.server).changing
+							       ? 0
+							       : 400)));
+	await_tcp(pair.client, "idle");
+	await_tcp(pair.server, "idle");
+	send_text(pair.client, "x");
+	send_text(pair.server, "y");
+	ck_assert_int_eq(job_join(&readers[0]), 'y');
+	ck_assert_int_eq(job_join(&readers[1]), 'x');
 }

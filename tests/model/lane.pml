@@ -4,7 +4,7 @@
  * Each step is one end doing a duty, which happens sooner or later, or making a choice, which need
  * not happen at all. When neither end has a duty left, at_rest() checks that nobody is waiting.
  *
- * BYTES0 and BYTES1 are how much each program may write. HALF_CLOSE, CLOSE, HAND_OVER, KILL and
+ * BYTES0 and BYTES1 are how much each program may write. HALF_CLOSE, CLOSE, HAND_OVER, KILL, LEAVE and
  * EAGER add choices, DOUBT lets an end pause without a proof of its own, and PLAIN takes Sidelane away from end 1. BROKEN names a rule to break.
  *
  * Left out: full buffers and credits, what the nonces and claims contain, the proof's rounds (an end
@@ -36,6 +36,8 @@
 #define STAY_SETTLED		14	/* A send leaves an end settled. */
 #define IGNORE_UNREAD		15	/* "Quiet" counts although it leaves bytes unacknowledged. */
 #define HAND_OVER_LAST		16	/* A socket is handed over as it is when receiving is LAST. */
+#define LONE_LEAVE		17	/* An end that has only said "leave" writes no record. */
+#define ACK_AFTER_LEAVE		18	/* An acknowledgement counts after "leave". */
 #ifndef BROKEN
 #define BROKEN 0
 #endif
@@ -46,7 +48,7 @@ mtype = {
 	EXPECT, OVERLAP, LAST, CUT,				/* receiving, with TCP and LANE */
 	RUNNING, HANDING, FOREIGN, CLOSING, GONE,		/* who has the socket */
 	Byte, Move, Return, Fin, Rst,				/* in TCP */
-	Meet, Quit, End, Closed, Quiet				/* on the link, with Byte */
+	Meet, Quit, End, Closed, Quiet, Leave			/* on the link, with Byte */
 };
 
 /* The five frames of a meeting, in order. */
@@ -79,6 +81,8 @@ typedef Side {
 	bit said_quiet;		/* Since the program last wrote or read. */
 	bit settled;		/* A kill sends FIN. */
 	bit heard_quiet;	/* It acknowledged all that we wrote, and no byte has followed it. */
+	bit said_leave, heard_leave;
+	byte left_at;		/* What we had consumed when we said "leave". */
 	bit word_arrived;	/* A closer knows that no record will come. */
 	bit fin_sent, rst_sent, rst_arrived
 };
@@ -96,6 +100,7 @@ bit violence;		/* There was a kill, an abortive close or a hand-over time-out. *
 /* These are zero between steps. */
 bit me, other_idle;
 bit must_leave;		/* The step ends with giving up or returning. */
+bit saw_record;
 mtype must_close;	/* The step ends with closing the socket, by Fin or Rst. */
 mtype kind;
 byte value;
@@ -122,7 +127,7 @@ byte value;
 
 /* The least that SO_LINGER {1, 0} has to cover. */
 #define linger_zero \
-	(I.sending == LANE -> !I.settled && Peer.consumed < I.written : I.sent < I.written)
+	(I.sending == LANE -> I.said_leave || (!I.settled && Peer.consumed < I.written) : I.sent < I.written)
 
 /* ---- TCP and the link ---- */
 
@@ -219,7 +224,8 @@ inline leave() {
 		 * last. But an exact one comes before "closed".
 		 */
 		if
-		:: BROKEN != NO_RESEND ->
+		:: I.heard_leave -> I.sent = (BROKEN == ACK_AFTER_LEAVE -> Peer.consumed : Peer.left_at)
+		:: !I.heard_leave && BROKEN != NO_RESEND ->
 			I.sent = Peer.consumed;
 			do
 			:: I.sent > I.paused && (!I.heard_closed || BROKEN == NO_LAST_ACK) -> I.sent--
@@ -235,7 +241,15 @@ inline leave() {
 		:: Peer.heard_closed && (Peer.was_up || BROKEN == TRUST_ANY_PEER) -> I.word_arrived = 1
 		:: true
 		fi;
-		write_return();
+		if
+		:: I.said_leave && (I.heard_leave || BROKEN == LONE_LEAVE) && !saw_record ->
+			/* It may or may not know that its own word has arrived. */
+			if
+			:: I.receiving == LANE && Peer.heard_leave -> I.receiving = OVERLAP; I.skipped = I.left_at
+			:: true
+			fi
+		:: else -> write_return()
+		fi;
 		go_down()
 	:: I.phase != UP && I.said < PAUSE -> go_down()
 	:: I.phase != UP && I.said >= PAUSE && I.said < GO -> say(Quit, 0); I.phase = QUITTING
@@ -319,6 +333,7 @@ inline hear() {
 	:: kind == Byte && lane_frames_count -> assert(value == I.kept + 1); I.kept++; I.heard_quiet = 0
 	:: kind == Quiet -> I.heard_quiet = (value == I.written || BROKEN == IGNORE_UNREAD)
 	:: kind == End && lane_frames_count -> I.heard_end = 1
+	:: kind == Leave -> I.heard_leave = 1
 	:: kind == Closed -> I.heard_closed = 1
 	:: else
 	fi
@@ -327,11 +342,13 @@ inline hear() {
 inline send() {
 	if
 	:: I.sending == LANE && I.sent < I.written -> I.sent++; say(Byte, I.sent)
-	:: I.sending == LANE && I.sent == I.written && I.ended && !I.said_end ->
+	:: I.sending == LANE && I.sent == I.written && I.ended && !I.said_end && !I.said_leave ->
 		I.said_end = 1;
 		say(End, 0)
 	/* "Closed" may overtake bytes that wait for room, so it does not end the stream. */
-	:: I.sending == LANE && I.owner == CLOSING && !I.said_closed -> I.said_closed = 1; say(Closed, 0)
+	:: I.sending == LANE && I.owner == CLOSING && !I.said_closed && !I.said_leave ->
+		I.said_closed = 1;
+		say(Closed, 0)
 	:: I.sending == RESEND -> I.sent++; put(Byte, I.sent); start_resend()
 	/* A closer's FIN does not wait for the record that its socket stays open for. */
 	:: I.sending == TCP && I.ended && !I.fin_sent && I.owner != GONE &&
@@ -339,6 +356,9 @@ inline send() {
 		put_fin()
 	fi
 }
+
+/* The peer has heard our "leave", and has written no record. */
+#define went_on	(I.said_leave && (tcp[me]?[Byte, _] || (tcp[me]?[Fin, _] && I.consumed == I.kept)))
 
 /* Looks at the head of TCP. All but a move record ends a move, and provokes a return. */
 inline watch_tcp() {
@@ -356,16 +376,20 @@ inline watch_tcp() {
 		tcp[me]?_, value;
 		I.skipped = (BROKEN == NO_SKIP -> I.consumed : value);
 		I.receiving = OVERLAP;
+		saw_record = 1; must_leave = 1
+	:: I.receiving == LANE && went_on ->
+		I.receiving = OVERLAP; I.skipped = I.left_at;
 		must_leave = 1
 	:: (I.receiving == LANE || I.receiving == OVERLAP) && tcp[me]?[Rst, _] ->
 		take_reset();
 		I.receiving = CUT; I.skipped = 0;
 		must_leave = 1
-	:: I.receiving == LANE && (tcp[me]?[Byte, _] || tcp[me]?[Fin, _]) ->
+	:: I.receiving == LANE && (tcp[me]?[Byte, _] || tcp[me]?[Fin, _]) && !went_on ->
 		I.receiving = CUT;
 		must_leave = 1
 	/* The rule above stands for a wait for the disconnect that runs out. */
-	:: I.phase == UP && I.owner == RUNNING && I.heard_quiet && !I.heard_closed && tcp[me]?[Fin, _] ->
+	:: I.phase == UP && I.owner == RUNNING && I.heard_quiet && !I.heard_closed && !I.said_leave &&
+	   !I.heard_leave && tcp[me]?[Fin, _] ->
 		assert(Peer.consumed == I.written);
 		go_down();
 		I.sending = TCP; I.receiving = LAST; I.heard_end = 1
@@ -413,7 +437,7 @@ inline duty() {
 	:: let_go()
 	:: I.linked && link_down -> stop_link(); must_leave = 1
 	/* The deadline of a move, and a closer whose peer has consumed all or makes no progress. */
-	:: I.phase == SEEKING || I.phase == MEETING || (I.phase == UP && I.owner != RUNNING) ->
+	:: I.phase == SEEKING || I.phase == MEETING || (I.phase == UP && (I.owner != RUNNING || I.said_leave)) ->
 		must_leave = 1
 	fi
 }
@@ -445,6 +469,11 @@ inline choice() {
 	:: I.sending == HELD && I.said == CLAIM && I.sent < I.written -> I.sent++; put(Byte, I.sent)
 #endif
 #endif
+#ifdef LEAVE
+	:: I.phase == UP && I.receiving == LANE && !I.said_leave ->
+		I.said_leave = 1; I.left_at = I.consumed; I.said_quiet = 0; I.settled = 0;
+		say(Leave, 0)
+#endif
 #ifdef HALF_CLOSE
 	:: has_program(me) && !I.ended -> I.ended = 1; must_leave = (I.said < PAUSE)
 #endif
@@ -455,7 +484,8 @@ inline choice() {
 	:: I.owner == RUNNING -> I.owner = HANDING; must_leave = 1
 #endif
 #ifdef KILL
-	:: I.phase == UP && I.owner == RUNNING && I.sent == I.written && !I.said_quiet && !violence ->
+	:: I.phase == UP && I.owner == RUNNING && I.sent == I.written && !I.said_quiet && !I.said_leave &&
+	   !violence ->
 		I.said_quiet = 1;
 		say(Quiet, I.consumed)
 	:: I.said_quiet && (Peer.kept == I.written || BROKEN == EARLY_SETTLE) -> I.settled = 1
@@ -493,9 +523,10 @@ inline at_rest() {
 	assert(!reader_waits);
 	if
 	:: I.owner == HANDING ->
-		/* With a peer that answers, only a Quit lost with the link can cost the connection. */
+		/* With a peer that answers, only a Quit or a "leave" that is lost can cost the connection. */
 #ifndef PLAIN
-		assert(I.receiving == EXPECT && (link_failed || violence));
+		assert((I.receiving == EXPECT && (link_failed || violence)) ||
+		       (I.receiving == LANE && I.said_leave && Peer.said_leave));
 #endif
 		violence = 1;
 		must_close = Rst
@@ -539,7 +570,7 @@ active proctype connection() {
 		       I.phase, I.sending, I.receiving, I.said, I.heard);
 		printf("written %d sent %d consumed %d, link %d, took %e\n", I.written, I.sent,
 		       I.consumed, I.linked, kind);
-		me = 0; other_idle = 0; must_leave = 0; must_close = 0; kind = 0; value = 0
+		me = 0; other_idle = 0; must_leave = 0; saw_record = 0; must_close = 0; kind = 0; value = 0
 	}
 	od
 }
