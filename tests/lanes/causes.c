@@ -252,6 +252,13 @@ TEST_LOOP(a_seccomp_filter_sees_only_the_programs_own_calls, 2)
 	expect_end(fd);
 }
 
+static bool reader_noticed(struct pair pair)
+{
+	assert_eventually(lane_of(pair.client).returns && lane_of(pair.server).returns);
+	return strcmp(lane_of(pair.server).reason, "stalled") != 0 &&
+	       !strcmp(lane_of(pair.client).reason, "stalled");
+}
+
 TEST(a_writer_whose_peer_reads_nothing_gets_tcps_buffers)
 {
 	/* Half, since the kernel tunes each connection's buffers by itself. */
@@ -265,7 +272,9 @@ TEST(a_writer_whose_peer_reads_nothing_gets_tcps_buffers)
 	expect_pattern(pair.server, TAKEN, LOADED - TAKEN);
 	set_timeout(pair.server, SO_SNDTIMEO, PATIENCE_MS);
 	send_pattern(pair.server, LOADED, room);
-	await_tcp(pair.server, "stalled");
+	/* Over RDMA, the reader may be the first to notice. */
+	await_tcp(pair.server,
+		  api.lanes == SIDELANE_RDMA && reader_noticed(pair) ? "peer" : "stalled");
 	assert_ok(shutdown(pair.server, SHUT_WR));
 	expect_pattern(pair.client, TAKEN, LOADED - TAKEN + room);
 	expect_end(pair.client);
