@@ -239,20 +239,26 @@ enum flow_match flow_match_counts(const struct flow *flow)
 	return FLOW_UNSURE;
 }
 
-/* An acknowledgement between the two calls makes the sum too small, and never too large. */
+/* An acknowledgement between the two calls makes the sum too small, so then it asks again. */
 bool flow_wrote_unseen(const struct flow *flow)
 {
 	struct tcp_info info = info_of(flow);
 	uint64_t ours = flow->sent.bytes + !flow->accepted;
 
-	/* As a rule nothing is queued, which spares the second call. */
-	if (!info.tcpi_unacked && !info.tcpi_notsent_bytes)
-		return !info.tcpi_state || info.tcpi_bytes_acked > ours;
-	return info.tcpi_bytes_acked + flow_unacked(flow) > ours;
+	for (int tries = 0; tries < COUNT_TRIES && (info.tcpi_unacked || info.tcpi_notsent_bytes);
+	     tries++) {
+		uint64_t acked = info.tcpi_bytes_acked;
+
+		if (acked + flow_unacked(flow) > ours)
+			return true;
+		info = info_of(flow);
+		if (info.tcpi_bytes_acked == acked)
+			break;
+	}
+	return !info.tcpi_state || info.tcpi_bytes_acked > ours;
 }
 
-/* The same holds for an arrival. A FIN counts as a byte, and an urgent byte hides those behind it.
- */
+/* A FIN counts as a byte, and an urgent byte hides those behind it. */
 bool flow_read_unseen(const struct flow *flow)
 {
 	uint64_t arrived = info_of(flow).tcpi_bytes_received;

@@ -195,6 +195,8 @@ enum reason search_end(struct local *local);
 
 /* sending.c */
 
+/* By this process or its parent, so that every later send is checked. */
+extern atomic_bool local_has_seen_raw_write;
 /* Switches, drains and follows the room in the lane. */
 enum reason sending_step(struct local *local);
 /* Works out full, and asks to be woken for room. */

@@ -8,8 +8,9 @@
 #define CLIP_PARTS 16
 /* This many sends in a row, or this many receives, are a stream and not a conversation. */
 #define STREAM_CALLS 8U
-/* Sends that do not even read the clock, once a thread has used up its checks. */
-#define SKIPPED_CHECKS 64U
+/* A check for raw writes takes a system call. A program that makes them is likely to do so early.
+ */
+#define CHECKED_SENDS 1000U
 
 static void tell_cpu(struct local *local)
 {
@@ -20,25 +21,13 @@ static void tell_cpu(struct local *local)
 	guard.shares_cpu = cpu == atomic_load_explicit(&local->in.slot->cpu, memory_order_relaxed);
 }
 
-/* Whether this thread can afford a system call to look for raw writes. */
 static bool may_check(void)
 {
-	static THREAD_LOCAL int64_t paid_until;
-	static THREAD_LOCAL unsigned int skips;
-	int64_t now;
+	static PER_PROCESS atomic_uint checks;
 
-	if (skips) {
-		skips--;
-		return false;
-	}
-	now = clock_coarse();
-	paid_until = MAX(paid_until, now);
-	if (paid_until > now + RAW_CHECK_BURST) {
-		skips = SKIPPED_CHECKS;
-		return false;
-	}
-	paid_until += RAW_CHECK_GAP;
-	return true;
+	return atomic_load_explicit(&local_has_seen_raw_write, memory_order_relaxed) ||
+	       (atomic_load_explicit(&checks, memory_order_relaxed) < CHECKED_SENDS &&
+		checks++ < CHECKED_SENDS);
 }
 
 /*
@@ -87,10 +76,10 @@ static ssize_t send_on_lane(struct local *local, struct cursor *from)
 	size_t wanted = from->left;
 	int rc = 0;
 
-	if (!check_for_raw_writes(local))
-		return -EAGAIN;
 	if (room(local) < from->left)
 		writer_reclaim(&local->out);
+	if (room(local) && !check_for_raw_writes(local))
+		return -EAGAIN;
 	while (from->left && room(local) && !rc)
 		rc = put(local, from, MIN(MIN(from->left, room(local)), PIPE_BURST));
 	if (rc < 0)

@@ -7,6 +7,8 @@
 /* The peer buffers too, so TCP takes this much even with the smallest send buffer. */
 #define LIMIT_MIN KIB(64)
 
+atomic_bool local_has_seen_raw_write;
+
 /* An eighth of the send buffer is left for the kernel's own overhead. */
 void local_fit_budget(struct local *local)
 {
@@ -252,8 +254,10 @@ static void begin_resend(struct local *local)
 	local->deadline = NEVER;
 	writer_reclaim(&local->out);
 	local_hold(local, HOLD_STEP);
-	if (wrote_unseen)
+	if (wrote_unseen) {
+		local_has_seen_raw_write = true;
 		flow_give_up(flow, REASON_UNSEEN);
+	}
 	if (wrote_unseen && leave_rest_to_peer(local))
 		return;
 	if (wrote_unseen)

@@ -2,8 +2,6 @@
 #include "lanes/loaded.h"
 #include "scenarios/peers.h"
 
-#include "core/times.h"
-
 #include <aio.h>
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
@@ -195,17 +193,11 @@ static void go_on(int fd, enum sequel sequel)
 {
 	if (sequel == THEN_CLOSE)
 		assert_ok(close(fd));
+	/* The peer may have reset the connection already. */
 	else if (sequel == THEN_SHUTDOWN)
-		assert_ok(shutdown(fd, SHUT_WR));
+		ck_assert(!shutdown(fd, SHUT_WR) || errno == ENOTCONN);
 	else if (sequel == THEN_SEND)
 		send_text(fd, "after");
-}
-
-/* A new thread has not used up its checks for raw writes. */
-static long send_checked(int fd)
-{
-	send_text(fd, "before");
-	return 0;
 }
 
 /* The reader is stopped in half of the rounds, so that the writer is the first to notice. */
@@ -215,7 +207,6 @@ TEST_LOOP(a_raw_write_takes_its_place_behind_the_bytes_in_shared_memory,
 	enum sequel sequel = _i % SEQUELS;
 	int listener = new_listener();
 	int fd = connect_to(name_of(listener));
-	struct job sender;
 	pid_t reader;
 	int cue[2];
 
@@ -238,8 +229,7 @@ TEST_LOOP(a_raw_write_takes_its_place_behind_the_bytes_in_shared_memory,
 	expect_text(fd, "moved");
 	if (_i >= SEQUELS)
 		assert_ok(kill(reader, SIGSTOP) || waitpid(reader, NULL, WUNTRACED) < 0);
-	job_start(&sender, send_checked, fd);
-	job_join(&sender);
+	send_text(fd, "before");
 	assert_on_lane(fd, strlen("before"));
 	write_raw(fd, "raw");
 	go_on(fd, sequel);
@@ -249,35 +239,29 @@ TEST_LOOP(a_raw_write_takes_its_place_behind_the_bytes_in_shared_memory,
 	ck_assert_int_eq(reap(reader), 0);
 }
 
-/* A few more sends than a thread checks at once. */
-#define FLAT_OUT (RAW_CHECK_BURST / RAW_CHECK_GAP + 30)
+/* More sends than a process checks for raw writes. */
+#define MANY_SENDS 1100
 
-static long send_flat_out(int fd)
-{
-	for (int i = 0; i < FLAT_OUT; i++)
-		send_pattern(fd, i, 1);
-	return 0;
-}
-
+/* In shared memory, the process then checks every send. */
 TEST_LOOP(a_raw_write_whose_place_is_unknown_gives_an_error, THEN_SHUTDOWN + 1)
 {
-	struct job sender;
-	struct pair pair;
+	struct pair pair = new_pair();
 
-	hold_clock();
-	pair = new_pair();
-	talk_on_lane(pair);
-	job_start(&sender, send_flat_out, pair.client);
-	job_join(&sender);
-	release_clock();
-	expect_pattern(pair.server, 0, FLAT_OUT);
+	for (int i = 0; i < (api.lanes == SIDELANE_SHM ? MANY_SENDS : 1); i++)
+		talk(pair);
+	assert_on_lane(pair.client, 1);
 	write_raw(pair.client, "last");
 	go_on(pair.client, _i);
 	assert_fails(receive_byte(pair.server), ECONNRESET);
+	if (api.lanes != SIDELANE_SHM)
+		return;
+	pair = new_pair();
+	talk_on_lane(pair);
+	write_raw(pair.client, "last");
+	expect_text(pair.server, "last");
 }
 
-TEST_LOOP(a_file_that_raw_calls_put_in_a_sockets_place_sends_the_peer_nothing,
-	  api.lanes == SIDELANE_SHM)
+TEST_LOOP(a_checked_send_notices_that_a_file_has_taken_the_sockets_place, api.lanes == SIDELANE_SHM)
 {
 	struct pair pair = new_pair();
 	int file = memfd_create("file", 0);
