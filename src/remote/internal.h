@@ -122,7 +122,7 @@ struct remote {
 	enum remote_phase phase;
 	enum remote_tx tx;
 	enum remote_rx rx;
-	int64_t deadline;   /* of MEETING and QUITTING, and in UP of awaits_death */
+	int64_t deadline;   /* of MEETING and QUITTING, and in UP of remote_awaits_death */
 	int64_t hold_until; /* of the first bytes in eager mode */
 	int64_t turn_until; /* of SEEKING, if others want its place */
 	int64_t reset_at;   /* of a hand-over */
@@ -202,10 +202,31 @@ static inline bool remote_peer_is_quiet(const struct remote *remote)
 
 /* lane.c */
 
-/* Makes the program's later bytes wait outside both TCP and the link. */
+/* Makes the program's later bytes wait outside both TCP and the link, unless it writes raw. */
 void remote_hold(struct remote *remote);
 /* Whether the peer may well have returned for being idle, a moment before this end would have. */
 bool remote_is_nearly_idle(const struct remote *remote);
+
+/* stop.c */
+
+void remote_note_peer_end(struct remote *remote);
+/* Stops the link, and keeps what the program has yet to read. */
+void remote_stop_link(struct remote *remote, enum reason reason);
+void remote_go_down(struct remote *remote);
+/* The connection is lost, or is to be. What arrived stays readable. */
+void remote_cut(struct remote *remote, enum reason reason);
+/* An end that hears this while it is up writes no record. One that gave up may have done so. */
+bool remote_close_was_heard(const struct remote *remote);
+void remote_come_back(struct remote *remote, enum reason reason);
+/* Ends the attempt or the lane, whatever it has come to. */
+void remote_quit(struct remote *remote, enum reason reason);
+/*
+ * A settled peer's death disconnects the link and sends a FIN, in either order. Returns whether to
+ * wait for the second. Our return record must wait too, as it would turn that FIN into a reset.
+ */
+bool remote_awaits_death(struct remote *remote, int64_t now);
+/* All of the dead peer's bytes have arrived, and it had read all of ours. */
+void remote_outlive_peer(struct remote *remote);
 
 /* meet.c: the handshake. Those that return a reason give REASON_NONE while all is well. */
 

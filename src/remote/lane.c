@@ -237,6 +237,10 @@ void remote_hold(struct remote *remote)
 {
 	if (remote->tx != TX_TCP)
 		return;
+	if (flow_wrote_unseen(remote->lane.flow)) {
+		remote_request_return(remote, RETURN_ORDERLY, REASON_UNSEEN);
+		return;
+	}
 	flow_borrow_options(remote->lane.flow);
 	remote_fit_budget(remote);
 	remote->tx = TX_HELD;

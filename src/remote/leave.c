@@ -28,6 +28,15 @@ static bool is_agreed(const struct remote *remote)
 	       stream_has_delivered(remote->stream, remote->leave.writes);
 }
 
+/* The end that answered stops the link, since only it can tell when it knows of its word's arrival.
+ */
+static bool awaits_disconnect(const struct remote *remote)
+{
+	const struct flow *flow = remote->lane.flow;
+
+	return (remote->stream->peer_leave & LEAVE_ANSWERS) && !flow_read_unseen(flow);
+}
+
 bool leave_is_pending(struct remote *remote, enum reason reason)
 {
 	struct leave *leave = &remote->leave;
@@ -47,7 +56,7 @@ bool leave_is_pending(struct remote *remote, enum reason reason)
 		leave->writes = remote->stream->tx.writes;
 		leave->at = remote->consumed;
 	}
-	return !is_agreed(remote) && clock_now() < leave->until;
+	return (!is_agreed(remote) || awaits_disconnect(remote)) && clock_now() < leave->until;
 }
 
 static void resume_at_our_word(struct remote *remote)
@@ -61,7 +70,7 @@ bool leave_conclude(struct remote *remote)
 	struct leave *leave = &remote->leave;
 
 	leave->is_heard = remote->stream->peer_leave;
-	if (remote->stream->peer_leave == WIRE_LEAVE_FOR_GOOD)
+	if (remote->stream->peer_leave & LEAVE_FOR_GOOD)
 		flow_give_up(remote->lane.flow, REASON_PEER);
 	if (remote->rx == RX_LANE && is_agreed(remote))
 		resume_at_our_word(remote);
@@ -71,8 +80,10 @@ bool leave_conclude(struct remote *remote)
 /* A peer that has heard our word may have gone on, although we do not know that it has. */
 bool leave_follow_tcp(struct remote *remote, enum tcp_head head)
 {
-	bool is_whole =
-		head == HEAD_END && !(remote->tcp_events & POLLERR) && !remote_unread(remote);
+	bool is_heard = remote->stream ? remote->stream->peer_leave : remote->leave.is_heard;
+	/* Without the peer's word, a FIN ahead of unread bytes is that of its death. */
+	bool is_whole = head == HEAD_END && !(remote->tcp_events & POLLERR) &&
+			(is_heard || !remote_unread(remote));
 
 	if (!remote->leave.is_said || (head != HEAD_PAYLOAD && !is_whole))
 		return false;

@@ -1,164 +1,7 @@
-/* The transitions of a lane. */
+/* Steps a lane: follows TCP and the link, and makes the transitions that they call for. */
 #include "core/log.h"
 #include "core/os.h"
 #include "remote/internal.h"
-
-static void note_peer_end(struct remote *remote)
-{
-	const struct stream *stream = remote->route->stream;
-
-	remote->peer_ended = stream->peer_end != END_OPEN;
-	remote->peer_end = MAX(stream->peer_end, stream->peer_left);
-}
-
-/* Stops the link, and keeps what the program has yet to read. */
-static void stop_link(struct remote *remote, enum reason reason)
-{
-	struct stream *stream = remote->stream;
-
-	route_stop(remote->route);
-	if (remote->phase == PHASE_UP) {
-		struct iovec part;
-		uint64_t last = MIN(stream->rx.arrived, remote->refuse_from);
-		struct cursor to = cursor_over(&part, remote->kept.start,
-					       last - MIN(last, stream->rx.consumed));
-
-		remote_unsettle(remote);
-		remote->kept.end += to.left;
-		stream_peek(stream, &to, 0, to.left);
-		flow_note_return(remote->lane.flow, clock_now() - remote->up_since, reason);
-	}
-	if (remote->tx == TX_SWITCHED || remote->tx == TX_LANE)
-		note_peer_end(remote);
-	/* End of file must wait for bytes that we will only get again on TCP. */
-	remote->peer_ended &= remote->phase == PHASE_UP;
-}
-
-static void go_down(struct remote *remote)
-{
-	remote->phase = PHASE_DOWN;
-	remote->stream = NULL;
-	remote->deadline = remote->stall_at = remote->hold_until = NEVER;
-}
-
-/* The connection is lost, or is to be. What arrived stays readable. */
-static void cut(struct remote *remote, enum reason reason)
-{
-	struct flow *flow = remote->lane.flow;
-
-	if (remote->phase != PHASE_DOWN)
-		stop_link(remote, reason);
-	go_down(remote);
-	flow_give_up(flow, reason);
-	remote->tx = TX_TCP;
-	remote->rx = RX_CUT;
-	remote->owed.start = remote->owed.end;
-	remote->fin_due = remote->shut_rd_due = false;
-	remote->reset_at = remote->fin_by = remote->fragment_until = NEVER;
-	remote->latched =
-		!remote->peer_ended && remote->peer_end != END_RESET && reason != REASON_CLOSED;
-	if (remote->peer_ended && remote->peer_end == END_CLOSE)
-		flow->error = 0;
-	else if (remote->peer_ended || !flow->error)
-		flow->error = ending_reset_error(remote_ending(remote));
-	if (!remote_closed(remote) && !(flow_events(flow) & POLLHUP))
-		flow_reset(flow->fd);
-}
-
-/* An end that hears this while it is up writes no record. One that gave up may have done so. */
-static bool our_close_was_heard(const struct remote *remote)
-{
-	const struct stream *stream = remote->stream;
-
-	return stream->end_sent >= END_CLOSE && !stream->link->in_flight && stream->peer_up;
-}
-
-static void come_back(struct remote *remote, enum reason reason)
-{
-	bool needs_record;
-
-	if (leave_is_pending(remote, reason))
-		return;
-	reason = remote->leave.reason ? remote->leave.reason : reason;
-	if (reason == REASON_PEER && remote_is_nearly_idle(remote))
-		reason = REASON_IDLE;
-	stop_link(remote, reason);
-	needs_record = leave_conclude(remote);
-	if (remote->peer_end >= END_CLOSE)
-		flow_give_up(remote->lane.flow, remote->peer_end == END_RESET ? REASON_PEER_GONE
-						: remote_closed(remote)	      ? REASON_CLOSED
-									      : REASON_PEER);
-	flow_set_back(remote->lane.flow, reason);
-	/* A peer that has said "leave" would take a raw write's bytes for our resend. */
-	if (remote->peer_end == END_RESET ||
-	    (remote->leave.is_heard && flow_wrote_unseen(remote->lane.flow))) {
-		go_down(remote);
-		cut(remote, remote->peer_end == END_RESET ? REASON_PEER_GONE : REASON_UNSEEN);
-		return;
-	}
-	if (remote->end != END_RESET)
-		resend_begin(remote, needs_record && remote->peer_end < END_CLOSE);
-	if (remote->rx == RX_LANE && our_close_was_heard(remote))
-		remote->rx = RX_TCP;
-	/* Bytes that came after the close get TCP's answer, behind what we still send. */
-	if (remote_closed(remote) && stash_size(&remote->kept))
-		remote->lane.flow->options.linger = (struct linger){ .l_onoff = 1 };
-	if (remote->fin_by != NEVER)
-		remote->fin_by = clock_now() + STALL_SPAN_WHEN_LEAVING;
-	go_down(remote);
-}
-
-/* Ends the attempt or the lane, whatever it has come to. */
-static void quit(struct remote *remote, enum reason reason)
-{
-	if (remote->phase == PHASE_UP) {
-		come_back(remote, reason);
-		return;
-	}
-	if (remote->phase >= PHASE_QUITTING)
-		return;
-	remote->lane.flow->refused += reason == REASON_PROOF;
-	flow_set_back(remote->lane.flow, reason);
-	if (remote->phase == PHASE_MEETING && remote->meeting.said > FRAME_PAUSE) {
-		remote->lane.flow->jammed = true;
-		meet_say_quit(remote);
-		remote->phase = PHASE_QUITTING;
-		remote->deadline = clock_now() + LANE_PATIENCE;
-		resend_begin(remote, remote->stream->peer_left < END_CLOSE);
-		return;
-	}
-	resend_begin(remote, false);
-	stop_link(remote, reason);
-	go_down(remote);
-}
-
-/*
- * A settled peer's death disconnects the link and sends a FIN, in either order. Returns whether to
- * wait for the second. Our return record must wait too, as it would turn that FIN into a reset.
- */
-static bool awaits_death(struct remote *remote, int64_t now)
-{
-	const struct stream *stream = remote->stream;
-
-	if (remote->phase != PHASE_UP || !remote_peer_is_quiet(remote) || remote->leave.reason ||
-	    stream->peer_left != END_OPEN || stream_unacked(stream) || stash_size(&remote->owed) ||
-	    remote_closed(remote) || remote_is_shut_both_ways(remote) ||
-	    (remote->tcp_events & (POLLERR | POLLHUP)))
-		return false;
-	remote->deadline = MIN(remote->deadline, now + DEATH_SPAN);
-	return now < remote->deadline;
-}
-
-/* All of the dead peer's bytes have arrived, and it had read all of ours. */
-static void outlive_peer(struct remote *remote)
-{
-	stop_link(remote, REASON_PEER_GONE);
-	go_down(remote);
-	flow_give_up(remote->lane.flow, REASON_PEER_GONE);
-	remote->tx = TX_TCP;
-	remote->rx = RX_LAST;
-	remote->peer_ended = true;
-}
 
 /* The kernel's socket lacks the kept bytes, so whoever else gets it must not see its FIN. */
 static void follow_last_bytes(struct remote *remote)
@@ -168,7 +11,7 @@ static void follow_last_bytes(struct remote *remote)
 	} else if (remote->lane.requested == RETURN_HAND_OVER || remote->leave_by) {
 		remote->peer_ended = false;
 		flow_reset(remote->lane.flow->fd);
-		cut(remote, REASON_PEER_GONE);
+		remote_cut(remote, REASON_PEER_GONE);
 	}
 }
 
@@ -181,22 +24,22 @@ static void follow_records(struct remote *remote, int64_t now)
 	} else if (head == HEAD_RETURN) {
 		remote->rx = RX_OVERLAP;
 		remote->leave.saw_record = true;
-		quit(remote, REASON_PEER);
+		remote_quit(remote, REASON_PEER);
 	} else if (head == HEAD_NOTHING) {
 		return;
 	} else if (leave_follow_tcp(remote, head)) {
-		quit(remote, REASON_PEER);
-	} else if (head == HEAD_END && awaits_death(remote, now)) {
+		remote_quit(remote, REASON_PEER);
+	} else if (head == HEAD_END && remote_awaits_death(remote, now)) {
 		if (remote->stream->fault == REASON_PEER_GONE)
-			outlive_peer(remote);
+			remote_outlive_peer(remote);
 	} else if (remote->rx == RX_EXPECT ||
 		   (remote_closed(remote) &&
 		    (head == HEAD_PAYLOAD || !(remote->tcp_events & POLLERR)))) {
 		/* A peer that has heard our close goes on without a record. */
 		remote->rx = RX_TCP;
-		quit(remote, remote_closed(remote) ? REASON_CLOSED : REASON_PEER);
+		remote_quit(remote, remote_closed(remote) ? REASON_CLOSED : REASON_PEER);
 	} else {
-		cut(remote, head == HEAD_END ? REASON_PEER_GONE : REASON_UNSEEN);
+		remote_cut(remote, head == HEAD_END ? REASON_PEER_GONE : REASON_UNSEEN);
 	}
 }
 
@@ -210,18 +53,16 @@ static void end_overlap(struct remote *remote)
 	os_call(shutdown, remote->lane.flow->fd, SHUT_RD);
 	if (flow_queued(remote->lane.flow) <= stash_size(&remote->kept))
 		return;
-	/* cut would take a socket that is shut down both ways for one that is reset already. */
+	/* remote_cut would take a socket that is shut down both ways for one that is reset already.
+	 */
 	flow_reset(remote->lane.flow->fd);
-	cut(remote, REASON_CLOSED);
+	remote_cut(remote, REASON_CLOSED);
 }
 
 /* A raw read has taken from TCP. It was right only if no record or overlap lay there. */
 static void follow_raw_read(struct remote *remote)
 {
-	bool was_right = remote->rx == RX_OVERLAP
-				 ? remote->tcp_at == remote->consumed
-				 : remote->leave.is_said && remote->leave.is_heard &&
-					   remote->leave.at == remote->consumed;
+	bool was_right = remote->rx == RX_OVERLAP && remote->tcp_at == remote->consumed;
 
 	flow_give_up(remote->lane.flow, REASON_UNSEEN);
 	remote->kept.start = remote->kept.end;
@@ -229,7 +70,7 @@ static void follow_raw_read(struct remote *remote)
 	if (was_right)
 		remote->rx = RX_TCP;
 	else
-		cut(remote, REASON_UNSEEN);
+		remote_cut(remote, REASON_UNSEEN);
 }
 
 static void follow_tcp(struct remote *remote, int64_t now)
@@ -247,7 +88,7 @@ static void follow_tcp(struct remote *remote, int64_t now)
 	else if (remote->rx == RX_LAST)
 		follow_last_bytes(remote);
 	else if (remote->rx == RX_TCP && (remote->tcp_events & FLOW_ENDED))
-		quit(remote, REASON_HALF_CLOSED);
+		remote_quit(remote, REASON_HALF_CLOSED);
 	if (remote->tx == TX_RESEND)
 		resend_feed(remote);
 	resend_shut_down(remote, now);
@@ -267,7 +108,7 @@ static void seek(struct remote *remote, int64_t now)
 	if (remote->tx == TX_HELD && !remote->route->busy && remote->route->state != ROUTE_NEW)
 		remote->hold_until = MIN(remote->hold_until, now + LANE_HOLD_SPAN);
 	if (!remote->route->busy && remote->route->failure) {
-		quit(remote, remote->route->failure);
+		remote_quit(remote, remote->route->failure);
 	} else if (route_is(remote->route, ROUTE_LINKED)) {
 		remote->phase = PHASE_MEETING;
 		remote->stream = remote->route->stream;
@@ -278,7 +119,7 @@ static void seek(struct remote *remote, int64_t now)
 			flow_note_plain_peer(remote->lane.flow);
 		resend_begin(remote, false);
 		if (remote->end != END_OPEN)
-			quit(remote, REASON_HALF_CLOSED);
+			remote_quit(remote, REASON_HALF_CLOSED);
 	}
 }
 
@@ -312,7 +153,7 @@ static void meet(struct remote *remote, int64_t now)
 	if (!reason && now >= remote->deadline)
 		reason = REASON_UNREAD;
 	if (reason)
-		quit(remote, reason);
+		remote_quit(remote, reason);
 }
 
 /* What was held goes first, and the end of the stream after it. */
@@ -335,8 +176,8 @@ static void feed_link(struct remote *remote)
 static bool close_is_complete(const struct remote *remote)
 {
 	if (remote->end == END_RESET)
-		return our_close_was_heard(remote);
-	return our_close_was_heard(remote) &&
+		return remote_close_was_heard(remote);
+	return remote_close_was_heard(remote) &&
 	       (!stream_unacked(remote->stream) || remote->peer_end >= END_CLOSE);
 }
 
@@ -363,32 +204,33 @@ static void carry(struct remote *remote)
 {
 	const struct stream *stream = remote->stream;
 
-	note_peer_end(remote);
+	remote_note_peer_end(remote);
 	if (remote->leave.reason || stream->peer_leave) {
-		come_back(remote, REASON_PEER);
+		remote_come_back(remote, REASON_PEER);
 		return;
 	}
 	/* An end on the link would overtake bytes that a raw write has put on TCP. */
 	if (stream->end_sent < remote->end && flow_wrote_unseen(remote->lane.flow)) {
-		come_back(remote, REASON_UNSEEN);
+		remote_come_back(remote, REASON_UNSEEN);
 		return;
 	}
 	if (remote->end != END_OPEN || stash_size(&remote->owed))
 		feed_link(remote);
-	if (stream->fault == REASON_PEER_GONE && awaits_death(remote, clock_now()))
+	if (stream->fault == REASON_PEER_GONE && remote_awaits_death(remote, clock_now()))
 		return;
 	if (remote->peer_end == END_RESET)
-		come_back(remote, REASON_PEER_GONE);
+		remote_come_back(remote, REASON_PEER_GONE);
 	else if (stream->phase == STREAM_DEAD)
-		come_back(remote, remote_closed(remote) ? REASON_CLOSED : reason_of_death(remote));
+		remote_come_back(remote,
+				 remote_closed(remote) ? REASON_CLOSED : reason_of_death(remote));
 	else if (remote_closed(remote) &&
 		 (close_is_complete(remote) || (remote->end == END_CLOSE && stream_unread(stream))))
-		come_back(remote, REASON_CLOSED);
+		remote_come_back(remote, REASON_CLOSED);
 	else if (has_stalled(remote))
-		come_back(remote, remote_closed(remote) ? REASON_CLOSED : REASON_STALLED);
+		remote_come_back(remote, remote_closed(remote) ? REASON_CLOSED : REASON_STALLED);
 	else if (remote_is_shut_both_ways(remote) && !remote_closed(remote) &&
 		 stream->rx.arrived > remote->refuse_from)
-		cut(remote, REASON_CLOSED);
+		remote_cut(remote, REASON_CLOSED);
 }
 
 /* The link stays until each end knows whether the other has written its move record. */
@@ -403,8 +245,8 @@ static void linger(struct remote *remote, int64_t now)
 		remote->deadline = now + LANE_PATIENCE;
 	if (broken || now >= remote->deadline || remote->stream->phase == STREAM_DEAD ||
 	    (remote->meeting.heard == FRAMES && !remote->stream->link->in_flight)) {
-		stop_link(remote, REASON_NONE);
-		go_down(remote);
+		remote_stop_link(remote, REASON_NONE);
+		remote_go_down(remote);
 	}
 }
 
@@ -439,7 +281,7 @@ static void finish(struct remote *remote, int64_t now)
 		flow_log(remote->lane.flow, LOG_LEVEL_ERROR,
 			 "reset, as the peer did not return to TCP in time");
 		remote->peer_ended = false;
-		cut(remote, remote->lane.return_reason);
+		remote_cut(remote, remote->lane.return_reason);
 	}
 	/* The peer needs nothing more from this process. */
 	if (remote->tx == TX_TCP && remote->lane.flow->options.borrowed) {
@@ -457,14 +299,23 @@ static uint32_t state_of(const struct remote *remote)
 	       (uint32_t)remote->fin_due << 16 | (uint32_t)remote->shut_rd_due << 17;
 }
 
+/* Whether a raw write has passed bytes that wait for the move. */
+static bool is_overtaken(const struct remote *remote)
+{
+	return (remote->tx == TX_HELD || remote->tx == TX_SWITCHED) && stash_size(&remote->owed) &&
+	       flow_wrote_unseen(remote->lane.flow);
+}
+
 static void step_once(struct remote *remote)
 {
 	int64_t now = clock_now();
 
+	if (is_overtaken(remote))
+		remote_cut(remote, REASON_UNSEEN);
 	if (remote->lane.waits.engaged)
 		follow_tcp(remote, now);
 	if (remote->lane.requested != RETURN_NONE)
-		quit(remote, remote->lane.return_reason);
+		remote_quit(remote, remote->lane.return_reason);
 	if (remote->phase == PHASE_SEEKING)
 		seek(remote, now);
 	else if (remote->phase == PHASE_MEETING)

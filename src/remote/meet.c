@@ -207,6 +207,8 @@ static enum reason say_pause(struct remote *remote)
 	remote->deadline = patience(remote, PAUSE_SPAN);
 	remote->meeting.received = UINT64_MAX;
 	remote_hold(remote);
+	if (remote->tx != TX_HELD)
+		return REASON_UNSEEN;
 	flow_push(remote->lane.flow);
 	say(remote, FRAME_PAUSE, remote->lane.flow->sent.bytes, NULL);
 	return REASON_NONE;

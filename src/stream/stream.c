@@ -71,7 +71,7 @@ static void on_lane_control(struct stream *stream, uint32_t argument)
 	stream->peer_up |= argument == WIRE_UP;
 	if (argument == WIRE_QUIET)
 		stream->rx.quiet_at = stream->rx.arrived;
-	if (argument == WIRE_LEAVE || argument == WIRE_LEAVE_FOR_GOOD)
+	if ((argument & ~(LEAVE_FOR_GOOD | LEAVE_ANSWERS)) == WIRE_LEAVE)
 		stream->peer_leave = argument;
 	rx_plan_ack(stream);
 	if (argument < WIRE_QUIET &&
@@ -241,9 +241,11 @@ bool stream_say_quiet(struct stream *stream)
 
 bool stream_say_leave(struct stream *stream, bool for_good)
 {
+	uint32_t flags = (for_good ? LEAVE_FOR_GOOD : 0) | (stream->peer_leave ? LEAVE_ANSWERS : 0);
+
 	return acknowledge_all(stream) && stream->phase == STREAM_LIVE &&
 	       post_empty(stream, LINK_WORD | LINK_CONFIRM,
-			  wire_word(WIRE_CONTROL, for_good ? WIRE_LEAVE_FOR_GOOD : WIRE_LEAVE));
+			  wire_word(WIRE_CONTROL, WIRE_LEAVE | flags));
 }
 
 bool stream_has_backlog(const struct stream *stream)

@@ -84,15 +84,15 @@ struct stream {
 	enum stream_end end;	  /* as the program asked */
 	enum stream_end end_sent; /* as posted */
 	enum stream_end peer_end;
-	enum stream_end peer_left;    /* on a lane, in place of a peer_end beyond END_SHUTDOWN */
-	bool lane;		      /* bytes stay in the send ring until they are consumed */
-	bool peer_up;		      /* it has called stream_say_up */
-	enum wire_control peer_leave; /* as it said in stream_say_leave, or else 0 */
-	enum reason fault;	      /* why it is dead */
-	bool heard;		      /* a message came; the owner clears it */
-	bool unfetched;		      /* the link had more than one stream_progress takes */
-	bool stalled;		      /* the last flush left something that it could not post */
-	uint32_t edges; /* poll events that have newly happened; the owner clears them */
+	enum stream_end peer_left; /* on a lane, in place of a peer_end beyond END_SHUTDOWN */
+	bool lane;		   /* bytes stay in the send ring until they are consumed */
+	bool peer_up;		   /* it has called stream_say_up */
+	uint32_t peer_leave;	   /* as it said in stream_say_leave, or else 0 */
+	enum reason fault;	   /* why it is dead */
+	bool heard;		   /* a message came; the owner clears it */
+	bool unfetched;		   /* the link had more than one stream_progress takes */
+	bool stalled;		   /* the last flush left something that it could not post */
+	uint32_t edges;		   /* poll events that have newly happened; the owner clears them */
 	struct stream_tx tx;
 	struct stream_rx rx;
 	struct stream_iomaps iomaps;

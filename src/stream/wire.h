@@ -20,9 +20,11 @@ enum wire_control {
 	WIRE_RESET = 4, /* lanes only, as are the rest */
 	WIRE_UP = 6,
 	WIRE_QUIET = 8,
-	WIRE_LEAVE = 10,
-	WIRE_LEAVE_FOR_GOOD = 12,
+	WIRE_LEAVE = 16, /* plus the flags below */
 };
+
+#define LEAVE_FOR_GOOD 1U
+#define LEAVE_ANSWERS 2U /* its sender had heard the other's */
 
 #define WIRE_OP_SHIFT 29
 #define WIRE_ARGUMENT_MASK ((1U << WIRE_OP_SHIFT) - 1)

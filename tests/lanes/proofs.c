@@ -175,3 +175,24 @@ TEST(a_stranger_can_only_split_and_delay_the_programs_bytes)
 	ck_assert(!link_shows(&scene.actor, "real peer"));
 	assert_untouched(&scene);
 }
+
+/* The raw write comes before the send that would be held, or after it. */
+TEST_LOOP(a_raw_write_never_passes_held_bytes_in_silence, 2)
+{
+	struct scene scene = claimed_scene(true);
+
+	offer(&scene, false);
+	if (_i)
+		send_text(scene.client, SECRET);
+	plain_send(scene.client, "raw");
+	plain_expect(scene.plain, "raw");
+	if (_i) {
+		link_drop(&scene.actor);
+		ck_assert_int_eq(plain_call(SYS_read, scene.plain, (long)&(char){ 0 }, 1),
+				 -ECONNRESET);
+	} else {
+		send_text(scene.client, SECRET);
+		plain_expect(scene.plain, SECRET);
+		await_tcp(scene.client, "unseen");
+	}
+}
