@@ -82,19 +82,20 @@
 #define KEEPIDLE_SECONDS 25 /* for firewalls; a probe precedes the usual return for idleness */
 
 /* On one host. */
-#define SAMPLE_SPAN (100 * MILLISECOND) /* an introduction for a short connection listens */
-#define INTRODUCE_MAX SECOND		/* between a search's tries, which start at REDIAL_FIRST */
-#define GATHER_SPAN (2 * MICROSECOND)	/* some twenty transfers of a cache line between cores */
-#define UNREAD_SPAN (500 * MILLISECOND) /* bytes that lie unread for one to two of these return */
-#define YOUNG_SPAN (10 * MILLISECOND)	/* then the service thread watches a lane's socket */
-#define ROUTINE_GRID (4 * MILLISECOND)	/* the timers that every lane has fall on multiples */
-#define CLOSE_GRACE (50 * MILLISECOND)	/* for the peer to read much, before it is resent */
-#define ENDING_WAIT (100 * MILLISECOND) /* for the rest of a step that the peer has begun */
-#define SWEEP_INTERVAL SECOND		/* a lane that sends no more frees its chunks */
-#define TRIM_INTERVAL (3 * SECOND)	/* free chunks lose their pages */
-#define MARKED_FIN_WAIT_SECONDS 1	/* in FIN_WAIT2, for a socket whose owner was lost */
-#define MARKED_FIN_WAIT_MAX_MS 4000U	/* the kernel raises that to 3.5 retransmission time-outs */
-#define PEER_LIFETIME (30 * SECOND)	/* without a lane */
+#define SAMPLE_SPAN (100 * MILLISECOND)	 /* an introduction for a short connection listens */
+#define INTRODUCE_MAX SECOND		 /* between a search's tries, which start at REDIAL_FIRST */
+#define GATHER_SPAN (2 * MICROSECOND)	 /* some twenty transfers of a cache line between cores */
+#define UNREAD_SPAN (500 * MILLISECOND)	 /* bytes that lie unread for one to two of these return */
+#define CHECKED_SPAN (250 * MILLISECOND) /* a process's first sends look for raw writes */
+#define YOUNG_SPAN (10 * MILLISECOND)	 /* then the service thread watches a lane's socket */
+#define ROUTINE_GRID (4 * MILLISECOND)	 /* the timers that every lane has fall on multiples */
+#define CLOSE_GRACE (50 * MILLISECOND)	 /* for the peer to read much, before it is resent */
+#define ENDING_WAIT (100 * MILLISECOND)	 /* for the rest of a step that the peer has begun */
+#define SWEEP_INTERVAL SECOND		 /* a lane that sends no more frees its chunks */
+#define TRIM_INTERVAL (3 * SECOND)	 /* free chunks lose their pages */
+#define MARKED_FIN_WAIT_SECONDS 1	 /* in FIN_WAIT2, for a socket whose owner was lost */
+#define MARKED_FIN_WAIT_MAX_MS 4000U /* the kernel raises that to 3.5 retransmission time-outs */
+#define PEER_LIFETIME (30 * SECOND)  /* without a lane */
 
 /* RDMA. */
 #define RESOLVE_TIMEOUT_MS 3000	     /* as long as the kernel's TCP waits for ARP */

@@ -239,14 +239,19 @@ enum flow_match flow_match_counts(const struct flow *flow)
 	return FLOW_UNSURE;
 }
 
+/* After a reset, only the count of bytes sent shows those that were never acknowledged. */
+static bool may_have_queued(const struct flow *flow, const struct tcp_info *info)
+{
+	return info->tcpi_notsent_bytes || info->tcpi_bytes_sent > flow->sent.bytes;
+}
+
 /* An acknowledgement between the two calls makes the sum too small, so then it asks again. */
 bool flow_wrote_unseen(const struct flow *flow)
 {
 	struct tcp_info info = info_of(flow);
 	uint64_t ours = flow->sent.bytes + !flow->accepted;
 
-	for (int tries = 0; tries < COUNT_TRIES && (info.tcpi_unacked || info.tcpi_notsent_bytes);
-	     tries++) {
+	for (int tries = 0; tries < COUNT_TRIES && may_have_queued(flow, &info); tries++) {
 		uint64_t acked = info.tcpi_bytes_acked;
 
 		if (acked + flow_unacked(flow) > ours)

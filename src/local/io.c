@@ -24,10 +24,17 @@ static void tell_cpu(struct local *local)
 static bool may_check(void)
 {
 	static PER_PROCESS atomic_uint checks;
+	static PER_PROCESS _Atomic int64_t until;
 
-	return atomic_load_explicit(&local_has_seen_raw_write, memory_order_relaxed) ||
-	       (atomic_load_explicit(&checks, memory_order_relaxed) < CHECKED_SENDS &&
-		checks++ < CHECKED_SENDS);
+	if (atomic_load_explicit(&local_has_seen_raw_write, memory_order_relaxed))
+		return true;
+	if (atomic_load_explicit(&checks, memory_order_relaxed) >= CHECKED_SENDS)
+		return false;
+	if (!until)
+		until = clock_coarse() + CHECKED_SPAN;
+	if (clock_coarse() >= until)
+		checks = CHECKED_SENDS;
+	return checks++ < CHECKED_SENDS;
 }
 
 /*

@@ -263,9 +263,11 @@ TEST_LOOP(a_raw_write_whose_place_is_unknown_gives_an_error, THEN_SHUTDOWN + 1)
 
 TEST_LOOP(a_checked_send_notices_that_a_file_has_taken_the_sockets_place, api.lanes == SIDELANE_SHM)
 {
-	struct pair pair = new_pair();
 	int file = memfd_create("file", 0);
+	struct pair pair;
 
+	hold_clock();
+	pair = new_pair();
 	talk_on_lane(pair);
 	signal(SIGPIPE, SIG_IGN);
 	ck_assert_int_eq(plain_call(SYS_dup3, file, pair.client, 0), pair.client);
