@@ -73,8 +73,11 @@ static void run_task(struct task *task, bool readable)
 	sock_lock(sock);
 	if (sock->kind && sock->kind->tick) {
 		sock->in_background = true;
-		if (readable)
+		/* An epoll set may be readable only by that wake-up, so tell it first. */
+		if (readable) {
+			sock_notify(sock, WATCH_RECHECK);
 			sock_take_wakeup(sock);
+		}
 		sock->kind->poll(sock);
 	}
 	if (sock->kind)
