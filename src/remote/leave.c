@@ -45,6 +45,8 @@ bool leave_is_pending(struct remote *remote, enum reason reason)
 		return false;
 	if (!leave->reason) {
 		leave->reason = reason;
+		if (!remote->lane.flow->for_good)
+			remote->lane.flow->reason = reason;
 		remote->stall_at = remote->deadline = NEVER;
 		leave->until =
 			clock_now() + (remote->leave_by ? STALL_SPAN_WHEN_LEAVING : LAST_WORD_SPAN);
