@@ -4,6 +4,7 @@
 
 #include <endian.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 
 #define GREETING "a greeting that anyone could guess"
 #define SECRET "for the real peer only"
@@ -96,10 +97,20 @@ static size_t offer(struct scene *scene, bool cheats)
 	return actor_drawn_size(&scene->actor, true, &show, &draw, BITS);
 }
 
+static size_t count_queued(int fd)
+{
+	int size;
+
+	assert_ok(plain_call(SYS_ioctl, fd, FIONREAD, (long)&size));
+	return size;
+}
+
+/* It waits for the arrival, so that the kernel cannot merge these bytes with the next. */
 static void send_plainly(struct scene *scene, size_t size)
 {
 	ck_assert_int_eq(plain_call(SYS_write, scene->plain, (long)GREETING, (long)size), size);
 	scene->received += size;
+	assert_eventually(count_queued(scene->client) == scene->received);
 }
 
 /* The plain peer's messages are one byte long, or longer than any size that is drawn. */
@@ -110,7 +121,6 @@ TEST_LOOP(a_plain_peers_own_traffic_is_no_proof, 2)
 	for (int misses = 0; misses < 4;) {
 		size_t size = offer(&scene, false);
 
-		/* The count must not be reached before the last of the segments. */
 		for (size_t i = 0; i < (_i ? 1 : size); i++)
 			send_plainly(&scene, _i ? (1U << BITS) + 1 : 1);
 		misses += _i || size > 1;
