@@ -86,6 +86,11 @@ struct proof {
 	struct arrivals expected;
 	uint8_t pledge[TOKEN_SIZE];
 	uint8_t nonce[TOKEN_SIZE];
+
+	/* Our program is shown no piece of a send until the rest has come. */
+	int64_t hide_until; /* or 0 */
+	uint64_t hide_from; /* in flow.received, as is the next */
+	uint64_t whole_at;  /* UINT64_MAX until the prover has said */
 };
 
 struct meeting {
@@ -248,6 +253,10 @@ bool proof_hear(struct remote *remote, const struct note *frame);
 enum reason proof_step(struct remote *remote);
 /* Call before a send of this size. It may start to hold bytes back. */
 void proof_note_send(struct remote *remote, size_t size);
+/* Call after each step. Stops hiding the pieces of a send once they are all there. */
+void proof_reveal(struct remote *remote);
+/* How many of TCP's next bytes the program may see. */
+size_t proof_visible(const struct remote *remote);
 int64_t proof_due(const struct remote *remote);
 
 /* records.c: what passes through TCP on the way back. */

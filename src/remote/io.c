@@ -1,6 +1,9 @@
 /* What the program's calls do in each state of a lane. */
 #include "remote/internal.h"
 
+/* A receive that must not pass a limit gives the kernel no more parts than this. */
+#define CLIP_PARTS 16
+
 bool remote_wants_to_hold(const struct remote *remote)
 {
 	return remote->lane.flow->terms.eager && remote->phase <= PHASE_MEETING &&
@@ -86,7 +89,8 @@ size_t remote_unread(const struct remote *remote)
 {
 	if (remote->phase == PHASE_UP)
 		return stream_unread(remote->stream);
-	return remote->rx == RX_TCP ? flow_queued(remote->lane.flow) : stash_size(&remote->kept);
+	return remote->rx == RX_TCP ? MIN(flow_queued(remote->lane.flow), proof_visible(remote))
+				    : stash_size(&remote->kept);
 }
 
 size_t remote_unsent(const struct remote *remote)
@@ -114,12 +118,25 @@ static void take(struct remote *remote, struct cursor *to, size_t size, int flag
 		remote->kept.start += size;
 }
 
+static ssize_t receive_visible(struct remote *remote, struct cursor *to, int flags)
+{
+	struct iovec parts[CLIP_PARTS];
+	struct cursor clip = cursor_clip(*to, proof_visible(remote), parts, CLIP_PARTS);
+	ssize_t rc = clip.left ? flow_receive(remote->lane.flow, &clip, flags) : -EAGAIN;
+
+	if (rc > 0 && !(flags & MSG_PEEK))
+		cursor_skip(to, (size_t)rc);
+	return rc;
+}
+
 ssize_t remote_receive(struct remote *remote, struct cursor *to, int flags)
 {
 	size_t unread;
 
 	if (remote->rx == RX_TCP)
-		return flow_receive(remote->lane.flow, to, flags);
+		return to->left > proof_visible(remote)
+			       ? receive_visible(remote, to, flags)
+			       : flow_receive(remote->lane.flow, to, flags);
 	unread = remote_unread(remote);
 	if (unread) {
 		size_t size = MIN(unread, to->left);
@@ -203,6 +220,8 @@ uint32_t remote_events(const struct remote *remote)
 
 	if (remote->rx == RX_TCP) {
 		events |= remote->tcp_events & (POLLIN | POLLPRI | FLOW_ENDED);
+		if (proof_visible(remote) < (size_t)remote->lane.flow->low_water)
+			events &= ~(uint32_t)POLLIN;
 		events |= ending_events(remote_ending(remote) & ENDED_WRITES);
 	} else {
 		events |= remote->rx == RX_OVERLAP || remote->rx == RX_LAST

@@ -324,6 +324,7 @@ static void step_once(struct remote *remote)
 		carry(remote);
 	else if (remote->phase == PHASE_QUITTING)
 		linger(remote, now);
+	proof_reveal(remote);
 	if (remote->phase >= PHASE_QUITTING)
 		finish(remote, now);
 	else if (remote->tx == TX_TCP)

@@ -78,7 +78,7 @@ static void hear_draw(struct remote *remote, const uint8_t nonce[TOKEN_SIZE])
 	owed->end -= MAX(sent, 0);
 	memmove(owed->start, owed->start + MAX(sent, 0), stash_size(owed));
 	proof->proving = PROVING_SHOWN;
-	meet_say(remote, FRAME_SHOW, 0, proof->secret);
+	meet_say(remote, FRAME_SHOW, flow->sent.bytes + stash_size(owed), proof->secret);
 }
 
 static bool hear_offer(struct proof *proof, const struct note *frame)
@@ -92,8 +92,9 @@ static bool hear_offer(struct proof *proof, const struct note *frame)
 	return proof->bits && proof->bits <= ROUND_BITS_MAX;
 }
 
-static bool hear_show(struct remote *remote, const uint8_t secret[TOKEN_SIZE])
+static bool hear_show(struct remote *remote, const struct note *frame)
 {
+	const uint8_t *secret = frame->token;
 	const struct transcript *transcript = &remote->meeting.transcript;
 	struct proof *proof = &remote->meeting.proof;
 	bool peer = !remote->lane.flow->accepted;
@@ -102,6 +103,7 @@ static bool hear_show(struct remote *remote, const uint8_t secret[TOKEN_SIZE])
 	proof->expected.bytes +=
 		wire_draw_size(transcript, peer, secret, proof->nonce, proof->bits);
 	proof->expected.segments++;
+	proof->whole_at = be64toh(frame->number);
 	proof->checking = CHECKING_SHOWN;
 	wire_make_pledge(pledge, transcript, peer, secret);
 	return key_same_tag(pledge, proof->pledge);
@@ -126,13 +128,49 @@ bool proof_hear(struct remote *remote, const struct note *frame)
 		return hear_offer(proof, frame);
 	else
 		return frame->type == FRAME_SHOW && proof->checking == CHECKING_DRAWN &&
-		       hear_show(remote, frame->token);
+		       hear_show(remote, frame);
 	return true;
 }
 
 static bool awaits_arrival(const struct proof *proof)
 {
 	return proof->checking == CHECKING_OFFERED || proof->checking == CHECKING_SHOWN;
+}
+
+void proof_reveal(struct remote *remote)
+{
+	struct proof *proof = &remote->meeting.proof;
+	bool is_coming = remote->phase == PHASE_MEETING &&
+			 (proof->is_under_way || proof->whole_at != UINT64_MAX);
+
+	if (!proof->hide_until || (is_coming && clock_now() < proof->hide_until &&
+				   flow_arrivals(remote->lane.flow).bytes < proof->whole_at))
+		return;
+	proof->hide_until = 0;
+	remote->lane.changed = true;
+	remote->tcp_events = flow_events(remote->lane.flow);
+}
+
+size_t proof_visible(const struct remote *remote)
+{
+	const struct proof *proof = &remote->meeting.proof;
+
+	return proof->hide_until
+		       ? proof->hide_from - MIN(proof->hide_from, remote->lane.flow->received.bytes)
+		       : SIZE_MAX;
+}
+
+/* Many programs count on a small message arriving whole, although TCP does not promise it. */
+static void hide(struct remote *remote, uint64_t from)
+{
+	struct proof *proof = &remote->meeting.proof;
+
+	proof_reveal(remote);
+	if (!proof->hide_until) {
+		proof->hide_from = from;
+		proof->hide_until = clock_now() + PAUSE_SPAN;
+	}
+	proof->whole_at = UINT64_MAX;
 }
 
 static void check_arrivals(struct remote *remote)
@@ -146,6 +184,7 @@ static void check_arrivals(struct remote *remote)
 	/* A delayed acknowledgement would make the peer's kernel send the segment again. */
 	os_set_int(remote->lane.flow->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
 	if (proof->checking == CHECKING_OFFERED) {
+		hide(remote, now.bytes);
 		proof->expected = now;
 		proof->checking = CHECKING_DRAWN;
 		meet_draw(remote, proof->nonce);
@@ -194,9 +233,11 @@ enum reason proof_step(struct remote *remote)
 int64_t proof_due(const struct remote *remote)
 {
 	const struct proof *proof = &remote->meeting.proof;
+	int64_t due = proof->hide_until ? proof->hide_until : NEVER;
 
 	if (remote->phase != PHASE_MEETING || !proof->is_under_way || !remote->meeting.trusted)
-		return NEVER;
-	return MIN(remote->tx == TX_HELD ? proof->hold_until : NEVER,
-		   awaits_arrival(proof) ? proof->look_at : NEVER);
+		return due;
+	if (remote->tx == TX_HELD)
+		due = MIN(due, proof->hold_until);
+	return awaits_arrival(proof) ? MIN(due, proof->look_at) : due;
 }

@@ -129,6 +129,20 @@ TEST(a_slow_conversation_tries_within_a_second)
 	converse_until_moved(pair, &offset);
 }
 
+TEST(small_messages_arrive_whole_while_the_connection_moves)
+{
+	struct pair pair = fresh_pair();
+	long until = now_ms() + PATIENCE_MS;
+	char message[8];
+
+	for (int turn = 0; !has_moved(pair); turn ^= 1) {
+		ck_assert_msg(now_ms() < until, "no lane: %s", lane_of(pair.client).reason);
+		send_text(turn ? pair.server : pair.client, "seven b");
+		ck_assert_int_eq(read(turn ? pair.client : pair.server, message, sizeof(message)),
+				 7);
+	}
+}
+
 static long check_to_end(int fd)
 {
 	char chunk[CHUNK];
