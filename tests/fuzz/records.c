@@ -96,6 +96,12 @@ enum flow_match flow_match_counts(const struct flow *unused)
 	return FLOW_MATCHES;
 }
 
+uint32_t flow_events(const struct flow *unused)
+{
+	(void)unused;
+	return 0;
+}
+
 struct arrivals flow_arrivals(const struct flow *ours)
 {
 	return (struct arrivals){ ours->received.bytes, 0 };
@@ -202,6 +208,7 @@ static struct said {
 	uint8_t head_sizes[2];
 	uint64_t paused_at;
 	bool proved;
+	bool is_proofs; /* the last frame, which the lane may take or refuse */
 } said;
 
 static int post(struct link *link, const struct link_write *writes, unsigned int count)
@@ -244,7 +251,10 @@ static bool say_frame(struct input *input)
 	bool sound = frame.type == said.frames && said.frames <= remote.meeting.said;
 
 	frame.number = htobe64(number);
+	said.is_proofs =
+		said.frames == FRAME_PAUSE && frame.type >= FRAME_OFFER && frame.type <= FRAME_SURE;
 	if (sound && frame.type == FRAME_INTRO) {
+		number &= ~(uint64_t)INTRO_DOUBTS;
 		sound = number >= remote.meeting.head_seen && number <= FLOW_HEAD;
 		said.head_sizes[!flow.accepted] = (uint8_t)number;
 		memcpy(frame.token, transcript.parties[!flow.accepted].nonce, TOKEN_SIZE);
@@ -308,7 +318,7 @@ static void check_frames(struct input *input)
 			bool sound = say_frame(input);
 
 			reason = meet_listen(&remote);
-			require(sound ? !reason || !said.proved : reason != REASON_NONE);
+			require(sound ? !reason || !said.proved : reason || said.is_proofs);
 		} else if (step % 3 == 1) {
 			reason = meet_speak(&remote);
 			require(reason != REASON_PROOF || !said.proved);
@@ -316,6 +326,8 @@ static void check_frames(struct input *input)
 			flow.received.bytes += step / 3;
 		}
 		require(said.proved || !(meeting->trusted || tcp.held || tcp.moved));
+		/* No input can pass the proof. */
+		require(flow.is_asked || !tcp.moved);
 		require(meeting->said <= said.frames + 1);
 		require(tcp.moved == (meeting->said == FRAMES));
 		require(remote.rx == RX_TCP || flow.received.bytes == said.paused_at);
@@ -326,7 +338,7 @@ void run(struct input *input)
 {
 	uint8_t options = (uint8_t)take(input, 1);
 
-	flow = (struct flow){ .fd = -1, .accepted = options & 1 };
+	flow = (struct flow){ .fd = -1, .accepted = options & 1, .is_asked = !(options & 4) };
 	remote = (struct remote){ .lane.flow = &flow, .fragment_until = NEVER };
 	tcp = (struct tcp){ 0 };
 	memcpy(&transcript, pattern_at(take(input, 1)), sizeof(transcript));
