@@ -82,10 +82,11 @@ bool leave_conclude(struct remote *remote)
 /* A peer that has heard our word may have gone on, although we do not know that it has. */
 bool leave_follow_tcp(struct remote *remote, enum tcp_head head)
 {
+	size_t unread = remote->stream ? stream_unread(remote->stream) : stash_size(&remote->kept);
 	bool is_heard = remote->stream ? remote->stream->peer_leave : remote->leave.is_heard;
 	/* Without the peer's word, a FIN ahead of unread bytes is that of its death. */
-	bool is_whole = head == HEAD_END && !(remote->tcp_events & POLLERR) &&
-			(is_heard || !remote_unread(remote));
+	bool is_whole =
+		head == HEAD_END && !(remote->tcp_events & POLLERR) && (is_heard || !unread);
 
 	if (!remote->leave.is_said || (head != HEAD_PAYLOAD && !is_whole))
 		return false;
