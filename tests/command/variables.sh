@@ -23,6 +23,19 @@ explain() {
 	done
 }
 
+# With awaits_reasons, the stream stays open until both ends have given up. Its end would
+# otherwise be the first reason that the slower one found.
+say_hello() {
+	local until=$((SECONDS + 10))
+
+	echo hello
+	[[ -v awaits_reasons ]] || return 0
+	until grep -qs 'on TCP (' "$work/server.err" && grep -qs ":$port: on TCP (" "$work/client.err"; do
+		((SECONDS < until)) || return
+		sleep 0.01
+	done
+}
+
 # echoes SETTING...: both ends are wrapped, and each is a single process. With client_key, the
 # client has that key file in place of the server's.
 echoes() {
@@ -31,7 +44,7 @@ echoes() {
 	next_port
 	start_server "${wrapped[@]}" socat -t 10 "TCP4-LISTEN:$port,bind=127.0.0.1" PIPE || return
 	[[ ! -v client_key ]] || wrapped+=(SIDELANE_KEY_FILE="$client_key")
-	timeout -k 2 20 "${wrapped[@]}" socat -t 10 - "TCP4:127.0.0.1:$port" <<<hello \
+	timeout -k 2 20 "${wrapped[@]}" socat -t 10 - "TCP4:127.0.0.1:$port" < <(say_hello) \
 		>"$work/client.out" 2>"$work/client.err" || status=$?
 	((status == 0)) || run_failed "the client failed with status $status" || return
 	wait "$server" || status=$?
@@ -98,7 +111,7 @@ blames_the_key() {
 keys_differ() {
 	local server_reason=${1:+key} client_reason=${2:+key}
 
-	meet "$@" && blames_the_key server "${server_reason:-proof}" &&
+	awaits_reasons=1 meet "$@" && blames_the_key server "${server_reason:-proof}" &&
 		blames_the_key client "${client_reason:-proof}"
 }
 
