@@ -11,7 +11,10 @@ static void borrow_keepalive(struct flow *flow)
 
 	options->keepalive = os_get_int(flow->fd, SOL_SOCKET, SO_KEEPALIVE);
 	options->keepidle = os_get_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE);
+	options->keepintvl = os_get_int(flow->fd, IPPROTO_TCP, TCP_KEEPINTVL);
 	flow->will->options = *options;
+	/* The kernel waits this long after each probe, even one that was answered. */
+	os_set_int(flow->fd, IPPROTO_TCP, TCP_KEEPINTVL, MIN(options->keepintvl, KEEPIDLE_SECONDS));
 	if (options->keepalive && options->keepidle <= KEEPIDLE_SECONDS)
 		return;
 	os_set_int(flow->fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPIDLE_SECONDS);
@@ -22,6 +25,7 @@ static void restore_keepalive(int fd, const struct flow_options *options)
 {
 	os_set_int(fd, SOL_SOCKET, SO_KEEPALIVE, options->keepalive);
 	os_set_int(fd, IPPROTO_TCP, TCP_KEEPIDLE, options->keepidle);
+	os_set_int(fd, IPPROTO_TCP, TCP_KEEPINTVL, options->keepintvl);
 }
 
 void flow_set_resetting(int fd, bool resets)

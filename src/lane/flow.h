@@ -42,6 +42,7 @@ struct flow_options {
 	struct linger linger;
 	int keepalive;
 	int keepidle;
+	int keepintvl;
 };
 
 /* Whether a forked process could go on with the socket without us, who have its lane. */

@@ -39,6 +39,7 @@ static enum concern concern_of(int64_t option)
 	case OPTION(SOL_SOCKET, SO_LINGER):
 	case OPTION(SOL_SOCKET, SO_KEEPALIVE):
 	case OPTION(IPPROTO_TCP, TCP_KEEPIDLE):
+	case OPTION(IPPROTO_TCP, TCP_KEEPINTVL):
 		return BORROWED;
 	case OPTION(SOL_SOCKET, SO_TIMESTAMP_OLD):
 	case OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW):
@@ -230,6 +231,8 @@ static void correct(struct tcp *tcp, int64_t option, void *value, socklen_t *siz
 		option_export(&tcp->flow.low_water, sizeof(int), value, size);
 	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {
 		option_export(&borrowed->linger, sizeof(borrowed->linger), value, size);
+	} else if (borrowed && option == OPTION(IPPROTO_TCP, TCP_KEEPINTVL)) {
+		option_export(&borrowed->keepintvl, sizeof(int), value, size);
 	} else if (borrowed && is_borrowable(option)) {
 		option_export(option == OPTION(SOL_SOCKET, SO_KEEPALIVE) ? &borrowed->keepalive
 									 : &borrowed->keepidle,

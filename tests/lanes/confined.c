@@ -113,15 +113,20 @@ TEST_LOOP(a_lane_probes_its_silent_connection_sooner_than_the_program_asked, 2)
 	struct pair pair;
 
 	set_int(client, IPPROTO_TCP, TCP_KEEPIDLE, TWO_HOURS);
+	set_int(client, IPPROTO_TCP, TCP_KEEPINTVL, 75);
 	set_int(client, SOL_SOCKET, SO_KEEPALIVE, !_i);
 	pair = pair_up(client, new_listener());
 	talk_on_lane(pair);
 	set_int(client, SOL_SOCKET, SO_KEEPALIVE, 1);
 	ck_assert_int_lt(kernels_keepidle(client), 30);
+	/* This spaces the probes after the first. */
+	ck_assert_int_lt(os_get_int(client, IPPROTO_TCP, TCP_KEEPINTVL), 30);
+	ck_assert_int_eq(get_int(client, IPPROTO_TCP, TCP_KEEPINTVL), 75);
 	ck_assert_int_eq(get_int(client, IPPROTO_TCP, TCP_KEEPIDLE), TWO_HOURS);
 	ask_for(client, SIDELANE_TCP);
 	await_tcp(client, "asked");
 	ck_assert_int_eq(kernels_keepidle(client), TWO_HOURS);
+	ck_assert_int_eq(os_get_int(client, IPPROTO_TCP, TCP_KEEPINTVL), 75);
 }
 
 union info {
