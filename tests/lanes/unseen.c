@@ -17,6 +17,11 @@ TEST_LOOP(a_raw_write_on_an_rdma_lane_resets_the_connection, api.lanes == SIDELA
 	assert_on_lane(new_pair().client, 0);
 }
 
+static bool has_reason(int fd, const char *reason)
+{
+	return !strcmp(lane_of(fd).reason, reason);
+}
+
 /* As libuv does through io_uring, and some Rust runtimes by system calls of their own. */
 TEST(a_program_that_waits_past_the_shim_gets_its_socket_back)
 {
@@ -29,5 +34,8 @@ TEST(a_program_that_waits_past_the_shim_gets_its_socket_back)
 	do
 		ck_assert_int_eq(plain_call(SYS_poll, (long)&entry, 1, PATIENCE_MS), 1);
 	while (receive_byte(pair.server) != 1);
-	await_tcp(pair.server, "unseen");
+	assert_eventually(lane_of(pair.client).returns && lane_of(pair.server).returns);
+	/* The check for unread bytes falls due at the same time, at one end or the other. */
+	ck_assert(has_reason(pair.server, "unseen") || has_reason(pair.server, "stalled") ||
+		  has_reason(pair.client, "stalled"));
 }
