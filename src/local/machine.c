@@ -65,6 +65,7 @@ static void begin_return(struct local *local, enum reason reason)
 		return;
 	local_say(local,
 		  (reason == REASON_IDLE ? SLOT_IDLE : 0U) |
+			  (reason == REASON_CLOSED && !local->closed ? SLOT_LET_GO : 0U) |
 			  (local->lane.flow->for_good ? SLOT_FOR_GOOD : 0U),
 		  0);
 	/* A close is followed by a FIN, and a peer that has sealed needs no telling. */

@@ -165,6 +165,19 @@ static bool resend(struct local *local)
 }
 
 /*
+ * The socket's last holder may be in the midst of its close, which sends a FIN before it answers
+ * our resend with a reset. Only the peer's kernel is waited for.
+ */
+static void await_answer(const struct flow *flow)
+{
+	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+
+	while (!(flow_events(flow) & POLLHUP) && flow_unacked(flow) && !flow_unsent(flow) &&
+	       os_nap(&naps))
+		continue;
+}
+
+/*
  * If the peer had closed, its FIN came first, and the kernel takes the reset that answers our
  * resend for the answer to a late send. On TCP these bytes would have lain unread at the close.
  */
@@ -177,6 +190,8 @@ static void note_refusal(struct local *local)
 
 	local->translates = false;
 	flow_push(flow);
+	if (local->peer_state & SLOT_LET_GO)
+		await_answer(flow);
 	if (flow_state(flow) != TCP_CLOSE)
 		return;
 	error = os_get_int(flow->fd, SOL_SOCKET, SO_ERROR);
