@@ -172,13 +172,19 @@ bool stream_arm(struct stream *stream)
 	return stream->link->ops->arm(stream->link) && !stream->unfetched;
 }
 
+/* Makes the next flush acknowledge all that has been consumed. Only a lane has acknowledgements. */
+static void hasten_ack(struct stream *stream)
+{
+	if (stream->lane && stream->rx.consumed != stream->rx.acked)
+		stream->rx.ack_from = stream->rx.consumed;
+}
+
 void stream_end(struct stream *stream, enum stream_end end)
 {
 	if (end <= stream->end || stream->end_sent >= END_CLOSE)
 		return;
 	stream->end = end;
-	if (stream->lane && stream->rx.consumed != stream->rx.acked)
-		stream->rx.ack_from = stream->rx.consumed;
+	hasten_ack(stream);
 	stream->edges |= EDGES_ALL;
 	stream_flush(stream);
 }
@@ -227,8 +233,7 @@ void stream_say_up(struct stream *stream)
 
 static bool acknowledge_all(struct stream *stream)
 {
-	if (stream->rx.consumed != stream->rx.acked)
-		stream->rx.ack_from = stream->rx.consumed;
+	hasten_ack(stream);
 	stream_flush(stream);
 	return stream->rx.consumed == stream->rx.acked;
 }
