@@ -44,6 +44,14 @@ static bool must_wait(struct tcp *tcp, struct io *io, bool was_engaged)
 	return engaged ? !(lane_events(tcp->lane) & io->events) : !was_engaged;
 }
 
+/* Whether to report the bytes so far. One more try would take an error that poll must still show.
+ */
+static bool stops_at_error(const struct tcp *tcp, const struct io *io)
+{
+	return io->done && !tcp_is_engaged(tcp) && (flow_events(&tcp->flow) & POLLERR) &&
+	       (io->events == POLLOUT || !flow_queued(&tcp->flow));
+}
+
 int tcp_send(struct sock *sock, struct io *io)
 {
 	struct tcp *tcp = tcp_of(sock);
@@ -53,7 +61,7 @@ int tcp_send(struct sock *sock, struct io *io)
 	if (tcp->flow.error)
 		return io->done ? 0 : -flow_take_error(&tcp->flow);
 	tcp_prepare_to_send(tcp);
-	for (;;) {
+	while (!stops_at_error(tcp, io)) {
 		bool engaged = tcp_is_engaged(tcp);
 		ssize_t sent = engaged ? lane_send(tcp->lane, &io->data, io->flags)
 				       : flow_send(&tcp->flow, &io->data, io->flags);
@@ -66,6 +74,7 @@ int tcp_send(struct sock *sock, struct io *io)
 		if (must_wait(tcp, io, engaged))
 			return -EAGAIN;
 	}
+	return 0;
 }
 
 static bool has_too_few(struct tcp *tcp, const struct io *io)
@@ -87,7 +96,7 @@ int tcp_receive(struct sock *sock, struct io *io)
 		return -EAGAIN;
 	}
 	tcp_update_for_io(tcp);
-	for (;;) {
+	while (!stops_at_error(tcp, io)) {
 		bool engaged = tcp_is_engaged(tcp);
 		ssize_t got = engaged ? lane_receive(tcp->lane, &io->data, io->flags)
 				      : flow_receive(&tcp->flow, &io->data, io->flags);
@@ -110,6 +119,7 @@ int tcp_receive(struct sock *sock, struct io *io)
 		if (must_wait(tcp, io, engaged))
 			return -EAGAIN;
 	}
+	return 0;
 }
 
 HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
