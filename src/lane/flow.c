@@ -16,6 +16,8 @@
 /* About what TCP takes with the smallest send buffer, since the peer buffers too. */
 #define BUDGET_MIN KIB(64)
 #define COUNT_TRIES 8
+/* A call that must not pass a limit gives the kernel no more parts than this. */
+#define CLIP_PARTS 16
 #define SEND_BUFFER_WANTED ((int)MIB(1))
 
 /* A cursor cannot be given to the kernel from the middle of a part, so that part goes alone. */
@@ -91,6 +93,28 @@ ssize_t flow_send(struct flow *flow, struct cursor *from, int flags)
 ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags)
 {
 	return transfer(flow, to, flags, false);
+}
+
+static ssize_t transfer_at_most(struct flow *flow, struct cursor *cursor, size_t most, int flags,
+				bool sending)
+{
+	struct iovec parts[CLIP_PARTS];
+	struct cursor clip = cursor_clip(*cursor, most, parts, CLIP_PARTS);
+	ssize_t rc = clip.left ? transfer(flow, &clip, flags, sending) : -EAGAIN;
+
+	if (rc > 0)
+		cursor_skip(cursor, (size_t)rc);
+	return rc;
+}
+
+ssize_t flow_send_at_most(struct flow *flow, struct cursor *from, size_t most, int flags)
+{
+	return transfer_at_most(flow, from, most, flags, true);
+}
+
+ssize_t flow_receive_at_most(struct flow *flow, struct cursor *to, size_t most, int flags)
+{
+	return transfer_at_most(flow, to, most, flags, false);
 }
 
 ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size)
@@ -202,6 +226,12 @@ static struct tcp_info info_of(const struct flow *flow)
 int flow_state(const struct flow *flow)
 {
 	return info_of(flow).tcpi_state;
+}
+
+/* The SYN counts for the end that sent it first. */
+uint64_t flow_acked(const struct flow *flow)
+{
+	return info_of(flow).tcpi_bytes_acked - !flow->accepted;
 }
 
 uint64_t flow_identity(int fd)

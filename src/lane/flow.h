@@ -111,6 +111,9 @@ enum flow_match {
 
 ssize_t flow_send(struct flow *flow, struct cursor *from, int flags);
 ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags);
+/* These two move no more than `most` bytes, and give -EAGAIN if that allows none. */
+ssize_t flow_send_at_most(struct flow *flow, struct cursor *from, size_t most, int flags);
+ssize_t flow_receive_at_most(struct flow *flow, struct cursor *to, size_t most, int flags);
 /* Needs the head to have been sent, and a socket that does not block. It may raise SIGPIPE. */
 ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size);
 /* These three are for bytes of our own. The last two must find them queued. */
@@ -119,6 +122,8 @@ bool flow_peek(const struct flow *flow, void *bytes, size_t size);
 size_t flow_drop(struct flow *flow, size_t size);
 size_t flow_queued(const struct flow *flow);
 size_t flow_unacked(const struct flow *flow);
+/* How many of flow.sent the peer's kernel has acknowledged. */
+uint64_t flow_acked(const struct flow *flow);
 /* What the kernel has yet to transmit. */
 size_t flow_unsent(const struct flow *flow);
 uint32_t flow_events(const struct flow *flow);

@@ -58,9 +58,10 @@ struct local {
 	uint32_t sends_in_a_row;
 	uint32_t tcp_events; /* as last seen, as is queued */
 	uint32_t queued;
-	uint64_t tcp_until; /* in flow.received */
-	uint64_t resent;    /* the count in out up to which the kernel has the bytes */
-	uint64_t told_sent; /* flow.sent, when the peer was last woken for bytes on TCP */
+	uint64_t tcp_until;    /* in flow.received */
+	uint64_t resent;       /* the count in out up to which the kernel has the bytes */
+	uint64_t resent_until; /* flow.sent, after the resend */
+	uint64_t told_sent;    /* flow.sent, when the peer was last woken for bytes on TCP */
 	struct doorbell *bell;
 
 	bool peer_is_dead;
@@ -93,6 +94,7 @@ struct local {
 	int64_t hold_until;
 	int64_t deadline; /* of the search, the proof, the grace, or a dead peer's resend */
 	int64_t stall_at;
+	int64_t answer_by; /* of the peer's kernel, to our resend */
 	int64_t sweep_at;
 	int64_t idle_at;
 	int64_t linked_at;
@@ -141,6 +143,12 @@ static inline size_t local_kept(const struct local *local)
 static inline bool local_is_shut_both_ways(const struct local *local)
 {
 	return (local->ending & ENDED_READS) && (local->ending & ENDED_WRITES) && !local->closed;
+}
+
+/* Whether the return cannot wait for the peer. */
+static inline bool local_must_leave(const struct local *local)
+{
+	return local->closed || local->leaving || local->lane.requested >= RETURN_UNLINK;
 }
 
 /* Whether the program must not see the kernel's ending, since we show another. */
@@ -195,7 +203,8 @@ enum reason search_end(struct local *local);
 
 /* sending.c */
 
-/* By this process or its parent, so that every later send is checked. */
+/* This process, or one that it was forked from, has made a raw write. So every send checks for one.
+ */
 extern atomic_bool local_has_seen_raw_write;
 /* Switches, drains and follows the room in the lane. */
 enum reason sending_step(struct local *local);

@@ -4,11 +4,11 @@
 
 #include <sched.h>
 
-/* A call that must not pass a limit on TCP gives the kernel no more parts than this. */
-#define CLIP_PARTS 16
 /* This many sends in a row, or this many receives, are a stream and not a conversation. */
 #define STREAM_CALLS 8U
-/* A check for raw writes takes a system call. A program that makes them is likely to do so early.
+/*
+ * Only a process's first sends check for raw writes, since a check takes a system call. A program
+ * that makes such writes is likely to make one early.
  */
 #define CHECKED_SENDS 1000U
 
@@ -99,19 +99,13 @@ static ssize_t send_on_lane(struct local *local, struct cursor *from)
 
 static ssize_t send_on_tcp(struct local *local, struct cursor *from, int flags)
 {
-	struct iovec parts[CLIP_PARTS];
-	struct cursor clip;
 	ssize_t rc;
 
 	local->lane.tcp_news = true;
 	if (!local_is_holding(local) || !from->left)
 		return flow_send(local->lane.flow, from, flags);
-	clip = cursor_clip(*from, local->allowance, parts, CLIP_PARTS);
-	rc = clip.left ? flow_send(local->lane.flow, &clip, flags) : -EAGAIN;
-	if (rc > 0) {
-		cursor_skip(from, (size_t)rc);
-		local->allowance -= (uint32_t)rc;
-	}
+	rc = flow_send_at_most(local->lane.flow, from, local->allowance, flags);
+	local->allowance -= (uint32_t)MAX(rc, 0);
 	return rc;
 }
 
@@ -193,14 +187,10 @@ static size_t tcp_unread(const struct local *local)
 
 static ssize_t take_from_tcp(struct local *local, struct cursor *to, int flags)
 {
-	struct iovec parts[CLIP_PARTS];
-	struct cursor clip = cursor_clip(*to, tcp_unread(local), parts, CLIP_PARTS);
-	ssize_t rc = clip.left ? flow_receive(local->lane.flow, &clip, flags) : 0;
+	size_t size = MIN(to->left, tcp_unread(local));
+	ssize_t rc = size ? flow_receive_at_most(local->lane.flow, to, size, flags) : 0;
 
-	if (rc <= 0)
-		return rc;
-	cursor_skip(to, (size_t)rc);
-	if (flags & MSG_PEEK)
+	if (rc <= 0 || (flags & MSG_PEEK))
 		return rc;
 	local->queued -= (uint32_t)rc;
 	local_tell_tcp_read(local);
@@ -246,7 +236,8 @@ ssize_t local_receive(struct local *local, struct cursor *to, int flags)
 	if (local->rx == IN_TCP || local->rx == IN_DONE) {
 		done = flow_receive(local->lane.flow, to, flags);
 		/* Only the return can tell whether the peer has left our bytes unread. */
-		return !done && wanted && local->tx == OUT_LANE && !(local->ending & ENDED_READS)
+		return !done && wanted && (local->tx == OUT_LANE || local->answer_by != NEVER) &&
+				       !(local->ending & ENDED_READS)
 			       ? -EAGAIN
 			       : done;
 	}

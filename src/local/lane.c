@@ -15,7 +15,7 @@ struct lane *local_open(struct flow *flow, struct owner *owner)
 		.owner = owner,
 	};
 	local->try_at = local->hold_until = local->deadline = NEVER;
-	local->stall_at = local->sweep_at = local->idle_at = NEVER;
+	local->stall_at = local->answer_by = local->sweep_at = local->idle_at = NEVER;
 	search_init(&local->search, flow->accepted ? &flow->remote : &flow->local,
 		    flow->accepted ? &flow->local : &flow->remote);
 	return &local->lane;
@@ -116,7 +116,7 @@ bool local_needs_engaging(const struct local *local)
 {
 	if (local->phase < LOCAL_RETURNING)
 		return local->phase >= LOCAL_MOVING || local_is_holding(local) || local->fin_due;
-	return local->tx != OUT_DONE || local->rx != IN_DONE ||
+	return local->tx != OUT_DONE || local->rx != IN_DONE || local->answer_by != NEVER ||
 	       (lane_keeps_error(&local->lane) && !local->closed && !local->leaving);
 }
 

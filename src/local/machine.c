@@ -65,7 +65,6 @@ static void begin_return(struct local *local, enum reason reason)
 		return;
 	local_say(local,
 		  (reason == REASON_IDLE ? SLOT_IDLE : 0U) |
-			  (reason == REASON_CLOSED && !local->closed ? SLOT_LET_GO : 0U) |
 			  (local->lane.flow->for_good ? SLOT_FOR_GOOD : 0U),
 		  0);
 	/* A close is followed by a FIN, and a peer that has sealed needs no telling. */
@@ -97,6 +96,7 @@ static void step_down(struct local *local)
 	if (local->ending & ENDED_READS)
 		os_call(shutdown, flow->fd, SHUT_RD);
 	local->fin_due = false;
+	local->answer_by = NEVER;
 	/* The forked process may have restored the options, and set others since. */
 	flow->options.borrowed = flow->will->options.borrowed;
 	flow_restore_options(flow);
@@ -250,5 +250,5 @@ int64_t local_due(const struct local *local)
 
 	/* Every lane has these, so they are rounded up, and one wake-up serves many lanes. */
 	routine = routine == NEVER ? NEVER : roundup(routine, ROUTINE_GRID);
-	return MIN(MIN(search, local->stall_at), routine);
+	return MIN(MIN(search, routine), MIN(local->stall_at, local->answer_by));
 }

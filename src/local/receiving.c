@@ -11,11 +11,6 @@ static bool kernel_has_ended(const struct local *local)
 	return local->tcp_events & FLOW_ENDED;
 }
 
-static bool must_leave(const struct local *local)
-{
-	return local->closed || local->leaving || local->lane.requested >= RETURN_UNLINK;
-}
-
 static void look_at_kernel(struct local *local)
 {
 	struct flow *flow = local->lane.flow;
@@ -214,8 +209,8 @@ void receiving_cut(struct local *local)
 static void leave(struct local *local)
 {
 	int fd = local->lane.flow->fd;
-	bool awaits_fin = (local->ending & ENDED_PEER) && !(local->peer_state & SLOT_DONE) &&
-			  !reader_unread(&local->in) && !local_tcp_left(local) && !local->closed;
+	bool awaits_fin = (local->ending & ENDED_PEER) && !reader_unread(&local->in) &&
+			  !local_tcp_left(local) && !local->closed;
 
 	/* The program has seen the end of the stream, and its FIN may be long in coming. */
 	if ((local->ending & ENDED_READS) || (awaits_fin && !kernel_has_ended(local)))
@@ -372,7 +367,7 @@ static void follow_ending(struct local *local)
 		flow->will->error = flow->error;
 		local->ending |= ENDED_RESET;
 	} else if (!local->translates && !local_kept(local) && !awaits_reset &&
-		   (!awaits_peer(local) || must_leave(local))) {
+		   (!awaits_peer(local) || local_must_leave(local))) {
 		leave(local);
 	}
 }
@@ -427,7 +422,7 @@ void receiving_return(struct local *local)
 
 	if (local->rx == IN_LANE && reader_unread(&local->in) && pipe_is_frozen(local->in.slot)) {
 		local->rx = IN_REPLAY;
-		if (!must_leave(local))
+		if (!local_must_leave(local))
 			await_resend(local);
 		receiving_look(local);
 		return;
@@ -437,16 +432,18 @@ void receiving_return(struct local *local)
 		leave(local);
 	if (local->rx == IN_READY && (local->peer_is_dead || kernel_has_ended(local)))
 		leave(local);
-	if (local->rx < IN_KEPT && must_leave(local) && reader_unread(&local->in) && !local->closed)
+	if (local->rx < IN_KEPT && local_must_leave(local) && reader_unread(&local->in) &&
+	    !local->closed)
 		rely_on_resend(local);
 	if (local->rx == IN_REPLAY)
 		follow_replay(local);
 	else if (local->rx == IN_LANE &&
-		 (local->peer_is_dead || local->peer_is_ousted || kernel_has_ended(local)))
+		 (local->peer_is_dead || local->peer_is_ousted || kernel_has_ended(local) ||
+		  local_is_shut_both_ways(local)))
 		keep_rest(local, reader_unread(&local->in));
 	if (local->rx == IN_KEPT)
 		follow_ending(local);
-	if (local->rx < IN_KEPT && must_leave(local)) {
+	if (local->rx < IN_KEPT && local_must_leave(local)) {
 		pipe_freeze(local->in.slot);
 		local->owes_summons |= reader_unread(&local->in) || !local->closed;
 		/* A peer that died just before the freeze will resend nothing. */

@@ -165,19 +165,6 @@ static bool resend(struct local *local)
 }
 
 /*
- * The socket's last holder may be in the midst of its close, which sends a FIN before it answers
- * our resend with a reset. Only the peer's kernel is waited for.
- */
-static void await_answer(const struct flow *flow)
-{
-	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
-
-	while (!(flow_events(flow) & POLLHUP) && flow_unacked(flow) && !flow_unsent(flow) &&
-	       os_nap(&naps))
-		continue;
-}
-
-/*
  * If the peer had closed, its FIN came first, and the kernel takes the reset that answers our
  * resend for the answer to a late send. On TCP these bytes would have lain unread at the close.
  */
@@ -185,16 +172,9 @@ static void note_refusal(struct local *local)
 {
 	struct flow *flow = local->lane.flow;
 	bool rest_is_in_lane = local->peer_is_dead && !(local->peer_state & SLOT_DONE);
+	int error = os_get_int(flow->fd, SOL_SOCKET, SO_ERROR);
 	bool is_whole;
-	int error;
 
-	local->translates = false;
-	flow_push(flow);
-	if (local->peer_state & SLOT_LET_GO)
-		await_answer(flow);
-	if (flow_state(flow) != TCP_CLOSE)
-		return;
-	error = os_get_int(flow->fd, SOL_SOCKET, SO_ERROR);
 	/*
 	 * After a half-close, the stream is whole unless the reset overtook the peer's own resend.
 	 */
@@ -202,6 +182,55 @@ static void note_refusal(struct local *local)
 		   (rest_is_in_lane || (error != ECONNRESET && flow->error != ECONNRESET));
 	flow->error =
 		ending_reset_error((local->ending & ENDED_WRITES) | (is_whole ? ENDED_PEER : 0U));
+}
+
+static void end_resend(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+
+	local->translates = false;
+	local->resent_until = flow->sent.bytes;
+	flow_push(flow);
+	if (flow_state(flow) == TCP_CLOSE)
+		note_refusal(local);
+	else if (!(local->peer_state & SLOT_FIN))
+		local->answer_by = clock_now() + ENDING_WAIT;
+}
+
+/* Whether the resend has left our kernel, and the peer's has not acknowledged it. */
+static bool is_unanswered(const struct local *local)
+{
+	const struct flow *flow = local->lane.flow;
+
+	return flow_acked(flow) < local->resent_until &&
+	       flow_unsent(flow) <= flow->sent.bytes - local->resent_until;
+}
+
+static bool has_peers_fin(int state)
+{
+	return state == TCP_CLOSE_WAIT || state == TCP_CLOSING || state == TCP_LAST_ACK;
+}
+
+/*
+ * A close that crosses our resend sends a FIN, and only then the reset. The program must not take
+ * that FIN for a clean end, so once it has come, wait for the answer of the peer's kernel.
+ */
+static void follow_answer(struct local *local)
+{
+	struct flow *flow = local->lane.flow;
+	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+	int state = flow_state(flow);
+
+	while (has_peers_fin(state) && !local->closed && is_unanswered(local) && os_nap(&naps))
+		state = flow_state(flow);
+	if (state == TCP_CLOSE && flow_acked(flow) < local->resent_until &&
+	    (flow_events(flow) & POLLERR)) {
+		note_refusal(local);
+		flow->will->error = flow->error;
+	}
+	if (state == TCP_CLOSE || local_must_leave(local) || clock_now() >= local->answer_by ||
+	    !is_unanswered(local))
+		local->answer_by = NEVER;
 }
 
 /* The next holder's bytes would overtake a resend that does not fit, so reset the connection. */
@@ -259,27 +288,34 @@ static bool leave_rest_to_peer(struct local *local)
 	return true;
 }
 
+/* The peer takes the rest from the lane if it can. Otherwise the connection is reset. */
+static void return_after_raw_write(struct local *local)
+{
+	local_has_seen_raw_write = true;
+	flow_give_up(local->lane.flow, REASON_UNSEEN);
+	if (leave_rest_to_peer(local))
+		return;
+	local_say(local, SLOT_ASTRAY, 0);
+	writer_freeze(&local->out);
+	receiving_cut(local);
+}
+
 /* Fixes what must be resent. */
 static void begin_resend(struct local *local)
 {
 	struct flow *flow = local->lane.flow;
-	bool wrote_unseen = local->out.written && flow_wrote_unseen(flow);
 
 	local->tx = OUT_RESEND;
 	local->deadline = NEVER;
 	writer_reclaim(&local->out);
 	local_hold(local, HOLD_STEP);
-	if (wrote_unseen) {
-		local_has_seen_raw_write = true;
-		flow_give_up(flow, REASON_UNSEEN);
-	}
-	if (wrote_unseen && leave_rest_to_peer(local))
+	if (local->out.written && flow_wrote_unseen(flow)) {
+		return_after_raw_write(local);
 		return;
-	if (wrote_unseen)
-		local_say(local, SLOT_ASTRAY, 0);
+	}
 	writer_freeze(&local->out);
 	local->resent = local->out.consumed;
-	if (local->out.spoiled || wrote_unseen) {
+	if (local->out.spoiled) {
 		flow_give_up(flow, REASON_PEER_GONE);
 		receiving_cut(local);
 	}
@@ -289,6 +325,8 @@ void sending_return(struct local *local)
 {
 	bool is_late = local->tx >= OUT_GRACE;
 
+	if (local->answer_by != NEVER)
+		follow_answer(local);
 	if (local->tx == OUT_DONE || grant_grace(local))
 		return;
 	if (local->tx < OUT_RESEND && local_is_linked(local))
@@ -296,7 +334,7 @@ void sending_return(struct local *local)
 	if (local->tx == OUT_RESEND && writer_unconsumed(&local->out) &&
 	    !(local->ending & ENDED_RESET) && !(local->state & SLOT_OUSTED)) {
 		if (resend(local))
-			note_refusal(local);
+			end_resend(local);
 		else if (!is_out_of_time(local))
 			return;
 	}

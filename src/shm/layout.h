@@ -44,8 +44,7 @@ enum {
 	/* These say why it has returned. */
 	SLOT_IDLE = 64,
 	SLOT_FOR_GOOD = 128,
-	SLOT_LET_GO = 256, /* it has closed a socket that a forked process may close next */
-	SLOT_ASTRAY = 512, /* TCP has raw bytes whose place is unknown, so nobody may read them */
+	SLOT_ASTRAY = 256, /* TCP has raw bytes whose place is unknown, so nobody may read them */
 };
 
 /* A connection, as both ends see it. Index the arrays by whether that end accepted. */
