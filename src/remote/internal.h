@@ -53,8 +53,7 @@ static inline size_t stash_size(const struct stash *stash)
 	return (size_t)(stash->end - stash->start);
 }
 
-/* Our half of a round of the proof, as the end that sends. In the order of the list, and round
- * again. */
+/* The states of a round of the proof, at the end that sends. Each round takes them in order. */
 enum proving {
 	PROVING_IDLE,
 	PROVING_OFFERED,
@@ -156,7 +155,8 @@ struct remote {
 
 	uint64_t sent;	       /* payload put on the link */
 	uint64_t consumed;     /* payload read from it */
-	uint64_t refuse_from;  /* what had arrived when it was shut down both ways */
+	uint64_t refuse_from;  /* what had arrived when it was shut down both ways; 0 without a link
+				*/
 	uint64_t tcp_at;       /* in OVERLAP: the offset of TCP's next byte */
 	struct stash owed;     /* accepted, and yet to enter the link or the kernel */
 	struct stash kept;     /* unread when the link stopped */
@@ -197,6 +197,13 @@ static inline unsigned int remote_ending(const struct remote *remote)
 static inline bool remote_is_shut_both_ways(const struct remote *remote)
 {
 	return remote->read_shut && remote->end != END_OPEN;
+}
+
+/* What has come by the link, and is still unread. */
+static inline size_t remote_unread_from_link(const struct remote *remote)
+{
+	return remote->phase == PHASE_UP ? stream_unread(remote->stream)
+					 : stash_size(&remote->kept);
 }
 
 /* Whether the peer has said "quiet", and sent nothing since. */

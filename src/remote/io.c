@@ -1,9 +1,6 @@
 /* What the program's calls do in each state of a lane. */
 #include "remote/internal.h"
 
-/* A receive that must not pass a limit gives the kernel no more parts than this. */
-#define CLIP_PARTS 16
-
 bool remote_wants_to_hold(const struct remote *remote)
 {
 	return remote->lane.flow->terms.eager && remote->phase <= PHASE_MEETING &&
@@ -87,10 +84,9 @@ ssize_t remote_send(struct remote *remote, struct cursor *from, int flags)
 
 size_t remote_unread(const struct remote *remote)
 {
-	if (remote->phase == PHASE_UP)
-		return stream_unread(remote->stream);
-	return remote->rx == RX_TCP ? MIN(flow_queued(remote->lane.flow), proof_visible(remote))
-				    : stash_size(&remote->kept);
+	return remote->rx == RX_TCP && remote->phase != PHASE_UP
+		       ? MIN(flow_queued(remote->lane.flow), proof_visible(remote))
+		       : remote_unread_from_link(remote);
 }
 
 size_t remote_unsent(const struct remote *remote)
@@ -118,24 +114,14 @@ static void take(struct remote *remote, struct cursor *to, size_t size, int flag
 		remote->kept.start += size;
 }
 
-static ssize_t receive_visible(struct remote *remote, struct cursor *to, int flags)
-{
-	struct iovec parts[CLIP_PARTS];
-	struct cursor clip = cursor_clip(*to, proof_visible(remote), parts, CLIP_PARTS);
-	ssize_t rc = clip.left ? flow_receive(remote->lane.flow, &clip, flags) : -EAGAIN;
-
-	if (rc > 0 && !(flags & MSG_PEEK))
-		cursor_skip(to, (size_t)rc);
-	return rc;
-}
-
 ssize_t remote_receive(struct remote *remote, struct cursor *to, int flags)
 {
 	size_t unread;
 
 	if (remote->rx == RX_TCP)
 		return to->left > proof_visible(remote)
-			       ? receive_visible(remote, to, flags)
+			       ? flow_receive_at_most(remote->lane.flow, to, proof_visible(remote),
+						      flags)
 			       : flow_receive(remote->lane.flow, to, flags);
 	unread = remote_unread(remote);
 	if (unread) {
@@ -267,12 +253,13 @@ int remote_shutdown(struct remote *remote, int how)
 		end_sending(remote, END_SHUTDOWN);
 	if (how != SHUT_WR && !remote->read_shut)
 		remote->read_shut = remote->shut_rd_due = true;
-	if (remote->phase == PHASE_UP)
-		remote->refuse_from = MIN(remote->refuse_from, remote_is_shut_both_ways(remote)
-								       ? remote->stream->rx.arrived
-								       : UINT64_MAX);
+	if (remote_is_shut_both_ways(remote) && remote_hides_arrivals(remote))
+		remote->refuse_from =
+			MIN(remote->refuse_from,
+			    remote->phase == PHASE_UP ? remote->stream->rx.arrived : 0);
 	/* An end whose kernel socket is shut down cannot write or find a record. */
-	else if (remote->read_shut || remote->tx == TX_TCP || remote->tx == TX_RESEND)
+	if (remote->phase != PHASE_UP &&
+	    (remote->read_shut || remote->tx == TX_TCP || remote->tx == TX_RESEND))
 		remote_request_return(remote, RETURN_ORDERLY, REASON_HALF_CLOSED);
 	remote->lane.edges |= POLLIN | POLLOUT | POLLRDHUP;
 	return 0;
@@ -285,6 +272,9 @@ void remote_close(struct remote *remote)
 	if (remote_closed(remote))
 		return;
 	flow_borrow_options(remote->lane.flow);
+	/* Once both streams have ended, TCP has no connection left to reset. */
+	if (remote->peer_ended && remote->end != END_OPEN)
+		remote->lane.flow->options.linger.l_onoff = 0;
 	reset = ending_close_resets(remote_unread(remote), &remote->lane.flow->options.linger);
 	if (reset)
 		remote->lane.flow->options.linger = (struct linger){ .l_onoff = 1 };

@@ -108,7 +108,10 @@ static void check_quiet(struct remote *remote, int64_t now)
 	}
 }
 
-/* A raw system call or io_uring may be waiting for them on the kernel's socket. */
+/*
+ * Returns to TCP if bytes, or an end of stream, have long lain unread. A raw system call or
+ * io_uring may be waiting on the kernel's socket, where they do not show.
+ */
 static void check_unread(struct remote *remote, int64_t now)
 {
 	size_t unread = remote_phase(remote) == LANE_UP ? stream_unread(remote->stream) : 0;
@@ -185,7 +188,7 @@ int64_t remote_due(const struct remote *remote)
 
 bool remote_needs_engaging(const struct remote *remote)
 {
-	return (lane_keeps_error(&remote->lane) && remote->end == END_OPEN && !remote->leave_by) ||
+	return (lane_keeps_error(&remote->lane) && !remote_closed(remote) && !remote->leave_by) ||
 	       remote->tx != TX_TCP || remote->rx != RX_TCP || remote->fin_due ||
 	       remote->shut_rd_due || (remote->phase == PHASE_MEETING && remote->meeting.trusted);
 }

@@ -28,7 +28,9 @@ static bool is_agreed(const struct remote *remote)
 	       stream_has_delivered(remote->stream, remote->leave.writes);
 }
 
-/* The end that answered stops the link, since only it can tell when it knows of its word's arrival.
+/*
+ * The end that said "leave" first lets the other one stop the link. Stopping it now could lose the
+ * acknowledgement of that end's answer, and that end would then write a record.
  */
 static bool awaits_disconnect(const struct remote *remote)
 {
@@ -82,13 +84,14 @@ bool leave_conclude(struct remote *remote)
 /* A peer that has heard our word may have gone on, although we do not know that it has. */
 bool leave_follow_tcp(struct remote *remote, enum tcp_head head)
 {
-	size_t unread = remote->stream ? stream_unread(remote->stream) : stash_size(&remote->kept);
-	bool is_heard = remote->stream ? remote->stream->peer_leave : remote->leave.is_heard;
-	/* Without the peer's word, a FIN ahead of unread bytes is that of its death. */
-	bool is_whole =
-		head == HEAD_END && !(remote->tcp_events & POLLERR) && (is_heard || !unread);
+	bool is_heard =
+		remote->phase == PHASE_UP ? remote->stream->peer_leave : remote->leave.is_heard;
+	/* Without the peer's word, a reset, or a FIN ahead of unread bytes, is that of its death.
+	 */
+	bool may_be_death =
+		!is_heard && ((remote->tcp_events & POLLERR) || remote_unread_from_link(remote));
 
-	if (!remote->leave.is_said || (head != HEAD_PAYLOAD && !is_whole))
+	if (!remote->leave.is_said || (head == HEAD_END && may_be_death))
 		return false;
 	resume_at_our_word(remote);
 	return true;

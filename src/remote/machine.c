@@ -78,6 +78,10 @@ static void follow_tcp(struct remote *remote, int64_t now)
 	remote->lane.tcp_news = false;
 	lane_check_fd(&remote->lane);
 	remote->tcp_events = flow_events(remote->lane.flow);
+	/* First, so that a FIN that is due goes ahead of the reset in end_overlap. */
+	if (remote->tx == TX_RESEND)
+		resend_feed(remote);
+	resend_shut_down(remote, now);
 	if (remote->phase == PHASE_DOWN && (remote->rx == RX_LANE || remote->rx == RX_OVERLAP) &&
 	    flow_read_unseen(remote->lane.flow))
 		follow_raw_read(remote);
@@ -89,9 +93,6 @@ static void follow_tcp(struct remote *remote, int64_t now)
 		follow_last_bytes(remote);
 	else if (remote->rx == RX_TCP && (remote->tcp_events & FLOW_ENDED))
 		remote_quit(remote, REASON_HALF_CLOSED);
-	if (remote->tx == TX_RESEND)
-		resend_feed(remote);
-	resend_shut_down(remote, now);
 }
 
 /* A peer in eager mode listens, and holds its own bytes, before it sends any. */
@@ -205,7 +206,8 @@ static void carry(struct remote *remote)
 	const struct stream *stream = remote->stream;
 
 	remote_note_peer_end(remote);
-	if (remote->leave.reason || stream->peer_leave) {
+	/* A deliberate reset must still be said on the link. */
+	if ((remote->leave.reason || stream->peer_leave) && remote->end != END_RESET) {
 		remote_come_back(remote, REASON_PEER);
 		return;
 	}

@@ -59,8 +59,8 @@ void resend_feed(struct remote *remote)
 
 	if (sent == -EAGAIN)
 		return;
-	/* A closed peer has answered these bytes with a reset, and our send has taken its error. */
-	if (sent == -EPIPE && remote->peer_end == END_CLOSE && !remote->lane.flow->error)
+	/* A closed peer has answered with a reset, and our send has taken its error. */
+	if (sent == -EPIPE && !remote->lane.flow->error)
 		remote->lane.flow->error = EPIPE;
 	owed->start = sent < 0 ? owed->end : owed->start + sent;
 	if (stash_size(owed))

@@ -53,7 +53,8 @@ void remote_cut(struct remote *remote, enum reason reason)
 	remote->reset_at = remote->fin_by = remote->fragment_until = NEVER;
 	remote->latched =
 		!remote->peer_ended && remote->peer_end != END_RESET && reason != REASON_CLOSED;
-	if (remote->peer_ended && remote->peer_end == END_CLOSE)
+	/* After a close, only bytes that the peer's kernel has refused leave an error. */
+	if (remote->peer_ended && remote->peer_end == END_CLOSE && !flow_unacked(flow))
 		flow->error = 0;
 	else if (remote->peer_ended || !flow->error)
 		flow->error = ending_reset_error(remote_ending(remote));
@@ -92,7 +93,8 @@ void remote_come_back(struct remote *remote, enum reason reason)
 			   remote->peer_end == END_RESET ? REASON_PEER_GONE : REASON_UNSEEN);
 		return;
 	}
-	if (remote->end != END_RESET)
+	/* Without a word or a record, the peer would take a deliberate reset for a kill. */
+	if (remote->end != END_RESET || !remote_close_was_heard(remote))
 		resend_begin(remote, needs_record && remote->peer_end < END_CLOSE);
 	if (remote->rx == RX_LANE && remote_close_was_heard(remote))
 		remote->rx = RX_TCP;
