@@ -13,28 +13,6 @@
 #define BEYOND_CREDITS 600
 #define STOPS 40
 
-/* Asks the kernel, since the shim shows the program its own value. */
-static bool kill_would_reset(pid_t pid, int fd)
-{
-	int copy = copy_fd_of(pid, fd);
-	struct linger linger;
-	socklen_t size = sizeof(linger);
-
-	assert_ok(os_call(getsockopt, copy, SOL_SOCKET, SO_LINGER, &linger, &size));
-	assert_ok(os_call(close, copy));
-	return linger.l_onoff;
-}
-
-/* Leaves the clock held, so that a slow kill cannot outlast the survivor's wait for it. */
-static void await_settling(const struct party *party)
-{
-	if (!api.rdma)
-		return;
-	release_clock();
-	assert_eventually(!kill_would_reset(puppet_pid(party->puppet), party->fd));
-	hold_clock();
-}
-
 /* The client, which is the one to be killed, has sent PAGES that the server has yet to read. */
 static struct parties with_quiet_client(void)
 {
@@ -59,12 +37,6 @@ static void expect_all_or_error(struct party *reader, const struct party *writer
 	ck_assert_int_ne(answer.error, NO_ANSWER);
 	if (!answer.result)
 		ck_assert_uint_eq(reader->received, writer->sent);
-}
-
-static int await_party(struct party *party, int events)
-{
-	return (int)party_try(party, (struct order){ DO_POLL, .flags = events, .waits = true })
-		.result;
 }
 
 static void expect_one_send_then_epipe(struct party *party)

@@ -33,20 +33,13 @@ static void block_in(struct party *party, struct order order)
 	puppet_await_sleep(party->puppet);
 }
 
-static void await_input(struct party *party)
-{
-	struct order order = { DO_POLL, .flags = POLLIN, .waits = true };
-
-	ck_assert_int_eq(party_try(party, order).result, POLLIN);
-}
-
 /* The client must not take the server's leaving for a complete, empty reply. */
 static void leave_request_unread(struct parties *both, enum leaving how, enum waiting waiting)
 {
 	party_send_on_lane(&both->client, REQUEST);
 	/* Over RDMA, the request takes time to arrive. */
 	if (api.rdma)
-		await_input(&both->server);
+		ck_assert_int_eq(await_party(&both->server, POLLIN), POLLIN);
 	if (waiting == IN_RECV)
 		block_in(&both->client, (struct order){ DO_RECV, .size = 1 });
 	if (waiting == IN_POLL)

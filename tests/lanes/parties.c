@@ -191,3 +191,32 @@ int copy_fd_of(pid_t pid, int fd)
 	assert_ok(os_close(process));
 	return copy;
 }
+
+bool kill_would_reset(pid_t pid, int fd)
+{
+	int copy = copy_fd_of(pid, fd);
+	struct linger linger;
+	socklen_t size = sizeof(linger);
+
+	assert_ok(os_call(getsockopt, copy, SOL_SOCKET, SO_LINGER, &linger, &size));
+	assert_ok(os_call(close, copy));
+	return linger.l_onoff;
+}
+
+void await_settling(const struct party *party)
+{
+	if (!api.rdma)
+		return;
+	release_clock();
+	assert_eventually(!kill_would_reset(puppet_pid(party->puppet), party->fd));
+	hold_clock();
+}
+
+int await_party(struct party *party, int events)
+{
+	struct answer answer =
+		party_try(party, (struct order){ DO_POLL, .flags = events, .waits = true });
+
+	ck_assert_int_eq(answer.error, 0);
+	return (int)answer.result;
+}

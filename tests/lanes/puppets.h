@@ -149,6 +149,15 @@ int copy_fd_of(pid_t pid, int fd);
 void party_fork_and_exec(struct party *party);
 void party_end(struct party *party, enum death death);
 struct sidelane_lane party_lane(struct party *party);
+/* Blocks in poll, and returns the events. */
+int await_party(struct party *party, int events);
+/* Asks the kernel, since the shim shows the program its own value. */
+bool kill_would_reset(pid_t pid, int fd);
+/*
+ * On RDMA, waits until the party has told its peer that it is quiet. Leaves the clock held, so that
+ * a slow host cannot outlast a wait of the peer's.
+ */
+void await_settling(const struct party *party);
 /* One request and one reply. */
 void round_trip(struct parties *parties, size_t size);
 
