@@ -203,8 +203,7 @@ enum reason search_end(struct local *local);
 
 /* sending.c */
 
-/* This process, or one that it was forked from, has made a raw write. So every send checks for one.
- */
+/* Whether this process or an ancestor has made a raw write. Every send then checks for one. */
 extern atomic_bool local_has_seen_raw_write;
 /* Switches, drains and follows the room in the lane. */
 enum reason sending_step(struct local *local);

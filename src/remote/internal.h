@@ -155,8 +155,7 @@ struct remote {
 
 	uint64_t sent;	       /* payload put on the link */
 	uint64_t consumed;     /* payload read from it */
-	uint64_t refuse_from;  /* what had arrived when it was shut down both ways; 0 without a link
-				*/
+	uint64_t refuse_from;  /* what had arrived when it was shut both ways; 0 if not UP */
 	uint64_t tcp_at;       /* in OVERLAP: the offset of TCP's next byte */
 	struct stash owed;     /* accepted, and yet to enter the link or the kernel */
 	struct stash kept;     /* unread when the link stopped */

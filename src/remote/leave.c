@@ -86,8 +86,7 @@ bool leave_follow_tcp(struct remote *remote, enum tcp_head head)
 {
 	bool is_heard =
 		remote->phase == PHASE_UP ? remote->stream->peer_leave : remote->leave.is_heard;
-	/* Without the peer's word, a reset, or a FIN ahead of unread bytes, is that of its death.
-	 */
+	/* Without the peer's word, a reset or an early FIN may come from its death. */
 	bool may_be_death =
 		!is_heard && ((remote->tcp_events & POLLERR) || remote_unread_from_link(remote));
 

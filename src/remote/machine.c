@@ -53,8 +53,7 @@ static void end_overlap(struct remote *remote)
 	os_call(shutdown, remote->lane.flow->fd, SHUT_RD);
 	if (flow_queued(remote->lane.flow) <= stash_size(&remote->kept))
 		return;
-	/* remote_cut would take a socket that is shut down both ways for one that is reset already.
-	 */
+	/* remote_cut would not reset a socket that is shut down both ways. */
 	flow_reset(remote->lane.flow->fd);
 	remote_cut(remote, REASON_CLOSED);
 }

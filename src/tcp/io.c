@@ -44,8 +44,7 @@ static bool must_wait(struct tcp *tcp, struct io *io, bool was_engaged)
 	return engaged ? !(lane_events(tcp->lane) & io->events) : !was_engaged;
 }
 
-/* Whether to report the bytes so far. One more try would take an error that poll must still show.
- */
+/* Whether to report the bytes so far: another try would take an error that poll must show. */
 static bool stops_at_error(const struct tcp *tcp, const struct io *io)
 {
 	return io->done && !tcp_is_engaged(tcp) && (flow_events(&tcp->flow) & POLLERR) &&
