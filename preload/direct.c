@@ -27,5 +27,8 @@ int direct_bind(int fd, const struct sockaddr *addr, socklen_t size)
 {
 	int rc = direct_yield_loopback(fd, addr, size, false);
 
-	return rc ? rc : call_bind(fd, addr, size);
+	if (!rc)
+		rc = call_bind(fd, addr, size);
+	/* Both families have the port in the same place. */
+	return rc || ((const struct sockaddr_in *)addr)->sin_port ? rc : call_hold_tcp_port(fd);
 }

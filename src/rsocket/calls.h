@@ -10,6 +10,11 @@ int call_check_device(void);
 int call_socket(int family, int type, int protocol);
 /* Leaves an unconnected socket to the kernel from now on, and does nothing to any other. */
 int call_disown(int fd);
+/*
+ * Call after a bind to port 0, if call_disown may follow. TCP's ports are not RDMA's, so this finds
+ * one that is free in both.
+ */
+int call_hold_tcp_port(int fd);
 int call_bind(int fd, const struct sockaddr *addr, socklen_t size);
 int call_getsockname(int fd, struct sockaddr *addr, socklen_t *size);
 int call_getpeername(int fd, struct sockaddr *addr, socklen_t *size);

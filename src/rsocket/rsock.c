@@ -116,15 +116,12 @@ static const struct sock_type rsock_type = {
 
 int call_disown(int fd)
 {
-	socklen_t size = sizeof(union addr);
-	union addr name;
 	struct rsock *rs;
 	int rc = rsock_enter(fd, &rs);
 
 	if (rc || rs->sock.kind != &kind_unconnected)
 		return rc ? rc : (int)sock_leave(&rs->sock, 0);
-	addr_export(&rs->name, rs->family, &name.sa, &size);
-	rc = rs->bound ? os_call(bind, fd, &name, size) : 0;
+	rc = rs->bound ? rsock_bind_fd(rs, fd) : 0;
 	if (!rc) {
 		sock_notify(&rs->sock, WATCH_DISOWNED);
 		table_forget(&rs->sock);

@@ -99,6 +99,9 @@ void rsock_shed_id(struct rsock *rs);
 /* After that: listens again if the address has a device again. Returns when to try next. */
 int64_t rsock_listen_again(struct sock *sock, int64_t now);
 
+/* names.c: binds the kernel's socket behind fd to the rsocket's name, unless it has a port. */
+int rsock_bind_fd(const struct rsock *rs, int fd);
+
 /* connection.c */
 
 /* Makes an unconnected socket a connection, whose conn is yet to connect or accept. */

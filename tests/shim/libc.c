@@ -238,6 +238,26 @@ TEST_LOOP(loopback_stays_with_the_kernel, 2)
 	expect_text(copy, "y");
 }
 
+/* RDMA picks its ports at random, so some would be among those that TCP has in use. */
+TEST(a_socket_bound_to_any_port_can_connect_to_loopback_from_it)
+{
+	union address loopback = parse_address("127.0.0.1", 0);
+	int listener = listen_at(loopback);
+	union address address = name_of(listener);
+
+	for (int i = 0; i < 800; i++)
+		bound_socket(SOCK_STREAM, loopback);
+	for (int i = 0; i < 150; i++) {
+		int client = bound_socket(SOCK_STREAM, any_address(AF_INET, 0));
+		in_port_t port = port_of(client);
+
+		assert_ok(connect(client, ADDRESS(address)));
+		ck_assert_int_eq(port_of(client), port);
+		assert_ok(close(accept(listener, NULL, NULL)));
+		assert_ok(close(client));
+	}
+}
+
 TEST(foreign_fds_pass_through_with_errno_intact)
 {
 	int udp = bound_socket(SOCK_DGRAM, host_address(AF_INET, 0));
