@@ -20,7 +20,7 @@ AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([pkg-config is missing: install pkg
 PKG_INSTALLDIR
 
 dnl ECE came with rdma-core 31.
-SIDELANE_NEED([VERBS], [libibverbs >= 1.10], [libibverbs-dev], [rdma-core-devel])
+SIDELANE_NEED([VERBS], [libibverbs >= 1.13], [libibverbs-dev], [rdma-core-devel])
 SIDELANE_NEED([RDMACM], [librdmacm >= 1.3], [librdmacm-dev], [rdma-core-devel])
 dnl For the command alone: neither library links it.
 SIDELANE_NEED([JANSSON], [jansson >= 2.11], [libjansson-dev], [jansson-devel])

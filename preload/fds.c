@@ -19,11 +19,18 @@ static bool follows(int fd)
 
 bool shim_guards(int fd)
 {
-	if (is_ours(fd))
-		return true;
-	if (atomic_load(&os_opening) && !guard.inside)
-		os_await_opening();
-	return is_private(fd);
+	return is_ours(fd) || is_private(fd);
+}
+
+/* A vfork child has fds of its own. */
+static bool meets_opening(void)
+{
+	return atomic_load(&opening_count) && !guard.inside && shim_is_owner();
+}
+
+bool shim_guards_closing(int fd)
+{
+	return shim_guards(fd) || meets_opening();
 }
 
 bool shim_has_fds(void)
@@ -31,15 +38,18 @@ bool shim_has_fds(void)
 	return atomic_load(&table_end) && !guard.inside;
 }
 
-COLD void shim_forget_fd(int fd)
+COLD void shim_note_new_fd(int fd)
 {
-	if (!guard.inside && shim_is_owner())
+	if (guard.inside || !shim_is_owner())
+		return;
+	opening_note_new_fd(fd);
+	if (table_get(fd))
 		call_forget_fd(fd);
 }
 
 int shim_close(int fd)
 {
-	if (is_private(fd))
+	if ((meets_opening() && !is_ours(fd) && !opening_allows_close(fd)) || is_private(fd))
 		return -EBADF;
 	if (!follows(fd))
 		return CALL_PASS;
@@ -55,6 +65,15 @@ static void close_between(unsigned int first, unsigned int last)
 			os_close((int)fd);
 }
 
+/* The first number from fd up that the program must not close, or -1. */
+static int next_to_keep(unsigned int fd)
+{
+	unsigned int unrecorded = (unsigned int)opening_next_to_spare(fd);
+	unsigned int recorded = (unsigned int)os_private_next(fd);
+
+	return (int)MIN(unrecorded, recorded);
+}
+
 int shim_close_range(unsigned int first, unsigned int last, int flags)
 {
 	unsigned int end = self_is_owner() ? (unsigned int)atomic_load(&table_end) : 0;
@@ -66,8 +85,7 @@ int shim_close_range(unsigned int first, unsigned int last, int flags)
 	for (unsigned int fd = first; fd <= last && fd < end; fd++)
 		if (is_ours((int)fd))
 			call_close((int)fd);
-	os_await_opening();
-	while ((kept = os_private_next(first)) >= 0 && (unsigned int)kept <= last) {
+	while ((kept = next_to_keep(first)) >= 0 && (unsigned int)kept <= last) {
 		if (first < (unsigned int)kept)
 			close_between(first, (unsigned int)kept - 1);
 		first = (unsigned int)kept + 1;
@@ -129,6 +147,18 @@ static int copy_onto(int from, int to, int flags)
 	return os_result(flags ? REAL(dup3)(from, to, flags) : REAL(dup2)(from, to));
 }
 
+/* A library may be about to open an fd at this free number, which dup2 would then close. */
+static void reserve_number(int from, int to)
+{
+	while (meets_opening() && !is_ours(to) && !opening_allows_close(to)) {
+		int copy = os_fcntl(from, F_DUPFD, to);
+
+		if (copy == to || copy < 0)
+			return;
+		os_close(copy);
+	}
+}
+
 /* The libraries below us remember their fds by number, so all are closed for the moment. */
 static int take_private_fd(int from, int to, int flags)
 {
@@ -160,7 +190,10 @@ int shim_dup3(int from, int to, int flags)
 		return -EBADF;
 	if (is_carried(to))
 		call_follow_dup(-1, to);
+	reserve_number(from, to);
 	rc = is_private(to) ? take_private_fd(from, to, flags) : copy_onto(from, to, flags);
+	if (rc >= 0 && meets_opening())
+		opening_note_new_fd(to);
 	return rc < 0 ? rc : call_follow_dup(from, to);
 }
 
@@ -206,4 +239,14 @@ bool before_closing_stream(FILE *stream)
 		call_follow_dup(-1, fd);
 	}
 	return false;
+}
+
+/*
+ * If a device's node cannot be opened, rdma-core watches for another for 5 s, and the service
+ * thread could do nothing else meanwhile. Without the watch it fails at once, and we try again
+ * later.
+ */
+int wrap_inotify_init1(int flags)
+{
+	return (int)guard_result(opening_depth ? -ENODEV : MAKE_FD(REAL(inotify_init1)(flags)));
 }

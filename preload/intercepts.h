@@ -38,7 +38,7 @@
 	  (fd, buffer, size), is_carried(fd)) \
 	X(ssize_t, readv, call_readv, (int fd, const struct iovec *parts, int count), \
 	  (fd, parts, count), is_carried(fd)) \
-	X(ssize_t, recv, RECV, (int fd, void *buffer, size_t size, int flags), \
+	X(ssize_t, recv, call_recv, (int fd, void *buffer, size_t size, int flags), \
 	  (fd, buffer, size, flags), is_carried(fd)) \
 	X(ssize_t, recvfrom, call_recvfrom, \
 	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
@@ -52,7 +52,7 @@
 	  (fd, buffer, size), carries_write(fd)) \
 	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \
 	  (fd, parts, count), carries_write(fd)) \
-	X(ssize_t, send, SEND, (int fd, const void *buffer, size_t size, int flags), \
+	X(ssize_t, send, call_send, (int fd, const void *buffer, size_t size, int flags), \
 	  (fd, buffer, size, flags), carries_write(fd)) \
 	X(ssize_t, sendto, shim_sendto, \
 	  (int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to, \
@@ -114,14 +114,14 @@
 	  (int set, struct epoll_event *events, int max, const struct timespec *timeout, \
 	   const sigset_t *mask), (set, events, max, timeout, mask), is_ours(set)) \
 	\
-	X(int, close, shim_close, (int fd), (fd), shim_guards(fd)) \
+	X(int, close, shim_close, (int fd), (fd), shim_guards_closing(fd)) \
 	X(int, close_range, shim_close_range, (unsigned int first, unsigned int last, int flags), \
 	  (first, last, flags), !(flags & ~(int)CLOSE_RANGE_UNSHARE) && first <= last && shim_has_fds()) \
 	X(int, dup, shim_dup, (int fd), (fd), shim_guards(fd) || shim_has_tcp()) \
 	X(int, dup2, DUP2, (int from, int to), (from, to), \
-	  from != to && (shim_guards(to) || shim_guards(from))) \
+	  from != to && (shim_guards_closing(to) || shim_guards(from))) \
 	X(int, dup3, shim_dup3, (int from, int to, int flags), (from, to, flags), \
-	  from != to && (shim_guards(to) || shim_guards(from))) \
+	  from != to && (shim_guards_closing(to) || shim_guards(from))) \
 	\
 	X(int, sigaction, shim_sigaction, \
 	  (int number, const struct sigaction *action, struct sigaction *old), \
@@ -213,7 +213,6 @@
 	X(int, timerfd_create, (clockid_t clock, int flags), (clock, flags), rc) \
 	X(int, signalfd, (int fd, const sigset_t *mask, int flags), (fd, mask, flags), rc) \
 	X(int, inotify_init, (void), (), rc) \
-	X(int, inotify_init1, (int flags), (flags), rc) \
 	X(int, memfd_create, (const char *name, unsigned int flags), (name, flags), rc) \
 	X(int, shm_open, (const char *name, int flags, mode_t mode), (name, flags, mode), rc)
 
@@ -241,6 +240,7 @@
 /* These fit none of the patterns, and are written out: X(result, name, parameters) */
 #define IRREGULAR_INTERCEPTS(X) \
 	X(void, closefrom, (int first)) \
+	X(int, inotify_init1, (int flags)) \
 	X(FILE *, fdopen, (int fd, const char *mode)) \
 	X(FILE *, popen, (const char *command, const char *mode)) \
 	X(void *, dlopen, (const char *file, int flags)) \
@@ -332,12 +332,10 @@
 /* Handlers that only drop or add an argument. */
 #define ACCEPT(...) shim_accept(__VA_ARGS__, 0, false)
 #define ACCEPT4(...) shim_accept(__VA_ARGS__, true)
-#define RECV(...) call_recvfrom(__VA_ARGS__, NULL, NULL)
-#define SEND(...) call_sendto(__VA_ARGS__, NULL, 0)
-#define WRITE(...) call_sendto(__VA_ARGS__, 0, NULL, 0)
+#define WRITE(...) call_send(__VA_ARGS__, 0)
 #define SPLICE(in, in_at, out, ...) shim_splice(in, out)
 #define READ_CHK(fd, buffer, size, room) call_read(fd, buffer, size)
-#define RECV_CHK(fd, buffer, size, room, flags) RECV(fd, buffer, size, flags)
+#define RECV_CHK(fd, buffer, size, room, flags) call_recv(fd, buffer, size, flags)
 #define RECVFROM_CHK(fd, buffer, size, room, ...) call_recvfrom(fd, buffer, size, __VA_ARGS__)
 #define POLL_CHK(fds, count, timeout, room) shim_poll(fds, count, timeout)
 #define PPOLL_CHK(fds, count, timeout, mask, room) shim_ppoll(fds, count, timeout, mask)

@@ -200,7 +200,7 @@ static ssize_t copy_file(int fd, int file, off_t position, size_t size)
 		ssize_t got = os_result(pread(file, chunk, MIN(sizeof(chunk), size - done),
 					      position + (off_t)done));
 		ssize_t sent =
-			got > 0 ? SEND(fd, chunk, (size_t)got, done ? MSG_NOSIGNAL : 0) : got;
+			got > 0 ? call_send(fd, chunk, (size_t)got, done ? MSG_NOSIGNAL : 0) : got;
 
 		if (sent == CALL_PASS && done)
 			return (ssize_t)done +

@@ -8,6 +8,7 @@
 #include "core/os.h"
 #include "lane/flow.h"
 #include "peer/key.h"
+#include "rdma/rdma.h"
 #include "shim.h"
 #include "wait/calls.h"
 
@@ -21,6 +22,7 @@ static struct lane_terms terms_of(const struct value values[RULE_SETTINGS])
 
 	return (struct lane_terms){ .idle_span = values[SETTING_IDLE].number,
 				    .busy_bytes = (uint32_t)values[SETTING_BUSY_BYTES].number,
+				    .traffic_class = (int16_t)values[SETTING_TRAFFIC_CLASS].number,
 				    .eager = values[SETTING_MODE].number == SET_EAGER,
 				    .bypasses_ipsec = values[SETTING_BYPASS_IPSEC].number,
 				    .shm = lanes->number & SET_SHM,
@@ -66,7 +68,9 @@ static enum mode take_effect(void)
 	budget_set_memory((size_t)settings.values[SETTING_MEMORY].number);
 	spin_setting = settings.values[SETTING_SPIN].number;
 	self_has_lanes = !direct;
-	if (!direct)
+	if (direct)
+		rdma_usual_traffic_class = (int)settings.values[SETTING_TRAFFIC_CLASS].number;
+	else
 		service_stop_for_good = give_up_lanes;
 	lane_usual_terms = terms_of(settings.values);
 	if (settings.rule_count)

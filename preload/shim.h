@@ -4,6 +4,7 @@
 
 #include "core/budget.h"
 #include "core/guard.h"
+#include "core/opening.h"
 #include "epoll/epoll.h"
 #include "epoll/pace.h"
 #include "fd/table.h"
@@ -158,7 +159,12 @@ bool shim_mind_fd_limit(int fd);
 bool before_setting_limit(pid_t process, int resource, const struct rlimit *limit);
 
 /* fds.c has this. */
-void shim_forget_fd(int fd);
+void shim_note_new_fd(int fd);
+
+static inline bool needs_noting(int fd)
+{
+	return (uintptr_t)table_get(fd) | atomic_load(&opening_count);
+}
 
 /*
  * Takes the fd that a call has just made, or -1, and returns it. If we still have that number, a
@@ -166,8 +172,8 @@ void shim_forget_fd(int fd);
  */
 static inline int note_new_fd(int fd)
 {
-	if (table_get(fd))
-		shim_forget_fd(fd);
+	if (needs_noting(fd))
+		shim_note_new_fd(fd);
 	return fd;
 }
 
@@ -175,7 +181,7 @@ static inline int note_new_fd(int fd)
 static inline bool is_notable_fd(int fd)
 {
 	return (unsigned int)fd >= atomic_load_explicit(&budget_fd_alarm, memory_order_relaxed) ||
-	       table_get(fd);
+	       needs_noting(fd);
 }
 
 /*
@@ -249,8 +255,9 @@ int shim_epoll_pwait2(int set, struct epoll_event *events, int max, const struct
 
 /* fds.c */
 
-/* Whether closing or copying fd concerns us. */
+/* Whether copying fd concerns us, and whether closing or overwriting it does. */
 bool shim_guards(int fd);
+bool shim_guards_closing(int fd);
 bool shim_has_fds(void);
 int shim_close(int fd);
 int shim_close_range(unsigned int first, unsigned int last, int flags);

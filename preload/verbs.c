@@ -42,9 +42,12 @@
 	X(int, ibv_destroy_cq, (struct ibv_cq *cq), (cq)) \
 	X(int, ibv_destroy_qp, (struct ibv_qp *qp), (qp)) \
 	X(void, ibv_free_device_list, (struct ibv_device **list), (list)) \
+	X(int, ibv_fork_init, (void), ()) \
 	X(int, ibv_get_cq_event, \
 	  (struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context), \
 	  (channel, cq, cq_context)) \
+	X(__be64, ibv_get_device_guid, (struct ibv_device *device), (device)) \
+	X(enum ibv_fork_status, ibv_is_fork_initialized, (void), ()) \
 	X(int, ibv_init_ah_from_wc, \
 	  (struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc, \
 	  struct ibv_grh *grh, struct ibv_ah_attr *ah_attr), \

@@ -10,10 +10,11 @@
 #include <stdarg.h>
 
 /* Most calls only turn a negative errno into -1 and errno. */
-#define API(result, name, parameters, call)        \
-	EXPORT result name parameters              \
-	{                                          \
-		return (result)guard_result(call); \
+#define API(result, name, parameters, call)          \
+	EXPORT result name parameters;               \
+	__attribute__((used)) result name parameters \
+	{                                            \
+		return (result)guard_result(call);   \
 	}
 
 /* clang-format off */
@@ -26,25 +27,26 @@ API(int, rconnect, (int socket, const struct sockaddr *addr, socklen_t addrlen),
     call_connect(socket, addr, addrlen))
 API(int, rshutdown, (int socket, int how), call_shutdown(socket, how))
 API(int, rclose, (int socket), call_close(socket))
-API(ssize_t, rrecv, (int socket, void *buf, size_t len, int flags),
-    call_recvfrom(socket, buf, len, flags, NULL, NULL))
+HOT API(ssize_t, rrecv, (int socket, void *buf, size_t len, int flags),
+    call_rrecv(socket, buf, len, flags))
 API(ssize_t, rrecvfrom, (int socket, void *buf, size_t len, int flags,
     struct sockaddr *src_addr, socklen_t *addrlen),
     call_recvfrom(socket, buf, len, flags, src_addr, addrlen))
 API(ssize_t, rrecvmsg, (int socket, struct msghdr *msg, int flags),
     call_recvmsg(socket, msg, flags))
-API(ssize_t, rread, (int socket, void *buf, size_t count), call_read(socket, buf, count))
+API(ssize_t, rread, (int socket, void *buf, size_t count),
+    count ? call_rrecv(socket, buf, count, 0) : call_read(socket, buf, 0))
 API(ssize_t, rreadv, (int socket, const struct iovec *iov, int iovcnt),
     call_readv(socket, iov, iovcnt))
-API(ssize_t, rsend, (int socket, const void *buf, size_t len, int flags),
-    call_sendto(socket, buf, len, flags, NULL, 0))
+HOT API(ssize_t, rsend, (int socket, const void *buf, size_t len, int flags),
+    call_rsend(socket, buf, len, flags))
 API(ssize_t, rsendto, (int socket, const void *buf, size_t len, int flags,
     const struct sockaddr *dest_addr, socklen_t addrlen),
     call_sendto(socket, buf, len, flags, dest_addr, addrlen))
 API(ssize_t, rsendmsg, (int socket, const struct msghdr *msg, int flags),
     call_sendmsg(socket, msg, flags))
 API(ssize_t, rwrite, (int socket, const void *buf, size_t count),
-    call_sendto(socket, buf, count, 0, NULL, 0))
+    call_rsend(socket, buf, count, 0))
 API(ssize_t, rwritev, (int socket, const struct iovec *iov, int iovcnt),
     call_writev(socket, iov, iovcnt))
 API(int, rpoll, (struct pollfd *fds, nfds_t nfds, int timeout),
@@ -67,6 +69,18 @@ API(int, repoll_ctl, (int epfd, int op, int fd, struct epoll_event *event),
     call_epoll_ctl(epfd, op, fd, event))
 API(int, repoll_wait, (int epfd, struct epoll_event *events, int maxevents, int timeout),
     call_epoll_wait(epfd, events, maxevents, clock_span_ms(timeout), NULL))
+
+/* The same three under rdma-core's version. The first accepts a size as well as flags. */
+API(int, stock_repoll_create, (int size_or_flags),
+    size_or_flags < 0 ? -EINVAL : call_epoll_create(size_or_flags == EPOLL_CLOEXEC ? EPOLL_CLOEXEC : 0))
+API(int, stock_repoll_ctl, (int epfd, int op, int fd, struct epoll_event *event),
+    call_epoll_ctl(epfd, op, fd, event))
+API(int, stock_repoll_wait, (int epfd, struct epoll_event *events, int maxevents, int timeout),
+    call_epoll_wait(epfd, events, maxevents, clock_span_ms(timeout), NULL))
+
+__asm__(".symver stock_repoll_create, repoll_create@RDMACM_1.5\n"
+	".symver stock_repoll_ctl, repoll_ctl@RDMACM_1.5\n"
+	".symver stock_repoll_wait, repoll_wait@RDMACM_1.5");
 /* clang-format on */
 
 EXPORT int rsocket(int domain, int type, int protocol)

@@ -109,6 +109,18 @@ build_example() {
 			-Wl,-rpath,"$prefix/lib"
 }
 
+# The program is linked against a stand-in for rdma-core 65, whose repoll calls all fail.
+gives_repoll_to_a_program_built_for_rdma_core() {
+	local scratch=$stage/stock
+
+	mkdir -p "$scratch" || return
+	printf 'int repoll_%s(void) { return -1; }\n' create ctl wait >"$scratch/stock.c"
+	echo 'RDMACM_1.5 { global: repoll_*; };' >"$scratch/stock.map"
+	cc -shared -fPIC -o "$scratch/libstock.so" "$scratch/stock.c" -Wl,--version-script="$scratch/stock.map" &&
+		cc -o "$scratch/program" "$top/tests/stock_repoll.c" -I"$prefix/include" "$scratch/libstock.so" &&
+		! "$scratch/program" && LD_PRELOAD=$prefix/lib/libsidelane.so "$scratch/program"
+}
+
 names_the_missing_package() {
 	local scratch=$stage/configure
 
@@ -126,6 +138,7 @@ for name in libsidelane{,-preload}; do
 	check "$name hands nothing to rdma-core's own r* calls" uses_none_of_rdma_cores_calls "$name"
 	check "$name links only libc and the RDMA libraries" links_only_what_it_must "$name"
 done
+check "a program built for rdma-core's repoll gets ours" gives_repoll_to_a_program_built_for_rdma_core
 check "the shim exports only libc's names, and ASan's options" shim_exports_libc_names_alone
 check "the shim starts without the RDMA libraries" shim_starts_without_the_rdma_libraries
 check "the command is installed, and tells the version" tells_the_version

@@ -3,7 +3,7 @@
 #
 #   scripts/lab tests/one-host.sh [SUBJECT...]
 #
-# The subjects are programs, sockets, faults, command, doctor, hosts, servers and disturbed_servers.
+# The subjects are programs, sockets, cards, faults, command, doctor, hosts, servers and disturbed_servers.
 # The default is programs and sockets, which also run on the host of a real device.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
@@ -13,6 +13,8 @@ set -uo pipefail
 export SIDELANE_TEST_JOBS=${SIDELANE_TEST_JOBS:-3}
 # The limit on a test only ends a hang. A storm or a sweep of faults can take a minute in emulation.
 export CK_TIMEOUT_MULTIPLIER=4
+
+readonly card_layer=$build/tests/.libs/libcard.so
 
 # Undoes the devices and addresses that earlier tests added or removed. With a new device, no
 # packet of an earlier connection can count against a test that expects none.
@@ -63,7 +65,7 @@ test_sockets() {
 		c_tests on-auto lanes/{killing,moving,proofs}.c
 		c_tests on-api -:a_long_run_of_small_messages -behaviour/stress.c
 		c_tests on-shim shim/
-		c_tests on-lanes lanes/{building,bypassing,confined,crossing,differential,intruders}.c \
+		c_tests on-lanes cards/ lanes/{building,bypassing,confined,crossing,differential,intruders}.c \
 			lanes/{leaving,merging,strangers}.c :a_stream_is_whole_across_removals _added_after_the_first_lane_
 	else
 		c_tests on-auto
@@ -74,6 +76,19 @@ test_sockets() {
 		add_addresses
 		c_tests on-rdma $many_peers
 	fi
+}
+
+# The tables again, with each card's manners. A quick run takes the byte-checked streams on one.
+test_cards() {
+	local card cards=(irdma) tests=(behaviour/transfer.c)
+
+	is_quick || cards=(mlx5 irdma bnxt_re) tests=(behaviour/)
+	for card in "${cards[@]}"; do
+		local -x SIDELANE_TEST_CARD=$card
+		part "on-api as $card" env LD_PRELOAD="$card_layer" "$build/tests/on-api" "${tests[@]}"
+		part "on-lanes as $card" "$build/tests/on-lanes" "${tests[@]}"
+		is_quick || part "on-auto as $card" env LD_PRELOAD="$card_layer" "$build/tests/on-auto" behaviour/transfer.c lanes/moving.c
+	done
 }
 
 test_faults() {

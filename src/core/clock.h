@@ -47,6 +47,12 @@ static inline int64_t clock_coarse(void)
 	return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
+/* The hardware's own time, for a span that is compared with a device's timers. */
+static inline int64_t clock_raw(void)
+{
+	return clock_read(CLOCK_MONOTONIC_RAW);
+}
+
 static inline unsigned int clock_seconds(void)
 {
 	return (unsigned int)(clock_coarse() / SECOND);

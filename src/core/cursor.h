@@ -5,6 +5,7 @@
 #include "core/util.h"
 
 #include <limits.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -20,18 +21,25 @@ struct cursor {
  */
 #define COPY_PIECE 2048U
 
-static inline void copy_bytes(void *to, const void *from, size_t size)
+APART __attribute__((unused)) static void copy_in_pieces(char *to, const char *from, size_t size)
 {
-	size_t done = 0;
-
-	do {
-		size_t piece = MIN(size - done, COPY_PIECE);
-
+	for (size_t done = 0, piece; done < size; done += piece) {
+		piece = MIN(size - done, COPY_PIECE);
 		/* A compiler that knew the bound would use that instruction itself. */
 		__asm__("" : "+r"(piece));
-		memcpy((char *)to + done, (const char *)from + done, piece);
-		done += piece;
-	} while (done < size);
+		memcpy(to + done, from + done, piece);
+	}
+}
+
+static inline void copy_bytes(void *to, const void *from, size_t size)
+{
+	bool is_small = size <= COPY_PIECE;
+
+	__asm__("" : "+r"(size));
+	if (is_small)
+		memcpy(to, from, size);
+	else
+		copy_in_pieces(to, from, size);
 }
 
 static inline struct cursor cursor_over(struct iovec *part, void *bytes, size_t size)

@@ -42,16 +42,15 @@ void guard_enter_shielded(void)
 	atomic_store_explicit(&guard.is_shielded, true, memory_order_release);
 }
 
-void guard_leave_shielded(void)
+COLD void guard_restore_cancel_type(void)
 {
 	int state = guard.cancel_state;
 	int type = guard.cancel_type;
 
-	atomic_store_explicit(&guard.is_shielded, false, memory_order_relaxed);
+	guard.cancel_type = PTHREAD_CANCEL_DEFERRED;
 	guard_set_inside(false);
 	pthread_setcancelstate(state, NULL);
-	if (type != PTHREAD_CANCEL_DEFERRED)
-		pthread_setcanceltype(type, NULL);
+	pthread_setcanceltype(type, NULL);
 }
 
 /*

@@ -78,9 +78,22 @@ static inline void guard_set_inside(bool inside)
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* Slow paths of guard_enter and guard_leave_quickly, which disable and restore cancellation. */
+/* The slow path of guard_enter, which disables cancellation. */
 void guard_enter_shielded(void);
-void guard_leave_shielded(void);
+void guard_restore_cancel_type(void);
+
+static inline void guard_leave_shielded(void)
+{
+	int state = guard.cancel_state;
+
+	atomic_store_explicit(&guard.is_shielded, false, memory_order_relaxed);
+	if (guard.cancel_type != PTHREAD_CANCEL_DEFERRED) {
+		guard_restore_cancel_type();
+		return;
+	}
+	guard_set_inside(false);
+	pthread_setcancelstate(state, NULL);
+}
 
 /* Fails if the program's first pthread_cancel may have just found this thread outside. */
 static inline bool guard_enter_exposed(void)
@@ -103,6 +116,32 @@ static inline bool guard_enter(void)
 		guard.errno_at = &errno;
 	guard.saved_errno = *guard.errno_at;
 	return true;
+}
+
+/*
+ * guard_enter for a fast path, which leaves cancellation enabled. Call guard_shield before anything
+ * that may reach a cancellation point. If this fails, use guard_enter.
+ */
+static inline bool guard_enter_lightly(void)
+{
+	if (guard.inside || !guard.errno_at)
+		return false;
+	guard_set_inside(true);
+	if (guard_cancels & CANCELS_SEEN) {
+		guard_set_inside(false);
+		return false;
+	}
+	guard.saved_errno = *guard.errno_at;
+	return true;
+}
+
+/* Disables cancellation until guard_leave, if guard_enter would have done so. */
+static inline void guard_shield(void)
+{
+	if (guard.is_shielded || !(guard_cancels & CANCELS_UNSEEN))
+		return;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancel_state);
+	atomic_store_explicit(&guard.is_shielded, true, memory_order_relaxed);
 }
 
 /* The two halves of guard_leave. */

@@ -56,7 +56,11 @@ struct link {
 };
 
 struct link_ops {
+	/* Returns 0, unless the link has failed. */
 	int (*post)(struct link *link, const struct link_write *writes, unsigned int count);
+	/* As post, for one write with LINK_WORD alone, of size bytes to the start of a region. */
+	int (*post_one)(struct link *link, const void *bytes, uint32_t size,
+			const struct link_region *to, uint32_t word, uint32_t mark);
 	/*
 	 * Takes in up to LINK_POLL_BATCH pieces of news and returns how many. Of those, *count are
 	 * messages, and the rest have changed the fields above.

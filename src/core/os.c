@@ -22,7 +22,6 @@ static atomic_int private_count;
 static PER_PROCESS pthread_rwlock_t fork_gate;
 
 atomic_int os_private_floor;
-PER_PROCESS atomic_bool os_opening;
 ssize_t (*os_recv)(int, void *, size_t, int) = recv;
 int (*os_epoll_pwait)(int, struct epoll_event *, int, int, const sigset_t *) = epoll_pwait;
 int (*os_ppoll)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *) = ppoll;
@@ -179,31 +178,6 @@ void os_release_forks(void)
 void os_shut_fork_gate(void)
 {
 	pthread_rwlock_wrlock(&fork_gate);
-}
-
-void os_begin_opening(void)
-{
-	os_hold_forks();
-	atomic_store(&os_opening, true);
-}
-
-void os_end_opening(void)
-{
-	atomic_store(&os_opening, false);
-	os_release_forks();
-}
-
-/*
- * Bounded, since the opener may need a lock of libc's or librdmacm's that this thread holds. Its
- * next calls would then wait in vain too.
- */
-void os_await_opening(void)
-{
-	struct naps naps = { .deadline = clock_now() + OPENING_WAIT };
-
-	while (atomic_load(&os_opening))
-		if (!os_nap(&naps))
-			atomic_store(&os_opening, false);
 }
 
 void os_private_close(int fd)

@@ -226,15 +226,6 @@ void os_hold_forks(void);
 void os_release_forks(void);
 /* For the thread that forks. The parent then calls os_release_forks. */
 void os_shut_fork_gate(void);
-/*
- * Libraries open fds at the lowest free numbers before we can record them. Between these two calls,
- * os_await_opening holds up a program that would close or overwrite such a number. Forks wait
- * too, since a child would not know to close those fds.
- */
-void os_begin_opening(void);
-void os_end_opening(void);
-void os_await_opening(void);
-extern atomic_bool os_opening;
 /* Closes private fds, unless borrowed, so that a child keeps no connection or port alive. */
 void os_close_parents_fds(void);
 

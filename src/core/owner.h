@@ -17,6 +17,7 @@ struct notice {
 
 struct owner {
 	struct lock lock;
+	bool is_busy;	  /* the service thread is building a link for it, without the lock */
 	struct task task; /* runs the socket's timers */
 	/* Called by the service thread, with no lock held. */
 	void (*deliver)(struct owner *owner, struct notice *notice);

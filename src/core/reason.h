@@ -51,6 +51,7 @@
 	X(STALLED, "stalled", 0, "one end left bytes unread for about a second")                  \
 	X(MEMORY, "memory", 0, "the bytes in flight have used up the memory setting")             \
 	X(IDLE, "idle", 0, "it carried nothing for the time of the idle setting")                 \
+	X(CLASS, "class", 0, "the program changed its traffic class")                             \
 	X(CLOSED, "closed", 0, "it was closed")                                                   \
 	X(ASKED, "asked", 0, "the program asked for TCP")                                         \
 	X(CREDENTIALS, "credentials", 0, "the process changed its user, groups or capabilities")  \

@@ -4,6 +4,9 @@
 
 #include "core/cursor.h"
 
+/* A ring grows to this size for any sender that fills it, since TCP would take about as much. */
+#define RING_USUAL KIB(256)
+/* The sizes that a program can ask for. */
 #define RING_MIN KIB(8)
 #define RING_MAX MIB(4)
 
@@ -58,6 +61,16 @@ static inline void ring_read(const struct ring *ring, uint64_t position, struct 
 
 	cursor_put(to, span.start[0], span.size[0]);
 	cursor_put(to, span.start[1], span.size[1]);
+}
+
+/* Copies size bytes to the same positions in another ring. */
+static inline void ring_copy(const struct ring *to, const struct ring *from, uint64_t position,
+			     uint32_t size)
+{
+	for (uint32_t step; size; position += step, size -= step) {
+		step = MIN(size, MIN(ring_run(to, position), ring_run(from, position)));
+		copy_bytes(ring_at(to, position), ring_at(from, position), step);
+	}
 }
 
 #endif

@@ -78,6 +78,7 @@
 #define SHARED_CHECK (100 * MILLISECOND)   /* for a second process using the socket */
 #define UNSEEN_CHECK (500 * MILLISECOND)   /* for a program that waits past the shim */
 #define QUIET_CHECK (25 * MILLISECOND)	   /* of an RDMA lane, until it has settled */
+#define OVERDUE_MIN (250 * MILLISECOND)	   /* a link is given up no sooner after it fell silent */
 #define DEATH_SPAN SECOND		   /* between a killed peer's disconnect and its FIN */
 #define KEEPIDLE_SECONDS 25 /* for firewalls; a probe precedes the usual return for idleness */
 
@@ -101,14 +102,13 @@
 #define RESOLVE_TIMEOUT_MS 3000	     /* as long as the kernel's TCP waits for ARP */
 #define CONNECT_TIMEOUT (8 * SECOND) /* the default; the CM can repeat a lost request once */
 #define CONNECT_CHECK SECOND	     /* the first look at a connecting rsocket */
-#define CONN_CONFIRM_AFTER (20 * MILLISECOND)  /* ready-to-use may lag behind the data */
-#define PROBE_INTERVAL (5 * SECOND)	       /* of a silent peer, so that a dead one is noticed */
-#define FAILED_WRITE_CHECK (500 * MILLISECOND) /* while the program is busy elsewhere */
-#define DEVICE_CHECK (2 * SECOND)	       /* for the removal of a device that has no CM id */
-#define REMOVAL_CHECK (50 * MILLISECOND)       /* until nothing holds a removed device */
-#define REBIND_INTERVAL SECOND		       /* for a listener whose device was removed */
-#define SPARE_LIFETIME SECOND		       /* a closed connection's memory is kept for reuse */
-#define ROUTE_LIFETIME SECOND		       /* then a silent datagram peer is resolved again */
+#define CONN_CONFIRM_AFTER (20 * MILLISECOND) /* ready-to-use may lag behind the data */
+#define PROBE_INTERVAL (5 * SECOND)	      /* of a silent peer, so that a dead one is noticed */
+#define DEVICE_CHECK (2 * SECOND)	      /* for the removal of a device that has no CM id */
+#define REMOVAL_CHECK (50 * MILLISECOND)      /* until nothing holds a removed device */
+#define REBIND_INTERVAL SECOND		      /* for a listener whose device was removed */
+#define SPARE_LIFETIME SECOND		      /* a closed connection's memory is kept for reuse */
+#define ROUTE_LIFETIME SECOND		      /* then a silent datagram peer is resolved again */
 
 /* Merging small RDMA sends. */
 #define MERGE_HOLD_SPAN (125 * MICROSECOND) /* then a sender that goes on posts by itself */

@@ -42,7 +42,7 @@ void background_now(struct sock *sock)
 	sock->in_background = true;
 	if (has_work(sock) && !sock_arm(sock))
 		sock->kind->poll(sock);
-	if (sock->closed_by && sock_finished(sock)) {
+	if (sock->closed_by && sock_may_be_freed(sock)) {
 		sock_free(sock);
 		return;
 	}
@@ -82,6 +82,9 @@ static void run_task(struct task *task, bool readable)
 	}
 	if (sock->kind)
 		tick(sock);
+	/* Last, since the sock may be closed and used anew while it is unlocked. */
+	if (sock->kind && sock->kind->grow)
+		sock->kind->grow(sock);
 	sock_unlock(sock);
 }
 

@@ -256,6 +256,7 @@ COLD void sock_inherit(struct sock *sock)
 	forks = self_forks - sock->forks;
 	if (forks) {
 		sock->owner.lock.state = LOCK_FREE;
+		sock->owner.is_busy = false;
 		sock->generation += forks;
 		sock->kind = sock->handles ? sock->kind : NULL;
 	}

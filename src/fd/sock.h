@@ -129,6 +129,8 @@ struct sock_kind {
 	void (*on_news)(struct sock *sock);
 	void (*on_notice)(struct sock *sock, struct notice *notice);
 	int64_t (*tick)(struct sock *sock, int64_t now);
+	/* Gives the socket the memory that it wants. It may release the lock for a while. */
+	void (*grow)(struct sock *sock);
 	bool (*has_backlog)(const struct sock *sock);
 	/* A close or an exit calls end, and the sock then lingers until it is finished. */
 	void (*end)(struct sock *sock);
@@ -238,6 +240,12 @@ static inline uint32_t sock_ready(struct sock *sock, uint32_t asked, bool arm)
 static inline bool sock_finished(const struct sock *sock)
 {
 	return !sock->kind->finished || sock->kind->finished(sock);
+}
+
+/* During an exit, a socket can be finished while the service thread still uses its memory. */
+static inline bool sock_may_be_freed(const struct sock *sock)
+{
+	return sock_finished(sock) && !sock->owner.is_busy;
 }
 
 /* sock.c: lifetime and watchers. */

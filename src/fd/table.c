@@ -13,14 +13,6 @@ table_slot *_Atomic table_pages[TABLE_PAGES];
 atomic_int table_end;
 atomic_uint table_losses;
 
-static table_slot *slot_of(int fd)
-{
-	unsigned int index = (unsigned int)fd / TABLE_PAGE;
-	table_slot *page = index ? atomic_load(&table_pages[index]) : table_first_page;
-
-	return &page[(unsigned int)fd % TABLE_PAGE];
-}
-
 int table_reserve(int fd)
 {
 	unsigned int index = (unsigned int)fd / TABLE_PAGE;
@@ -44,7 +36,7 @@ int table_reserve(int fd)
 
 struct sock *table_swap(int fd, struct sock *sock)
 {
-	struct sock *old = sock || table_get(fd) ? atomic_exchange(slot_of(fd), sock) : NULL;
+	struct sock *old = sock || table_get(fd) ? atomic_exchange(table_slot_of(fd), sock) : NULL;
 
 	if (old)
 		atomic_fetch_add(&table_losses, 1);
@@ -65,7 +57,7 @@ void table_forget(struct sock *sock)
 		struct sock *expected = sock;
 
 		if (table_get(fd) == sock &&
-		    atomic_compare_exchange_strong(slot_of(fd), &expected, NULL)) {
+		    atomic_compare_exchange_strong(table_slot_of(fd), &expected, NULL)) {
 			sock->handles--;
 			table_losses++;
 		}

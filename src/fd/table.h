@@ -20,17 +20,28 @@ extern atomic_int table_end;
 /* Grows whenever an fd ceases to name its sock. */
 extern atomic_uint table_losses;
 
-static inline struct sock *table_get(int fd)
+/* NULL if fd has never had a slot. */
+static inline table_slot *table_slot_of(int fd)
 {
 	unsigned int index = (unsigned int)fd;
 	table_slot *page;
 
 	if (index < TABLE_PAGE)
-		return atomic_load_explicit(&table_first_page[index], memory_order_acquire);
+		return &table_first_page[index];
 	if (index >= TABLE_PAGE * TABLE_PAGES)
 		return NULL;
 	page = atomic_load_explicit(&table_pages[index / TABLE_PAGE], memory_order_acquire);
-	return page ? atomic_load_explicit(&page[index % TABLE_PAGE], memory_order_acquire) : NULL;
+	return page ? &page[index % TABLE_PAGE] : NULL;
+}
+
+static inline struct sock *table_read(table_slot *slot)
+{
+	return slot ? atomic_load_explicit(slot, memory_order_acquire) : NULL;
+}
+
+static inline struct sock *table_get(int fd)
+{
+	return table_read(table_slot_of(fd));
 }
 
 static inline bool table_has_socket(int fd)

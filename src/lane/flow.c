@@ -361,6 +361,30 @@ void flow_restore_window(const struct flow *flow, int locks, int buffer)
 		os_set_int(flow->fd, SOL_SOCKET, SO_RCVBUF, buffer / 2);
 }
 
+/* Up to half of a receive buffer goes to the kernel's own overhead. */
+uint32_t flow_reserve_window(const struct flow *flow, uint32_t size)
+{
+	int locks = os_get_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK);
+	int buffer;
+
+	if (locks <= 0 || !(locks & RECEIVE_BUFFER_LOCKED))
+		os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, (int)(2 * size));
+	os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, flow->mark_lowered ? 1 : flow->low_water);
+	buffer = os_get_int(flow->fd, SOL_SOCKET, SO_RCVBUF);
+	return (uint32_t)MAX(buffer, 0) / 2;
+}
+
+uint8_t flow_traffic_class(const struct flow *flow)
+{
+	int class = flow->terms.traffic_class;
+
+	if (class < 0)
+		class = flow->remote.sa.sa_family == AF_INET6
+				? os_get_int(flow->fd, IPPROTO_IPV6, IPV6_TCLASS)
+				: os_get_int(flow->fd, IPPROTO_IP, IP_TOS);
+	return (uint8_t)MAX(class, 0);
+}
+
 void flow_reset(int fd)
 {
 	struct sockaddr nowhere = { .sa_family = AF_UNSPEC };

@@ -19,6 +19,7 @@
 struct lane_terms {
 	int64_t idle_span; /* or NEVER */
 	uint32_t busy_bytes;
+	int16_t traffic_class; /* or -1 to follow the socket */
 	bool eager;
 	bool bypasses_ipsec;
 	bool shm;
@@ -160,6 +161,10 @@ ssize_t flow_put_forcibly(struct flow *flow, struct cursor *from);
  */
 int flow_widen_window(const struct flow *flow, uint64_t size);
 void flow_restore_window(const struct flow *flow, int locks, int buffer);
+/* Widens the window unless the program has set SO_RCVBUF. Returns what the kernel will queue. */
+uint32_t flow_reserve_window(const struct flow *flow, uint32_t size);
+/* The IP_TOS or IPV6_TCLASS that the program has set, unless the terms name a class. */
+uint8_t flow_traffic_class(const struct flow *flow);
 /* Works even if others hold the socket. */
 void flow_reset(int fd);
 /* Wakes the service thread of any process that watches the socket, and changes nothing. */

@@ -153,10 +153,14 @@ struct lane *remote_open(struct flow *flow, struct owner *owner);
  */
 struct lane *local_open(struct flow *flow, struct owner *owner);
 
-/* Only a remote lane does these. The second may release the lock for a while. */
+/* Only a remote lane does these. The first two may release the lock for a while. */
 
-bool remote_wake(struct remote *remote);
 void remote_on_notice(struct remote *remote, struct notice *notice);
+/* Supplies the rings that its stream wants. The lane may be freed meanwhile. */
+void remote_grow(struct remote *remote);
+bool remote_wake(struct remote *remote);
+/* Call when the program has set a traffic class. A link keeps the one that it was made with. */
+void remote_follow_traffic_class(struct remote *remote);
 /* Whether the service thread must follow the link, since the program may not. */
 bool remote_has_backlog(const struct remote *remote);
 void remote_post_held(struct remote *remote);

@@ -1,6 +1,7 @@
 /* Makes peers of the two processes that hold a connection. peers_lock guards everything here. */
 #include "core/budget.h"
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/pool.h"
 #include "core/self.h"
@@ -265,9 +266,9 @@ static void attend(struct task *task, bool readable)
 	(void)readable;
 	lock_take(&peers_lock);
 	if (introduction->state != INTRODUCTION_OVER) {
-		os_begin_opening();
+		opening_begin();
 		result = advance(introduction);
-		os_end_opening();
+		opening_end();
 		if (result != REASON_SEEKING || clock_now() >= introduction->deadline)
 			conclude(introduction, result == REASON_SEEKING ? REASON_NO_PEER : result);
 		else

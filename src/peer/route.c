@@ -1,8 +1,6 @@
 /* Listens for the peer's dial, or dials it with a few spaced tries. */
 #include "peer/route.h"
 
-#include "core/os.h"
-
 void route_wait_for_peer(struct route *route)
 {
 	int64_t pause = REDIAL_FIRST << MIN(2 * route->tries, 16);
@@ -34,21 +32,16 @@ static void search(struct route *route, int64_t now)
 		route->due = route->deadline;
 }
 
-/* A library that is building a link opens fds, which a fork or a close must not catch halfway. */
-static void step_out(struct route *route, bool builds)
+static void step_out(struct route *route)
 {
-	route->busy = true;
+	route->owner->is_busy = true;
 	lock_release(&route->owner->lock);
-	if (builds)
-		os_begin_opening();
 }
 
-static void step_in(struct route *route, bool built)
+static void step_in(struct route *route)
 {
-	if (built)
-		os_end_opening();
 	lock_take(&route->owner->lock);
-	route->busy = false;
+	route->owner->is_busy = false;
 	if (route->stop_due)
 		route_stop(route);
 }
@@ -56,15 +49,15 @@ static void step_in(struct route *route, bool built)
 void route_tick(struct route *route, int64_t now)
 {
 	if (route->state == ROUTE_STOPPED) {
-		step_out(route, false);
+		step_out(route);
 		route_free(route);
-		step_in(route, false);
+		step_in(route);
 	} else if (route->state == ROUTE_LINKED && now >= route->due) {
 		route->due = route->kind->tick(route, now);
 	} else if (route->state < ROUTE_LINKED && !route->failure) {
-		step_out(route, true);
+		step_out(route);
 		search(route, now);
-		step_in(route, true);
+		step_in(route);
 	}
 }
 
@@ -73,17 +66,10 @@ void route_on_notice(struct route *route, struct notice *notice)
 	bool builds = route->state < ROUTE_LINKED;
 
 	if (builds)
-		step_out(route, true);
+		step_out(route);
 	route->kind->on_notice(route, notice);
 	if (builds)
-		step_in(route, true);
-}
-
-COLD void route_resume_checks(struct route *route)
-{
-	route->checks_paused = false;
-	route->due = MIN(route->due, clock_now() + FAILED_WRITE_CHECK);
-	service_schedule(&route->owner->task, route->due);
+		step_in(route);
 }
 
 static void name_address(struct party *party, const union addr *addr)
@@ -107,8 +93,8 @@ void route_name_ends(const struct route *route, struct party parties[2])
 
 void route_stop(struct route *route)
 {
-	route->stop_due = route->busy;
-	if (route->busy || route->state >= ROUTE_STOPPED)
+	route->stop_due = route_is_busy(route);
+	if (route_is_busy(route) || route->state >= ROUTE_STOPPED)
 		return;
 	if (route->state == ROUTE_LINKED)
 		route->kind->stop(route);

@@ -8,8 +8,6 @@
 #include "peer/key.h"
 #include "stream/stream.h"
 
-/* The largest ring of any lane. */
-#define ROUTE_RING_MAX KIB(256)
 #define LINK_NAME_SIZE 20U
 
 /* What only one end of one link of one connection has. */
@@ -37,9 +35,8 @@ enum route_state {
  * The start of each kind's own struct. The owner's lock guards it.
  *
  * Only the service thread builds and frees a link, since that takes time and calls malloc, and the
- * program may be in a signal handler. That thread releases the lock meanwhile and sets busy, so
- * that the program's calls go on. Other threads may then touch only busy, stop_due and
- * checks_paused.
+ * program may be in a signal handler. That thread releases the lock meanwhile and marks the owner
+ * as busy, so that the program's calls go on. Other threads may then touch only stop_due.
  */
 struct route {
 	const struct route_kind *kind; /* the creator sets this, and the next four */
@@ -47,10 +44,9 @@ struct route {
 	bool dials;		       /* the end that accepted dials, and the other listens */
 	union addr local;
 	union addr remote;
-	bool busy;
+	uint8_t traffic_class; /* for its packets, or 0; the creator sets this too */
 	bool stop_due;
-	bool refused;	    /* the peer's host has answered, though not as hoped */
-	bool checks_paused; /* it is linked, and no longer checks for a write that has failed */
+	bool refused; /* the peer's host has answered, though not as hoped */
 	enum route_state state;
 	enum reason failure;   /* why the search has ended in vain */
 	unsigned int refusals; /* dials that we refused; the creator clears it */
@@ -70,6 +66,8 @@ struct route_kind {
 	void (*on_notice)(struct route *route, struct notice *notice);
 	/* Once linked. tick returns when to call it again. */
 	int64_t (*tick)(struct route *route, int64_t now);
+	/* Supplies the rings that the stream wants. It may release the lock for a while. */
+	void (*grow)(struct route *route);
 	void (*name_links)(const struct route *route, struct party *ours, struct party *theirs);
 	/* Ends the stream, after taking in all that the peer can know to have arrived. */
 	void (*stop)(struct route *route);
@@ -79,8 +77,6 @@ struct route_kind {
 /* These two are for the service thread, and may release the lock for a while. */
 void route_tick(struct route *route, int64_t now);
 void route_on_notice(struct route *route, struct notice *notice);
-/* Call for a send, or the end of sending, on a route whose checks are paused. */
-void route_resume_checks(struct route *route);
 /* Names the listening end and then the dialling end, all but their nonces. */
 void route_name_ends(const struct route *route, struct party parties[2]);
 /* Ends the link or the search. The stream's rings last until the next route_tick. */
@@ -89,9 +85,14 @@ void route_free(struct route *route);
 /* For the kinds, when a dial or a link has come to nothing and the search goes on. */
 void route_wait_for_peer(struct route *route);
 
+static inline bool route_is_busy(const struct route *route)
+{
+	return route->owner->is_busy;
+}
+
 static inline bool route_is(const struct route *route, enum route_state state)
 {
-	return !route->busy && route->state == state;
+	return !route_is_busy(route) && route->state == state;
 }
 
 #endif

@@ -4,6 +4,7 @@
  */
 #include "core/board.h"
 #include "core/guard.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/sandbox.h"
 #include "core/self.h"
@@ -48,11 +49,17 @@ static const struct {
 	enum moment moment;
 	void (*run)(void);
 } hooks[] = {
-	{ BEFORE, os_shut_fork_gate },	   { BEFORE, prepare_sockets },
-	{ IN_PARENT, tcp_after_fork },	   { IN_PARENT, os_release_forks },
-	{ IN_CHILD, tcp_adopt_parent },	   { IN_CHILD, begin_anew },
-	{ IN_CHILD, tcp_after_fork },	   { IN_CHILD, os_close_parents_fds },
-	{ IN_CHILD, board_unmap_parents }, { IN_CHILD, service_reset },
+	{ BEFORE, os_shut_fork_gate },
+	{ BEFORE, prepare_sockets },
+	{ IN_PARENT, tcp_after_fork },
+	{ IN_PARENT, os_release_forks },
+	{ IN_CHILD, opening_close_parents_fds },
+	{ IN_CHILD, tcp_adopt_parent },
+	{ IN_CHILD, begin_anew },
+	{ IN_CHILD, tcp_after_fork },
+	{ IN_CHILD, os_close_parents_fds },
+	{ IN_CHILD, board_unmap_parents },
+	{ IN_CHILD, service_reset },
 };
 
 static void run_hooks(enum moment moment)

@@ -5,6 +5,7 @@
 #include "rdma/cm.h"
 
 #include "core/guard.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/service.h"
 #include "core/times.h"
@@ -111,11 +112,18 @@ static int open_channel(void)
 
 	if (rc)
 		return rc;
+	/* The first call loads the libraries, and a child must not inherit that half done. */
+	os_hold_forks();
+	opening_begin_slowly();
 	channel = rdma_create_event_channel();
+	if (channel)
+		rc = adopt_channel(channel);
+	else
+		rc = errno == ENOENT ? -ENODEV : last_error();
+	opening_end_slowly();
+	os_release_forks();
 	if (!channel)
-		return errno == ENOENT ? -ENODEV : last_error();
-	rc = adopt_channel(channel);
-	device_prepare();
+		return rc;
 	atomic_store(&shared.channel, channel);
 	if (!rc)
 		rc = service_watch(&dispatcher, channel->fd, EPOLLIN);
@@ -124,16 +132,23 @@ static int open_channel(void)
 	return rc;
 }
 
-static int create_id(struct cm *cm, enum rdma_port_space space)
+static int prepare(void)
 {
 	int rc = 0;
 
+	if (device_is_barred())
+		return -ENODEV;
 	pthread_mutex_lock(&shared.lock);
 	if (!atomic_load(&shared.channel))
 		rc = open_channel();
+	if (!rc)
+		device_prepare();
 	pthread_mutex_unlock(&shared.lock);
-	if (rc)
-		return rc;
+	return rc;
+}
+
+static int create_id(struct cm *cm, enum rdma_port_space space)
+{
 	if (cm->channel == CM_SYNCHRONOUS && !rdma_create_id(NULL, &cm->id, cm, space))
 		return adopt_channel(cm->id->channel);
 	/* With no fd to spare for a synchronous id, a shared one does the same work. */
@@ -150,11 +165,12 @@ static void init(struct cm *cm, struct owner *owner, enum cm_channel channel)
 
 int cm_open(struct cm *cm, struct owner *owner, enum rdma_port_space space, enum cm_channel channel)
 {
-	int rc;
+	int rc = prepare();
 
 	init(cm, owner, channel);
 	os_hold_forks();
-	rc = create_id(cm, space);
+	if (!rc)
+		rc = create_id(cm, space);
 	os_release_forks();
 	if (rc)
 		cm_close(cm);
@@ -252,10 +268,13 @@ int cm_bind(struct cm *cm, const union addr *local, bool reuse, bool v6only)
 		return last_error();
 	if (local->sa.sa_family == AF_INET6 && set_flag(cm, RDMA_OPTION_ID_AFONLY, v6only))
 		return last_error();
-	os_hold_forks();
+	opening_begin();
 	rc = rdma_bind_addr(cm->id, &copy.sa) ? last_error() : 0;
 	device_notice(cm->id, false);
-	os_release_forks();
+	opening_end();
+	/* Before rdma-core 56, librdmacm finds no device whose GUID is 0, and crashes later. */
+	if (!rc && !cm->id->verbs && !addr_is_any(local) && !addr_is_loopback(local))
+		return -ENODEV;
 	if (rc != -EADDRNOTAVAIL && rc != -ENODEV)
 		return rc;
 	if (!addr_is_local(local))
@@ -301,11 +320,29 @@ static enum reason started(const struct cm *cm, int result, enum reason otherwis
 	return errno == ENOMEM ? REASON_RESOURCES : otherwise;
 }
 
+/* Whether the CM would bind an id that has no device yet to one that librdmacm cannot find. */
+static bool leads_to_lost_device(const union addr *remote)
+{
+	struct cm trial = { 0 };
+	union addr source;
+	bool is_found;
+
+	if (!device_any_lacks_guid() || addr_source_for(remote, &source))
+		return false;
+	source = addr_with_port(&source, 0);
+	is_found = !cm_open(&trial, NULL, RDMA_PS_TCP, CM_SHARED) &&
+		   !cm_bind(&trial, &source, false, true) && trial.id->verbs;
+	cm_close(&trial);
+	return !is_found;
+}
+
 enum reason cm_resolve_addr(struct cm *cm, const union addr *remote, uint8_t tos)
 {
 	union addr copy = *remote;
 	enum reason reason;
 
+	if (!cm->id->verbs && leads_to_lost_device(remote))
+		return REASON_NO_DEVICE;
 	if (tos)
 		rdma_set_option(cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
 	os_hold_forks();
@@ -317,14 +354,23 @@ enum reason cm_resolve_addr(struct cm *cm, const union addr *remote, uint8_t tos
 
 enum reason cm_resolve_route(struct cm *cm, const void *route, size_t route_size)
 {
-	int result;
+	static atomic_bool has_resolved;
+	bool is_first;
+	enum reason reason;
 
 	if (route)
-		result = rdma_set_option(cm->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, (void *)route,
-					 route_size);
-	else
-		result = rdma_resolve_route(cm->id, RESOLVE_TIMEOUT_MS);
-	return started(cm, result, REASON_NO_ROUTE);
+		return started(cm,
+			       rdma_set_option(cm->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
+					       (void *)route, route_size),
+			       REASON_NO_ROUTE);
+	/* The first call in a process opens a socket to ibacm, if that is running. */
+	is_first = !atomic_exchange(&has_resolved, true);
+	if (is_first)
+		opening_begin();
+	reason = started(cm, rdma_resolve_route(cm->id, RESOLVE_TIMEOUT_MS), REASON_NO_ROUTE);
+	if (is_first)
+		opening_end();
+	return reason;
 }
 
 enum reason cm_connect(struct cm *cm, struct rdma_conn_param *param)

@@ -1,6 +1,8 @@
 /* Keeps an RDMA connection's stream in step with the CM, and watches for a dead peer. */
 #include "rdma/conn.h"
 
+#include "core/guard.h"
+
 #include <poll.h>
 #include <stdlib.h>
 
@@ -14,6 +16,7 @@ static void disconnect(struct conn *conn)
 /* Once the stream is dead, stop the QP and tell the peer, which would otherwise wait for ever. */
 COLD static void hang_up(struct conn *conn)
 {
+	guard_shield();
 	conn->state = CONN_ENDED;
 	rc_halt(&conn->rc);
 	disconnect(conn);
@@ -21,13 +24,16 @@ COLD static void hang_up(struct conn *conn)
 
 bool conn_progress(struct conn *conn)
 {
-	if (!stream_progress(&conn->stream) && conn->stream.phase != STREAM_DEAD)
-		return false;
+	bool has_news = stream_progress(&conn->stream);
+
+	if (conn->stream.phase == STREAM_DEAD) {
+		if (conn->state != CONN_ENDED)
+			hang_up(conn);
+		return true;
+	}
 	if (conn->state == CONN_REPLIED && conn->stream.heard)
 		conn->state = CONN_OPEN;
-	if (conn->stream.phase == STREAM_DEAD && conn->state != CONN_ENDED)
-		hang_up(conn);
-	return true;
+	return has_news;
 }
 
 /* The last completions may come after the news that ends the connection: take them first. */
@@ -104,6 +110,7 @@ int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval)
 		if (!conn->stream.heard)
 			stream_probe(&conn->stream);
 		conn->stream.heard = false;
+		stream_resume_growth(&conn->stream);
 		/* On whole seconds, so that many idle connections share one wake-up. */
 		conn->last_check = now - now % SECOND;
 	}

@@ -20,6 +20,7 @@
 struct conn_config {
 	uint32_t tx_ring;
 	uint32_t rx_ring;
+	uint32_t ring_max[SIDES]; /* to which those may grow */
 	uint32_t depth;
 	uint32_t credits;
 	uint32_t inline_size;
@@ -54,6 +55,7 @@ struct conn {
 	struct sidelane_stats *stats;
 	struct board_entry *entry; /* an rsocket's, or NULL */
 	bool shown;		   /* it has asked for one */
+	bool is_growth_scheduled;  /* an rsocket has asked the service thread for conn_grow */
 	struct rc rc;
 	struct stream stream;
 	struct sidelane_params params;
@@ -98,5 +100,11 @@ bool conn_finished(const struct conn *conn);
 void conn_shed(struct conn *conn);
 /* Frees all but the cm. */
 void conn_destroy(struct conn *conn);
+
+/*
+ * grow.c, for the service thread: supplies the rings that the stream wants. It may release the
+ * owner's lock for a while, and conn may be destroyed meanwhile.
+ */
+void conn_grow(struct conn *conn, struct owner *owner);
 
 #endif

@@ -1,20 +1,35 @@
 /* Creates, arms and clears completion queues. */
 #include "rdma/cq.h"
 
+#include "core/opening.h"
 #include "core/os.h"
+#include "core/self.h"
+#include "rdma/pinned.h"
 
 #include <fcntl.h>
 
+/* Each vector has its own interrupt. The pid spreads processes that have one connection each. */
+static int next_vector(const struct ibv_context *context)
+{
+	static atomic_uint queues;
+
+	return (int)(((unsigned int)self_id + queues++) %
+		     (unsigned int)MAX(context->num_comp_vectors, 1));
+}
+
 enum reason cq_open(struct cq *cq, const struct device *device, uint32_t entries)
 {
-	cq->channel = ibv_create_comp_channel(device->context);
-	if (!cq->channel)
+	struct ibv_context *context = device->context;
+
+	opening_begin();
+	cq->channel = ibv_create_comp_channel(context);
+	if (cq->channel)
+		cq->channel->fd = os_private_add(cq->channel->fd);
+	opening_end();
+	if (!cq->channel || os_fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK))
 		return REASON_RESOURCES;
-	cq->channel->fd = os_private_add(cq->channel->fd);
-	if (os_fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK))
-		return REASON_RESOURCES;
-	cq->queue = ibv_create_cq(device->context, (int)entries, NULL, cq->channel, 0);
-	return cq->queue ? REASON_NONE : REASON_RESOURCES;
+	cq->queue = ibv_create_cq(context, (int)entries, NULL, cq->channel, next_vector(context));
+	return cq->queue ? REASON_NONE : pinned_explain_failure();
 }
 
 void cq_close(struct cq *cq)
@@ -22,8 +37,12 @@ void cq_close(struct cq *cq)
 	if (cq->queue)
 		ibv_destroy_cq(cq->queue);
 	if (cq->channel) {
-		os_private_remove(cq->channel->fd);
-		ibv_destroy_comp_channel(cq->channel);
+		int fd = cq->channel->fd;
+
+		os_private_remove(fd);
+		/* On a removed card this fails, because destroying the queue has failed. */
+		if (ibv_destroy_comp_channel(cq->channel) == EBUSY)
+			os_close(fd);
 	}
 	*cq = (struct cq){ 0 };
 }

@@ -5,7 +5,9 @@
 #include "rdma/device.h"
 
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/os.h"
+#include "core/self.h"
 #include "core/service.h"
 #include "rdma/rdma.h"
 
@@ -13,6 +15,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static void watch(struct task *task, bool readable);
@@ -23,6 +26,16 @@ static struct task watcher = { .run = watch };
 static PER_PROCESS pthread_mutex_t lock; /* guards devices */
 static PER_PROCESS struct device *devices;
 static atomic_bool seen_one;
+/* The last change to the directory of device nodes that device_prepare has seen. */
+static PER_PROCESS struct timespec nodes_changed;
+static atomic_bool lacks_guid;
+/* librdmacm holds a lock while it opens devices. A child forked meanwhile finds this set. */
+static atomic_bool is_in_librdmacm;
+/* How a fork treats pinned pages: unless the kernel copies them, libibverbs must hide them. */
+static _Atomic enum ibv_fork_status fork_status = IBV_FORK_UNNEEDED;
+
+static THREAD_LOCAL unsigned int pinning_depth;
+static THREAD_LOCAL bool pinning_holds_forks;
 
 static bool any_listed(void)
 {
@@ -75,18 +88,21 @@ static struct device *record(struct ibv_device *identity)
 
 static bool open_context(struct device *device)
 {
-	struct ibv_context *context = ibv_open_device(device->identity);
+	struct ibv_context *context;
 
-	if (!context)
-		return false;
-	if (ibv_query_device(context, &device->limits)) {
+	opening_begin_slowly();
+	device_begin_pinning();
+	context = ibv_open_device(device->identity);
+	if (context && ibv_query_device(context, &device->limits)) {
 		ibv_close_device(context);
-		return false;
+	} else if (context) {
+		context->cmd_fd = os_private_add(context->cmd_fd);
+		context->async_fd = os_private_add(context->async_fd);
+		device->context = context;
 	}
-	context->cmd_fd = os_private_add(context->cmd_fd);
-	context->async_fd = os_private_add(context->async_fd);
-	device->context = context;
-	return true;
+	device_end_pinning();
+	opening_end_slowly();
+	return device->context;
 }
 
 static void close_context(struct device *device)
@@ -106,6 +122,9 @@ static enum reason find(struct ibv_device *identity, struct device **found)
 
 	if (identity->transport_type != IBV_TRANSPORT_IB)
 		return REASON_IWARP;
+	/* After any fork, the card could go on writing to the child's copy of a queue. */
+	if (fork_status == IBV_FORK_DISABLED && self_has_lanes)
+		return REASON_NO_DEVICE;
 	pthread_mutex_lock(&lock);
 	device = record(identity);
 	if (device && device->gone)
@@ -171,18 +190,79 @@ static void borrow_all(const struct pollfd *taken)
 	rdma_free_devices(list);
 }
 
+static void begin_in_librdmacm(void)
+{
+	opening_begin_slowly();
+	is_in_librdmacm = self_has_lanes;
+}
+
+static void end_in_librdmacm(void)
+{
+	is_in_librdmacm = false;
+	opening_end_slowly();
+}
+
+bool device_is_barred(void)
+{
+	return is_in_librdmacm;
+}
+
+static void survey(void)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+	bool any = false;
+
+	for (struct ibv_device **identity = list; identity && *identity; identity++)
+		any |= !ibv_get_device_guid(*identity);
+	if (list)
+		ibv_free_device_list(list);
+	lacks_guid = any;
+	/* This fails if the program has registered memory already. */
+	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+		ibv_fork_init();
+	fork_status = ibv_is_fork_initialized();
+}
+
 void device_prepare(void)
 {
 	int floor = MIN(atomic_load(&os_private_floor), OS_FLOOR_MAX);
 	struct pollfd taken[OS_FLOOR_MAX];
 	struct timespec no_wait = { 0 };
+	struct stat nodes = { .st_mtim.tv_sec = 1 };
 
-	if (!floor)
+	stat("/dev/infiniband", &nodes);
+	if (!memcmp(&nodes.st_mtim, &nodes_changed, sizeof(nodes_changed)))
 		return;
+	nodes_changed = nodes.st_mtim;
 	for (int fd = 0; fd < floor; fd++)
 		taken[fd] = (struct pollfd){ .fd = fd };
 	os_call(ppoll, taken, floor, &no_wait);
-	borrow_all(taken);
+	begin_in_librdmacm();
+	survey();
+	if (floor)
+		borrow_all(taken);
+	end_in_librdmacm();
+}
+
+bool device_any_lacks_guid(void)
+{
+	return lacks_guid;
+}
+
+/* Hiding pages from a fork takes a lock of libibverbs', which a child must not inherit taken. */
+void device_begin_pinning(void)
+{
+	if (pinning_depth++)
+		return;
+	pinning_holds_forks = fork_status == IBV_FORK_ENABLED;
+	if (pinning_holds_forks)
+		os_hold_forks();
+}
+
+void device_end_pinning(void)
+{
+	if (!--pinning_depth && pinning_holds_forks)
+		os_release_forks();
 }
 
 enum reason device_of(const struct rdma_cm_id *id, struct device **device)
@@ -293,15 +373,15 @@ static void watch(struct task *task, bool readable)
 	if (!removing)
 		return;
 	device_on_removal();
-	os_begin_opening();
+	begin_in_librdmacm();
 	if (close_gone())
 		borrow_all(NULL);
-	os_end_opening();
+	end_in_librdmacm();
 }
 
 void rdma_vacate(int fd)
 {
-	struct ibv_context **list = rdma_get_devices(NULL);
+	struct ibv_context **list = device_is_barred() ? NULL : rdma_get_devices(NULL);
 
 	if (!list)
 		return;
@@ -321,6 +401,7 @@ void device_close_all(void)
 	for (struct device *device = devices; device; device = device->next)
 		close_context(device);
 	pthread_mutex_unlock(&lock);
+	nodes_changed = (struct timespec){ 0 };
 }
 
 uint32_t device_smallest_mtu(void)

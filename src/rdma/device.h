@@ -27,8 +27,18 @@ extern void (*device_on_removal)(void);
 
 /* Whether the host has any RDMA device. */
 bool device_present(void);
-/* Call before the first CM id is bound: librdmacm then opens contexts that it keeps for good. */
+/*
+ * Call before each CM id is made, one thread at a time and with forks not held. It looks at the
+ * host's devices if they are new to us. Under the shim, librdmacm then opens its own contexts.
+ */
 void device_prepare(void);
+/* Whether this process must not call librdmacm, because its parent was inside it at the fork. */
+bool device_is_barred(void);
+/* Whether any device has a node GUID of 0, as a virtual function has until it is given one. */
+bool device_any_lacks_guid(void);
+/* Call around work that registers memory or makes a queue. On an old kernel, forks wait for it. */
+void device_begin_pinning(void);
+void device_end_pinning(void);
 /* The device that a CM id is bound to. */
 enum reason device_of(const struct rdma_cm_id *id, struct device **device);
 /* Keeps its context open. False if it is gone. */

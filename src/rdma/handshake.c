@@ -2,17 +2,27 @@
 #include "core/clock.h"
 #include "rdma/conn.h"
 #include "rdma/ece.h"
+#include "rdma/rdma.h"
 
 #include <stdlib.h>
+
+int rdma_usual_traffic_class = -1;
 
 static enum reason open_stream(struct conn *conn, struct rc_shape shape)
 {
 	enum reason reason = rc_open(&conn->rc, conn->cm->id, shape);
 
-	if (!reason)
-		stream_init(&conn->stream, &conn->rc.link, (uint16_t)conn->rc.shape.credits,
-			    conn->config->iomaps, conn->stats);
-	return reason;
+	if (reason)
+		return reason;
+	stream_init(&conn->stream, &conn->rc.link, (uint16_t)conn->rc.shape.credits,
+		    conn->config->iomaps, conn->stats);
+	memcpy(conn->stream.growth.most, conn->config->ring_max, sizeof(conn->config->ring_max));
+	return REASON_NONE;
+}
+
+static uint8_t traffic_class(const struct conn_config *config)
+{
+	return rdma_usual_traffic_class < 0 ? config->tos : (uint8_t)rdma_usual_traffic_class;
 }
 
 static struct rc_shape shape_wanted(const struct conn_config *config)
@@ -23,6 +33,7 @@ static struct rc_shape shape_wanted(const struct conn_config *config)
 				  .depth = config->depth,
 				  .credits = config->credits,
 				  .inline_size = config->inline_size,
+				  .traffic_class = traffic_class(config),
 				  .impatient = config->lane_port };
 }
 
@@ -133,6 +144,7 @@ void conn_fail(struct conn *conn, struct failure failure)
 		return;
 	conn->state = CONN_FAILED;
 	conn->failure = failure;
+	conn->rc.is_refused = failure.remote;
 }
 
 void conn_connect(struct conn *conn, const union addr *remote, struct cursor *early)
@@ -148,7 +160,8 @@ void conn_connect(struct conn *conn, const union addr *remote, struct cursor *ea
 		}
 		cursor_take(early, conn->early, conn->early_size);
 	}
-	conn_fail(conn, failure_here(cm_resolve_addr(conn->cm, remote, conn->config->tos)));
+	conn_fail(conn,
+		  failure_here(cm_resolve_addr(conn->cm, remote, traffic_class(conn->config))));
 }
 
 /* The kernel resolves the route while we build the QP. */

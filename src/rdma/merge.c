@@ -8,6 +8,8 @@
 /* Holding fewer sends than this is not worth the service thread's time. */
 #define WORTHWHILE 4U
 #define PENALTY_MAX 1024U
+/* A sender that is slower than the link posts up to this many sends between looks at the clock. */
+#define SKIPS_MAX 64U
 
 #define HOLDS 64U
 #define CACHE_LINE 64
@@ -100,6 +102,7 @@ static void note_post(int64_t start)
 	int64_t end = clock_now();
 
 	merge_run.in_flight_until = end + CLAMP(end - start, FLIGHT_MIN, FLIGHT_MAX);
+	merge_run.timed = merge_run.sends;
 }
 
 APART void merge_release_locked(void)
@@ -134,7 +137,13 @@ APART static bool send_first(struct owner *owner, merge_put *put, const void *by
 	int64_t now = clock_now();
 	bool sent;
 
+	if (now >= merge_run.in_flight_until && merge_run.timed == merge_run.sends - 1) {
+		merge_run.skips = merge_run.last_skips =
+			MIN(2 * merge_run.last_skips + 1, SKIPS_MAX);
+		return put(owner, bytes, size, false);
+	}
 	if (now < merge_run.in_flight_until && begin_holding(owner, now)) {
+		merge_run.last_skips = 0;
 		if (put(owner, bytes, size, true))
 			return true;
 		merge_run.hold = NULL;

@@ -17,6 +17,9 @@ struct merge_run {
 	struct owner *owner; /* the socket */
 	unsigned int sends;
 	unsigned int penalty;	 /* further sends to post at once, since holding has not paid */
+	unsigned int skips;	 /* sends to post without a look at the clock */
+	unsigned int last_skips; /* the last such count, or 0 if the link was busy */
+	unsigned int timed;	 /* sends, at the last post whose end was noted */
 	struct hold *hold;	 /* NULL unless bytes may be held */
 	unsigned int held;	 /* sends */
 	int64_t due;		 /* when those must leave */
@@ -61,7 +64,12 @@ static inline void merge_yield(const struct owner *owner)
 /* With the owner locked: counts a send, and returns whether it must go through merge_send. */
 static inline bool merge_takes(const struct owner *owner, size_t size)
 {
-	if (++merge_run.sends > MERGE_AFTER + merge_run.penalty && size <= MERGE_SEND_MAX &&
+	merge_run.sends++;
+	if (merge_run.skips) {
+		merge_run.skips--;
+		return false;
+	}
+	if (merge_run.sends > MERGE_AFTER + merge_run.penalty && size <= MERGE_SEND_MAX &&
 	    owner == merge_run.owner)
 		return true;
 	merge_yield(owner);

@@ -1,15 +1,27 @@
 /* Allocates and registers memory, keeping count against the lock limit. */
 #include "rdma/pinned.h"
 
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/ring.h"
 
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #define RING_WHEN_BUSY KIB(64)
+/* No driver that we know of pins more than this for a queue of the default size. */
+#define QUEUE_PINS_MAX KIB(256)
+#define STATUS_SIZE 4096
+
+struct budget {
+	uint64_t total;
+	uint64_t used;
+	bool is_limit; /* the kernel enforces total */
+};
 
 static PER_PROCESS atomic_size_t in_use;
 
@@ -22,26 +34,77 @@ static bool exempt_from_limit(void)
 	       (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK));
 }
 
+/* It includes the queues of a driver that pins them, and the program's own registrations. */
+static uint64_t pinned_by_kernels_count(void)
+{
+	static const char label[] = "\nVmPin:";
+	char status[STATUS_SIZE];
+	const char *field;
+	int size;
+	int fd;
+
+	opening_begin();
+	fd = os_call(openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
+	size = os_call(read, fd, status, sizeof(status) - 1);
+	os_close(fd);
+	opening_end();
+	status[MAX(size, 0)] = '\0';
+	field = strstr(status, label);
+	return field ? strtoull(field + strlen(label), NULL, 10) * KIB(1) : 0;
+}
+
 /* Read each time, since a program may change its limit or drop its privileges. */
-static uint64_t budget(void)
+static struct budget read_budget(void)
 {
 	uint64_t most = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize() / 4;
+	uint64_t ours = atomic_load(&in_use);
 	struct rlimit limit;
+	uint64_t all;
 
-	if (exempt_from_limit() || getrlimit(RLIMIT_MEMLOCK, &limit))
-		return most;
-	return MIN(limit.rlim_cur, most);
+	if (exempt_from_limit() || getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur > most)
+		return (struct budget){ most, ours, false };
+	all = pinned_by_kernels_count();
+	return (struct budget){ limit.rlim_cur, MAX(ours, all), true };
+}
+
+static uint32_t largest_ring(struct budget budget)
+{
+	return round_down_pow2((uint32_t)CLAMP(budget.total / 8, RING_MIN, RING_MAX));
 }
 
 uint32_t pinned_ring_allowance(void)
 {
-	uint64_t total = budget();
-	uint64_t used = atomic_load(&in_use);
-	uint32_t share = round_down_pow2((uint32_t)CLAMP(total / 8, RING_MIN, RING_MAX));
+	struct budget budget = read_budget();
 
-	if (used < total / 4)
-		return share;
-	return used < total / 2 ? MIN(share, RING_WHEN_BUSY) : RING_MIN;
+	if (budget.used < budget.total / 4)
+		return largest_ring(budget);
+	return budget.used < budget.total / 2 ? MIN(largest_ring(budget), RING_WHEN_BUSY)
+					      : RING_MIN;
+}
+
+/* Half of the budget is kept for the first rings of other connections. */
+uint32_t pinned_growth_allowance(void)
+{
+	struct budget budget = read_budget();
+
+	if (budget.used >= budget.total / 2)
+		return 0;
+	return round_down_pow2((uint32_t)MIN(budget.total / 2 - budget.used, largest_ring(budget)));
+}
+
+enum reason pinned_explain_failure(void)
+{
+	bool may_be_limit = errno == ENOMEM || errno == EPERM;
+	struct budget budget = read_budget();
+
+	return may_be_limit && budget.is_limit && budget.used + QUEUE_PINS_MAX > budget.total
+		       ? REASON_LOCK_LIMIT
+		       : REASON_RESOURCES;
+}
+
+static size_t whole_pages(size_t size)
+{
+	return roundup(size, (size_t)getpagesize());
 }
 
 enum reason pinned_open(struct pinned *pinned, struct ibv_pd *pd, size_t size, unsigned int access)
@@ -62,7 +125,7 @@ enum reason pinned_open(struct pinned *pinned, struct ibv_pd *pd, size_t size, u
 		return over_limit ? REASON_LOCK_LIMIT : REASON_RESOURCES;
 	}
 	*pinned = (struct pinned){ .base = base, .size = size, .mr = mr };
-	atomic_fetch_add(&in_use, size);
+	atomic_fetch_add(&in_use, whole_pages(size));
 	return REASON_NONE;
 }
 
@@ -72,6 +135,6 @@ void pinned_close(struct pinned *pinned)
 		return;
 	ibv_dereg_mr(pinned->mr);
 	munmap(pinned->base, pinned->size);
-	atomic_fetch_sub(&in_use, pinned->size);
+	atomic_fetch_sub(&in_use, whole_pages(pinned->size));
 	pinned->mr = NULL;
 }

@@ -5,6 +5,8 @@
 #define SPARE_RECEIVES (16 + RC_REPOST_BATCH)
 /* 4.096 us << 17 is half a second a try, where the CM's default is two. */
 #define ACK_TIMEOUT 17
+/* 67 ms, so that a lost packet is repeated a few times before a lane gives the link up. */
+#define ACK_TIMEOUT_IF_IMPATIENT 14
 /* 0.64 ms, where the CM's default is 655 ms. */
 #define RNR_TIMER 12
 
@@ -14,34 +16,6 @@ static void fit_device(struct rc_shape *shape, const struct device *device)
 
 	shape->depth = MIN(shape->depth, most);
 	shape->credits = MIN(shape->credits, most - SPARE_RECEIVES);
-}
-
-/* No query tells how much a device takes inline, so ask for less until it agrees. */
-static enum reason create_qp(struct rc *rc)
-{
-	uint32_t asked = MAX(rc->shape.inline_size, LINK_COPY_MAX);
-
-	for (;;) {
-		struct ibv_qp_init_attr attr = {
-			.send_cq = rc->res.cq.queue,
-			.recv_cq = rc->res.cq.queue,
-			.qp_type = IBV_QPT_RC,
-			.cap = { .max_send_wr = rc->shape.depth,
-				 .max_recv_wr = rc->shape.credits + SPARE_RECEIVES,
-				 .max_send_sge = 2,
-				 .max_recv_sge = 1,
-				 .max_inline_data = asked },
-		};
-
-		rc->qp = ibv_create_qp(rc->res.pd, &attr);
-		if (rc->qp)
-			break;
-		if (asked == LINK_COPY_MAX)
-			return REASON_RESOURCES;
-		asked = MAX(asked / 2, LINK_COPY_MAX);
-	}
-	rc->shape.inline_size = MIN(rc->shape.inline_size, asked);
-	return REASON_NONE;
 }
 
 static int enter_init(struct rc *rc, struct rdma_cm_id *id)
@@ -72,6 +46,10 @@ static void describe_link(struct rc *rc)
 		.inline_size = rc->shape.inline_size,
 		.fd = rc->res.cq.channel->fd,
 	};
+	rc->one_part.lkey = rc->res.tx.mr->lkey;
+	rc->one_write = (struct ibv_send_wr){ .sg_list = &rc->one_part,
+					      .num_sge = 1,
+					      .opcode = IBV_WR_RDMA_WRITE_WITH_IMM };
 }
 
 enum reason rc_open(struct rc *rc, struct rdma_cm_id *id, struct rc_shape shape)
@@ -82,19 +60,21 @@ enum reason rc_open(struct rc *rc, struct rdma_cm_id *id, struct rc_shape shape)
 	if (reason)
 		return reason;
 	fit_device(&shape, device);
-	*rc = (struct rc){ .shape = shape, .receives_owed = shape.credits + SPARE_RECEIVES };
-	reason = resources_get(&rc->res, device,
-			       (struct resources_shape){ shape.tx_ring, shape.rx_ring, shape.table,
-							 shape.depth + rc->receives_owed });
+	*rc = (struct rc){ .shape = shape };
+	device_begin_pinning();
+	reason = resources_get(
+		&rc->res, device,
+		(struct resources_shape){ shape.tx_ring, shape.rx_ring, shape.table, shape.depth,
+					  shape.credits + SPARE_RECEIVES, shape.inline_size });
+	device_end_pinning();
 	if (reason)
 		return reason;
+	rc->qp = rc->res.qp;
 	rc->shape.tx_ring = rc->res.shape.tx_ring;
 	rc->shape.rx_ring = rc->res.shape.rx_ring;
-	reason = create_qp(rc);
-	if (reason) {
-		resources_put(&rc->res);
-		return reason;
-	}
+	rc->shape.inline_size = MIN(shape.inline_size, rc->res.inline_size);
+	rc->receives_owed = rc->res.has_receives ? 0 : rc->res.shape.receives;
+	rc->res.has_receives = true;
 	describe_link(rc);
 	if (enter_init(rc, id) || rc_post_receives(rc)) {
 		rc_close(rc);
@@ -118,6 +98,9 @@ enum reason rc_start(struct rc *rc, struct rdma_cm_id *id, struct rdma_conn_para
 		return REASON_LINK;
 	attr.max_dest_rd_atomic = param->responder_resources;
 	attr.min_rnr_timer = RNR_TIMER;
+	/* The end that accepts would otherwise have the class that its peer chose. */
+	if (rc->shape.traffic_class)
+		attr.ah_attr.grh.traffic_class = rc->shape.traffic_class;
 	if (ibv_modify_qp(rc->qp, &attr, mask))
 		return REASON_LINK;
 
@@ -126,7 +109,7 @@ enum reason rc_start(struct rc *rc, struct rdma_cm_id *id, struct rdma_conn_para
 		return REASON_LINK;
 	attr.max_rd_atomic = param->initiator_depth;
 	attr.retry_cnt = param->retry_count;
-	attr.timeout = rc->shape.impatient ? ACK_TIMEOUT - 1 : ACK_TIMEOUT;
+	attr.timeout = rc->shape.impatient ? ACK_TIMEOUT_IF_IMPATIENT : ACK_TIMEOUT;
 	return ibv_modify_qp(rc->qp, &attr, mask) ? REASON_LINK : REASON_NONE;
 }
 
@@ -134,14 +117,31 @@ void rc_halt(struct rc *rc)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
+	rc->is_refused = false;
 	if (rc->qp)
 		ibv_modify_qp(rc->qp, &attr, IBV_QP_STATE);
 }
 
+static void release_memory(struct rc *rc)
+{
+	for (enum stream_side side = 0; side < SIDES; side++) {
+		pinned_close(&rc->grown[side]);
+		pinned_close(&rc->retired[side]);
+	}
+	if (rc->growth)
+		rc->growth->left = rc->res;
+	else
+		resources_put(&rc->res);
+}
+
 void rc_close(struct rc *rc)
 {
-	/* A QP that cannot be destroyed lives on, unless its device is gone: never reuse those. */
-	if (rc->qp && (!ibv_destroy_qp(rc->qp) || rc->res.device->gone))
-		resources_put(&rc->res);
+	device_begin_pinning();
+	if (rc->qp && (rc->is_refused || resources_drop_qp(&rc->res)))
+		release_memory(rc);
+	device_end_pinning();
+	if (rc->growth)
+		rc->growth->is_orphan = true;
+	rc->growth = NULL;
 	rc->qp = NULL;
 }

@@ -2,8 +2,8 @@
 #ifndef SIDELANE_RDMA_RC_H
 #define SIDELANE_RDMA_RC_H
 
-#include "core/link.h"
 #include "rdma/resources.h"
+#include "stream/stream.h"
 
 /* rxe takes 7 retries to mean for ever, and would never report a dead peer. */
 #define RC_RETRY_MAX 6
@@ -17,7 +17,18 @@ struct rc_shape {
 	uint32_t depth;
 	uint32_t credits; /* counted messages that the peer may have in flight */
 	uint32_t inline_size;
-	bool impatient; /* it gives up on a silent peer in half the time */
+	uint8_t traffic_class; /* or 0 for that of the route */
+	bool impatient;	       /* it repeats a lost packet sooner, and gives up sooner */
+};
+
+/* The service thread's work on larger rings, which it does without the owner's lock. */
+struct rc_growth {
+	struct ibv_pd *pd;
+	uint32_t sizes[SIDES]; /* wanted, or 0 */
+	struct pinned rings[SIDES];
+	struct pinned retired[SIDES];
+	bool is_orphan;	       /* the rc was closed meanwhile */
+	struct resources left; /* by that close, since pd is theirs; their device may be NULL */
 };
 
 /* The owner's lock guards it. */
@@ -26,7 +37,15 @@ struct rc {
 	struct rc_shape shape; /* what the device and the lock limit allowed */
 	struct resources res;
 	struct ibv_qp *qp; /* NULL when closed */
-	uint32_t posted;   /* counts writes, as signalled does */
+	bool is_refused;   /* the peer refused the connection, so the QP can serve another */
+	struct pinned grown[SIDES];   /* the rings in use, unless they are still those of res */
+	struct pinned retired[SIDES]; /* those before them, until the stream has left them */
+	struct rc_growth *growth;     /* NULL unless the service thread is pinning rings for it */
+	/* post_one fills in only those fields of these that differ between writes. */
+	struct ibv_send_wr one_write;
+	struct ibv_sge one_part;
+	struct ibv_send_wr *refused_write;
+	uint32_t posted; /* counts writes, as signalled does */
 	uint32_t signalled;
 	uint32_t receives_owed;
 };

@@ -1,6 +1,8 @@
 /* The data path of an RC link: posting writes and reaping completions. */
 #include "rdma/rc.h"
 
+#include "core/guard.h"
+
 #include <endian.h>
 
 static struct rc *rc_of(struct link *link)
@@ -14,6 +16,7 @@ APART int rc_post_receives(struct rc *rc)
 	struct ibv_recv_wr chain[RC_REPOST_BATCH];
 	struct ibv_recv_wr *bad;
 
+	guard_shield();
 	while (rc->receives_owed) {
 		uint32_t count = MIN(rc->receives_owed, RC_REPOST_BATCH);
 
@@ -27,31 +30,35 @@ APART int rc_post_receives(struct rc *rc)
 	return 0;
 }
 
+/* Numbers a write, and returns its flags. A full queue always has a completion to come. */
+static unsigned int number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark,
+				 bool confirms)
+{
+	wr->wr_id = (uint64_t)++rc->posted << 32 | mark;
+	if (!confirms && rc->posted - rc->signalled < rc->link.depth / 2)
+		return 0;
+	rc->signalled = rc->posted;
+	return IBV_SEND_SIGNALED;
+}
+
 static void describe_write(struct rc *rc, const struct link_write *write, struct ibv_send_wr *wr,
 			   struct ibv_sge *parts)
 {
-	uint32_t size = write->from.size[0] + write->from.size[1];
-
-	rc->posted++;
-	wr->wr_id = (uint64_t)rc->posted << 32 | write->mark;
+	wr->send_flags = number_write(rc, wr, write->mark, write->flags & LINK_CONFIRM);
 	wr->sg_list = parts;
 	wr->num_sge = 0;
 	for (int i = 0; i < 2 && write->from.size[i]; i++)
 		parts[wr->num_sge++] = (struct ibv_sge){ .addr = (uintptr_t)write->from.start[i],
 							 .length = write->from.size[i],
-							 .lkey = rc->res.tx.mr->lkey };
+							 .lkey = rc->one_part.lkey };
 	wr->opcode = write->flags & LINK_WORD ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
 	wr->imm_data = htobe32(write->word);
 	wr->wr.rdma.remote_addr = write->addr;
 	wr->wr.rdma.rkey = write->key;
-	wr->send_flags = 0;
-	if (size && (size <= rc->shape.inline_size || (write->flags & LINK_COPY)))
+	/* irdma, in rdma-core 37 to 43, sends only the first part of an inline write. */
+	if (wr->num_sge == 1 &&
+	    (parts->length <= rc->link.inline_size || (write->flags & LINK_COPY)))
 		wr->send_flags |= IBV_SEND_INLINE;
-	/* A full queue then always has a completion to come. */
-	if ((write->flags & LINK_CONFIRM) || rc->posted - rc->signalled >= rc->link.depth / 2) {
-		wr->send_flags |= IBV_SEND_SIGNALED;
-		rc->signalled = rc->posted;
-	}
 }
 
 HOT static int post(struct link *link, const struct link_write *writes, unsigned int count)
@@ -66,7 +73,26 @@ HOT static int post(struct link *link, const struct link_write *writes, unsigned
 		chain[i].next = i + 1 < count ? &chain[i + 1] : NULL;
 	}
 	link->in_flight += count;
-	return ibv_post_send(rc->qp, chain, &bad) ? -EIO : 0;
+	guard_shield();
+	return ibv_post_send(rc->qp, chain, &bad);
+}
+
+HOT static int post_one(struct link *link, const void *bytes, uint32_t size,
+			const struct link_region *to, uint32_t word, uint32_t mark)
+{
+	struct rc *rc = rc_of(link);
+	struct ibv_send_wr *wr = &rc->one_write;
+
+	rc->one_part.addr = (uintptr_t)bytes;
+	rc->one_part.length = size;
+	wr->imm_data = htobe32(word);
+	wr->wr.rdma.remote_addr = to->addr;
+	wr->wr.rdma.rkey = to->key;
+	wr->send_flags = number_write(rc, wr, mark, false) |
+			 (size <= link->inline_size ? IBV_SEND_INLINE : 0U);
+	link->in_flight++;
+	guard_shield();
+	return ibv_post_send(rc->qp, wr, &rc->refused_write);
 }
 
 static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, int count,
@@ -76,12 +102,12 @@ static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, 
 	unsigned int taken = 0;
 
 	for (const struct ibv_wc *wc = batch; wc < batch + count; wc++) {
-		/* No peer of this protocol uses SEND. */
-		if (wc->status != IBV_WC_SUCCESS || wc->opcode == IBV_WC_RECV) {
-			link->failed = true;
-		} else if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+		if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
 			messages[taken++] =
 				(struct link_message){ be32toh(wc->imm_data), wc->byte_len };
+		} else if (wc->status != IBV_WC_SUCCESS || wc->opcode == IBV_WC_RECV) {
+			/* No peer of this protocol uses SEND. */
+			link->failed = true;
 		} else {
 			link->in_flight = rc->posted - (uint32_t)(wc->wr_id >> 32);
 			link->delivered = (uint32_t)wc->wr_id;
@@ -91,6 +117,18 @@ static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, 
 	return taken;
 }
 
+/* Receives are posted sooner after an empty poll, so that as a rule no message waits for that. */
+static int finish_poll(struct rc *rc, int got)
+{
+	if (got < 0 || (!got && rc->res.cq.failed) ||
+	    (rc->receives_owed >= RC_REPOST_BATCH / 2 && !rc->link.failed &&
+	     rc_post_receives(rc))) {
+		rc->link.failed = true;
+		return MAX(got, 1);
+	}
+	return got;
+}
+
 static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
 {
 	struct rc *rc = rc_of(link);
@@ -98,14 +136,7 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 	int got = ibv_poll_cq(rc->res.cq.queue, LINK_POLL_BATCH, batch);
 
 	*count = got > 0 ? take_completions(rc, batch, got, messages) : 0;
-	/* Sooner when there is nothing else to do, so that as a rule no message waits for it. */
-	if (got < 0 || (!got && rc->res.cq.failed) ||
-	    (rc->receives_owed >= (got ? RC_REPOST_BATCH : RC_REPOST_BATCH / 2) && !link->failed &&
-	     rc_post_receives(rc))) {
-		link->failed = true;
-		return MAX(got, 1);
-	}
-	return got;
+	return got > 0 && rc->receives_owed < RC_REPOST_BATCH ? got : finish_poll(rc, got);
 }
 
 static bool arm(struct link *link)
@@ -137,6 +168,7 @@ static void conceal(void *exposed)
 
 const struct link_ops rc_link_ops = {
 	.post = post,
+	.post_one = post_one,
 	.poll = poll_link,
 	.arm = arm,
 	.wake = wake,

@@ -5,6 +5,8 @@
 #include "peer/route.h"
 
 extern const struct route_kind route_rdma;
+/* The traffic class of every rsocket, or -1 to follow each one's options. Set once. */
+extern int rdma_usual_traffic_class;
 
 /* Closes all that RDMA has open. No route may be left, and the service thread must be stopped. */
 void rdma_release_all(void);

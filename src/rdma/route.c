@@ -5,9 +5,11 @@
 
 #include <endian.h>
 
-/* Unless locked memory is short. A resend of this much fits a socket's largest usual buffer. */
-/* Enough to outlast the retries of the last write. */
-#define LOOKS 6U
+/* Each first ring takes one page, which the receive ring shares with its table. */
+#define FIRST_RING KIB(2)
+/* With these, mlx5 pins 8 KiB for sending, 4 KiB for receiving and 16 KiB for completions. */
+#define DEPTH 21U
+#define CREDITS 200U
 /*
  * All dials share this RDMA port. One that the CM picked could be the number of a TCP port whose
  * connection is about to listen.
@@ -20,8 +22,6 @@ struct rdma_lane {
 	struct cm cm;
 	struct conn conn;
 	struct conn_config config;
-	uint64_t posts; /* as of the last tick */
-	unsigned int looks_left;
 };
 
 #define rdma_of(base) container_of(base, struct rdma_lane, route)
@@ -29,10 +29,11 @@ struct rdma_lane {
 static void init(struct route *route)
 {
 	route->stream = &rdma_of(route)->conn.stream;
-	rdma_of(route)->config = (struct conn_config){ .tx_ring = ROUTE_RING_MAX,
-						       .rx_ring = ROUTE_RING_MAX,
-						       .depth = CONN_DEPTH,
-						       .credits = CONN_CREDITS,
+	rdma_of(route)->config = (struct conn_config){ .tx_ring = FIRST_RING,
+						       .rx_ring = FIRST_RING,
+						       .depth = DEPTH,
+						       .credits = CREDITS,
+						       .tos = route->traffic_class,
 						       .inline_size = CONN_INLINE,
 						       .timeout = LANE_CONNECT_SPAN,
 						       .lane_port = addr_port(&route->local) };
@@ -109,7 +110,9 @@ static void on_dial_failed(struct route *route, struct failure failure)
 	if (failure.remote && for_now)
 		wait_to_redial(route);
 	else
-		route->failure = failure.remote ? REASON_NO_PEER : coarsen(failure.reason);
+		route->failure = failure.remote && failure.reason != REASON_LOCK_LIMIT
+					 ? REASON_NO_PEER
+					 : coarsen(failure.reason);
 }
 
 static int open_dialler(struct route *route, in_port_t port)
@@ -184,7 +187,7 @@ static void follow_handshake(struct route *route)
 		wait_to_redial(route);
 	} else if (conn->state == CONN_OPEN && !conn->unconfirmed) {
 		route->state = ROUTE_LINKED;
-		route->due = clock_now() + FAILED_WRITE_CHECK;
+		route->due = clock_now() + PROBE_INTERVAL;
 		peer_remember(PEER_ANSWERS, &route->remote, 0, true);
 		cm_close(&rdma_of(route)->listener);
 	}
@@ -209,18 +212,12 @@ static void on_notice(struct route *route, struct notice *notice)
 
 static int64_t tick(struct route *route, int64_t now)
 {
-	struct rdma_lane *by = rdma_of(route);
-	int64_t probe_at;
+	return conn_tick(&rdma_of(route)->conn, now, PROBE_INTERVAL);
+}
 
-	if (by->posts != route->stats.posts)
-		by->looks_left = LOOKS;
-	probe_at = conn_tick(&by->conn, now, PROBE_INTERVAL);
-	by->posts = route->stats.posts;
-	route->checks_paused = !by->looks_left;
-	if (route->checks_paused)
-		return probe_at;
-	by->looks_left--;
-	return MIN(probe_at, now - now % FAILED_WRITE_CHECK + FAILED_WRITE_CHECK);
+static void grow(struct route *route)
+{
+	conn_grow(&rdma_of(route)->conn, route->owner);
 }
 
 static void name_link(struct party *party, const union ibv_gid *gid, uint32_t qp)
@@ -257,6 +254,7 @@ const struct route_kind route_rdma = {
 	.dial = dial,
 	.on_notice = on_notice,
 	.tick = tick,
+	.grow = grow,
 	.name_links = name_links,
 	.stop = stop,
 	.free = free_route,

@@ -93,7 +93,7 @@ enum reason ud_open(struct ud *ud, struct rdma_cm_id *id, uint32_t rx_bytes)
 	if (!reason)
 		reason = cq_open(&ud->cq, ud->device, ud->tx_slots + ud->rx_slots);
 	if (!reason && start_qp(ud, id))
-		reason = REASON_RESOURCES;
+		reason = ud->qp ? REASON_RESOURCES : pinned_explain_failure();
 	if (reason)
 		ud_close(ud);
 	return reason;

@@ -7,6 +7,8 @@
 #include "stream/ending.h"
 
 #define LANE_HOLD_MAX KIB(128)
+/* With its default limits, a kernel can queue this much for a program that is not reading. */
+#define LANE_RING_MAX MIB(2)
 
 /* SEEKING -> MEETING -> UP -> DOWN; MEETING -> QUITTING -> DOWN; and from the first two to DOWN. */
 enum remote_phase {
@@ -120,6 +122,15 @@ struct leave {
 	int64_t until;
 };
 
+/* Watches for a link that has stopped delivering. Its times are those of clock_raw. */
+struct silence {
+	int64_t check_at;    /* by the usual clock */
+	uint64_t mark;	     /* the link's progress, at the last check */
+	unsigned int checks; /* in a row that found none */
+	int64_t since;	     /* the first of those */
+	int64_t longest;     /* that the link has lately been silent and then recovered */
+};
+
 /* The owner's lock guards it. */
 struct remote {
 	struct lane lane;
@@ -153,32 +164,23 @@ struct remote {
 	bool shut_rd_due;
 	bool latched; /* bytes may be lost, so reads never end in anything but an error */
 
-	uint64_t sent;	       /* payload put on the link */
-	uint64_t consumed;     /* payload read from it */
-	uint64_t refuse_from;  /* what had arrived when it was shut both ways; 0 if not UP */
-	uint64_t tcp_at;       /* in OVERLAP: the offset of TCP's next byte */
-	struct stash owed;     /* accepted, and yet to enter the link or the kernel */
-	struct stash kept;     /* unread when the link stopped */
-	struct stream *stream; /* NULL without a link */
+	uint64_t sent;		/* payload put on the link */
+	uint64_t consumed;	/* payload read from it */
+	uint64_t refuse_from;	/* what had arrived when it was shut both ways; 0 if not UP */
+	uint64_t tcp_at;	/* in OVERLAP: the offset of TCP's next byte */
+	struct stash owed;	/* accepted, and yet to enter the link or the kernel */
+	struct stash kept;	/* unread when the link stopped */
+	uint8_t *held;		/* where owed starts when it is empty, in the mapping of both */
+	uint32_t stash_ring;	/* the largest ring whose bytes either has room for */
+	bool has_overflowed;	/* a send has gone to owed since the last check for quiet */
+	unsigned int overflows; /* such checks in a row, while the link was narrow */
+	struct stream *stream;	/* NULL without a link */
+	struct silence silence;
 	struct meeting meeting;
 	struct leave leave;
 	struct neglect neglect; /* of what the peer has sent */
 	struct route *route;	/* at the start of the same mapping */
 };
-
-/* A lane and its buffers, whose pages are touched only when a move or a return needs them. */
-struct remote_memory {
-	struct remote remote;
-	/* Room to put a record and a resend in front of held bytes. */
-	uint8_t front[sizeof(struct note) + ROUTE_RING_MAX];
-	uint8_t held[LANE_HOLD_MAX];
-	uint8_t kept[ROUTE_RING_MAX];
-};
-
-static inline struct remote_memory *remote_memory(struct remote *remote)
-{
-	return container_of(remote, struct remote_memory, remote);
-}
 
 static inline bool remote_closed(const struct remote *remote)
 {
@@ -217,6 +219,22 @@ static inline bool remote_peer_is_quiet(const struct remote *remote)
 void remote_hold(struct remote *remote);
 /* Whether the peer may well have returned for being idle, a moment before this end would have. */
 bool remote_is_nearly_idle(const struct remote *remote);
+
+/* memory.c */
+
+/* Maps owed and kept for rings of this size, if they are smaller. Returns false if it cannot. */
+bool stashes_fit(struct remote *remote, uint32_t ring);
+void stashes_free(struct remote *remote);
+/* Appends to owed, which must then hold no more than LANE_HOLD_MAX. */
+void stashes_hold(struct remote *remote, struct cursor *from, size_t size);
+/* Call at each check for quiet. Returns whether the rings have long been too small. */
+bool remote_is_cramped(struct remote *remote);
+
+/* silence.c */
+
+/* Probes a link that has writes in flight, and ends it once their acknowledgement is overdue. */
+void silence_check(struct remote *remote, int64_t now);
+int64_t silence_due(const struct remote *remote);
 
 /* stop.c */
 

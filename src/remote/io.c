@@ -21,9 +21,13 @@ static size_t hold_max(const struct remote *remote)
 	return MIN(LANE_HOLD_MAX, remote->budget);
 }
 
+/* On the link, what the ring holds counts too, so only a small ring overflows. */
 static size_t hold_room(const struct remote *remote)
 {
-	return hold_max(remote) - MIN(hold_max(remote), stash_size(&remote->owed));
+	size_t taken = stash_size(&remote->owed) +
+		       (remote->tx == TX_LANE ? stream_unacked(remote->stream) : 0);
+
+	return hold_max(remote) - MIN(hold_max(remote), taken);
 }
 
 /* The program's send has yet to return, so a kill before this loses no byte that was accepted. */
@@ -33,8 +37,6 @@ static size_t count_sent(struct remote *remote, size_t size)
 		remote_unsettle(remote);
 	remote->sent += size;
 	flow_count_sent(remote->lane.flow, size);
-	if (remote->route->checks_paused)
-		route_resume_checks(remote->route);
 	return size;
 }
 
@@ -46,25 +48,29 @@ static void count_consumed(struct remote *remote, size_t size)
 	flow_count_received(remote->lane.flow, size);
 }
 
-static ssize_t send_on_link(struct remote *remote, struct cursor *from)
+static size_t send_held(struct remote *remote, struct cursor *from)
+{
+	size_t size = MIN(from->left, hold_room(remote));
+
+	if (size)
+		stashes_hold(remote, from, size);
+	return size;
+}
+
+/* A ring starts small, and the program must not have to wait for it to grow. */
+static size_t send_on_link(struct remote *remote, struct cursor *from)
 {
 	size_t size = count_sent(remote,
 				 stash_size(&remote->owed) ? 0 : stream_send(remote->stream, from));
 
-	return size ? (ssize_t)size : -EAGAIN;
-}
-
-static ssize_t send_held(struct remote *remote, struct cursor *from)
-{
-	size_t size = MIN(from->left, hold_room(remote));
-
-	cursor_take(from, remote->owed.end, size);
-	remote->owed.end += size;
-	return size ? (ssize_t)size : -EAGAIN;
+	remote->has_overflowed |= from->left != 0;
+	return size + send_held(remote, from);
 }
 
 ssize_t remote_send(struct remote *remote, struct cursor *from, int flags)
 {
+	size_t size;
+
 	if (ending_stops_writes(remote_ending(remote)))
 		return -EPIPE;
 	/* TCP takes one more write, and learns from the reset that answers it. */
@@ -77,9 +83,10 @@ ssize_t remote_send(struct remote *remote, struct cursor *from, int flags)
 		return flow_send(remote->lane.flow, from, flags);
 	if (!from->left)
 		return 0;
-	if (remote->tx == TX_LANE)
-		return send_on_link(remote, from);
-	return remote->tx == TX_RESEND ? -EAGAIN : send_held(remote, from);
+	if (remote->tx == TX_RESEND)
+		return -EAGAIN;
+	size = remote->tx == TX_LANE ? send_on_link(remote, from) : send_held(remote, from);
+	return size ? (ssize_t)size : -EAGAIN;
 }
 
 size_t remote_unread(const struct remote *remote)
@@ -153,7 +160,7 @@ bool remote_is_steady(const struct remote *remote)
 	       remote->fragment_until == NEVER && remote->deadline == NEVER &&
 	       !remote->leave.reason && !stream->peer_leave && stream->phase == STREAM_LIVE &&
 	       stream->peer_end == END_OPEN && stream->peer_left == END_OPEN && !stream->stalled &&
-	       !stream->unfetched && stream->tx.writable;
+	       !stream->unfetched && !stream->growth.is_due && stream->tx.writable;
 }
 
 uint32_t remote_take_link_edges(struct remote *remote)
@@ -179,8 +186,9 @@ void remote_post_held(struct remote *remote)
 size_t remote_receive_quickly(struct remote *remote, void *buffer, size_t size)
 {
 	size = MIN(size, stream_unread(remote->stream));
-	if (!size || !stream_take_whole(remote->stream, buffer, size))
+	if (!size || !stream_peek_whole(remote->stream, buffer, size))
 		return 0;
+	stream_consume(remote->stream, size);
 	count_consumed(remote, size);
 	return size;
 }
@@ -192,7 +200,8 @@ static bool is_writable(const struct remote *remote)
 		return remote->tcp_events & POLLOUT;
 	case TX_LANE:
 		return remote->peer_end == END_CLOSE ||
-		       (!stash_size(&remote->owed) && stream_writable(remote->stream));
+		       (!stash_size(&remote->owed) && stream_writable(remote->stream)) ||
+		       hold_room(remote) > hold_max(remote) / 2;
 	case TX_RESEND:
 		return false;
 	default:
@@ -241,8 +250,6 @@ static void end_sending(struct remote *remote, enum stream_end end)
 			remote->fin_by = clock_now();
 	}
 	remote->end = MAX(remote->end, end);
-	if (remote->route->checks_paused)
-		route_resume_checks(remote->route);
 }
 
 int remote_shutdown(struct remote *remote, int how)

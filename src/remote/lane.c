@@ -12,26 +12,31 @@
 struct lane *remote_open(struct flow *flow, struct owner *owner)
 {
 	const struct route_kind *kind = &route_rdma;
-	struct route *route = os_map(kind->size + sizeof(struct remote_memory));
-	struct remote_memory *memory;
+	struct route *route = os_map(kind->size + sizeof(struct remote));
 	struct remote *remote;
 
 	if (!route)
 		return NULL;
-	madvise(route, kind->size + sizeof(*memory), MADV_DONTFORK);
-	*route = (struct route){ kind,	      owner,	    flow->accepted,
-				 flow->local, flow->remote, .due = clock_now() };
+	madvise(route, kind->size + sizeof(*remote), MADV_DONTFORK);
+	*route = (struct route){ kind,
+				 owner,
+				 flow->accepted,
+				 flow->local,
+				 flow->remote,
+				 flow_traffic_class(flow),
+				 .due = clock_now() };
 	kind->init(route);
-	memory = (struct remote_memory *)((char *)route + kind->size);
-	remote = &memory->remote;
+	remote = (struct remote *)((char *)route + kind->size);
+	if (!stashes_fit(remote, RING_MIN)) {
+		munmap(route, kind->size + sizeof(*remote));
+		return NULL;
+	}
 	remote->deadline = remote->hold_until = remote->reset_at = NEVER;
 	remote->stall_at = remote->fin_by = remote->fragment_until = NEVER;
 	remote->refuse_from = remote->idle_mark = UINT64_MAX;
 	remote->idle_check_at = flow->terms.idle_span == NEVER ? NEVER : 1;
 	remote->quiet_check_at = 1;
 	remote->turn_until = clock_now() + flow_turn(flow);
-	remote->owed = (struct stash){ memory->held, memory->held };
-	remote->kept = (struct stash){ memory->kept, memory->kept };
 	remote->lane = (struct lane){ .flow = flow, .identity = flow_identity(flow->fd) };
 	remote->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
 	remote->route = route;
@@ -43,7 +48,8 @@ void remote_free(struct remote *remote)
 	pending_leave(remote->lane.flow);
 	route_free(remote->route);
 	remote->lane.flow->options.borrowed = remote->lane.flow->mark_lowered = false;
-	munmap(remote->route, remote->route->kind->size + sizeof(struct remote_memory));
+	stashes_free(remote);
+	munmap(remote->route, remote->route->kind->size + sizeof(*remote));
 }
 
 enum lane_stage remote_phase(const struct remote *remote)
@@ -95,6 +101,8 @@ static void check_quiet(struct remote *remote, int64_t now)
 	if (remote_phase(remote) != LANE_UP || now < remote->quiet_check_at)
 		return;
 	remote->quiet_check_at = now - now % QUIET_CHECK + QUIET_CHECK;
+	if (remote_is_cramped(remote))
+		remote_request_return(remote, RETURN_ORDERLY, REASON_LOCK_LIMIT);
 	if (mark != remote->quiet_mark || stash_size(&remote->owed)) {
 		remote->quiet_mark = mark;
 		remote->said_quiet = false;
@@ -144,6 +152,7 @@ static void report_refusals(struct remote *remote)
 
 void remote_tick(struct remote *remote, int64_t now)
 {
+	silence_check(remote, now);
 	check_idle(remote, now);
 	check_quiet(remote, now);
 	check_unread(remote, now);
@@ -167,9 +176,12 @@ int64_t remote_due(const struct remote *remote)
 	int64_t due = MIN(MIN(remote->deadline, remote->hold_until),
 			  MIN(remote->reset_at, remote->stall_at));
 
-	/* The earliest time there is, so that the service thread frees the lane at once. */
+	/* The earliest time, so that the service thread frees the lane or grows a ring at once. */
 	if (remote->phase == PHASE_DOWN && !remote_needs_engaging(remote))
 		return 1;
+	if (remote->phase == PHASE_UP && remote->stream->growth.is_due)
+		return 1;
+	due = MIN(due, silence_due(remote));
 	if (remote->phase == PHASE_SEEKING)
 		due = MIN(due, remote->turn_until);
 	due = MIN(due, proof_due(remote));
@@ -183,7 +195,7 @@ int64_t remote_due(const struct remote *remote)
 		due = MIN(due, remote->fin_by);
 	if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
 		due = MIN(due, remote->fragment_until);
-	return remote->route->busy ? due : MIN(due, remote->route->due);
+	return route_is_busy(remote->route) ? due : MIN(due, remote->route->due);
 }
 
 bool remote_needs_engaging(const struct remote *remote)
@@ -236,6 +248,12 @@ void remote_fit_budget(struct remote *remote)
 		stream_set_budget(remote->stream, remote->budget);
 }
 
+void remote_follow_traffic_class(struct remote *remote)
+{
+	if (flow_traffic_class(remote->lane.flow) != remote->route->traffic_class)
+		remote_request_return(remote, RETURN_ORDERLY, REASON_CLASS);
+}
+
 void remote_hold(struct remote *remote)
 {
 	if (remote->tx != TX_TCP)
@@ -285,8 +303,7 @@ bool remote_is_over(const struct remote *remote)
 /* The kernel frees the link, and a peer that is stopped must not hold the process up. */
 bool remote_allows_exit(const struct remote *remote)
 {
-	return !remote->route->busy &&
-	       (!remote->lane.waits.engaged ||
-		(remote->leave_by && !remote->fin_due && clock_now() >= remote->leave_by &&
-		 !remote_has_bytes_at_stake(remote)));
+	return !remote->lane.waits.engaged ||
+	       (remote->leave_by && !remote->fin_due && clock_now() >= remote->leave_by &&
+		!remote_has_bytes_at_stake(remote));
 }

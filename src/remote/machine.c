@@ -100,14 +100,15 @@ static bool holding_is_in_vain(const struct remote *remote, int64_t now)
 	bool peer_spoke = remote->lane.flow->received.bytes || (remote->tcp_events & POLLIN);
 
 	return now >= remote->hold_until ||
-	       (peer_spoke && !remote->route->busy && remote->route->refused);
+	       (peer_spoke && !route_is_busy(remote->route) && remote->route->refused);
 }
 
 static void seek(struct remote *remote, int64_t now)
 {
-	if (remote->tx == TX_HELD && !remote->route->busy && remote->route->state != ROUTE_NEW)
+	if (remote->tx == TX_HELD && !route_is_busy(remote->route) &&
+	    remote->route->state != ROUTE_NEW)
 		remote->hold_until = MIN(remote->hold_until, now + LANE_HOLD_SPAN);
-	if (!remote->route->busy && remote->route->failure) {
+	if (!route_is_busy(remote->route) && remote->route->failure) {
 		remote_quit(remote, remote->route->failure);
 	} else if (route_is(remote->route, ROUTE_LINKED)) {
 		remote->phase = PHASE_MEETING;
@@ -143,6 +144,9 @@ static void meet(struct remote *remote, int64_t now)
 		remote->deadline = NEVER;
 		remote->up_since = now;
 		remote->stream->edges = 0; /* they are the frames' */
+		remote->stream->growth.most[SIDE_TX] = LANE_RING_MAX;
+		remote->stream->growth.most[SIDE_RX] = LANE_RING_MAX;
+		stream_resume_growth(remote->stream);
 		stream_say_up(remote->stream);
 		stream_set_budget(remote->stream, remote->budget);
 		flow_note_move(remote->lane.flow);
@@ -167,8 +171,8 @@ static void feed_link(struct remote *remote)
 	remote->owed.start += sent;
 	remote->sent += sent;
 	flow_count_sent(remote->lane.flow, sent);
-	if (sent && !from.left)
-		remote->lane.changed = true;
+	remote->lane.changed |= sent != 0;
+	remote->has_overflowed |= from.left != 0;
 	if (!from.left || remote->end == END_RESET)
 		stream_end(remote->stream, remote->end);
 }

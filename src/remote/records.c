@@ -65,7 +65,7 @@ void resend_feed(struct remote *remote)
 	owed->start = sent < 0 ? owed->end : owed->start + sent;
 	if (stash_size(owed))
 		return;
-	*owed = (struct stash){ remote_memory(remote)->held, remote_memory(remote)->held };
+	*owed = (struct stash){ remote->held, remote->held };
 	flow_push(remote->lane.flow);
 	remote->tx = TX_TCP;
 }

@@ -15,6 +15,9 @@ int call_disown(int fd);
  * one that is free in both.
  */
 int call_hold_tcp_port(int fd);
+/* call_send and call_recv, made for a connection. */
+ssize_t call_rsend(int fd, const void *buffer, size_t size, int flags);
+ssize_t call_rrecv(int fd, void *buffer, size_t size, int flags);
 int call_bind(int fd, const struct sockaddr *addr, socklen_t size);
 int call_getsockname(int fd, struct sockaddr *addr, socklen_t *size);
 int call_getpeername(int fd, struct sockaddr *addr, socklen_t *size);

@@ -4,6 +4,7 @@
 #include "core/savings.h"
 #include "rdma/merge.h"
 #include "rsocket/rsock.h"
+#include "wait/quick.h"
 
 #include <stdlib.h>
 
@@ -101,6 +102,7 @@ APART void connection_update(struct rsock *rs)
 {
 	struct conn *conn = rs->conn;
 
+	guard_shield();
 	if (conn->state == CONN_FAILED) {
 		rs->failure = conn->failure;
 		PROBE(error, -1, reason_text(conn->failure.reason));
@@ -111,6 +113,9 @@ APART void connection_update(struct rsock *rs)
 		if (!conn->shown)
 			show(rs);
 		note_death(rs);
+		if (conn->stream.growth.is_due && !conn->is_growth_scheduled)
+			service_schedule(&rs->sock.owner.task, clock_now());
+		conn->is_growth_scheduled = conn->stream.growth.is_due;
 		sock_publish(&rs->sock, &conn->stream.edges, stream_has_backlog(&conn->stream));
 	}
 }
@@ -121,7 +126,7 @@ static void update_if_needed(struct rsock *rs)
 	struct stream *stream = &rs->conn->stream;
 
 	if (stream->stalled || stream->unfetched || stream->phase == STREAM_DEAD ||
-	    !LIST_EMPTY(&rs->sock.watchers))
+	    stream->growth.is_due || !LIST_EMPTY(&rs->sock.watchers))
 		connection_update(rs);
 	stream->edges = 0;
 }
@@ -251,19 +256,17 @@ static int receive_bytes(struct sock *sock, struct io *io)
 	return io->done || stream->peer_end != END_OPEN ? 0 : rsock_take_error(rs);
 }
 
-HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
+APART HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
 {
 	struct rsock *rs = container_of(owner, struct rsock, sock.owner);
+	struct stream *stream = &rs->conn->stream;
 
 	if (rs->conn->state != CONN_OPEN)
 		return false;
-	/* A reply follows a receive that has just polled. The next send makes up for it. */
-	if (!hold && !rs->just_received)
+	if (!hold)
 		progress(rs);
-	rs->just_received = false;
 	if (ending_stops_writes(rs->ending) ||
-	    !(hold ? stream_hold(&rs->conn->stream, bytes, size)
-		   : stream_send_whole(&rs->conn->stream, bytes, size)))
+	    !(hold ? stream_hold(stream, bytes, size) : stream_send_whole(stream, bytes, size)))
 		return false;
 	count_bytes(rs, BOARD_SENT, size);
 	if (!hold)
@@ -271,11 +274,22 @@ HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool ho
 	return true;
 }
 
+/*
+ * A send looks for a closed peer first, unless a receive has just looked or the send is one of a
+ * long run. The next send that finds no plan makes up for those.
+ */
 HOT static bool send_quickly(struct sock *sock, const void *bytes, size_t size)
 {
+	struct rsock *rs = rsock_of(sock);
+	bool has_looked = rs->just_received || merge_run.sends >= MERGE_AFTER;
+
+	rs->just_received = false;
 	if (merge_takes(&sock->owner, size))
 		return merge_send(&sock->owner, put, bytes, size);
-	return put(&sock->owner, bytes, size, false);
+	if (!has_looked || !stream_send_planned(&rs->conn->stream, bytes, size))
+		return put(&sock->owner, bytes, size, false);
+	count_bytes(rs, BOARD_SENT, size);
+	return true;
 }
 
 static void post_held(struct sock *sock)
@@ -294,19 +308,22 @@ HOT static ssize_t receive_quickly(struct sock *sock, void *buffer, size_t size,
 	struct rsock *rs = rsock_of(sock);
 	struct stream *stream = &rs->conn->stream;
 
-	if (rs->conn->state != CONN_OPEN || rs->options.low_water > 1)
-		return 0;
-	if (stream_unread(stream) < size)
+	if (stream_unread(stream) < size) {
+		if (rs->conn->state != CONN_OPEN || rs->options.low_water > 1)
+			return 0;
 		progress(rs);
-	if (!stream_unread(stream))
-		return ending_stops_reads(ending_of(rs)) ? 0 : -EAGAIN;
-	if (!(flags & MSG_WAITALL))
+		if (!stream_unread(stream))
+			return ending_stops_reads(ending_of(rs)) ? 0 : -EAGAIN;
+		if (stream_unread(stream) < size && (flags & MSG_WAITALL))
+			return 0;
 		size = MIN(size, stream_unread(stream));
-	if (size > stream_unread(stream) || !stream_take_whole(stream, buffer, size))
+	}
+	if (!stream_peek_whole(stream, buffer, size))
 		return 0;
 	count_bytes(rs, BOARD_RECEIVED, size);
 	rs->just_received = true;
-	update_if_needed(rs);
+	if (stream_consume(stream, size))
+		connection_update(rs);
 	return (ssize_t)size;
 }
 
@@ -393,6 +410,12 @@ static int64_t tick(struct sock *sock, int64_t now)
 	return next;
 }
 
+static void grow(struct sock *sock)
+{
+	if (connection_has_stream(rsock_of(sock)))
+		conn_grow(rsock_of(sock)->conn, &sock->owner);
+}
+
 /* A socket that is still connecting fails by its own event. */
 void connection_shed(struct rsock *rs)
 {
@@ -433,7 +456,18 @@ const struct sock_kind kind_connection = {
 	.wake = wake,
 	.on_notice = on_notice,
 	.tick = tick,
+	.grow = grow,
 	.has_backlog = has_backlog,
 	.end = end_connection,
 	.finished = finished,
 };
+
+HOT ssize_t call_rsend(int fd, const void *buffer, size_t size, int flags)
+{
+	return quick_send(fd, buffer, size, flags, &kind_connection);
+}
+
+HOT ssize_t call_rrecv(int fd, void *buffer, size_t size, int flags)
+{
+	return quick_recv(fd, buffer, size, flags, &kind_connection);
+}

@@ -5,8 +5,9 @@
 #include <stdlib.h>
 
 static const struct options defaults = {
-	.conn = { .tx_ring = KIB(256),
-		  .rx_ring = KIB(256),
+	.conn = { .tx_ring = RING_USUAL,
+		  .rx_ring = RING_USUAL,
+		  .ring_max = { RING_MAX, RING_MAX },
 		  .depth = CONN_DEPTH,
 		  .credits = CONN_CREDITS,
 		  .inline_size = CONN_INLINE,
@@ -143,9 +144,9 @@ int options_set(struct sock *sock, int fd, int level, int name, const void *valu
 		*(name == SO_RCVTIMEO ? &sock->recv_timeout : &sock->send_timeout) =
 			option_timeout_is_negative(value, size) ? 0 : option_timeout(fd, name);
 	if (option == OPTION(SOL_SOCKET, SO_SNDBUF))
-		options->conn.tx_ring = ring_size(value);
+		options->conn.tx_ring = options->conn.ring_max[SIDE_TX] = ring_size(value);
 	if (option == OPTION(SOL_SOCKET, SO_RCVBUF)) {
-		options->conn.rx_ring = ring_size(value);
+		options->conn.rx_ring = options->conn.ring_max[SIDE_RX] = ring_size(value);
 		options->rx_ring_chosen = true;
 	}
 	if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT))

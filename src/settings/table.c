@@ -14,6 +14,8 @@
 #define SPIN_MAX SECOND
 #define TIME_DIGITS_MAX 6
 #define SIZE_DIGITS_MAX 10
+#define CLASS_DIGITS_MAX 3
+#define DSCP_SHIFT 2
 #define BYTES_MAX (INT64_C(1) << 30)
 
 static const char *const modes[] = { "auto", "eager", "direct", NULL };
@@ -148,6 +150,34 @@ static void format_memory(char *text, size_t size, int64_t number, const char *p
 		snprintf(text, size, "%s", automatic[0]);
 }
 
+/* -1 stands for auto. A DSCP is the upper six bits of the class. */
+static bool parse_class(const char *text, int64_t *number, const char **path)
+{
+	static const char *const no_unit[] = { "", NULL };
+	static const char label[] = "dscp";
+	bool is_dscp = !strncasecmp(text, label, strlen(label));
+
+	(void)path;
+	*number = -1;
+	if (!word_find(automatic, text, strlen(text)))
+		return true;
+	if (is_dscp)
+		text += strlen(label) + strspn(text + strlen(label), " \t");
+	if (read_quantity(text, CLASS_DIGITS_MAX, no_unit, number))
+		return false;
+	*number <<= is_dscp ? DSCP_SHIFT : 0;
+	return *number <= UINT8_MAX;
+}
+
+static void format_class(char *text, size_t size, int64_t number, const char *path)
+{
+	(void)path;
+	if (number < 0)
+		snprintf(text, size, "%s", automatic[0]);
+	else
+		snprintf(text, size, "%" PRId64, number);
+}
+
 static const char *const spins[] = { "off", "auto", "0", NULL };
 static const char *const spin_units[] = { "s", "ms", "us", "\u00b5s", "\u03bcs", NULL };
 static const int64_t spin_spans[] = { SECOND, MILLISECOND, MICROSECOND, MICROSECOND, MICROSECOND };
@@ -274,6 +304,19 @@ const struct setting_info setting_table[SETTINGS] = {
 				   .words = switches,
 				   .parse = parse_switch,
 				   .format = format_switch },
+	[SETTING_TRAFFIC_CLASS] = { .name = "traffic_class",
+				    .variable = "SIDELANE_TRAFFIC_CLASS",
+				    .argument = "CLASS",
+				    .preset = "auto",
+				    .takes =
+					    "auto, a number from 0 to 255, or dscp and one from 0 to 63",
+				    .summary = "the class of service of RDMA packets",
+				    .help = "The number is the IP header's whole ToS byte, so dscp 26 is 104. Set it if the "
+					    "network is lossless for one class only. In auto, a connection has its socket's "
+					    "IP_TOS or IPV6_TCLASS. A class of 0 leaves the choice to the host or the peer.",
+				    .words = automatic,
+				    .parse = parse_class,
+				    .format = format_class },
 	[SETTING_MEMORY] = { .name = "memory",
 			     .variable = "SIDELANE_MEMORY",
 			     .argument = "SIZE",

@@ -64,6 +64,13 @@ static inline uint32_t tx_ring_room(const struct stream *stream)
 }
 
 void stream_post(struct stream *stream, struct batch *batch);
+void tx_fit_budget(struct stream *stream);
+
+/* Call when a send has found no room for this many of its bytes. */
+void growth_note_shortage(struct stream *stream, size_t missing);
+void growth_note_grant(struct stream *stream);
+/* Lets go of old rings that are out of use, and works out is_pending and is_due. */
+void growth_review(struct stream *stream);
 
 /* Each *_on_* function returns false if the peer broke the protocol. */
 
@@ -78,9 +85,16 @@ void tx_note_edge(struct stream *stream);
 
 bool rx_count_message(struct stream *stream);
 bool rx_on_data(struct stream *stream, struct link_message message);
+/* Takes the data messages at the start of a batch that need only be counted. Returns how many. */
+unsigned int rx_take_planned(struct stream *stream, const struct link_message *messages,
+			     unsigned int count);
+void rx_plan_arrivals(struct stream *stream);
+/* Follows a batch of messages that brought this many bytes. */
+void rx_end_arrivals(struct stream *stream, uint64_t size);
 /* The argument that acknowledges what has been consumed, which the caller must post. */
 uint32_t rx_take_ack(struct stream *stream);
 void rx_plan_ack(struct stream *stream);
+void rx_plan_grant(struct stream *stream);
 bool rx_update_due(const struct stream *stream);
 void rx_add_due(struct stream *stream, struct batch *batch);
 

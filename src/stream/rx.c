@@ -9,17 +9,33 @@ bool rx_count_message(struct stream *stream)
 	return true;
 }
 
+COLD static void carry_over(struct stream *stream, uint32_t size)
+{
+	uint64_t at = stream->rx.arrived;
+
+	ring_copy(&stream->link->rx, &stream->growth.old[SIDE_RX], at,
+		  (uint32_t)MIN(size, stream->growth.old_rx_until - at));
+}
+
 bool rx_on_data(struct stream *stream, struct link_message message)
 {
 	struct stream_rx *rx = &stream->rx;
 	uint32_t size = message.size;
 
-	if (stream->lane ? !tx_on_ack(stream, message.word)
-			 : size != (message.word & WIRE_ARGUMENT_MASK))
+	if (stream->lane ? !tx_on_ack(stream, message.word) : size != message.word)
 		return false;
-	if (size > rx->granted - rx->arrived || stream->peer_end != END_OPEN)
+	if (rx->arrived + size > rx->granted || stream->peer_end != END_OPEN)
 		return false;
+	if (rx->arrived < stream->growth.old_rx_until)
+		carry_over(stream, size);
 	rx->arrived += size;
+	return true;
+}
+
+void rx_end_arrivals(struct stream *stream, uint64_t size)
+{
+	struct stream_rx *rx = &stream->rx;
+
 	while (rx->grants_filled != rx->grants_made &&
 	       rx->grant_ends[rx->grants_filled % STREAM_TARGETS] <= rx->arrived)
 		rx->grants_filled++;
@@ -27,7 +43,13 @@ bool rx_on_data(struct stream *stream, struct link_message message)
 		rx->consumed = rx->arrived;
 	stream->stats->bytes_received += size;
 	stream->edges |= POLLIN;
-	return true;
+}
+
+void rx_plan_grant(struct stream *stream)
+{
+	uint32_t size = stream->link->rx.size;
+
+	stream->rx.grant_from = MAX(stream->rx.granted + size / 4, size) - size;
 }
 
 /* Whole quarters of the ring, up to its end, and only into a table entry that the peer has used. */
@@ -46,6 +68,45 @@ static uint32_t grant_size(const struct stream *stream)
 static bool credits_due(const struct stream_rx *rx)
 {
 	return (uint16_t)(rx->limit - rx->messages) <= rx->credits / 2;
+}
+
+/* The plan ends short of the next grant's end, and of the message that makes credits due. */
+void rx_plan_arrivals(struct stream *stream)
+{
+	struct stream_rx *rx = &stream->rx;
+	bool is_usual = stream->phase == STREAM_LIVE && stream->peer_end == END_OPEN &&
+			!rx->discarding && rx->arrived >= stream->growth.old_rx_until &&
+			rx->grants_filled != rx->grants_made && !credits_due(rx);
+
+	rx->planned_until = is_usual ? rx->grant_ends[rx->grants_filled % STREAM_TARGETS] : 0;
+	rx->planned_messages = (uint16_t)(rx->limit - rx->messages) - rx->credits / 2U - 1;
+}
+
+unsigned int rx_take_planned(struct stream *stream, const struct link_message *messages,
+			     unsigned int count)
+{
+	struct stream_rx *rx = &stream->rx;
+	uint64_t arrived = rx->arrived;
+	unsigned int taken = 0;
+
+	count = MIN(count, rx->planned_messages);
+	for (; taken < count && arrived + messages[taken].size < rx->planned_until; taken++) {
+		uint32_t word = messages[taken].word;
+
+		if (stream->lane ? word > WIRE_ARGUMENT_MASK || !tx_on_ack(stream, word)
+				 : word != messages[taken].size)
+			break;
+		arrived += messages[taken].size;
+	}
+	if (!taken)
+		return 0;
+	stream->edges |= POLLIN;
+	stream->heard = true;
+	stream->stats->bytes_received += arrived - rx->arrived;
+	rx->arrived = arrived;
+	rx->messages = (uint16_t)(rx->messages + taken);
+	rx->planned_messages -= taken;
+	return taken;
 }
 
 /* A peer that has ended its stream waits to hear that the last byte was consumed. */
@@ -91,7 +152,7 @@ static void add_grant(struct stream *stream, struct batch *batch, uint32_t word,
 	region.size = size;
 	*entry = stream->peer.foreign_order ? wire_swap_region(region) : region;
 	rx->granted += size;
-	rx->grant_from += size;
+	rx_plan_grant(stream);
 	rx->grant_ends[rx->grants_made++ % STREAM_TARGETS] = rx->granted;
 	rx->peer_slot = (rx->peer_slot + 1) % stream->peer.table.size;
 }
@@ -120,25 +181,32 @@ void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, si
 	ring_read(&stream->link->rx, stream->rx.consumed + skip, to, (uint32_t)size);
 }
 
-void stream_consume(struct stream *stream, size_t size)
+bool stream_peek_whole(const struct stream *stream, void *to, size_t size)
 {
-	stream->rx.consumed += size;
-	if (stream->rx.consumed >= MIN(stream->rx.grant_from, stream->rx.ack_from))
-		stream_flush(stream);
+	const struct ring *ring = &stream->link->rx;
+	uint32_t offset = ring_offset(ring, stream->rx.consumed);
+
+	if (offset + size > ring->size)
+		return false;
+	copy_bytes(to, ring->base + offset, size);
+	return true;
 }
 
-bool stream_take_whole(struct stream *stream, void *to, size_t size)
+bool stream_consume(struct stream *stream, size_t size)
 {
-	if (size > ring_run(&stream->link->rx, stream->rx.consumed))
+	struct stream_rx *rx = &stream->rx;
+
+	rx->consumed += size;
+	if (rx->consumed < rx->grant_from && rx->consumed < rx->ack_from)
 		return false;
-	copy_bytes(to, ring_at(&stream->link->rx, stream->rx.consumed), size);
-	stream_consume(stream, size);
+	stream_flush(stream);
 	return true;
 }
 
 void stream_discard(struct stream *stream)
 {
 	stream->rx.discarding = true;
+	stream->rx.planned_until = 0;
 	stream->rx.consumed = stream->rx.arrived;
 }
 

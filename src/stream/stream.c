@@ -12,7 +12,7 @@ void stream_init(struct stream *stream, struct link *link, uint16_t credits, uin
 	/* The hello grants the whole ring, so that a short connection needs no further grant. */
 	*stream = (struct stream){
 		.link = link,
-		.tx.budget = link->tx.size,
+		.tx = { .budget = link->tx.size, .budget_max = UINT32_MAX },
 		.rx = { .granted = link->rx.size,
 			.grant_from = link->rx.size / 4,
 			.ack_from = UINT64_MAX,
@@ -31,6 +31,7 @@ struct hello stream_hello(const struct stream *stream)
 	const struct link *link = stream->link;
 
 	return (struct hello){
+		.grows = true,
 		.credits = stream->rx.credits,
 		.iomaps = stream->iomaps.entries,
 		.table = { link->table_region.addr, link->table_region.key, STREAM_TARGETS },
@@ -92,19 +93,20 @@ static void on_control(struct stream *stream, uint32_t argument)
 static bool on_budget(struct stream *stream, uint32_t bytes)
 {
 	stream->peer.tx_ring = bytes;
-	rx_plan_ack(stream);
+	stream->growth.is_pending = true;
+	if (stream->lane)
+		rx_plan_ack(stream);
 	return bytes;
 }
 
-static bool on_message(struct stream *stream, struct link_message message)
+APART static bool on_other_message(struct stream *stream, struct link_message message)
 {
+	stream->tx.planned_bytes = 0;
 	switch (message.word >> WIRE_OP_SHIFT) {
-	case WIRE_DATA:
-		return rx_count_message(stream) && rx_on_data(stream, message);
 	case WIRE_ACK:
 		return stream->lane && tx_on_ack(stream, message.word);
 	case WIRE_BUDGET:
-		return stream->lane && on_budget(stream, message.word & WIRE_ARGUMENT_MASK);
+		return stream->peer.grows && on_budget(stream, message.word & WIRE_ARGUMENT_MASK);
 	case WIRE_CREDIT:
 		return tx_on_credit(stream, message);
 	case WIRE_IOMAP:
@@ -121,13 +123,22 @@ static bool on_message(struct stream *stream, struct link_message message)
 static void take_messages(struct stream *stream, const struct link_message *messages,
 			  unsigned int count)
 {
+	uint64_t arrived = stream->rx.arrived;
+
 	stream->heard = true;
 	/* A peer that can send can receive. */
 	if (stream->phase == STREAM_HELD)
 		stream->phase = STREAM_LIVE;
-	for (unsigned int i = 0; i < count && stream->phase != STREAM_DEAD; i++)
-		if (!on_message(stream, messages[i]))
+	for (const struct link_message *next = messages; next < messages + count; next++) {
+		if (next->word >> WIRE_OP_SHIFT == WIRE_DATA
+			    ? !rx_count_message(stream) || !rx_on_data(stream, *next)
+			    : !on_other_message(stream, *next)) {
 			stream_kill(stream, REASON_PROTOCOL);
+			break;
+		}
+	}
+	if (stream->rx.arrived != arrived)
+		rx_end_arrivals(stream, stream->rx.arrived - arrived);
 }
 
 /* Enough for all that can be queued at once, yet a bound on a peer that floods us with words. */
@@ -136,30 +147,51 @@ static uint32_t rounds_max(const struct stream *stream)
 	return 4 + (stream->rx.credits + stream->link->depth) / LINK_POLL_BATCH;
 }
 
-bool stream_progress(struct stream *stream)
+/* Goes on from a poll that found got pieces of news, of which count are messages. */
+APART static void progress_fully(struct stream *stream, struct link_message *messages,
+				 unsigned int count, int got)
 {
-	struct link_message messages[LINK_POLL_BATCH];
 	struct link *link = stream->link;
-	unsigned int count;
-	uint32_t rounds = 0;
-	int got;
 
-	if (stream->phase == STREAM_DEAD)
-		return false;
-	do {
-		got = link->ops->poll(link, messages, &count);
+	for (uint32_t rounds = 1;; rounds++) {
+		unsigned int taken = rx_take_planned(stream, messages, count);
+
 		stream->unfetched = got == LINK_POLL_BATCH;
-		if (!got && !rounds)
-			return false;
-		if (count)
-			take_messages(stream, messages, count);
-	} while (stream->unfetched && ++rounds < rounds_max(stream));
+		if (taken < count) {
+			take_messages(stream, messages + taken, count - taken);
+			rx_plan_arrivals(stream);
+		}
+		if (!stream->unfetched || rounds == rounds_max(stream))
+			break;
+		got = link->ops->poll(link, messages, &count);
+	}
 	if (link->failed)
 		stream_kill(stream, REASON_LINK);
 	if (stream->stalled || rx_update_due(stream))
 		stream_flush(stream);
 	if (!stream->tx.writable)
 		tx_note_edge(stream);
+	if (stream->growth.is_pending)
+		growth_review(stream);
+	rx_plan_arrivals(stream);
+}
+
+bool stream_progress(struct stream *stream)
+{
+	struct link_message messages[LINK_POLL_BATCH];
+	struct link *link = stream->link;
+	unsigned int count;
+	int got;
+
+	if (stream->phase == STREAM_DEAD)
+		return false;
+	got = link->ops->poll(link, messages, &count);
+	stream->unfetched = false;
+	if (!got)
+		return false;
+	if (got != 1 || !count || link->failed || stream->stalled || !stream->tx.writable ||
+	    stream->growth.is_pending || !rx_take_planned(stream, messages, 1))
+		progress_fully(stream, messages, count, got);
 	return true;
 }
 
@@ -218,11 +250,8 @@ void stream_confirm(struct stream *stream)
 
 void stream_set_budget(struct stream *stream, uint32_t bytes)
 {
-	bytes = MIN(bytes, stream->link->tx.size);
-	if (bytes == stream->tx.budget)
-		return;
-	stream->tx.budget = bytes;
-	stream->tx.budget_untold = true;
+	stream->tx.budget_max = bytes;
+	tx_fit_budget(stream);
 	stream_flush(stream);
 }
 

@@ -30,6 +30,7 @@ struct stream_tx {
 	uint32_t posted;
 	uint32_t acked;		/* by the peer's program, on a lane */
 	uint32_t budget;	/* the most that may be unacknowledged; up to the ring's size */
+	uint32_t budget_max;	/* as the owner has asked */
 	uint32_t confirm_asked; /* posted, at the last LINK_CONFIRM */
 	uint32_t writes;	/* all that were posted, modulo 2^32 */
 	struct link_region targets[STREAM_TARGETS]; /* the peer's buffers, checked and copied */
@@ -40,6 +41,10 @@ struct stream_tx {
 	uint16_t limit;	    /* the peer's credit limit on them */
 	bool writable;	    /* as last seen, to find edges */
 	bool budget_untold; /* the peer has yet to hear of its change */
+	/* What stream_send_planned may post unchecked. Any other change sets the first to 0. */
+	uint32_t planned_bytes;
+	uint32_t planned_posts;
+	struct link_region *planned_target;
 };
 
 /* Offsets in the stream: consumed <= arrived <= granted <= consumed + the ring's size. */
@@ -52,6 +57,9 @@ struct stream_rx {
 	uint64_t ack_from;   /* it must be told once consumed reaches this */
 	uint64_t quiet_at;   /* arrived, when the peer last called stream_say_quiet */
 	uint64_t grant_ends[STREAM_TARGETS];
+	/* What may arrive with nothing to do but count it. Any other change sets the first to 0. */
+	uint64_t planned_until;
+	uint32_t planned_messages;
 	uint32_t grants_made;
 	uint32_t grants_filled;
 	uint32_t peer_slot; /* of the peer's table, for the next grant */
@@ -59,6 +67,24 @@ struct stream_rx {
 	uint16_t messages; /* counted messages received */
 	uint16_t limit;	   /* the last that we told the peer */
 	bool discarding;
+};
+
+enum stream_side {
+	SIDE_TX,
+	SIDE_RX,
+	SIDES,
+};
+
+/* How the rings grow. The owner supplies the memory, and until then the stream goes on. */
+struct stream_growth {
+	uint32_t most[SIDES]; /* the owner sets these, which start at 0 */
+	uint32_t tx_wanted;
+	struct ring old[SIDES]; /* a ring that was replaced and is still in use, or a size of 0 */
+	uint32_t old_tx_until;	/* in tx.writes: the link may be reading the old ring for those */
+	uint64_t old_rx_until;	/* in rx.arrived: earlier bytes land in the old ring */
+	bool is_pending;	/* a ring is wanted, or an old one is in use */
+	bool is_due;		/* the owner has a ring to supply or to free */
+	bool is_resting;	/* the owner had no memory, so nothing is wanted for now */
 };
 
 struct stream_map {
@@ -95,6 +121,7 @@ struct stream {
 	uint32_t edges;		   /* poll events that have newly happened; the owner clears them */
 	struct stream_tx tx;
 	struct stream_rx rx;
+	struct stream_growth growth;
 	struct stream_iomaps iomaps;
 	struct sidelane_stats *stats;
 };
@@ -155,11 +182,13 @@ void stream_flush(struct stream *stream);
 void stream_kill(struct stream *stream, enum reason fault);
 /* Copies the last size bytes that were accepted, of those that are unacknowledged. */
 void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size);
-/* Accepts as many bytes as the peer has room for. */
+/* Accepts as many bytes as the peer has room for. If that is not all, it may take in news. */
 size_t stream_send(struct stream *stream, struct cursor *from);
 /* Posts all of the bytes as one write, or takes none. size must not be 0. */
 bool stream_send_whole(struct stream *stream, const void *bytes, size_t size);
-/* The same, but a later stream_flush posts them. */
+/* The same, but only if the last stream_send_whole found room for this send too. */
+bool stream_send_planned(struct stream *stream, const void *bytes, size_t size);
+/* As stream_send_whole, but a later stream_flush posts the bytes. */
 bool stream_hold(struct stream *stream, const void *bytes, size_t size);
 /* Puts bytes in the ring, where they must fit, whether or not the peer has room. */
 void stream_queue(struct stream *stream, struct cursor *from, uint32_t size);
@@ -174,13 +203,27 @@ static inline size_t stream_unread(const struct stream *stream)
 
 /* Copies size unread bytes, from skip bytes in. */
 void stream_peek(const struct stream *stream, struct cursor *to, size_t skip, size_t size);
-/* Copies and consumes size unread bytes, unless they wrap. */
-bool stream_take_whole(struct stream *stream, void *to, size_t size);
-void stream_consume(struct stream *stream, size_t size);
+/* Copies size unread bytes, unless they wrap. */
+bool stream_peek_whole(const struct stream *stream, void *to, size_t size);
+/* Returns whether it has posted anything, or tried to. */
+bool stream_consume(struct stream *stream, size_t size);
 /* Drops what is unread and whatever comes, so that a peer that writes is not held up. */
 void stream_discard(struct stream *stream);
 /* The most unread bytes that can be waited for. */
 size_t stream_low_water_max(const struct stream *stream);
+
+/* grow.c */
+
+/* The size of ring that this side wants now, or 0. */
+uint32_t stream_ring_wanted(const struct stream *stream, enum stream_side side);
+/* Goes on in a larger ring, which region names. The last one is in use while growth.old has it. */
+void stream_replace_ring(struct stream *stream, enum stream_side side, struct ring ring,
+			 struct link_region region);
+/* Ends the owner's turn. With is_short, no ring is wanted until stream_resume_growth. */
+void stream_end_growth(struct stream *stream, bool is_short);
+void stream_resume_growth(struct stream *stream);
+/* Whether either end's ring is too small for a stream of bytes to pass at a fair speed. */
+bool stream_is_narrow(const struct stream *stream);
 
 /* iomap.c: mapping and placing return -EAGAIN when they must wait for the link. */
 

@@ -7,6 +7,9 @@
 #define CREDIT_RESERVE_MAX 8U
 /* A post of this much costs little more than its bytes. */
 #define HELD_MAX KIB(16)
+/* A large send is posted in pieces, so that the wire carries one while the next is copied. */
+#define PIECE_MIN KIB(32)
+#define PIECES_IN_RING 8U
 
 COLD void stream_kill(struct stream *stream, enum reason fault)
 {
@@ -15,6 +18,7 @@ COLD void stream_kill(struct stream *stream, enum reason fault)
 	stream->phase = STREAM_DEAD;
 	stream->fault = fault;
 	stream->unfetched = false;
+	stream->tx.planned_bytes = 0;
 	stream->edges |= EDGES_ALL;
 }
 
@@ -30,6 +34,7 @@ static bool take_target(struct stream *stream)
 	tx->targets[slot] = target;
 	tx->targets_taken++;
 	tx->window += target.size;
+	growth_note_grant(stream);
 	return true;
 }
 
@@ -65,12 +70,25 @@ bool tx_on_ack(struct stream *stream, uint32_t word)
  * rsocket posts only as many receives as it gives credits, and our uncounted words need some of
  * them. The last bytes before a close may use the reserve, so as not to wait for the peer.
  */
-bool tx_has_credit(const struct stream *stream)
+static uint32_t usable_credits(const struct stream *stream)
 {
+	uint32_t credits = (uint16_t)(stream->tx.limit - stream->tx.messages);
 	uint32_t reserve = MIN(stream->peer.credits / 4U, CREDIT_RESERVE_MAX);
 
-	return (uint16_t)(stream->tx.limit - stream->tx.messages) >
-	       (stream->end >= END_CLOSE ? 0 : reserve);
+	return stream->end >= END_CLOSE ? credits : credits - MIN(credits, reserve);
+}
+
+bool tx_has_credit(const struct stream *stream)
+{
+	return usable_credits(stream);
+}
+
+void tx_fit_budget(struct stream *stream)
+{
+	uint32_t bytes = MIN(stream->tx.budget_max, stream->link->tx.size);
+
+	stream->tx.budget_untold |= bytes != stream->tx.budget;
+	stream->tx.budget = bytes;
 }
 
 void tx_add_bytes(struct stream *stream, struct batch *batch, struct link_region target,
@@ -134,11 +152,16 @@ static uint32_t room(const struct stream *stream)
 
 /*
  * Programs follow POLLOUT with a blocking write of some size, so it must promise real room. Once
- * its program has read everything, a peer has granted at least half of its first buffer.
+ * its program has read everything, a peer has granted at least half of peer.buffer.size.
  */
+static uint32_t room_to_be_writable(const struct stream *stream)
+{
+	return howmany(MIN(stream->peer.buffer.size, stream->tx.budget), 4);
+}
+
 bool stream_writable(const struct stream *stream)
 {
-	return room(stream) > (MIN(stream->peer.buffer.size, stream->tx.budget) - 1) / 4 &&
+	return room(stream) >= room_to_be_writable(stream) &&
 	       stream->link->in_flight < stream->link->depth;
 }
 
@@ -147,6 +170,7 @@ void stream_post(struct stream *stream, struct batch *batch)
 	if (stream->link->ops->post(stream->link, batch->writes, batch->count))
 		stream_kill(stream, REASON_LINK);
 	stream->tx.writes += batch->count;
+	stream->tx.planned_bytes = 0;
 	stream->stats->posts++;
 	stream->tx.writable &= stream_writable(stream);
 }
@@ -188,6 +212,7 @@ APART void stream_flush(struct stream *stream)
 {
 	struct batch batch;
 
+	stream->tx.planned_bytes = 0;
 	batch.count = LINK_BATCH;
 	while (batch.count == LINK_BATCH && stream_can_post(stream)) {
 		batch.count = 0;
@@ -214,6 +239,7 @@ void stream_queue(struct stream *stream, struct cursor *from, uint32_t size)
 {
 	ring_write(&stream->link->tx, stream->tx.queued, from, size);
 	stream->tx.queued += size;
+	stream->tx.planned_bytes = 0;
 }
 
 void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size)
@@ -223,13 +249,16 @@ void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size
 
 size_t stream_send(struct stream *stream, struct cursor *from)
 {
+	uint32_t piece = MAX(stream->link->tx.size / PIECES_IN_RING, PIECE_MIN);
 	uint32_t size = (uint32_t)MIN(from->left, room(stream));
 
-	if (size) {
-		stream_queue(stream, from, size);
+	for (uint32_t done = 0; done < size; done += piece) {
+		stream_queue(stream, from, MIN(size - done, piece));
 		stream_flush(stream);
-		tx_note_edge(stream);
 	}
+	tx_note_edge(stream);
+	if (from->left)
+		growth_note_shortage(stream, from->left);
 	return size;
 }
 
@@ -243,32 +272,83 @@ bool stream_hold(struct stream *stream, const void *bytes, size_t size)
 		return false;
 	memcpy(ring_at(ring, stream->tx.queued), bytes, size);
 	stream->tx.queued += (uint32_t)size;
+	stream->tx.planned_bytes = 0;
 	stream->tx.writable &= stream_writable(stream);
+	return true;
+}
+
+/*
+ * Works out how much can be sent before anything else must be done: before the stream ceases to be
+ * writable, a ring or a target ends, or a write must ask for a completion.
+ */
+static void plan_sends(struct stream *stream)
+{
+	const struct link *link = stream->link;
+	struct stream_tx *tx = &stream->tx;
+	uint32_t most;
+
+	if (!stream_can_post(stream) || !stream_writable(stream))
+		return;
+	tx->planned_target = current_target(stream);
+	most = MIN(tx->planned_target->size, link->tx.size / 4 - (tx->posted - tx->confirm_asked));
+	most = MIN(MIN(most - 1, PIECE_MIN), ring_run(&link->tx, tx->queued));
+	tx->planned_bytes = MIN(most, room(stream) - room_to_be_writable(stream));
+	tx->planned_posts = MIN(usable_credits(stream), link->depth - link->in_flight - 1);
+}
+
+bool stream_send_planned(struct stream *stream, const void *bytes, size_t size)
+{
+	struct stream_tx *tx = &stream->tx;
+	struct link *link = stream->link;
+	uint32_t count = (uint32_t)size;
+	uint32_t word = count;
+
+	if (size > tx->planned_bytes || !tx->planned_posts)
+		return false;
+	if (count > link->inline_size || stream->lane) {
+		uint8_t *place = ring_at(&link->tx, tx->queued);
+
+		copy_bytes(place, bytes, count);
+		bytes = place;
+		word = stream->lane ? rx_take_ack(stream) : word;
+	}
+	if (link->ops->post_one(link, bytes, count, tx->planned_target, word, tx->queued + count)) {
+		stream_kill(stream, REASON_LINK);
+		return false;
+	}
+	tx->planned_bytes -= count;
+	tx->planned_posts--;
+	tx->planned_target->addr += size;
+	tx->planned_target->size -= count;
+	tx->posted = tx->queued += count;
+	tx->window -= size;
+	tx->messages++;
+	tx->writes++;
+	stream->stats->bytes_sent += size;
+	stream->stats->posts++;
+	return true;
+}
+
+APART static bool send_and_plan(struct stream *stream, const void *bytes, size_t size)
+{
+	const struct ring *ring = &stream->link->tx;
+	struct batch batch;
+
+	batch.count = 0;
+	if (!stream_can_post(stream) || stream->stalled || stream_unposted(stream) ||
+	    !stream->tx.window || size > MIN(current_target(stream)->size, PIECE_MIN) ||
+	    size > tx_ring_room(stream) || size > ring_run(ring, stream->tx.queued) ||
+	    !can_add_message(stream, &batch))
+		return false;
+	copy_bytes(ring_at(ring, stream->tx.queued), bytes, size);
+	stream->tx.queued += (uint32_t)size;
+	add_message(stream, &batch, (uint32_t)size);
+	stream_post(stream, &batch);
+	plan_sends(stream);
 	return true;
 }
 
 bool stream_send_whole(struct stream *stream, const void *bytes, size_t size)
 {
-	const struct ring *ring = &stream->link->tx;
-	uint8_t *place = ring_at(ring, stream->tx.queued);
-	bool inlined = size <= stream->link->inline_size;
-	struct batch batch;
-
-	batch.count = 0;
-	if (!stream_can_post(stream) || stream->stalled || stream_unposted(stream) ||
-	    !stream->tx.window || size > current_target(stream)->size ||
-	    size > tx_ring_room(stream) || size > ring_run(ring, stream->tx.queued) ||
-	    !can_add_message(stream, &batch))
-		return false;
-	if (!inlined)
-		copy_bytes(place, bytes, size);
-	stream->tx.queued += (uint32_t)size;
-	add_message(stream, &batch, (uint32_t)size);
-	if (inlined)
-		batch.writes[0].from.start[0] = (uint8_t *)bytes;
-	stream_post(stream, &batch);
-	/* Only a resend would need it, so it can wait until the bytes are on their way. */
-	if (inlined && stream->lane)
-		memcpy(place, bytes, size);
-	return true;
+	return stream_send_planned(stream, bytes, size) || send_and_plan(stream, bytes, size);
 }

@@ -10,6 +10,7 @@
 #define FLAG_BIG_ENDIAN 0x01
 #define FLAG_IOMAP 0x02
 #define FLAG_SIDELANE 0x04
+#define FLAG_GROWS 0x08
 #define FLAG_OUR_ORDER (__BYTE_ORDER == __BIG_ENDIAN ? FLAG_BIG_ENDIAN : 0)
 #define IOMAPS_LITERAL_MAX 128U
 #define IOMAPS_SCALED 0x80U
@@ -60,7 +61,8 @@ uint8_t wire_encode_hello(const struct hello *hello, uint8_t data[WIRE_LANE_HELL
 {
 	struct layout layout = {
 		.version = hello->lane_port ? LANE_VERSION : VERSION,
-		.flags = FLAG_OUR_ORDER | FLAG_IOMAP | FLAG_SIDELANE,
+		.flags = FLAG_OUR_ORDER | FLAG_IOMAP | FLAG_SIDELANE |
+			 (hello->grows ? FLAG_GROWS : 0),
 		.credits = htobe16(hello->credits),
 		.iomaps = (uint8_t)(hello->iomaps <= IOMAPS_LITERAL_MAX
 					    ? hello->iomaps
@@ -98,6 +100,7 @@ enum reason wire_decode_hello(struct hello *hello, const uint8_t *data, size_t s
 	*hello = (struct hello){
 		.foreign_order = (layout.flags & FLAG_BIG_ENDIAN) != FLAG_OUR_ORDER,
 		.sidelane = layout.flags & FLAG_SIDELANE,
+		.grows = lane || (layout.flags & FLAG_GROWS),
 		.credits = be16toh(layout.credits),
 		.iomaps = decode_iomaps(&layout),
 		.table = network_region(layout.table),

@@ -7,8 +7,8 @@
 
 enum wire_op {
 	WIRE_DATA = 0,
-	WIRE_ACK = 1, /* lanes only, as is the next */
-	WIRE_BUDGET = 2,
+	WIRE_ACK = 1,	 /* lanes only */
+	WIRE_BUDGET = 2, /* only to a peer whose hello says that it grows */
 	WIRE_CREDIT = 4,
 	WIRE_IOMAP = 6,
 	WIRE_CONTROL = 7,
@@ -45,6 +45,8 @@ _Static_assert(sizeof(struct wire_iomap) == 24, "an iomap entry is 24 bytes");
 _Static_assert(sizeof(struct wire_iomap) <= LINK_COPY_MAX, "an entry goes in one write");
 _Static_assert(RING_MAX <= WIRE_ARGUMENT_MASK, "a whole ring goes in one message");
 
+_Static_assert(WIRE_DATA == 0, "a data word is its argument");
+
 #define WIRE_HELLO_SIZE 44
 #define WIRE_LANE_HELLO_SIZE 46
 #define WIRE_IOMAPS_MAX (0x7fU << 8)
@@ -53,6 +55,7 @@ _Static_assert(RING_MAX <= WIRE_ARGUMENT_MASK, "a whole ring goes in one message
 struct hello {
 	bool foreign_order; /* its tables are in the other byte order */
 	bool sidelane;
+	bool grows; /* it takes WIRE_BUDGET, and may then enlarge its receive ring */
 	uint16_t credits;
 	uint32_t iomaps;
 	struct link_region table; /* its size counts target entries */

@@ -40,9 +40,9 @@ void call_hand_over_all(enum reason reason, bool only_inheritable)
 	guard_leave();
 }
 
-static bool has_no_lane(const struct tcp *tcp)
+static bool awaits_no_record(const struct tcp *tcp)
 {
-	return !tcp->lane || tcp->lane->is_local;
+	return !tcp_is_engaged(tcp) || tcp->lane->is_local;
 }
 
 static bool has_no_link(const struct tcp *tcp)
@@ -81,7 +81,7 @@ void tcp_flush_lanes(enum reason reason)
 		tcp_update(tcp);
 	}
 	await_all(owes_nothing, clock_now() + SOCK_LINGER);
-	await_all(has_no_lane, clock_now() + LAST_RECORD_WAIT);
+	await_all(awaits_no_record, clock_now() + LAST_RECORD_WAIT);
 	share_note_leaving(reason == REASON_EXEC);
 }
 

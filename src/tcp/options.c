@@ -33,6 +33,8 @@ static enum concern concern_of(int64_t option)
 	case OPTION(SOL_SOCKET, SO_RCVTIMEO_NEW):
 	case OPTION(SOL_SOCKET, SO_SNDTIMEO_OLD):
 	case OPTION(SOL_SOCKET, SO_SNDTIMEO_NEW):
+	case OPTION(IPPROTO_IP, IP_TOS):
+	case OPTION(IPPROTO_IPV6, IPV6_TCLASS):
 	case OPTION(IPPROTO_TCP, TCP_INFO):
 	case OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE):
 		return FOLLOWED;
@@ -175,6 +177,10 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 		tcp->options = MAX(tcp->options, OPTIONS_ADD_CONTROL);
 	if (tcp->lane && level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
 		lane_fit_budget(tcp->lane);
+		tcp_update(tcp);
+	}
+	if (lane_as_remote(tcp->lane) && (level == IPPROTO_IP || level == IPPROTO_IPV6)) {
+		remote_follow_traffic_class(lane_as_remote(tcp->lane));
 		tcp_update(tcp);
 	}
 	if (!rc && option == OPTION(SOL_SOCKET, SO_RCVLOWAT))

@@ -188,6 +188,12 @@ static void on_notice(struct sock *sock, struct notice *notice)
 	tcp_update(tcp);
 }
 
+static void grow(struct sock *sock)
+{
+	if (lane_as_remote(tcp_of(sock)->lane))
+		remote_grow(lane_as_remote(tcp_of(sock)->lane));
+}
+
 static bool has_backlog(const struct sock *sock)
 {
 	const struct tcp *tcp = tcp_of(sock);
@@ -290,6 +296,7 @@ const struct sock_kind tcp_kind = {
 	.on_news = on_news,
 	.on_notice = on_notice,
 	.tick = tcp_tick,
+	.grow = grow,
 	.has_backlog = has_backlog,
 	.end = end_tcp,
 	.finished = finished,

@@ -171,7 +171,7 @@ void block_linger(struct sock *sock, int64_t timeout, bool interruptible)
 
 	if (sock->kind->end)
 		sock->kind->end(sock);
-	if (sock_finished(sock)) {
+	if (sock_may_be_freed(sock)) {
 		sock_free(sock);
 		return;
 	}

@@ -9,6 +9,9 @@
 #include <sys/epoll.h>
 #include <sys/select.h>
 
+/* These two are call_sendto and call_recvfrom with no address, and have a shorter fast path. */
+ssize_t call_send(int fd, const void *buffer, size_t size, int flags);
+ssize_t call_recv(int fd, void *buffer, size_t size, int flags);
 ssize_t call_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
 		    socklen_t to_size);

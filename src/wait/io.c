@@ -1,6 +1,7 @@
 /* The send and receive calls: checks their arguments, and tries a socket's fast path first. */
 #include "fd/table.h"
 #include "rdma/merge.h"
+#include "wait/quick.h"
 #include "wait/wait.h"
 
 /* This and receive_message end the call that send_enter or io_enter began. */
@@ -42,12 +43,6 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 	message->msg_flags = io.result_flags;
 	message->msg_controllen = 0;
 	return rc;
-}
-
-static bool suits_fast_path(const void *buffer, size_t size, int flags)
-{
-	return buffer && (ssize_t)size > 0 &&
-	       !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_WAITALL));
 }
 
 static bool send_quickly(struct sock *sock, const void *buffer, size_t size, int flags)
@@ -119,8 +114,8 @@ static struct msghdr vector(const struct iovec *parts, int count)
 	return (struct msghdr){ .msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count };
 }
 
-HOT ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags,
-			const struct sockaddr *to, socklen_t to_size)
+APART HOT ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags,
+			      const struct sockaddr *to, socklen_t to_size)
 {
 	struct msghdr message;
 	struct iovec part;
@@ -142,6 +137,11 @@ HOT ssize_t call_sendto(int fd, const void *buffer, size_t size, int flags,
 	return send_message(sock, &message, flags);
 }
 
+HOT ssize_t call_send(int fd, const void *buffer, size_t size, int flags)
+{
+	return quick_send(fd, buffer, size, flags, NULL);
+}
+
 ssize_t call_writev(int fd, const struct iovec *parts, int count)
 {
 	struct msghdr message = vector(parts, count);
@@ -158,8 +158,8 @@ static ssize_t receive_quickly(struct sock *sock, void *buffer, size_t size, int
 }
 
 /* Each try is as a call of its own, so a prompt reply is spared all that a wait must prepare. */
-HOT ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
-			  socklen_t *from_size)
+APART HOT ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct sockaddr *from,
+				socklen_t *from_size)
 {
 	struct msghdr message;
 	struct iovec part;
@@ -191,6 +191,11 @@ HOT ssize_t call_recvfrom(int fd, void *buffer, size_t size, int flags, struct s
 	return receive_message(sock, &message, flags, from_size);
 }
 
+HOT ssize_t call_recv(int fd, void *buffer, size_t size, int flags)
+{
+	return quick_recv(fd, buffer, size, flags, NULL);
+}
+
 /* Unlike a recv, a read of nothing returns at once. */
 ssize_t call_readv(int fd, const struct iovec *parts, int count)
 {
@@ -208,5 +213,5 @@ ssize_t call_readv(int fd, const struct iovec *parts, int count)
 
 ssize_t call_read(int fd, void *buffer, size_t size)
 {
-	return size ? call_recvfrom(fd, buffer, size, 0, NULL, NULL) : call_readv(fd, NULL, 0);
+	return size ? call_recv(fd, buffer, size, 0) : call_readv(fd, NULL, 0);
 }

@@ -13,7 +13,7 @@ readonly sample=$top/tests/configs/format-1.conf
 # values FILE FLAG...: prints the values on one line.
 values() {
 	try "$sidelane" config --json --config "$@"
-	((status == 0)) && jq -r '[.settings[] | select(.name != "bypass_ipsec").value] | join("|")' out
+	((status == 0)) && jq -r '[.settings[] | select(.name != "bypass_ipsec" and .name != "traffic_class").value] | join("|")' out
 }
 
 # means EXPECTED FLAG...
@@ -50,6 +50,13 @@ bypasses_ipsec_by_rule_alone() {
 	printf '[subnet 192.0.2.0/24]\nbypass_ipsec = on\n' >ipsec.conf
 	[[ $("$sidelane" config --json --config ipsec.conf --peer 192.0.2.7 | jq -r "$query") == on &&
 		$("$sidelane" config --json --config ipsec.conf --peer 198.51.100.7 | jq -r "$query") == off ]]
+}
+
+# class_is EXPECTED TEXT
+class_is() {
+	printf '[port 5432]\ntraffic_class = %s\n' "$2" >class.conf
+	[[ $("$sidelane" config --json --config class.conf --port 5432 |
+		jq -r '.settings[] | select(.name == "traffic_class").value') == "$1" ]]
 }
 
 # memory_is EXPECTED TEXT FLAG...
@@ -150,6 +157,12 @@ check "fine quotes and spaces read the same" reads_alike sed 's/"my program"/“
 check "trailing comments read the same" reads_alike sed 's/.$/& # why/'
 check "indents and tabs read the same" reads_alike sed 's/^/ \t/; s/ = /\t=/'
 check "IPsec is bypassed only where a rule says so" bypasses_ipsec_by_rule_alone
+for class in auto:Auto 106:106 0:0 '104:dscp 26' 252:DSCP63; do
+	check "a traffic class of ${class#*:} is ${class%:*}" class_is "${class%:*}" "${class#*:}"
+done
+for class in 256 'dscp 64' dscp -1 0x68; do
+	check "a traffic class of $class is refused" refuses ':1: .*traffic_class' "traffic_class = $class\n"
+done
 check "colons and dashes read the same" reads_alike sed 's/busy_bytes =/busy-bytes:/; s/\[program /[program:/'
 for size in 64k 64K 64kb 65536; do
 	check "$size reads as 64 KiB" reads_alike sed "s/64 KiB/$size/"

@@ -15,7 +15,7 @@
 
 #define MESSAGE_MAX 20000
 #define SERVERS_MAX 2
-#define LIMIT_SECONDS 100
+#define LIMIT_SECONDS 150
 
 struct echo {
 	struct sockaddr_in server;

@@ -20,9 +20,9 @@ set -uo pipefail
 unset SIDELANE_MODE SIDELANE_LANES SIDELANE_IDLE SIDELANE_LOG
 readonly side=${1-} log=$work/client.log postgres=/run/servers/$postgres_bin cuts=5
 readonly returned='on TCP (\(link\|peer\|stalled\|no-device\))' second_net=198.51.100
-readonly second_peer=$second_net.${LAB_PEER_ADDR##*.} promised_ms=3000
+readonly second_peer=$second_net.${LAB_PEER_ADDR##*.} promised_ms=500 handshake_ms=3000
 wrapped=(env LD_PRELOAD="$shim")
-wanted='inbound|to shutdown|Go on ingress .* for good|devices is removed'
+wanted='inbound|is never cut|packets in 100|to shutdown|Go on ingress .* for good|devices is removed'
 [[ ${SIDELANE_TEST_FAULTS-} != all ]] || wanted=.
 wanted=${2:-$wanted}
 # After each cut the connection rests for longer, up to 32 s.
@@ -81,6 +81,11 @@ cut_until_return() {
 impair() {
 	logged 'on a lane' 1 && tc qdisc change dev "$LAB_NETDEV" root netem "${@:2}" && sleep "$1" &&
 		mend_wire "$LAB_NETDEV"
+}
+
+# keeps_its_lane SECONDS NETEM_ARGUMENT...
+keeps_its_lane() {
+	impair "$@" && ! has_logged "$returned" 1
 }
 
 pull_the_cable() {
@@ -215,13 +220,15 @@ fault "RoCE is lost outbound" echo outlives $promised_ms cut_until_return 1 egre
 fault "RoCE is lost both ways" echo outlives $promised_ms cut_until_return 1 ingress egress
 # Where TCP is harmed too, the pause is its own.
 fault "the wire is poor" echo outlives 20000 impair 6 loss 3% delay 5ms 3ms reorder 20%
+fault "RoCE is never cut, and the lane lasts a minute" echo outlives 20000 keeps_its_lane 60 loss 0%
+fault "2 packets in 100 are lost, and the lane lasts" echo outlives 20000 keeps_its_lane 15 loss 2%
 fault "the cable is pulled" echo outlives 20000 pull_the_cable
 for action in send send+shutdown shutdown send+close send+exit; do
 	fault "a sleeper wakes to $action on a dead link" file is_heard $action
 done
 for message in "${handshake[@]}"; do
-	fault "${message/:/ on } is lost for a moment" echo outlives $promised_ms lose "${message%:*}" "${message#*:}" 0
-	fault "${message/:/ on } is lost for good" echo outlives $promised_ms lose "${message%:*}" "${message#*:}" 3
+	fault "${message/:/ on } is lost for a moment" echo outlives $handshake_ms lose "${message%:*}" "${message#*:}" 0
+	fault "${message/:/ on } is lost for good" echo outlives $handshake_ms lose "${message%:*}" "${message#*:}" 3
 done
 for how in removed cut; do
 	fault "one of two devices is $how" echo outlives $promised_ms fail_second_device $how

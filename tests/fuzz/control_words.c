@@ -15,6 +15,7 @@ enum step {
 	PEER_TARGET,
 	PEER_IOMAP,
 	PEER_CONFIRM,
+	PEER_BUDGET,
 	LINK_FAILS,
 	PROGRESS,
 	RELEASE,
@@ -27,6 +28,7 @@ enum step {
 	READ,
 	DISCARD,
 	BUDGET,
+	GROW,
 	PROBE,
 	END,
 	STEPS,
@@ -85,6 +87,8 @@ static void step_peer(struct input *input, enum step step, uint32_t number)
 		give_iomap(input, number);
 	else if (step == PEER_CONFIRM)
 		peer.confirming = number;
+	else if (step == PEER_BUDGET)
+		peer_say(&peer, wire_word(WIRE_BUDGET, number), 0);
 	else
 		peer.failing = true;
 }
@@ -125,7 +129,11 @@ static void step_owner(enum step step, uint32_t number)
 		stream_discard(&stream);
 	} else if (step == BUDGET && stream.lane && number) {
 		stream_set_budget(&stream, number);
-		budget_asked = MIN(number, PEER_RING);
+		budget_asked = number;
+	} else if (step == GROW) {
+		if (number % 2)
+			stream_resume_growth(&stream);
+		peer_grow(&peer, &stream, number == 2);
 	} else if (step == PROBE) {
 		(number % 2 ? stream_probe : stream_confirm)(&stream);
 	} else if (step == END) {
@@ -140,14 +148,14 @@ static void check_books(void)
 	require((stream.fault == REASON_PROTOCOL) == peer.broke_rules);
 	require(stream.rx.arrived == peer.sent && stream.rx.granted == peer.granted);
 	require(stream.tx.posted == peer.received);
-	require(stream.tx.budget == budget_asked);
-	require(budget_asked == (peer.budget ? peer.budget : PEER_RING) || stream.stalled);
+	require(stream.tx.budget == MIN(budget_asked, peer.link.tx.size));
+	require(stream.tx.budget == (peer.budget ? peer.budget : PEER_RING) || stream.stalled);
 }
 
 /* A return to TCP resends these. */
 static void check_recall(void)
 {
-	static uint8_t bytes[PEER_RING];
+	static uint8_t bytes[PEER_RING_MAX];
 	uint32_t size = stream_unacked(&stream);
 
 	stream_recall(&stream, cursor_on(bytes, size), size);
@@ -167,7 +175,7 @@ void run(struct input *input)
 		return;
 	peer_open(&peer, &stream, &hello, MAX(sizes[0], QUEUE_MIN),
 		  CLAMP(sizes[1], QUEUE_MIN, PEER_DEPTH_MAX), MIN(sizes[2], PEER_IOMAPS_MAX));
-	budget_asked = PEER_RING;
+	budget_asked = UINT32_MAX;
 	while (input->size) {
 		enum step step = take(input, 1) % STEPS;
 		uint32_t number = (uint32_t)take(input, 2);
@@ -218,7 +226,8 @@ static void put_exchange(bool lane)
 void make_seeds(void)
 {
 	for (uint16_t lane = 0; lane < 2; lane++) {
-		struct hello hello = { .credits = 16,
+		struct hello hello = { .grows = true,
+				       .credits = 16,
 				       .iomaps = 2,
 				       .table = { 0x1000, 1, 8 },
 				       .buffer = { 0x2000, 2, 4096 },
@@ -236,6 +245,14 @@ void make_seeds(void)
 		put_step(MAP, MAPS + 1);
 		for (int i = 0; i < 3; i++)
 			put_exchange(lane);
+		put_step(SEND, 9000);
+		put_step(PEER_BUDGET, 20000);
+		put_step(PEER_DATA, 1000);
+		put_step(PROGRESS, 0);
+		put_step(GROW, 0);
+		for (int i = 0; i < 3; i++)
+			put_exchange(lane);
+		put_step(GROW, 0);
 		if (!lane) {
 			put_step(PLACE, 200);
 			put(50, 8);

@@ -90,10 +90,9 @@ bool read_pattern(struct stream *stream, size_t size)
 	size = MIN(size, stream_unread(stream));
 	if (!size)
 		return true;
-	if (size % 2 || !stream_take_whole(stream, bytes, size)) {
+	if (size % 2 || !stream_peek_whole(stream, bytes, size))
 		stream_peek(stream, cursor_on(bytes, size), 0, size);
-		stream_consume(stream, size);
-	}
+	stream_consume(stream, size);
 	return !memcmp(bytes, expected, size);
 }
 

@@ -76,6 +76,7 @@ static void check_entry(const struct peer *peer, const struct link_write *write,
 
 static void check_grant(struct peer *peer, const struct link_write *write, uint32_t size)
 {
+	const struct link_region *ours = &peer->link.rx_region;
 	struct link_region grant;
 
 	require(size == sizeof(grant));
@@ -83,8 +84,8 @@ static void check_grant(struct peer *peer, const struct link_write *write, uint3
 	memcpy(&grant, write->from.start[0], sizeof(grant));
 	if (peer->hello.foreign_order)
 		grant = wire_swap_region(grant);
-	require(grant.key == RING_KEY && grant.addr == RING_ADDRESS + peer->granted % PEER_RING);
-	require(grant.size && covers(RING_ADDRESS, PEER_RING, grant.addr, grant.size));
+	require(grant.key == ours->key && grant.addr == ours->addr + peer->granted % ours->size);
+	require(grant.size && covers(ours->addr, ours->size, grant.addr, grant.size));
 	peer->granted += grant.size;
 }
 
@@ -113,7 +114,7 @@ static void check_message(struct peer *peer, const struct link_write *write, uin
 		require(peer->hello.lane_port && !size && argument <= peer->sent);
 		break;
 	case WIRE_BUDGET:
-		require(peer->hello.lane_port && !size && argument);
+		require(peer->hello.grows && !size && argument);
 		peer->budget = argument;
 		break;
 	default:
@@ -141,6 +142,16 @@ static int post(struct link *link, const struct link_write *writes, unsigned int
 	return 0;
 }
 
+static int post_one(struct link *link, const void *bytes, uint32_t size,
+		    const struct link_region *to, uint32_t word, uint32_t mark)
+{
+	struct link_write write = {
+		{ { (uint8_t *)bytes }, { size } }, to->addr, to->key, word, mark, LINK_WORD
+	};
+
+	return post(link, &write, 1);
+}
+
 static bool wraps(struct link_region region)
 {
 	return region.addr + region.size < region.addr;
@@ -156,11 +167,19 @@ static bool may_ack(struct peer *peer, uint32_t argument)
 
 static bool may_send(struct peer *peer, uint32_t argument, uint32_t size)
 {
+	uint32_t early;
+
 	if (peer->said++ == peer->limit || peer->ended || size > peer->granted - peer->sent ||
 	    !(peer->hello.lane_port ? may_ack(peer, argument) : argument == size))
 		return false;
-	ring_write(&peer->link.rx, peer->sent, cursor_on(pattern_at(peer->sent), size), size);
-	peer->sent += size;
+	early = (uint32_t)MIN(size, peer->old_until - MIN(peer->old_until, peer->sent));
+	if (early)
+		ring_write(&peer->old[SIDE_RX], peer->sent,
+			   cursor_on(pattern_at(peer->sent), early), early);
+	peer->sent += early;
+	ring_write(&peer->link.rx, peer->sent, cursor_on(pattern_at(peer->sent), size - early),
+		   size - early);
+	peer->sent += size - early;
 	return true;
 }
 
@@ -201,7 +220,7 @@ static bool may_say(struct peer *peer, struct link_message message)
 	case WIRE_ACK:
 		return peer->hello.lane_port && may_ack(peer, argument);
 	case WIRE_BUDGET:
-		return peer->hello.lane_port && argument;
+		return peer->hello.grows && argument;
 	case WIRE_CREDIT:
 		return may_credit(peer, (uint16_t)argument, message.size);
 	case WIRE_IOMAP:
@@ -259,9 +278,11 @@ static void conceal(void *exposed)
 void peer_open(struct peer *peer, struct stream *stream, const struct hello *hello,
 	       uint16_t credits, uint32_t depth, uint32_t iomaps)
 {
-	static const struct link_ops ops = {
-		.post = post, .poll = poll_link, .expose = expose, .conceal = conceal
-	};
+	static const struct link_ops ops = { .post = post,
+					     .post_one = post_one,
+					     .poll = poll_link,
+					     .expose = expose,
+					     .conceal = conceal };
 	static struct sidelane_stats stats;
 
 	/* Separate blocks of the exact size, so that ASan sees a step outside any. */
@@ -282,6 +303,30 @@ void peer_open(struct peer *peer, struct stream *stream, const struct hello *hel
 			       .limit = credits };
 	stream_init(stream, &peer->link, credits, iomaps, &stats);
 	stream_meet(stream, hello);
+	stream->growth.most[SIDE_TX] = stream->growth.most[SIDE_RX] = PEER_RING_MAX;
+}
+
+void peer_grow(struct peer *peer, struct stream *stream, bool is_short)
+{
+	for (enum stream_side side = 0; side < SIDES && stream->growth.is_due; side++) {
+		uint32_t size = is_short ? 0 : stream_ring_wanted(stream, side);
+
+		if (!stream->growth.old[side].size) {
+			free(peer->old[side].base);
+			peer->old[side] = (struct ring){ 0 };
+		}
+		if (!size)
+			continue;
+		require(size <= PEER_RING_MAX && !peer->old[side].base);
+		peer->old[side] = side == SIDE_TX ? peer->link.tx : peer->link.rx;
+		require(size > peer->old[side].size);
+		if (side == SIDE_RX)
+			peer->old_until = peer->granted;
+		stream_replace_ring(
+			stream, side, (struct ring){ malloc(size), size },
+			(struct link_region){ RING_ADDRESS + 2ULL * size, RING_KEY + size, size });
+	}
+	stream_end_growth(stream, is_short);
 }
 
 void peer_close(struct peer *peer, struct stream *stream)
@@ -290,6 +335,8 @@ void peer_close(struct peer *peer, struct stream *stream)
 	free(peer->link.tx.base);
 	free(peer->link.rx.base);
 	free(peer->link.table);
+	free(peer->old[SIDE_TX].base);
+	free(peer->old[SIDE_RX].base);
 }
 
 void peer_say(struct peer *peer, uint32_t word, uint32_t size)

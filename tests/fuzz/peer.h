@@ -8,6 +8,7 @@
 #include "fuzz.h"
 
 #define PEER_RING RING_MIN
+#define PEER_RING_MAX KIB(64)
 #define PEER_IOMAPS_MAX 7U
 #define PEER_DEPTH_MAX 64U
 /* More than one poll takes. */
@@ -21,6 +22,8 @@ struct peer {
 	unsigned int confirming; /* writes that the next poll reports as delivered */
 	bool failing;		 /* the link, once the queue is empty */
 	bool broke_rules;
+	struct ring old[SIDES]; /* the stream's rings before the present ones */
+	uint64_t old_until;	/* the bytes that were granted in the old receive ring */
 
 	/* Of the stream's sending. */
 	struct link_region targets[STREAM_TARGETS];
@@ -47,6 +50,8 @@ struct peer {
 /* Starts the stream too. Its payload each way must be the pattern. */
 void peer_open(struct peer *peer, struct stream *stream, const struct hello *hello,
 	       uint16_t credits, uint32_t depth, uint32_t iomaps);
+/* Gives the stream the rings that it wants, unless is_short, and frees those that it has left. */
+void peer_grow(struct peer *peer, struct stream *stream, bool is_short);
 void peer_close(struct peer *peer, struct stream *stream);
 /* Does nothing if the queue is full. */
 void peer_say(struct peer *peer, uint32_t word, uint32_t size);

@@ -61,6 +61,7 @@ static void check_hello(struct input input, bool lane)
 		return;
 	}
 	require(hello.sidelane == !!(padded[1] & 0x04));
+	require(hello.grows == (lane || (padded[1] & 0x08)));
 	require(hello.foreign_order == ((padded[1] & 0x01) != (BYTE_ORDER == BIG_ENDIAN)));
 	require(hello.iomaps == iomaps_stated(padded));
 	require(hello.iomaps == wire_round_iomaps(hello.iomaps));

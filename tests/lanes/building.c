@@ -1,5 +1,10 @@
 /* A link is slow to build and to free, and the program's calls must not wait for either. */
+#include "faults/device.h"
 #include "lanes/stuck.h"
+
+#include <sys/inotify.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
 
 TEST_LOOP(calls_go_on_while_a_link_is_built_or_freed, STEPS)
 {
@@ -29,18 +34,91 @@ TEST(calls_go_on_while_a_lane_that_has_returned_is_freed)
 	expect_text(pair.server, "back");
 }
 
-/* As when the program holds a lock of librdmacm's. A wait is hundreds of naps or more. */
-TEST(closes_wait_only_once_for_a_link_that_cannot_be_built)
+/* The test would hang if any of these waited for the service thread. */
+TEST_LOOP(fork_and_close_do_not_wait_while_a_device_is_opened_or_a_link_is_built, STEPS)
 {
+	int old_file = open("/dev/null", O_RDONLY | O_CLOEXEC);
+	int new_file;
 	long sleeps;
+	pid_t child;
 
-	stuck_pair(CREATE_QP);
-	assert_ok(close(open("/dev/null", O_RDONLY)));
+	stuck_pair(_i);
+	new_file = open("/dev/null", O_RDONLY | O_CLOEXEC);
 	sleeps = count_sleeps();
-	for (int i = 0; i < 10; i++)
-		assert_ok(close(open("/dev/null", O_RDONLY)));
-	ck_assert_int_lt(count_sleeps() - sleeps, 1000);
+	ck_assert_int_eq(dup2(old_file, new_file + 1), new_file + 1);
+	assert_ok(close(new_file + 1));
+	assert_ok(close(new_file));
+	assert_ok(close(old_file));
+	assert_fails(close(old_file), EBADF);
+	assert_ok(close_range(new_file, new_file + 20, 0));
+	/* A wait for the service thread would be hundreds of naps. */
+	ck_assert_int_lt(count_sleeps() - sleeps, 50);
+	child = fork();
+	if (!child)
+		exit(0);
+	ck_assert_int_eq(reap(child), 0);
 	slow_step = STEPS;
+}
+
+/* librdmacm's lock is taken in such a child, and stays so. */
+TEST(a_child_forked_while_a_device_is_opened_keeps_no_rdma_fd_and_uses_tcp)
+{
+	pid_t child;
+
+	stuck_pair(OPENED_DEVICE);
+	child = fork();
+	if (!child) {
+		int listener = new_listener();
+		struct pair pair = { .client = connect_to(name_of(listener)) };
+
+		ck_assert_int_eq(count_fds("infiniband"), 0);
+		pair.server = accept_from(listener);
+		send_text(pair.client, "first");
+		expect_text(pair.server, "first");
+		await_tcp(pair.server, "no-device");
+		exit(0);
+	}
+	ck_assert_int_eq(reap(child), 0);
+	slow_step = STEPS;
+}
+
+TEST(closing_all_fds_spares_those_of_a_device_that_is_being_opened)
+{
+	int first = open("/dev/null", O_RDONLY);
+	int fds;
+
+	stuck_pair(OPENED_DEVICE);
+	fds = count_fds("infiniband");
+	assert_ok(close_range(first, ~0U, 0));
+	ck_assert_int_eq(count_fds("infiniband"), fds);
+	slow_step = STEPS;
+	assert_on_lane(new_pair().client, 0);
+}
+
+static _Atomic int watches;
+
+int inotify_add_watch(int fd, const char *name, uint32_t mask)
+{
+	watches++;
+	return (int)syscall(SYS_inotify_add_watch, fd, name, mask);
+}
+
+/* rdma-core would watch /dev/char for 5 s, and nothing else would get the service thread. */
+LAB_TEST(a_device_node_that_cannot_be_opened_is_not_waited_for)
+{
+	int listener;
+	struct pair pair;
+
+	assert_ok(unshare(CLONE_NEWNS));
+	assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	assert_ok(mount("/dev/null", "/dev/infiniband/uverbs0", NULL, MS_BIND, NULL));
+	listener = new_listener();
+	pair.client = connect_to(name_of(listener));
+	pair.server = accept_from(listener);
+	send_text(pair.client, "first");
+	expect_text(pair.server, "first");
+	await_tcp(pair.server, "no-device");
+	ck_assert_int_eq(watches, 0);
 }
 
 TEST(the_first_bytes_outwait_a_slow_first_use_of_rdma)
@@ -61,26 +139,18 @@ TEST(the_first_bytes_outwait_a_slow_first_use_of_rdma)
 	assert_on_lane(pair.server, 5);
 }
 
-static long release_sleeper(int unused)
-{
-	struct job main_thread = { .tid = getpid() };
-
-	job_await_sleep(&main_thread);
-	/* An exit that nothing wakes gives up by itself after 15 s, so this hang needs a shorter
-	 * limit. */
-	alarm(14);
-	slow_step = STEPS;
-	return unused;
-}
-
-TEST(an_exit_waits_for_a_link_that_is_being_built_and_no_longer)
+TEST_LOOP(an_exit_or_an_exec_does_not_wait_for_a_link_that_is_being_built, 2)
 {
 	pid_t child = fork();
-	struct job job;
 
 	if (!child) {
-		stuck_pair(CREATE_QP);
-		job_start(&job, release_sleeper, 0);
+		struct pair pair = stuck_pair(CREATE_QP);
+
+		/* Each would give up by itself in the end, but not while the clock is held. */
+		hold_clock();
+		assert_ok(fcntl(pair.server, F_SETFD, FD_CLOEXEC));
+		if (_i)
+			execlp("true", "true", NULL);
 		exit(0);
 	}
 	ck_assert_int_eq(reap(child), 0);

@@ -65,7 +65,7 @@ TEST(threads_on_separate_connections_share_no_lock)
 	struct job jobs[2];
 
 	for (int i = 0; i < 2; i++)
-		pairs[i] = new_pair();
+		pairs[i] = new_wide_pair();
 	/* A slow host must not make a busy lane look quiet. */
 	if (api.lanes == SIDELANE_RDMA)
 		hold_clock();

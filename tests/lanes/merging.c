@@ -84,7 +84,7 @@ enum release {
 
 TEST_LOOP(held_bytes_leave_when_the_sender_turns_to_anything_else, RELEASES)
 {
-	struct pair pair = new_pair();
+	struct pair pair = new_wide_pair();
 	struct pair other = new_pair();
 	int set = epoll_create1(0);
 	struct epoll_event event;
@@ -155,7 +155,7 @@ TEST(sends_with_pauses_between_them_are_never_held)
 
 TEST(a_run_shares_its_posts_and_its_tail_leaves_with_no_further_call)
 {
-	struct pair pair = new_pair();
+	struct pair pair = new_wide_pair();
 	unsigned long before = posts;
 
 	hold_clock();
@@ -176,7 +176,7 @@ static long return_to_tcp(int fd)
 
 TEST(held_bytes_come_back_to_tcp_with_the_rest)
 {
-	struct pair pair = new_pair();
+	struct pair pair = new_wide_pair();
 
 	stuck_pair(CREATE_QP);
 	send_until_held(pair, false);

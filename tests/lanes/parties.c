@@ -123,7 +123,11 @@ void party_send_on_lane(struct party *party, size_t size)
 	uint64_t before = api.lanes ? party_lane(party).lane_sent : 0;
 
 	party_send(party, size);
-	if (api.lanes)
+	/* Over RDMA, the rings may have to grow first. */
+	if (api.lanes == SIDELANE_RDMA)
+		assert_by_polling(party_lane(party).lane_sent - before == size, "all on the lane",
+				  pass_a_millisecond());
+	else if (api.lanes)
 		ck_assert_uint_eq(party_lane(party).lane_sent - before, size);
 }
 

@@ -6,6 +6,7 @@
 
 enum step {
 	OPEN_DEVICE,
+	OPENED_DEVICE, /* its fds are open, and Sidelane has yet to hear of them */
 	CREATE_QP,
 	DESTROY_QP,
 	STEPS

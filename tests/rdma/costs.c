@@ -42,13 +42,13 @@ TEST(a_small_message_takes_one_post_and_no_allocation)
 	ck_assert_uint_ge(params_of(pair.client).inline_size, sizeof(message));
 }
 
-TEST(a_large_write_takes_one_post)
+TEST(a_large_write_takes_a_post_for_each_32_kib)
 {
 	static char message[200000];
 	struct pair pair = new_pair();
 
 	ck_assert_int_eq(rsend(pair.client, message, sizeof(message), 0), sizeof(message));
-	ck_assert_uint_eq(stats_of(pair.client).posts, 1);
+	ck_assert_uint_eq(stats_of(pair.client).posts, 7);
 	ck_assert_uint_eq(stats_of(pair.client).bytes_sent, sizeof(message));
 }
 

@@ -108,16 +108,6 @@ TEST(a_full_backlog_is_told_from_a_closed_port)
 	ck_assert_uint_eq(stats_of(listener).refused, 1);
 }
 
-static void limit_locked_memory(rlim_t bytes)
-{
-	struct rlimit limit = { bytes, bytes };
-
-	assert_ok(setrlimit(RLIMIT_MEMLOCK, &limit));
-	/* Root ignores the limit. */
-	if (!getuid())
-		assert_ok(setgroups(0, NULL) || setgid(NOBODY) || setuid(NOBODY));
-}
-
 TEST(an_exhausted_lock_limit_is_reported_to_the_client)
 {
 	union address address;

@@ -134,11 +134,13 @@ TEST(a_connection_holds_one_more_fd_and_no_cm_fd)
 	int before;
 
 	pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
-	before = count_fds("");
+	/* A thread gets an eventfd at its first sleep, and any of these calls may be that. */
+	before = count_fds("") - count_fds("eventfd");
 	for (int i = 0; i < 10; i++)
 		pair_up(new_socket(AF_INET, SOCK_STREAM), listener);
 	ck_assert_int_eq(count_fds("rdma_cm"), 1);
-	ck_assert_int_eq(count_fds("") - before, 10L * 2 * 2);
+	ck_assert_int_le(count_fds("eventfd"), 2);
+	ck_assert_int_eq(count_fds("") - count_fds("eventfd") - before, 10L * 2 * 2);
 }
 
 static void churn(int listener, int rounds)

@@ -4,22 +4,10 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 
-#define LOCK_LIMIT (1 << 20)
+#define LOCK_LIMIT (256 << 10)
 #define PAIRS_MAX 64
 #define PAIRS_BEYOND 4
 #define MESSAGE 2000
-
-/* The limit does not bind root. */
-static void limit_locked_memory(void)
-{
-	struct rlimit limit;
-
-	assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
-	limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, LOCK_LIMIT);
-	assert_ok(setrlimit(RLIMIT_MEMLOCK, &limit));
-	if (geteuid() == 0)
-		assert_ok(setuid(NOBODY));
-}
 
 static bool is_on_lane(struct pair pair)
 {
@@ -53,7 +41,7 @@ TEST(every_connection_carries_data_when_the_lock_limit_runs_out)
 	size_t count = 0, moved = 0;
 	int listener;
 
-	limit_locked_memory();
+	limit_locked_memory(LOCK_LIMIT);
 	listener = new_listener();
 	/* Shared memory locks nothing. */
 	for (; api.lanes && moved == count && (api.rdma || count < PAIRS_BEYOND); count++) {

@@ -9,7 +9,7 @@
 
 sidelane=$build/tools/sidelane holders=()
 [[ -x $sidelane ]] || die "the command is not built"
-unset SIDELANE_{MODE,LANES,IDLE,BUSY_BYTES,BYPASS_IPSEC,MEMORY,SPIN,COUNTERS,LOG,KEY_FILE}
+unset SIDELANE_{MODE,LANES,IDLE,BUSY_BYTES,BYPASS_IPSEC,TRAFFIC_CLASS,MEMORY,SPIN,COUNTERS,LOG,KEY_FILE}
 start_measuring "${LAB_ADDR:-127.0.0.1}"
 : "${work:?}"
 trap 'let_go; stop_server; rm -rf "$work"' EXIT

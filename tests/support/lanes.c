@@ -1,6 +1,8 @@
 /* Moves connections between TCP and lanes, and asks what carries them. */
 #include "support/test.h"
 
+#define WIDE_SEND 100000
+
 bool is_auto_mode(void)
 {
 	return api.mode && !*api.mode;
@@ -76,10 +78,42 @@ void move_quiet_pair(struct pair pair)
 	move_pair(pair);
 }
 
+/* Returns whether the link took all of a large send at once. */
+static bool takes_much_at_once(int from, int to)
+{
+	uint64_t before = lane_of(from).lane_sent;
+	bool is_wide;
+
+	send_pattern(from, 0, WIDE_SEND);
+	is_wide = lane_of(from).lane_sent - before == WIDE_SEND;
+	expect_pattern(to, 0, WIDE_SEND);
+	return is_wide;
+}
+
+struct pair new_wide_pair(void)
+{
+	struct pair pair = new_pair();
+
+	if (api.lanes == SIDELANE_RDMA) {
+		assert_eventually(takes_much_at_once(pair.client, pair.server));
+		assert_eventually(takes_much_at_once(pair.server, pair.client));
+	}
+	return pair;
+}
+
+static uint64_t carried(int fd)
+{
+	return lane_of(fd).lane_sent + lane_of(fd).lane_received;
+}
+
+/* Over RDMA, bytes that were accepted may have to wait for the rings to grow. */
 void assert_lane_carried(int fd, size_t bytes)
 {
-	if (api.lanes)
-		ck_assert_uint_ge(lane_of(fd).lane_sent + lane_of(fd).lane_received, bytes);
+	if (api.lanes == SIDELANE_RDMA)
+		assert_by_polling(carried(fd) >= bytes, "the lane carried the bytes",
+				  pass_a_millisecond());
+	else if (api.lanes)
+		ck_assert_uint_ge(carried(fd), bytes);
 }
 
 void assert_on_lane(int fd, size_t bytes)

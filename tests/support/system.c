@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <linux/futex.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -215,4 +216,30 @@ void rerun_with(const char *variable, const char *value)
 		_exit(EXIT_FAILURE);
 	}
 	ck_assert_msg(reap(child) == 0, "it failed: run it with %s set to see how", variable);
+}
+
+void limit_locked_memory(size_t bytes)
+{
+	struct rlimit limit;
+
+	assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
+	limit.rlim_cur = limit.rlim_max = bytes < limit.rlim_max ? bytes : limit.rlim_max;
+	assert_ok(setrlimit(RLIMIT_MEMLOCK, &limit));
+	if (!geteuid())
+		assert_ok(setuid(NOBODY));
+	/* Otherwise /proc would hide this process's fds from it. */
+	assert_ok(prctl(PR_SET_DUMPABLE, 1));
+}
+
+long pinned_kib(void)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	char line[256];
+	long kib = -1;
+
+	while (kib < 0 && fgets(line, sizeof(line), status))
+		if (!strncmp(line, "VmPin:", 6))
+			kib = strtol(line + 6, NULL, 10);
+	fclose(status);
+	return kib;
 }

@@ -192,6 +192,8 @@ void move_pair(struct pair pair);
  * As move_pair, but in auto mode it makes the pair busy instead of asking. Nothing may be unread.
  */
 void move_quiet_pair(struct pair pair);
+/* As new_pair, but the rings of a lane over RDMA have grown to their usual size. */
+struct pair new_wide_pair(void);
 /* Asserts that fd is on a lane now, which has carried at least that many bytes in all. */
 void assert_on_lane(int fd, size_t bytes);
 /* Asserts that lanes have carried at least that many of fd's bytes, wherever it is now. */
@@ -247,6 +249,10 @@ long count_sleeps(void);
 int reap(pid_t child);
 /* Runs the current test again in a new process with this setting, and asserts that it passes. */
 void rerun_with(const char *variable, const char *value);
+/* Sets the limit on locked memory, and becomes a user whom it binds. */
+void limit_locked_memory(size_t bytes);
+/* The memory that the kernel counts as pinned by this process. */
+long pinned_kib(void);
 unsigned long rdma_packets(void);
 /* Open fds whose target contains part. */
 int count_fds(const char *part);
