@@ -74,6 +74,27 @@ host_is() {
 	[[ $(describe_host) == "$1" ]]
 }
 
+# finds_with_file FILE TEXT ARGUMENT...: as finds, while that file of sysfs has this text.
+finds_with_file() {
+	local status=0
+
+	echo "$2" >fake && mount --bind fake "$1" || return
+	finds "${@:3}" || status=1
+	umount "$1" && return $status
+}
+
+# A card's directory has an entry named `device`, which rxe's lacks.
+warns_of_no_class_on_a_card() {
+	local device status=0
+
+	device=$(realpath /sys/class/infiniband/rxe0)
+	mkdir -p real card/device && mount --bind "$device" real && ln -s "$PWD"/real/* card &&
+		mount --bind card "$device" || return
+	try "${doctor[@]}" --lanes rdma && grep -A 1 '^warning  class ' out | grep -q 'traffic_class = dscp' || status=1
+	try "${doctor[@]}" --lanes rdma --traffic-class 0 && grep -q '^ok  *class ' out || status=1
+	umount "$device" real && return $status
+}
+
 in_the_lab() {
 	local before
 
@@ -81,6 +102,13 @@ in_the_lab() {
 	before=$(describe_host)
 	check "a good host has no problem" is_well
 	check "and is as it was" eventually host_is "$before"
+	check "rdma-core's release is named" finds 0 '^ok +rdma-core +it is release [1-9][0-9]$' --lanes rdma
+	check "forks are found safe" finds 0 '^ok +fork ' --lanes rdma
+	check "the traffic class is shown" finds 0 '^ok +class .*104 \(DSCP 26\), by the setting' --lanes rdma \
+		--traffic-class 'dscp 26'
+	check "a card with no traffic class is a warning" warns_of_no_class_on_a_card
+	check "a device without a GUID is named, with its fix" finds_with_file /sys/class/infiniband/rxe0/node_guid \
+		0000:0000:0000:0000 1 'fix: .*vf NUMBER node_guid' --lanes rdma
 	doctor=("${ordinary[@]}" "${copied[@]}" doctor)
 	chmod 600 /dev/infiniband/uverbs0
 	check "missing permissions are mended" is_mended permissions 'no permission.*uverbs0'

@@ -13,15 +13,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DEVICES "/sys/class/infiniband/"
-#define WORD_MAX 64
 /* Of IPv6, UDP and RoCE together. */
 #define ROCE_HEADERS 88
 #define PACKET_USUAL 1024
 #define PACKET_MAX 4096
 
-/* The file's first line, or "". */
-PRINTF_LIKE(2) static const char *read_line(char line[WORD_MAX], const char *format, ...)
+const char *read_line(char line[WORD_MAX], const char *format, ...)
 {
 	char path[PATH_MAX];
 	va_list arguments;
@@ -180,7 +177,8 @@ static void report_down(const char *path, const struct port *port, const char *s
 		suggest(NULL, "sudo ip link set %s up", quote(quoted, port->netdev));
 }
 
-static bool check_port(const char *path, struct port *port, enum verdict if_unusable)
+static bool check_port(const char *path, struct port *port, enum verdict if_unusable,
+		       int64_t traffic_class)
 {
 	char quoted[QUOTED_MAX];
 	char line[WORD_MAX];
@@ -207,6 +205,8 @@ static bool check_port(const char *path, struct port *port, enum verdict if_unus
 	find(VERDICT_OK, "gid", "%s/%s is reached at %s on %s%s", port->device, basename(path),
 	     port->address, port->netdev, gids ? ", by its GIDs" : "");
 	check_mtu(port, is_roce);
+	if (is_roce)
+		check_traffic_class(port, basename(path), traffic_class);
 	return true;
 }
 
@@ -224,7 +224,7 @@ static bool any_port_is_usable(void)
 		snprintf(port.device, sizeof(port.device), "%.*s", (int)strcspn(device, "/"),
 			 device);
 		look_at_netdevs(found.gl_pathv[i], &port);
-		any = *port.address &&
+		any = *port.address && is_found_by_librdmacm(port.device) &&
 		      !strcmp(read_line(line, "%s/state", found.gl_pathv[i]), "4: ACTIVE");
 	}
 	globfree(&found);
@@ -232,7 +232,8 @@ static bool any_port_is_usable(void)
 }
 
 /* A card often has a port to spare. */
-static void check_device(const char *name, struct ports *ports, enum verdict if_unusable)
+static void check_device(const char *name, struct ports *ports, enum verdict if_unusable,
+			 int64_t traffic_class)
 {
 	char line[WORD_MAX];
 	glob_t found;
@@ -243,18 +244,20 @@ static void check_device(const char *name, struct ports *ports, enum verdict if_
 		return;
 	}
 	find(VERDICT_OK, "device", "%s", name);
+	if (!check_guid(name, if_unusable))
+		return;
 	list_paths(&found, DEVICES "%s/ports/*", name);
 	for (size_t i = 0; i < found.gl_pathc && ports->count < PORTS_MAX; i++) {
 		struct port *port = &ports->each[ports->count];
 
 		*port = (struct port){ 0 };
 		snprintf(port->device, sizeof(port->device), "%s", name);
-		ports->count += check_port(found.gl_pathv[i], port, if_unusable);
+		ports->count += check_port(found.gl_pathv[i], port, if_unusable, traffic_class);
 	}
 	globfree(&found);
 }
 
-bool check_devices(struct ports *ports)
+bool check_devices(struct ports *ports, int64_t traffic_class)
 {
 	enum verdict if_unusable = any_port_is_usable() ? VERDICT_WARNING : VERDICT_PROBLEM;
 	glob_t found;
@@ -263,7 +266,7 @@ bool check_devices(struct ports *ports)
 	list_paths(&found, DEVICES "*");
 	count = found.gl_pathc;
 	for (size_t i = 0; i < count; i++)
-		check_device(basename(found.gl_pathv[i]), ports, if_unusable);
+		check_device(basename(found.gl_pathv[i]), ports, if_unusable, traffic_class);
 	globfree(&found);
 	if (!count)
 		report_no_device();
@@ -280,6 +283,7 @@ bool check_providers(void)
 	if (count) {
 		find(VERDICT_OK, "provider", "libibverbs has a driver for %d device%s", count,
 		     count == 1 ? "" : "s");
+		check_rdma_core();
 		return true;
 	}
 	find(VERDICT_PROBLEM, "provider", "libibverbs has no driver for any device here");

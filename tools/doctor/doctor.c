@@ -80,7 +80,8 @@ static void check_rdma(struct ports *ports)
 {
 	bool usable = check_modules();
 
-	usable = check_devices(ports) && usable && check_permissions();
+	usable = check_devices(ports, settings.values[SETTING_TRAFFIC_CLASS].number) && usable &&
+		 check_permissions();
 	/* libibverbs prints a warning of its own at a very low limit. */
 	usable = check_lock_limit() && usable && check_providers();
 	if (!usable)

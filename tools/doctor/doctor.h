@@ -7,6 +7,8 @@
 
 #include <net/if.h>
 
+#define DEVICES "/sys/class/infiniband/"
+#define WORD_MAX 64
 #define PORTS_MAX 32
 #define DEVICE_NAME_MAX 64
 #define QUOTED_MAX 300
@@ -52,11 +54,22 @@ bool check_lock_limit(void);
 
 /* devices.c */
 
-/* False if there is none. */
-bool check_devices(struct ports *ports);
+/* The file's first line, or "". */
+PRINTF_LIKE(2) const char *read_line(char line[WORD_MAX], const char *format, ...);
+/* False if there is none. traffic_class is the setting's number. */
+bool check_devices(struct ports *ports, int64_t traffic_class);
 bool check_providers(void);
 /* Leaves name alone if no interface has that address. */
 void netdev_with(const union addr *address, char name[IF_NAMESIZE]);
+
+/* fabric.c */
+
+bool is_found_by_librdmacm(const char *device);
+/* Returns the same. */
+bool check_guid(const char *device, enum verdict if_unusable);
+/* number is the port's, on its device. */
+void check_traffic_class(const struct port *port, const char *number, int64_t setting);
+void check_rdma_core(void);
 
 /* trial.c */
 

@@ -12,8 +12,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* About what a lane pins on average once the limit is full: see docs/performance.md. */
-#define LANE_LOCKED KIB(36)
+/* What a new lane pins for its rings, and with the queues that mlx5 pins too. */
+#define LANE_LOCKED KIB(8)
+#define LANE_LOCKED_ON_CARD KIB(36)
 #define LOCKED_FAR_TOO_LOW MIB(1)
 #define LOCKED_USUAL MIB(8)
 
@@ -126,9 +127,10 @@ bool check_lock_limit(void)
 	if (binds && limit.rlim_cur < LOCKED_FAR_TOO_LOW)
 		verdict = VERDICT_PROBLEM;
 	find(verdict, "lock-limit",
-	     "the limit on locked memory (ulimit -l) is %s%llu KiB: about %llu RDMA lanes in each process%s",
+	     "the limit on locked memory (ulimit -l) is %s%llu KiB: up to %llu RDMA lanes in each process%s, or about %llu on a card",
 	     verdict ? "low, at " : "", (unsigned long long)limit.rlim_cur / 1024,
-	     (unsigned long long)limit.rlim_cur / LANE_LOCKED, binds ? "" : " that is not root's");
+	     (unsigned long long)limit.rlim_cur / LANE_LOCKED, binds ? "" : " that is not root's",
+	     (unsigned long long)limit.rlim_cur / LANE_LOCKED_ON_CARD);
 	if (verdict)
 		suggest_more_locked_memory();
 	return verdict != VERDICT_PROBLEM;
