@@ -19,7 +19,7 @@ PKG_PROG_PKG_CONFIG
 AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([pkg-config is missing: install pkg-config])])
 PKG_INSTALLDIR
 
-dnl ECE came with rdma-core 31.
+dnl ibv_is_fork_initialized came with libibverbs 1.13, in rdma-core 35.
 SIDELANE_NEED([VERBS], [libibverbs >= 1.13], [libibverbs-dev], [rdma-core-devel])
 SIDELANE_NEED([RDMACM], [librdmacm >= 1.3], [librdmacm-dev], [rdma-core-devel])
 dnl For the command alone: neither library links it.

@@ -56,7 +56,7 @@ static bool is_suspect(int fd)
 	return is_slow && fd >= 0 && replace_suspect(fd, fd);
 }
 
-/* Each number is listed while we hold it, so the program's note of a later use comes after that. */
+/* Lists each number while it is held open, so opening_note_new_fd cannot come for it first. */
 static void list_free_numbers(void)
 {
 	int model = os_private_next(0);
@@ -73,7 +73,7 @@ static void list_free_numbers(void)
 	}
 }
 
-/* Without lanes, the program's own threads open devices, and a child has no TCP to fall back on. */
+/* With the r* API or in direct mode, forks wait, since a child has no TCP to fall back on. */
 void opening_begin_slowly(void)
 {
 	opening_begin();
@@ -108,22 +108,30 @@ static bool may_be_librarys(int fd)
 	return is_suspect(fd) && os_fcntl(fd, F_GETFD, 0) == FD_CLOEXEC;
 }
 
-/* Bounded, since the opener may need a lock of libc's or librdmacm's that this thread holds. */
-static void await_opener(int fd)
+/*
+ * Returns false if fd is a suspect that was not open at the last look. The wait is bounded, since
+ * the opener may need a lock of libc's or librdmacm's that this thread holds.
+ */
+static bool await_opener(int fd)
 {
 	struct naps naps = { .deadline = clock_now() + OPENING_WAIT };
 
-	while (!is_stuck && (brief_count || may_be_librarys(fd)))
+	for (;;) {
+		bool is_brief = brief_count;
+		int flags = is_suspect(fd) ? os_fcntl(fd, F_GETFD, 0) : 0;
+
+		if (is_stuck || (!is_brief && flags != FD_CLOEXEC))
+			return flags >= 0;
 		if (!os_nap(&naps))
 			is_stuck = true;
+	}
 }
 
 bool opening_allows_close(int fd)
 {
-	await_opener(fd);
-	if (is_suspect(fd))
-		return os_fcntl(fd, F_GETFD, 0) >= 0;
-	if (is_slow && fd >= 0 && !os_private_has(fd))
+	if (!await_opener(fd))
+		return false;
+	if (is_slow && fd >= 0 && !is_suspect(fd) && !os_private_has(fd))
 		replace_suspect(-1, fd);
 	return true;
 }

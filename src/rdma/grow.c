@@ -54,6 +54,10 @@ static void finish(struct rc_growth *growth, struct conn *conn)
 			install(conn, side, &growth->rings[side]);
 	}
 	stream_end_growth(&conn->stream, is_short);
+	/* The stream may have left an old ring while the lock was released. */
+	for (enum stream_side side = 0; side < SIDES; side++)
+		conn->stream.growth.is_due |=
+			conn->rc.retired[side].mr && !conn->stream.growth.old[side].size;
 }
 
 void conn_grow(struct conn *conn, struct owner *owner)

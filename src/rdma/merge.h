@@ -19,7 +19,7 @@ struct merge_run {
 	unsigned int penalty;	 /* further sends to post at once, since holding has not paid */
 	unsigned int skips;	 /* sends to post without a look at the clock */
 	unsigned int last_skips; /* the last such count, or 0 if the link was busy */
-	unsigned int timed;	 /* sends, at the last post whose end was noted */
+	unsigned int timed;	 /* the value of sends at the last timed post */
 	struct hold *hold;	 /* NULL unless bytes may be held */
 	unsigned int held;	 /* sends */
 	int64_t due;		 /* when those must leave */

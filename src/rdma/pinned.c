@@ -34,7 +34,7 @@ static bool exempt_from_limit(void)
 	       (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK));
 }
 
-/* It includes the queues of a driver that pins them, and the program's own registrations. */
+/* VmPin, which includes a driver's pinned queues and the program's own registrations. */
 static uint64_t pinned_by_kernels_count(void)
 {
 	static const char label[] = "\nVmPin:";

@@ -28,7 +28,7 @@ struct rc_growth {
 	struct pinned rings[SIDES];
 	struct pinned retired[SIDES];
 	bool is_orphan;	       /* the rc was closed meanwhile */
-	struct resources left; /* by that close, since pd is theirs; their device may be NULL */
+	struct resources left; /* what that close left to be freed with pd; or all zero */
 };
 
 /* The owner's lock guards it. */

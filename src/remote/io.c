@@ -173,9 +173,10 @@ uint32_t remote_take_link_edges(struct remote *remote)
 
 bool remote_send_quickly(struct remote *remote, const void *bytes, size_t size, bool hold)
 {
-	if (!(hold ? stream_hold : stream_send_whole)(remote->stream, bytes, size))
-		return false;
-	return count_sent(remote, size);
+	bool is_sent = hold ? stream_hold(remote->stream, bytes, size)
+			    : stream_send_whole(remote->stream, bytes, size);
+
+	return is_sent && count_sent(remote, size);
 }
 
 void remote_post_held(struct remote *remote)

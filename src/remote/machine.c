@@ -165,15 +165,14 @@ static void feed_link(struct remote *remote)
 {
 	struct iovec part;
 	struct cursor from = cursor_over(&part, remote->owed.start, stash_size(&remote->owed));
-	size_t sent =
-		from.left && remote->end != END_RESET ? stream_send(remote->stream, &from) : 0;
+	size_t sent = from.left ? stream_send(remote->stream, &from) : 0;
 
 	remote->owed.start += sent;
 	remote->sent += sent;
 	flow_count_sent(remote->lane.flow, sent);
 	remote->lane.changed |= sent != 0;
 	remote->has_overflowed |= from.left != 0;
-	if (!from.left || remote->end == END_RESET)
+	if (!from.left)
 		stream_end(remote->stream, remote->end);
 }
 
@@ -217,6 +216,11 @@ static void carry(struct remote *remote)
 	/* An end on the link would overtake bytes that a raw write has put on TCP. */
 	if (stream->end_sent < remote->end && flow_wrote_unseen(remote->lane.flow)) {
 		remote_come_back(remote, REASON_UNSEEN);
+		return;
+	}
+	/* A reset cannot wait for room on the link, so the bytes before it go by TCP. */
+	if (remote->end == END_RESET && stash_size(&remote->owed)) {
+		remote_come_back(remote, REASON_CLOSED);
 		return;
 	}
 	if (remote->end != END_OPEN || stash_size(&remote->owed))

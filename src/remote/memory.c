@@ -4,7 +4,7 @@
 
 #include <sys/mman.h>
 
-/* With this much room, held bytes are moved to the front only after as many have been fed. */
+/* Twice the most held, so moving them to the front copies no more than was sent meanwhile. */
 #define HELD_ROOM (2 * (size_t)LANE_HOLD_MAX)
 /* After this many checks in a row, the rings are not going to grow, and TCP would be faster. */
 #define CRAMPED_CHECKS 20U

@@ -15,7 +15,7 @@ static uint64_t progress_of(const struct stream *stream)
 	       (stream->tx.writes - stream->link->in_flight);
 }
 
-/* It counts checks too, so that a pause of this process or of its whole host is no silence. */
+/* It needs enough checks as well as enough time, so a paused process does not blame the link. */
 static bool is_overdue(const struct silence *silence, int64_t span)
 {
 	return silence->checks > OVERDUE_MIN / QUIET_CHECK &&
@@ -42,7 +42,7 @@ void silence_check(struct remote *remote, int64_t now)
 		silence->since = clock_raw();
 	/* The further write asks for a completion, and makes the peer report a lost packet. */
 	if (is_overdue(silence, clock_raw() - silence->since))
-		stream_kill(stream, REASON_LINK);
+		remote->route->kind->stop(remote->route);
 	else
 		stream_confirm(stream);
 }

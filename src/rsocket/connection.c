@@ -275,8 +275,8 @@ APART HOT static bool put(struct owner *owner, const void *bytes, size_t size, b
 }
 
 /*
- * A send looks for a closed peer first, unless a receive has just looked or the send is one of a
- * long run. The next send that finds no plan makes up for those.
+ * A send first polls for a closed peer, unless a receive has just polled or the send is one of a
+ * long run. A send that does not fit the stream's plan always polls.
  */
 HOT static bool send_quickly(struct sock *sock, const void *bytes, size_t size)
 {

@@ -309,7 +309,7 @@ const struct setting_info setting_table[SETTINGS] = {
 				    .argument = "CLASS",
 				    .preset = "auto",
 				    .takes =
-					    "auto, a number from 0 to 255, or dscp and one from 0 to 63",
+					    "auto, a number from 0 to 255, or dscp N with N from 0 to 63",
 				    .summary = "the class of service of RDMA packets",
 				    .help = "The number is the IP header's whole ToS byte, so dscp 26 is 104. Set it if the "
 					    "network is lossless for one class only. In auto, a connection has its socket's "

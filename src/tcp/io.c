@@ -121,12 +121,16 @@ int tcp_receive(struct sock *sock, struct io *io)
 	return 0;
 }
 
+/* A reply over RDMA does not poll the link first, since the receive before it has done so. */
 HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
 {
 	struct tcp *tcp = container_of(owner, struct tcp, sock.owner);
+	bool skips_poll = hold || (tcp->just_received && lane_as_remote(tcp->lane) &&
+				   !share_is_withdrawn(tcp));
 
-	if (!(hold ? tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error
-		   : tcp_poll_quickly(tcp)) ||
+	tcp->just_received = false;
+	if (!(skips_poll ? tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error
+			 : tcp_poll_quickly(tcp)) ||
 	    !lane_send_quickly(tcp->lane, bytes, size, hold))
 		return false;
 	tcp->bytes_written += size;
@@ -171,6 +175,7 @@ HOT ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, in
 		return 0;
 	size = lane_receive_quickly(tcp->lane, buffer, size);
 	tcp->bytes_read += size;
+	tcp->just_received = true;
 	if (!tcp_notify_quickly(tcp))
 		tcp_update_fully(tcp);
 	return (ssize_t)size;

@@ -71,6 +71,7 @@ struct tcp {
 	bool own_fd;	      /* flow.fd is a private copy */
 	bool wants_one_shots; /* it stays engaged, to keep a one-shot that we have taken over */
 	bool released;	      /* this process no longer counts among the holders of its share */
+	bool just_received;   /* from a steady lane, and it has not sent since */
 };
 
 #define tcp_of(base) container_of(base, struct tcp, sock)

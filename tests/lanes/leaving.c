@@ -107,3 +107,18 @@ TEST_LOOP(a_childs_inherited_epoll_set_fires_after_its_parent_has_left, (2 * WAY
 	party_catch_up(&child, &both.client);
 	dismiss_parties(both);
 }
+
+/* Over RDMA, this reply is larger than a new lane's ring. */
+TEST(a_reply_that_is_sent_just_before_a_reset_arrives_whole)
+{
+	struct pair pair = new_pair();
+
+	send_text(pair.client, "unread");
+	await_events(pair.server, POLLIN);
+	assert_on_lane(pair.client, 6);
+	allow_return(pair.client);
+	send_pattern(pair.server, 0, 8192);
+	assert_ok(close(pair.server));
+	expect_pattern(pair.client, 0, 8192);
+	assert_fails(recv(pair.client, &(char){ 0 }, 1, 0), ECONNRESET);
+}
