@@ -56,5 +56,5 @@ count_costs() {
 	compare '' posts '' 'ours / peer' "$target"
 	compare 'system calls' calls '' 'ours / peer' -
 	alternate 'sidelane rdma-core' instruction_run "$@" || return
-	compare instructions instructions '' 'ours / peer' - 'In rsend, and an rrecv that need not wait'
+	compare instructions instructions '' 'ours / peer' '<=1' 'In rsend, and an rrecv that need not wait'
 }

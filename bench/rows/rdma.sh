@@ -7,13 +7,13 @@
 declare -rA rstream_work=([round-trip]='64 1 4000' [stream]='64 20000 1' [bulk]='65536 60 1')
 
 section rdma rdma ibverbs-providers rdmacm-utils perftest
-row round-trip '>=0.95' 'rstream, 64 B round trip' against rdma-core rstream "${rstream_work[round-trip]}"
+row round-trip '>=1' 'rstream, 64 B round trip' against rdma-core rstream "${rstream_work[round-trip]}"
 row stream '>=10' 'rstream, 64 B sends in a row' against rdma-core rstream "${rstream_work[stream]}"
 row bulk '>=1.1' 'rstream, 64 KiB sends' against rdma-core rstream "${rstream_work[bulk]}"
 row bulk-verbs '>=0.9' '64 KiB sends, against ib_write_bw' against verbs bulk "${rstream_work[bulk]}"
 row first-reply '>=1.5' 'From connect to first reply' against rdma-core first_reply 15
-row shim-round-trip '>=0.9' 'The shim against our API, 64 B round trip' against api command latency 64
-row shim-bulk '>=0.9' 'The shim against our API, 64 KiB sends' against api command throughput 65536
+row shim-round-trip '>=0.95' 'The shim against our API, 64 B round trip' against api command latency 64 0.5
+row shim-bulk '>=0.95' 'The shim against our API, 64 KiB sends' against api command throughput 65536 2
 row idle-rpoll '>=10' 'Round trip among 1,000 idle, rpoll' among_idle rpoll 1000
 row idle-repoll '>=10' 'Round trip among 1,000 idle, repoll' among_idle repoll 1000
 
@@ -67,13 +67,13 @@ reported() {
 	sed -nE "s/.*\"$1\": *\"?([^\",} ]+).*/\1/p" "$work/client.out" | head -n 1
 }
 
-# rdma_command latency|throughput SIZE
+# rdma_command latency|throughput SIZE SECONDS
 rdma_command() {
-	local bench=(env SIDELANE_LANES=rdma "$build/tools/sidelane" bench -p "$port") over=rdma seconds=0.5
+	local bench=(env SIDELANE_LANES=rdma "$build/tools/sidelane" bench -p "$port") over=rdma seconds=$3
 
 	[[ $side != api ]] || over=rsocket
 	start_server "${bench[@]}" -s -B "$address" -1 || return
-	run_client "${bench[@]}" "$address" --test "$1" --over $over -l "$2" -t $seconds -J || return
+	run_client "${bench[@]}" "$address" --test "$1" --over $over -l "$2" -t "$seconds" -J || return
 	if [[ $side != api ]] && ! { [[ $(reported carrier) == rdma ]] && holds "$(reported lane_share) + 0 > 0.9"; }; then
 		run_failed "the carrier was '$(reported carrier)', and the lane's share '$(reported lane_share)'"
 		return
@@ -114,7 +114,7 @@ start_among_idle() {
 	next_port
 	start_live "$side-server" "${limit[@]}" env "LD_PRELOAD=$library" "$programs/among-idle" -s "$address" "$port"
 	await_listener "${live[$side-server]}" || return
-	start_live "$side" "${limit[@]}" "${@:2}" env "LD_PRELOAD=$(side_library)" "$1" -c "$address" "$port"
+	start_live "$side" "${limit[@]}" "${@:2}" env "LD_PRELOAD=${also_preload-} $(side_library)" "$1" -c "$address" "$port"
 }
 
 # among_idle_run rpoll|repoll

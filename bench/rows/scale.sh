@@ -8,7 +8,8 @@ section scale host redis-tools
 row redis-memory '<=16' 'MiB added to the peak of Redis, with 400 clients and 4 KiB values' redis_memory 400 4096
 section scale rdma ibverbs-providers
 row rdma-lanes '>=1000' 'RDMA lanes live in one process' many_lanes rdma 1000
-row lock-limit '>=200' 'RDMA lanes of an ordinary user, in 8 MiB of locked memory' under_lock_limit 2000
+row lock-limit '>=1000' 'RDMA lanes of an ordinary user, in 8 MiB of locked memory' under_lock_limit 2000
+row lock-limit-mlx5 '>=200' "The same with mlx5's pinned queues, as the tests model them" under_lock_limit 2000 mlx5
 
 # start_crowd NAME [WRAPPER...]
 start_crowd() {
@@ -20,7 +21,7 @@ start_crowd() {
 # start_eager_crowd NAME shm|rdma [WRAPPER...]
 start_eager_crowd() {
 	start_crowd "$1" "${@:3}" env SIDELANE_MODE=eager "SIDELANE_LANES=$2" SIDELANE_IDLE=never \
-		"LD_PRELOAD=$work/${shim##*/}"
+		"LD_PRELOAD=${also_preload-} $work/${shim##*/}"
 }
 
 # crowd_run shm|rdma few|all: a side is named after its number of lanes.
@@ -100,11 +101,16 @@ redis_memory() {
 	compare '' peak ' MiB' 'ours - peer' "$target" 'Resident memory of the server, with what it shares'
 }
 
-# under_lock_limit MOST: the program checks an echo on every connection, on a lane or not.
+# under_lock_limit MOST [CARD]: the program checks an echo on every connection, on a lane or not.
 under_lock_limit() {
-	local ordinary=(prlimit --memlock=$((8 << 20))) side=rdma-core rsockets lanes
+	local ordinary=(prlimit --memlock=$((8 << 20))) side=rdma-core rsockets lanes also_preload=''
 
 	((EUID != 0)) || ordinary+=(setpriv --reuid nobody --regid nogroup --clear-groups)
+	if (($# > 1)); then
+		copy_for_others "$build/tests/.libs/libcard.so" || return
+		ordinary+=(env "SIDELANE_TEST_CARD=$2")
+		also_preload=$work/libcard.so
+	fi
 	copy_for_others "$programs/among-idle" && start_among_idle "$work/among-idle" "${ordinary[@]}" &&
 		ask $side fill "$1" || return
 	rsockets=${answer[connections]}
@@ -112,5 +118,7 @@ under_lock_limit() {
 	start_eager_crowd crowd rdma "${ordinary[@]}" && ask crowd lanes "$1" && ask crowd all 1 || return
 	lanes=${answer[rdma]}
 	judge '' "$lanes" "$rsockets" "$lanes" '' "$target" 'The peer is rsocket'
-	judge 'past it, on TCP' '' '' "${answer[tcp]}" '' '>=1' "They echo as before; the reason is ${answer[reason]}"
+	judge 'past it, on TCP' '' '' "${answer[tcp]}" '' '>=1' 'They echo as before'
+	judge 'named by stat' '' '' "$("$build/tools/sidelane" stat | grep -c ' lock-limit: ')" '' '>=1' \
+		'Ends on TCP with the reason lock-limit'
 }
