@@ -65,7 +65,7 @@ void netdev_with(const union addr *address, char name[IF_NAMESIZE]);
 /* fabric.c */
 
 bool is_found_by_librdmacm(const char *device);
-/* Returns the same. */
+/* Reports on the GUID, and returns whether librdmacm can find the device. */
 bool check_guid(const char *device, enum verdict if_unusable);
 /* number is the port's, on its device. */
 void check_traffic_class(const struct port *port, const char *number, int64_t setting);
