@@ -20,7 +20,8 @@ static void wake_member(struct set *set, struct item *item)
 	bool alone = LIST_FIRST(&item->watcher.sock->watchers) == &item->watcher &&
 		     !LIST_NEXT(&item->watcher, link);
 
-	if (set->beacon || item->wait_fd < 0 || !alone) {
+	/* If it is hot, another thread may have taken the wake-up since the kernel reported it. */
+	if (set->beacon || item->wait_fd < 0 || !alone || item->hot) {
 		sock_wake(item->watcher.sock);
 		/* Otherwise a poll would spin on a wait fd that had no wake-up to take. */
 		if (set->hidden)
