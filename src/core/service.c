@@ -371,6 +371,7 @@ void service_vacate(int fd, bool idle)
 
 void service_reset(void)
 {
+	sanitizer_forget_lock(&service.lock);
 	service.set = service.eventfd = -1;
 	if (has_main_key)
 		pthread_setspecific(main_key, &main_key);
