@@ -23,17 +23,31 @@ struct spins {
 	long total;
 	long shortest;
 	long longest;
+	/* By the clock, which the service thread's readings move too. */
+	long earliest_sleep_us;
 };
 
 static struct job waiter;
 static enum call call;
 static int set;
 
+static _Atomic long began_us;
+
+static long clock_us(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
 static long time_a_wait(int fd)
 {
-	long before = clock_readings;
 	struct epoll_event event;
+	long before;
 
+	began_us = clock_us();
+	before = clock_readings;
 	if (call == BY_POLL)
 		ck_assert_int_eq(poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, -1), 1);
 	if (call == BY_EPOLL)
@@ -62,7 +76,7 @@ static long wait_again_and_again(int fd)
 /* Every spin is in vain, since each byte is sent only once the waiter sleeps. */
 static struct spins measure(enum call how, long pause_ms)
 {
-	struct spins spins = { .shortest = LONG_MAX };
+	struct spins spins = { .shortest = LONG_MAX, .earliest_sleep_us = LONG_MAX };
 	struct pair pair = new_pair();
 
 	call = how;
@@ -74,6 +88,7 @@ static struct spins measure(enum call how, long pause_ms)
 	job_start(&waiter, wait_again_and_again, pair.server);
 	for (int i = 0; i < WAITS; i++) {
 		job_await_sleep(&waiter);
+		spins.earliest_sleep_us = MIN(spins.earliest_sleep_us, clock_us() - began_us);
 		if (pause_ms)
 			advance_clock(pause_ms);
 		send_text(pair.client, "x");
@@ -121,8 +136,7 @@ TEST(every_wait_spins_for_the_time_that_is_set)
 	for (enum call how = 0; how < CALLS; how++) {
 		struct spins spins = measure(how, 1);
 
-		/* The service thread's readings move the clock too. */
-		ck_assert_int_ge(spins.shortest, 200);
+		ck_assert_int_ge(spins.earliest_sleep_us, 300);
 		ck_assert_int_le(spins.longest, 300 + WITHOUT_SPIN);
 	}
 }
