@@ -16,14 +16,17 @@
 #define sanitizer_hand_over(object) __tsan_release(object)
 #define sanitizer_take_over(object) __tsan_acquire(object)
 /*
- * For a held lock that has been zeroed, which TSan does not take for a release. In the child of a
- * process with threads, TSan may have missed the locking too, so this locks once more first.
+ * For a lock that this thread held and has zeroed, which TSan does not take for a release. In the
+ * child of a process with threads, TSan may have missed the locking too, so this locks once more.
  */
 #define sanitizer_forget_lock(lock)                                    \
 	(__tsan_mutex_pre_lock(lock, __tsan_mutex_try_lock),           \
 	 __tsan_mutex_post_lock(lock, __tsan_mutex_try_lock, 0),       \
 	 __tsan_mutex_pre_unlock(lock, __tsan_mutex_recursive_unlock), \
 	 __tsan_mutex_post_unlock(lock, 0))
+/* TSan cannot forget a lock that another thread held at a fork, so the forking one takes it. */
+#define sanitizer_lock_for_fork(lock) pthread_mutex_lock(lock)
+#define sanitizer_unlock_after_fork(lock) pthread_mutex_unlock(lock)
 /* TSan puts a signal's handler off until libc is called, unless the thread sleeps in libc. */
 #define SANITIZER_ALLOWS_RAW_SLEEPS 0
 #else
@@ -31,6 +34,8 @@
 #define sanitizer_hand_over(object) ((void)0)
 #define sanitizer_take_over(object) ((void)0)
 #define sanitizer_forget_lock(lock) ((void)0)
+#define sanitizer_lock_for_fork(lock) ((void)0)
+#define sanitizer_unlock_after_fork(lock) ((void)0)
 #endif
 
 #endif

@@ -369,6 +369,16 @@ void service_vacate(int fd, bool idle)
 	pthread_mutex_unlock(&service.lock);
 }
 
+void service_before_fork(void)
+{
+	sanitizer_lock_for_fork(&service.lock);
+}
+
+void service_after_fork(void)
+{
+	sanitizer_unlock_after_fork(&service.lock);
+}
+
 void service_reset(void)
 {
 	sanitizer_forget_lock(&service.lock);

@@ -40,5 +40,8 @@ void service_unwatch(int fd);
 int service_spawn(void *(*run)(void *), void *argument);
 /* In a child, which has neither the thread nor its fds. */
 void service_reset(void);
+/* For the parent. They do something only under TSan. */
+void service_before_fork(void);
+void service_after_fork(void);
 
 #endif

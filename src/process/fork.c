@@ -51,6 +51,8 @@ static const struct {
 } hooks[] = {
 	{ BEFORE, os_shut_fork_gate },
 	{ BEFORE, prepare_sockets },
+	{ BEFORE, service_before_fork },
+	{ IN_PARENT, service_after_fork },
 	{ IN_PARENT, tcp_after_fork },
 	{ IN_PARENT, os_release_forks },
 	{ IN_CHILD, opening_close_parents_fds },
