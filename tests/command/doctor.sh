@@ -76,23 +76,23 @@ host_is() {
 
 # finds_with_file FILE TEXT ARGUMENT...: as finds, while that file of sysfs has this text.
 finds_with_file() {
-	local status=0
+	local failed=0
 
 	echo "$2" >fake && mount --bind fake "$1" || return
-	finds "${@:3}" || status=1
-	umount "$1" && return $status
+	finds "${@:3}" || failed=1
+	umount "$1" && return $failed
 }
 
 # A card's directory has an entry named `device`, which rxe's lacks.
 warns_of_no_class_on_a_card() {
-	local device status=0
+	local device failed=0
 
 	device=$(realpath /sys/class/infiniband/rxe0)
 	mkdir -p real card/device && mount --bind "$device" real && ln -s "$PWD"/real/* card &&
 		mount --bind card "$device" || return
-	try "${doctor[@]}" --lanes rdma && grep -A 1 '^warning  class ' out | grep -q 'traffic_class = dscp' || status=1
-	try "${doctor[@]}" --lanes rdma --traffic-class 0 && grep -q '^ok  *class ' out || status=1
-	umount "$device" real && return $status
+	try "${doctor[@]}" --lanes rdma && grep -A 1 '^warning  class ' out | grep -q 'traffic_class = dscp' || failed=1
+	try "${doctor[@]}" --lanes rdma --traffic-class 0 && grep -q '^ok  *class ' out || failed=1
+	umount "$device" real && return $failed
 }
 
 in_the_lab() {
