@@ -1,4 +1,4 @@
-/* Decides when a stream's rings should be larger, and carries its bytes over to the new ones. */
+/* Decides when a stream's rings should be larger. */
 #include "stream/internal.h"
 
 /* Small messages cost hardly more with this ring than with a larger one, as grants are rare. */
@@ -69,20 +69,22 @@ static bool is_held_up_by_wire(const struct stream *stream)
 	return stream->tx.posted - stream->link->delivered >= stream->link->tx.size / 2;
 }
 
-APART void growth_note_shortage(struct stream *stream, size_t missing)
+APART bool growth_note_shortage(struct stream *stream, size_t missing)
 {
 	uint32_t size = stream->link->tx.size;
 
 	if (!may_grow(stream))
-		return;
-	if (size < RING_USUAL) {
-		want(stream, (uint32_t)MIN(2 * (size + MIN(missing, RING_USUAL)), RING_USUAL));
-	} else if (is_held_up_by_wire(stream)) {
-		/* A soft device may have delivered all of those bytes during the post. */
-		stream_progress(stream);
-		if (is_held_up_by_wire(stream))
-			want(stream, 2 * size);
-	}
+		return false;
+	if (size >= RING_USUAL)
+		return is_held_up_by_wire(stream);
+	want(stream, (uint32_t)MIN(2 * (size + MIN(missing, RING_USUAL)), RING_USUAL));
+	return false;
+}
+
+void growth_judge_wire(struct stream *stream)
+{
+	if (is_held_up_by_wire(stream))
+		want(stream, 2 * stream->link->tx.size);
 }
 
 void growth_note_grant(struct stream *stream)
@@ -92,45 +94,6 @@ void growth_note_grant(struct stream *stream)
 			(uint32_t)CLAMP(stream->tx.window, stream->peer.buffer.size, UINT32_MAX);
 	if (stream->link->tx.size < RING_WIDE && stream->tx.posted >= RING_WIDE && may_grow(stream))
 		want(stream, RING_WIDE);
-}
-
-static void replace_tx(struct stream *stream, struct ring ring)
-{
-	struct stream_tx *tx = &stream->tx;
-	uint32_t first = stream->lane ? tx->acked : tx->posted;
-
-	ring_copy(&ring, &stream->link->tx, first, tx->queued - first);
-	stream->link->tx = ring;
-	stream->growth.old_tx_until = tx->writes;
-	/* Nothing else may report that the last write from the old ring has arrived. */
-	if (stream->link->in_flight)
-		stream_confirm(stream);
-	tx_fit_budget(stream);
-}
-
-/* A grant cannot be taken back, so rx_on_data copies what still arrives in the old ring. */
-static void replace_rx(struct stream *stream, struct ring ring, struct link_region region)
-{
-	ring_copy(&ring, &stream->link->rx, stream->rx.consumed, (uint32_t)stream_unread(stream));
-	stream->link->rx = ring;
-	stream->link->rx_region = region;
-	stream->growth.old_rx_until = stream->rx.granted;
-	stream->rx.planned_until = 0;
-	rx_plan_grant(stream);
-	if (stream->lane)
-		rx_plan_ack(stream);
-}
-
-void stream_replace_ring(struct stream *stream, enum stream_side side, struct ring ring,
-			 struct link_region region)
-{
-	stream->growth.old[side] = *ring_of(stream, side);
-	if (side == SIDE_TX)
-		replace_tx(stream, ring);
-	else
-		replace_rx(stream, ring, region);
-	stream_flush(stream);
-	tx_note_edge(stream);
 }
 
 void stream_end_growth(struct stream *stream, bool is_short)

@@ -66,8 +66,15 @@ static inline uint32_t tx_ring_room(const struct stream *stream)
 void stream_post(struct stream *stream, struct batch *batch);
 void tx_fit_budget(struct stream *stream);
 
-/* Call when a send has found no room for this many of its bytes. */
-void growth_note_shortage(struct stream *stream, size_t missing);
+/* As stream_send, but it never asks for a larger ring. */
+size_t tx_send(struct stream *stream, struct cursor *from);
+
+/*
+ * Call when a send has found no room for this many of its bytes. If it returns true, the wire seems
+ * to be the cause: poll the link, and then call growth_judge_wire.
+ */
+bool growth_note_shortage(struct stream *stream, size_t missing);
+void growth_judge_wire(struct stream *stream);
 void growth_note_grant(struct stream *stream);
 /* Lets go of old rings that are out of use, and works out is_pending and is_due. */
 void growth_review(struct stream *stream);

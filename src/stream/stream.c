@@ -195,6 +195,18 @@ bool stream_progress(struct stream *stream)
 	return true;
 }
 
+size_t stream_send(struct stream *stream, struct cursor *from)
+{
+	size_t sent = tx_send(stream, from);
+
+	/* A soft device may have delivered all of the bytes during the post, so look first. */
+	if (from->left && growth_note_shortage(stream, from->left)) {
+		stream_progress(stream);
+		growth_judge_wire(stream);
+	}
+	return sent;
+}
+
 bool stream_arm(struct stream *stream)
 {
 	/* Its queue is no longer emptied, and some devices would signal that at once. */

@@ -247,7 +247,7 @@ void stream_recall(const struct stream *stream, struct cursor *to, uint32_t size
 	ring_read(&stream->link->tx, stream->tx.queued - size, to, size);
 }
 
-size_t stream_send(struct stream *stream, struct cursor *from)
+size_t tx_send(struct stream *stream, struct cursor *from)
 {
 	uint32_t piece = MAX(stream->link->tx.size / PIECES_IN_RING, PIECE_MIN);
 	uint32_t size = (uint32_t)MIN(from->left, room(stream));
@@ -257,8 +257,6 @@ size_t stream_send(struct stream *stream, struct cursor *from)
 		stream_flush(stream);
 	}
 	tx_note_edge(stream);
-	if (from->left)
-		growth_note_shortage(stream, from->left);
 	return size;
 }
 
