@@ -38,7 +38,11 @@ static inline struct sock *quick_enter(int fd, bool sending, const struct sock_k
 		merge_turn_to(&sock->owner);
 	else
 		merge_end_run();
-	sock_lock(sock);
+	/* A signal that came during a wait for the lock here would not interrupt the call. */
+	if (sock_is_parents(sock) || !lock_try(&sock->owner.lock)) {
+		guard_leave();
+		return NULL;
+	}
 	if (table_read(slot) == sock && (kind ? sock->kind == kind : !sock_is_plain(sock)))
 		return sock;
 	sock_leave(sock, 0);
