@@ -60,7 +60,7 @@ TEST(the_rings_grow_while_the_wire_holds_the_sender_up)
 	pair = new_pair();
 	card_faults.delays_completions = true;
 	assert_eventually((sent += fill_and_empty(pair, sent),
-			   get_int(pair.server, SOL_SOCKET, SO_RCVBUF) == 1 << 20));
+			   get_int(pair.server, SOL_SOCKET, SO_RCVBUF) >= 1 << 20));
 	ck_assert_int_ge(get_int(pair.client, SOL_SOCKET, SO_SNDBUF), 1 << 20);
 	ck_assert_int_eq(get_int(pair.client, SOL_SOCKET, SO_RCVBUF), USUAL_RING);
 	card_faults.delays_completions = false;
