@@ -6,6 +6,7 @@
  * take. The end whose clock is behind goes next. The link moves bytes in no end's time, as a card
  * does.
  */
+#include "peer/route.h"
 #include "stream/stream.h"
 
 #include <err.h>
@@ -26,11 +27,6 @@
 #define WRITE_SIZE KIB(256)
 #define WRITES 2048U
 
-/* A lane's first sizes and its limit. */
-#define FIRST_RING KIB(2)
-#define LARGEST_RING MIB(2)
-#define DEPTH 21U
-#define CREDITS 200U
 #define FLIGHTS 64U
 
 struct flight {
@@ -82,7 +78,7 @@ static void launch(struct end *end, const struct link_write *write)
 	if (write->flags & LINK_COPY)
 		flight->write.from.start[0] = memcpy(flight->copy, write->from.start[0], size);
 	flight->is_signalled =
-		(write->flags & LINK_CONFIRM) || end->posted - end->signalled >= DEPTH / 2;
+		(write->flags & LINK_CONFIRM) || end->posted - end->signalled >= ROUTE_DEPTH / 2;
 	if (flight->is_signalled)
 		end->signalled = end->posted;
 	size += MAX(howmany(size, PACKET_SIZE), 1) * PACKET_OVERHEAD;
@@ -101,16 +97,6 @@ static int post(struct link *link, const struct link_write *writes, unsigned int
 		launch(end, &writes[i]);
 	begin_call(end);
 	return 0;
-}
-
-static int post_one(struct link *link, const void *bytes, uint32_t size,
-		    const struct link_region *to, uint32_t word, uint32_t mark)
-{
-	struct link_write write = {
-		{ { (uint8_t *)bytes }, { size } }, to->addr, to->key, word, mark, LINK_WORD
-	};
-
-	return post(link, &write, 1);
 }
 
 /* Places the peer's writes that have arrived by now. Returns how many of them carry a word. */
@@ -183,20 +169,20 @@ static struct link_region region_of(struct ring ring)
 static void open_end(struct end *end, struct end *peer)
 {
 	static const struct link_ops ops = { .post = post,
-					     .post_one = post_one,
+					     .post_one = link_post_one_slowly,
 					     .poll = poll_link };
 	struct ring table = new_ring(KIB(1));
 
 	end->peer = peer;
 	end->link = (struct link){ .ops = &ops,
-				   .tx = new_ring(FIRST_RING),
-				   .rx = new_ring(FIRST_RING),
+				   .tx = new_ring(ROUTE_FIRST_RING),
+				   .rx = new_ring(ROUTE_FIRST_RING),
 				   .table = table.base,
 				   .table_region = region_of(table),
-				   .depth = DEPTH };
+				   .depth = ROUTE_DEPTH };
 	end->link.rx_region = region_of(end->link.rx);
-	stream_init(&end->stream, &end->link, CREDITS, 0, &end->stats);
-	end->stream.growth.most[SIDE_TX] = end->stream.growth.most[SIDE_RX] = LARGEST_RING;
+	stream_init(&end->stream, &end->link, ROUTE_CREDITS, 0, &end->stats);
+	end->stream.growth.most[SIDE_TX] = end->stream.growth.most[SIDE_RX] = ROUTE_RING_MAX;
 }
 
 static void meet(struct end *end)

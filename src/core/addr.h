@@ -7,6 +7,9 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
+/* A DSCP is the upper six bits of a traffic class. */
+#define DSCP_SHIFT 2
+
 union addr {
 	struct sockaddr sa;
 	struct sockaddr_in in;

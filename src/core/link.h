@@ -75,4 +75,15 @@ struct link_ops {
 	void (*conceal)(void *exposed);
 };
 
+/* A post_one for a link that has no quicker way than its post. */
+static inline int link_post_one_slowly(struct link *link, const void *bytes, uint32_t size,
+				       const struct link_region *to, uint32_t word, uint32_t mark)
+{
+	struct link_write write = {
+		{ { (uint8_t *)bytes }, { size } }, to->addr, to->key, word, mark, LINK_WORD
+	};
+
+	return link->ops->post(link, &write, 1);
+}
+
 #endif

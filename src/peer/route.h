@@ -18,6 +18,14 @@ struct party {
 	uint8_t port[2];
 };
 
+/* A link's first rings take a page each, which the receive ring shares with its table. */
+#define ROUTE_FIRST_RING KIB(2)
+/* With its default limits, a kernel can queue this much for a program that is not reading. */
+#define ROUTE_RING_MAX MIB(2)
+/* With these, mlx5 pins 8 KiB for sending, 4 KiB for receiving and 16 KiB for completions. */
+#define ROUTE_DEPTH 21U
+#define ROUTE_CREDITS 200U
+
 /*
  * NEW -> WAITING <-> CONNECTING -> LINKED -> STOPPED -> FREED, and from any of the first three to
  * STOPPED.

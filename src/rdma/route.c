@@ -5,11 +5,6 @@
 
 #include <endian.h>
 
-/* Each first ring takes one page, which the receive ring shares with its table. */
-#define FIRST_RING KIB(2)
-/* With these, mlx5 pins 8 KiB for sending, 4 KiB for receiving and 16 KiB for completions. */
-#define DEPTH 21U
-#define CREDITS 200U
 /*
  * All dials share this RDMA port. One that the CM picked could be the number of a TCP port whose
  * connection is about to listen.
@@ -29,10 +24,10 @@ struct rdma_lane {
 static void init(struct route *route)
 {
 	route->stream = &rdma_of(route)->conn.stream;
-	rdma_of(route)->config = (struct conn_config){ .tx_ring = FIRST_RING,
-						       .rx_ring = FIRST_RING,
-						       .depth = DEPTH,
-						       .credits = CREDITS,
+	rdma_of(route)->config = (struct conn_config){ .tx_ring = ROUTE_FIRST_RING,
+						       .rx_ring = ROUTE_FIRST_RING,
+						       .depth = ROUTE_DEPTH,
+						       .credits = ROUTE_CREDITS,
 						       .tos = route->traffic_class,
 						       .inline_size = CONN_INLINE,
 						       .timeout = LANE_CONNECT_SPAN,

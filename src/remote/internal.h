@@ -7,8 +7,6 @@
 #include "stream/ending.h"
 
 #define LANE_HOLD_MAX KIB(128)
-/* With its default limits, a kernel can queue this much for a program that is not reading. */
-#define LANE_RING_MAX MIB(2)
 
 /* SEEKING -> MEETING -> UP -> DOWN; MEETING -> QUITTING -> DOWN; and from the first two to DOWN. */
 enum remote_phase {

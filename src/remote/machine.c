@@ -144,8 +144,8 @@ static void meet(struct remote *remote, int64_t now)
 		remote->deadline = NEVER;
 		remote->up_since = now;
 		remote->stream->edges = 0; /* they are the frames' */
-		remote->stream->growth.most[SIDE_TX] = LANE_RING_MAX;
-		remote->stream->growth.most[SIDE_RX] = LANE_RING_MAX;
+		remote->stream->growth.most[SIDE_TX] = ROUTE_RING_MAX;
+		remote->stream->growth.most[SIDE_RX] = ROUTE_RING_MAX;
 		stream_resume_growth(remote->stream);
 		stream_say_up(remote->stream);
 		stream_set_budget(remote->stream, remote->budget);

@@ -15,7 +15,6 @@
 #define TIME_DIGITS_MAX 6
 #define SIZE_DIGITS_MAX 10
 #define CLASS_DIGITS_MAX 3
-#define DSCP_SHIFT 2
 #define BYTES_MAX (INT64_C(1) << 30)
 
 static const char *const modes[] = { "auto", "eager", "direct", NULL };
@@ -150,7 +149,7 @@ static void format_memory(char *text, size_t size, int64_t number, const char *p
 		snprintf(text, size, "%s", automatic[0]);
 }
 
-/* -1 stands for auto. A DSCP is the upper six bits of the class. */
+/* -1 stands for auto. */
 static bool parse_class(const char *text, int64_t *number, const char **path)
 {
 	static const char *const no_unit[] = { "", NULL };

@@ -142,16 +142,6 @@ static int post(struct link *link, const struct link_write *writes, unsigned int
 	return 0;
 }
 
-static int post_one(struct link *link, const void *bytes, uint32_t size,
-		    const struct link_region *to, uint32_t word, uint32_t mark)
-{
-	struct link_write write = {
-		{ { (uint8_t *)bytes }, { size } }, to->addr, to->key, word, mark, LINK_WORD
-	};
-
-	return post(link, &write, 1);
-}
-
 static bool wraps(struct link_region region)
 {
 	return region.addr + region.size < region.addr;
@@ -279,7 +269,7 @@ void peer_open(struct peer *peer, struct stream *stream, const struct hello *hel
 	       uint16_t credits, uint32_t depth, uint32_t iomaps)
 {
 	static const struct link_ops ops = { .post = post,
-					     .post_one = post_one,
+					     .post_one = link_post_one_slowly,
 					     .poll = poll_link,
 					     .expose = expose,
 					     .conceal = conceal };

@@ -12,7 +12,6 @@
 #define NO_GUID "0000:0000:0000:0000"
 /* From this release of rdma-core on, librdmacm finds a device that has no GUID. */
 #define FINDS_ANY_DEVICE 56
-#define DSCP_SHIFT 2
 
 /* Reads it from the name of a file such as librdmacm.so.1.3.44.0, or returns 0. */
 static long rdma_core_release(void)
