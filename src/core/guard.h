@@ -25,7 +25,8 @@ struct guard {
 	atomic_bool inside;
 	atomic_bool is_shielded; /* we have disabled its cancellation */
 
-	int cancel_state; /* the program's, while is_shielded */
+	bool owes_shield; /* from guard_enter_lightly until guard_shield */
+	int cancel_state; /* the program's, while we have disabled cancellation */
 	int cancel_type;  /* the same, if we have changed it; else deferred */
 	int saved_errno;  /* the program's */
 	int *errno_at;	  /* since asking libc is a call */
@@ -118,30 +119,49 @@ static inline bool guard_enter(void)
 	return true;
 }
 
-/*
- * guard_enter for a fast path, which leaves cancellation enabled. Call guard_shield before anything
- * that may reach a cancellation point. If this fails, use guard_enter.
- */
-static inline bool guard_enter_lightly(void)
+/* guard_enter for the shim's fast paths. It fails once the program has cancelled a thread. */
+static inline bool guard_enter_quickly(void)
 {
-	if (guard.inside || !guard.errno_at)
+	if (guard.inside || !guard.errno_at || !guard_enter_exposed())
 		return false;
-	guard_set_inside(true);
-	if (guard_cancels & CANCELS_SEEN) {
-		guard_set_inside(false);
-		return false;
-	}
 	guard.saved_errno = *guard.errno_at;
 	return true;
 }
 
-/* Disables cancellation until guard_leave, if guard_enter would have done so. */
+/*
+ * guard_enter for the r* API's fast paths. It is a cancellation point, and leaves cancellation
+ * enabled: call guard_shield before any call into a driver or libc. End with guard_leave_lightly.
+ */
+static inline bool guard_enter_lightly(void)
+{
+	pthread_testcancel();
+	if (guard.inside || !guard.errno_at)
+		return false;
+	guard_set_inside(true);
+	guard.owes_shield = true;
+	guard.saved_errno = *guard.errno_at;
+	return true;
+}
+
 static inline void guard_shield(void)
 {
-	if (guard.is_shielded || !(guard_cancels & CANCELS_UNSEEN))
+	if (!guard.owes_shield)
 		return;
+	guard.owes_shield = false;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancel_state);
-	atomic_store_explicit(&guard.is_shielded, true, memory_order_relaxed);
+}
+
+static inline void guard_leave_lightly(void)
+{
+	int state = guard.cancel_state;
+	bool is_disabled = !guard.owes_shield;
+
+	*guard.errno_at = guard.saved_errno;
+	if (!is_disabled)
+		guard.owes_shield = false;
+	guard_set_inside(false);
+	if (is_disabled)
+		pthread_setcancelstate(state, NULL);
 }
 
 /* The two halves of guard_leave. */

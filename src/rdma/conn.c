@@ -22,18 +22,20 @@ COLD static void hang_up(struct conn *conn)
 	disconnect(conn);
 }
 
-bool conn_progress(struct conn *conn)
+enum stream_news conn_progress(struct conn *conn)
 {
-	bool has_news = stream_progress(&conn->stream);
+	enum stream_news news = stream_progress(&conn->stream);
 
+	if (news == NEWS_BYTES)
+		return news;
 	if (conn->stream.phase == STREAM_DEAD) {
 		if (conn->state != CONN_ENDED)
 			hang_up(conn);
-		return true;
+		return NEWS_ANY;
 	}
 	if (conn->state == CONN_REPLIED && conn->stream.heard)
 		conn->state = CONN_OPEN;
-	return has_news;
+	return news;
 }
 
 /* The last completions may come after the news that ends the connection: take them first. */

@@ -86,8 +86,7 @@ void conn_fail(struct conn *conn, struct failure failure);
 /* conn.c */
 
 void conn_on_event(struct conn *conn, const struct cm_event *event);
-/* False if nothing happened. */
-bool conn_progress(struct conn *conn);
+enum stream_news conn_progress(struct conn *conn);
 /* Ends the stream at once, after taking in all that the peer can know to have arrived. */
 void conn_stop(struct conn *conn);
 /* Enforces the handshake's deadline and probes a silent peer. Returns when to call again. */

@@ -16,7 +16,6 @@ APART int rc_post_receives(struct rc *rc)
 	struct ibv_recv_wr chain[RC_REPOST_BATCH];
 	struct ibv_recv_wr *bad;
 
-	guard_shield();
 	while (rc->receives_owed) {
 		uint32_t count = MIN(rc->receives_owed, RC_REPOST_BATCH);
 
@@ -34,9 +33,9 @@ APART int rc_post_receives(struct rc *rc)
 static unsigned int number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark,
 				 bool confirms)
 {
-	wr->wr_id = (uint64_t)++rc->posted << 32 | mark;
-	if (!confirms && rc->posted - rc->signalled < rc->link.depth / 2)
+	if (++rc->posted - rc->signalled < rc->link.depth / 2 && !confirms)
 		return 0;
+	wr->wr_id = (uint64_t)rc->posted << 32 | mark;
 	rc->signalled = rc->posted;
 	return IBV_SEND_SIGNALED;
 }
@@ -44,6 +43,7 @@ static unsigned int number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t
 static void describe_write(struct rc *rc, const struct link_write *write, struct ibv_send_wr *wr,
 			   struct ibv_sge *parts)
 {
+	wr->wr_id = 0;
 	wr->send_flags = number_write(rc, wr, write->mark, write->flags & LINK_CONFIRM);
 	wr->sg_list = parts;
 	wr->num_sge = 0;
@@ -133,8 +133,11 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 {
 	struct rc *rc = rc_of(link);
 	struct ibv_wc batch[LINK_POLL_BATCH];
-	int got = ibv_poll_cq(rc->res.cq.queue, LINK_POLL_BATCH, batch);
+	int got;
 
+	/* Some drivers print a failed completion. */
+	guard_shield();
+	got = ibv_poll_cq(rc->res.cq.queue, LINK_POLL_BATCH, batch);
 	*count = got > 0 ? take_completions(rc, batch, got, messages) : 0;
 	return got > 0 && rc->receives_owed < RC_REPOST_BATCH ? got : finish_poll(rc, got);
 }

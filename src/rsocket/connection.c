@@ -133,7 +133,12 @@ static void update_if_needed(struct rsock *rs)
 
 static void progress(struct rsock *rs)
 {
-	if (conn_progress(rs->conn))
+	struct conn *conn = rs->conn;
+	enum stream_news news = conn_progress(conn);
+
+	if (news == NEWS_BYTES && LIST_EMPTY(&rs->sock.watchers))
+		conn->stream.edges = 0;
+	else if (news)
 		update_if_needed(rs);
 }
 
@@ -312,11 +317,13 @@ HOT static ssize_t receive_quickly(struct sock *sock, void *buffer, size_t size,
 		if (rs->conn->state != CONN_OPEN || rs->options.low_water > 1)
 			return 0;
 		progress(rs);
-		if (!stream_unread(stream))
+	}
+	if (stream_unread(stream) < size) {
+		size = stream_unread(stream);
+		if (!size)
 			return ending_stops_reads(ending_of(rs)) ? 0 : -EAGAIN;
-		if (stream_unread(stream) < size && (flags & MSG_WAITALL))
+		if (flags & MSG_WAITALL)
 			return 0;
-		size = MIN(size, stream_unread(stream));
 	}
 	if (!stream_peek_whole(stream, buffer, size))
 		return 0;

@@ -176,7 +176,7 @@ APART static void progress_fully(struct stream *stream, struct link_message *mes
 	rx_plan_arrivals(stream);
 }
 
-bool stream_progress(struct stream *stream)
+enum stream_news stream_progress(struct stream *stream)
 {
 	struct link_message messages[LINK_POLL_BATCH];
 	struct link *link = stream->link;
@@ -184,15 +184,16 @@ bool stream_progress(struct stream *stream)
 	int got;
 
 	if (stream->phase == STREAM_DEAD)
-		return false;
+		return NEWS_NONE;
 	got = link->ops->poll(link, messages, &count);
 	stream->unfetched = false;
+	if (got == 1 && count && !link->failed && !stream->stalled && stream->tx.writable &&
+	    !stream->growth.is_pending && rx_take_planned(stream, messages, 1))
+		return NEWS_BYTES;
 	if (!got)
-		return false;
-	if (got != 1 || !count || link->failed || stream->stalled || !stream->tx.writable ||
-	    stream->growth.is_pending || !rx_take_planned(stream, messages, 1))
-		progress_fully(stream, messages, count, got);
-	return true;
+		return NEWS_NONE;
+	progress_fully(stream, messages, count, got);
+	return NEWS_ANY;
 }
 
 size_t stream_send(struct stream *stream, struct cursor *from)

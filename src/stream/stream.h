@@ -24,6 +24,12 @@ enum stream_end {
 	END_RESET,    /* as END_CLOSE, but the peer is to see an error after the bytes */
 };
 
+enum stream_news {
+	NEWS_NONE,
+	NEWS_BYTES, /* bytes have come, and only edges, heard and the counts have changed */
+	NEWS_ANY,
+};
+
 /* Positions in the send ring: link.delivered <= posted <= queued. */
 struct stream_tx {
 	uint32_t queued;
@@ -136,8 +142,8 @@ struct hello stream_hello(const struct stream *stream);
 void stream_meet(struct stream *stream, const struct hello *peer);
 /* The peer can now receive. */
 void stream_release(struct stream *stream);
-/* Takes in what has arrived, and posts what can now be posted. False if nothing happened. */
-bool stream_progress(struct stream *stream);
+/* Takes in what has arrived, and posts what can now be posted. */
+enum stream_news stream_progress(struct stream *stream);
 /* As arm of struct link_ops. */
 bool stream_arm(struct stream *stream);
 void stream_end(struct stream *stream, enum stream_end end);
@@ -216,14 +222,17 @@ size_t stream_low_water_max(const struct stream *stream);
 
 /* The size of ring that this side wants now, or 0. */
 uint32_t stream_ring_wanted(const struct stream *stream, enum stream_side side);
-/* Goes on in a larger ring, which region names. The last one is in use while growth.old has it. */
-void stream_replace_ring(struct stream *stream, enum stream_side side, struct ring ring,
-			 struct link_region region);
 /* Ends the owner's turn. With is_short, no ring is wanted until stream_resume_growth. */
 void stream_end_growth(struct stream *stream, bool is_short);
 void stream_resume_growth(struct stream *stream);
 /* Whether either end's ring is too small for a stream of bytes to pass at a fair speed. */
 bool stream_is_narrow(const struct stream *stream);
+
+/* replace.c */
+
+/* Goes on in a larger ring, which region names. The last one is in use while growth.old has it. */
+void stream_replace_ring(struct stream *stream, enum stream_side side, struct ring ring,
+			 struct link_region region);
 
 /* iomap.c: mapping and placing return -EAGAIN when they must wait for the link. */
 

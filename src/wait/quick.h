@@ -1,6 +1,6 @@
 /*
- * The shortest way into a socket's fast paths, for send and recv. A caller that names the kind it
- * expects has that kind's operation inlined, and any other kind takes the general way.
+ * The shortest way into a socket's fast paths, for send and recv. The r* API names the kind that it
+ * expects, and has that kind's operation inlined. The shim passes NULL for any kind.
  */
 #ifndef SIDELANE_WAIT_QUICK_H
 #define SIDELANE_WAIT_QUICK_H
@@ -16,11 +16,15 @@ static inline bool suits_fast_path(const void *buffer, size_t size, int flags)
 	       !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_WAITALL));
 }
 
-static inline ssize_t quick_leave(struct sock *sock, ssize_t result)
+/* sock is NULL if it is not locked. */
+static inline void quick_leave(struct sock *sock, const struct sock_kind *kind)
 {
-	sock_unlock(sock);
-	guard_leave();
-	return result;
+	if (sock)
+		sock_unlock(sock);
+	if (kind)
+		guard_leave_lightly();
+	else
+		guard_leave();
 }
 
 /* Returns the socket locked, or NULL with nothing done. */
@@ -31,8 +35,7 @@ static inline struct sock *quick_enter(int fd, bool sending, const struct sock_k
 
 	if (!sock || (!kind && sock_is_plain(sock)))
 		return NULL;
-	guard_test_cancel();
-	if (!guard_enter_lightly())
+	if (!(kind ? guard_enter_lightly() : guard_enter_quickly()))
 		return NULL;
 	if (sending)
 		merge_turn_to(&sock->owner);
@@ -40,12 +43,12 @@ static inline struct sock *quick_enter(int fd, bool sending, const struct sock_k
 		merge_end_run();
 	/* A signal that came during a wait for the lock here would not interrupt the call. */
 	if (sock_is_parents(sock) || !lock_try(&sock->owner.lock)) {
-		guard_leave();
+		quick_leave(NULL, kind);
 		return NULL;
 	}
 	if (table_read(slot) == sock && (kind ? sock->kind == kind : !sock_is_plain(sock)))
 		return sock;
-	sock_leave(sock, 0);
+	quick_leave(sock, kind);
 	return NULL;
 }
 
@@ -57,10 +60,12 @@ static inline ssize_t quick_send(int fd, const void *buffer, size_t size, int fl
 				    : NULL;
 
 	if (sock) {
-		kind = kind ? kind : sock->kind;
-		if (kind->send_quickly && kind->send_quickly(sock, buffer, size))
-			return quick_leave(sock, (ssize_t)size);
-		sock_leave(sock, 0);
+		const struct sock_kind *actual = kind ? kind : sock->kind;
+		bool is_done = actual->send_quickly && actual->send_quickly(sock, buffer, size);
+
+		quick_leave(sock, kind);
+		if (is_done)
+			return (ssize_t)size;
 	}
 	return call_sendto(fd, buffer, size, flags, NULL, 0);
 }
@@ -72,13 +77,16 @@ static inline ssize_t quick_recv(int fd, void *buffer, size_t size, int flags,
 		suits_fast_path(buffer, size, flags) ? quick_enter(fd, false, kind) : NULL;
 
 	if (sock) {
-		ssize_t rc;
+		const struct sock_kind *actual = kind ? kind : sock->kind;
+		ssize_t rc = actual->receive_quickly
+				     ? actual->receive_quickly(sock, buffer, size, flags)
+				     : 0;
 
-		kind = kind ? kind : sock->kind;
-		rc = kind->receive_quickly ? kind->receive_quickly(sock, buffer, size, flags) : 0;
-		if (rc > 0 || (rc && !io_may_block(sock, flags)))
-			return quick_leave(sock, rc);
-		sock_leave(sock, 0);
+		if (rc > 0 || (rc && !io_may_block(sock, flags))) {
+			quick_leave(sock, kind);
+			return rc;
+		}
+		quick_leave(sock, kind);
 	}
 	return call_recvfrom(fd, buffer, size, flags, NULL, NULL);
 }

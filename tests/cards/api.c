@@ -38,6 +38,31 @@ TEST(a_lock_limit_that_the_queues_use_up_is_named)
 	assert_reason(client, "locked memory");
 }
 
+static long receive_until_cancelled(int fd)
+{
+	char byte;
+
+	/* A thread's first call takes the general path. */
+	rrecv(fd, &byte, 1, MSG_DONTWAIT);
+	card_faults.cancels_poller = gettid();
+	for (;;)
+		rrecv(fd, &byte, 1, MSG_DONTWAIT);
+	return 0;
+}
+
+TEST(a_cancellation_does_not_strike_inside_the_driver)
+{
+	struct pair pair;
+	struct job job;
+
+	card_insert("mlx5");
+	pair = new_pair();
+	job_start(&job, receive_until_cancelled, pair.server);
+	job_join(&job);
+	send_text(pair.client, "unlocked");
+	expect_text(pair.server, "unlocked");
+}
+
 /* Returns how much it has sent, all of which has been checked. */
 static size_t fill_and_empty(struct pair pair, size_t offset)
 {

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <time.h>
+#include <unistd.h>
 
 #define REAL(name) ((__typeof__(&name))real_call(#name))
 #define QUEUES_MAX 8192
@@ -199,6 +200,11 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *batch)
 	int count = 0;
 	int got;
 
+	if (card_faults.cancels_poller && card_faults.cancels_poller == gettid()) {
+		card_faults.cancels_poller = 0;
+		pthread_cancel(pthread_self());
+		pthread_testcancel();
+	}
 	if (!is_record(queue) || (!card_faults.delays_completions && !queue->delayed_count))
 		return real_ops.poll_cq(cq, most, batch);
 	if (queue->delayed_count &&

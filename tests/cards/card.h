@@ -18,6 +18,8 @@ struct card_faults {
 	atomic_bool refuses_fork_init;
 	atomic_bool is_cut;		/* writes are accepted, and never leave or complete */
 	atomic_bool delays_completions; /* of writes: those of a poll are reported by a later one */
+	/* This thread is cancelled in its next poll, as if the driver had printed there. */
+	atomic_int cancels_poller;
 };
 
 /* What the layer has seen. */
