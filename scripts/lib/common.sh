@@ -81,6 +81,7 @@ declare -rA packages_for=(
 	[install]='man-db'
 	[packaging]='jq iproute2 iperf3 git debhelper fakeroot lintian musl-tools'
 	[lab]='qemu-system-x86 cpio kmod xz-utils zstd iproute2 ibverbs-providers util-linux'
+	[siw]='build-essential libelf1'
 	[programs]='rdmacm-utils iperf iperf3 socat'
 	[servers]='curl iperf iperf3 netcat-openbsd openssh-client procps python3 redis-tools socat
 		libevent-2.1-7 libreadline8 libsasl2-2 libwrap0'

@@ -111,3 +111,28 @@ prepare_image() {
 		cache_initramfs "$kernel_dir" "$initramfs"
 	fi
 }
+
+# prepare_siw SERIES: Debian does not build Soft-iWARP, so this builds it from the kernel's source.
+prepare_siw() {
+	local release package tree=$scratch/siw headers module=drivers/infiniband/sw/siw
+
+	release=$(<"$kernel_dir/release")
+	[[ ! -f $kernel_dir/lib/modules/$release/extra/siw.ko ]] || return 0
+	need_packages_for siw
+	apt-cache show "linux-headers-$release" &>/dev/null || apt_get update
+	for package in "linux-source-$1" "linux-headers-$release" $(apt-cache depends "linux-headers-$release" |
+		awk '$1 ~ /Depends/ && $2 ~ /^linux-(headers|kbuild)/ { print $2 }'); do
+		download "$package" "$tree"
+	done
+	say "building Soft-iWARP"
+	xz -dc -T0 "$tree/usr/src/linux-source-$1.tar.xz" | tar -x -C "$tree" "linux-source-$1/$module"
+	headers=$tree/usr/src/linux-headers-$release
+	sed -i "s|/usr/src|$tree&|" "$headers/Makefile"
+	quietly env -u MAKEFLAGS make -j "$(nproc)" -C "$headers" M="$tree/linux-source-$1/$module" \
+		CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules || die "could not build Soft-iWARP"
+	strip --strip-debug "$tree/linux-source-$1/$module/siw.ko"
+	mkdir -p "$kernel_dir/lib/modules/$release/extra"
+	mv "$tree/linux-source-$1/$module/siw.ko" "$kernel_dir/lib/modules/$release/extra"
+	quietly depmod -b "$kernel_dir" "$release"
+	rm -r "$tree"
+}
