@@ -140,7 +140,6 @@ host_rdma_address() {
 
 	for port in /sys/class/infiniband/*/ports/*; do
 		[[ -r $port/state && $(<"$port/state") == *': ACTIVE' ]] || continue
-		[[ $(<"${port%/ports/*}/node_type") != *RNIC* ]] || continue
 		for netdev in $(port_netdevs "$port"); do
 			read -r _ _ _ address _ < <(ip -o -4 address show dev "$netdev" up) || continue
 			echo "${address%/*}"

@@ -167,17 +167,28 @@ void addr_text(const union addr *addr, char text[ADDR_TEXT_MAX])
 		 ntohs(addr_port(addr)));
 }
 
-bool addr_is_local(const union addr *addr)
+/* Returns the port that a passing socket gets on the address, or 0 if it cannot bind there. */
+static in_port_t try_bind(const union addr *addr, int type)
 {
 	union addr probe = addr_with_port(addr, 0);
-	int fd = os_socket(addr->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	bool local;
+	int fd = os_socket(addr->sa.sa_family, type | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
-		return false;
-	local = os_call(bind, fd, &probe, addr_size(&probe)) == 0;
+		return 0;
+	if (!os_call(bind, fd, &probe, addr_size(&probe)))
+		probe = addr_of_socket(fd, false);
 	os_close(fd);
-	return local;
+	return addr_port(&probe);
+}
+
+in_port_t addr_free_tcp_port(const union addr *addr)
+{
+	return try_bind(addr, SOCK_STREAM);
+}
+
+bool addr_is_local(const union addr *addr)
+{
+	return try_bind(addr, SOCK_DGRAM);
 }
 
 int addr_source_for(const union addr *destination, union addr *source)

@@ -44,6 +44,8 @@ void addr_text(const union addr *addr, char text[ADDR_TEXT_MAX]);
 
 /* The socket's own address, or its peer's. The family is AF_UNSPEC if it has none. */
 union addr addr_of_socket(int fd, bool remote);
+/* A port that no TCP socket has on that address just now, or 0. */
+in_port_t addr_free_tcp_port(const union addr *addr);
 /* These two ask the kernel's routing tables, and send nothing. */
 bool addr_is_local(const union addr *addr);
 int addr_source_for(const union addr *destination, union addr *source);

@@ -51,6 +51,11 @@ struct link {
 	uint32_t inline_size; /* the post copies a write of no more, from anywhere */
 	uint32_t in_flight;
 	uint32_t delivered;
+	/*
+	 * A word travels apart from its bytes, as on iWARP. A message's size is then only a copy of
+	 * its word, and a word that finds no receive at the peer ends the link.
+	 */
+	bool has_bare_words;
 	bool failed; /* set by poll, after the messages that came before the failure */
 	int fd;	     /* readable once an armed link has news */
 };

@@ -19,7 +19,7 @@
 	RSOCKET(MALFORMED, EPROTO, "the connection's private data is malformed")                  \
 	RSOCKET(ECE, EOPNOTSUPP, "the required ECE options cannot be agreed")                     \
 	X(RESOURCES, "resources", ENOMEM, "memory, file descriptors or RDMA resources ran out")   \
-	RSOCKET(IWARP, ENODEV, "the device is iWARP, which is not supported")                     \
+	X(IWARP, "iwarp", ENODEV, "the device is iWARP, which has neither lanes nor datagrams")   \
 	RSOCKET(NO_LISTENER, ECONNREFUSED, "nothing listens on that RDMA address and port")       \
 	RSOCKET(REFUSED, ECONNREFUSED, "no reason was given")                                     \
 	RSOCKET(TIMEOUT, ETIMEDOUT, "no answer in time: the host may have no RDMA")               \

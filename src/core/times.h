@@ -103,12 +103,14 @@
 #define CONNECT_TIMEOUT (8 * SECOND) /* the default; the CM can repeat a lost request once */
 #define CONNECT_CHECK SECOND	     /* the first look at a connecting rsocket */
 #define CONN_CONFIRM_AFTER (20 * MILLISECOND) /* ready-to-use may lag behind the data */
-#define PROBE_INTERVAL (5 * SECOND)	      /* of a silent peer, so that a dead one is noticed */
-#define DEVICE_CHECK (2 * SECOND)	      /* for the removal of a device that has no CM id */
-#define REMOVAL_CHECK (50 * MILLISECOND)      /* until nothing holds a removed device */
-#define REBIND_INTERVAL SECOND		      /* for a listener whose device was removed */
-#define SPARE_LIFETIME SECOND		      /* a closed connection's memory is kept for reuse */
-#define ROUTE_LIFETIME SECOND		      /* then a silent datagram peer is resolved again */
+#define FIRST_WORD_WAIT SECOND /* on iWARP, an acceptor waits for its client to send first */
+#define DRAIN_WAIT (200 * MILLISECOND)	 /* for iWARP's TCP, if no read can confirm a close */
+#define PROBE_INTERVAL (5 * SECOND)	 /* of a silent peer, so that a dead one is noticed */
+#define DEVICE_CHECK (2 * SECOND)	 /* for the removal of a device that has no CM id */
+#define REMOVAL_CHECK (50 * MILLISECOND) /* until nothing holds a removed device */
+#define REBIND_INTERVAL SECOND		 /* for a listener whose device was removed */
+#define SPARE_LIFETIME SECOND		 /* a closed connection's memory is kept for reuse */
+#define ROUTE_LIFETIME SECOND		 /* then a silent datagram peer is resolved again */
 
 /* Merging small RDMA sends. */
 #define MERGE_HOLD_SPAN (125 * MICROSECOND) /* then a sender that goes on posts by itself */

@@ -199,26 +199,31 @@ static void *destroy_slowly(void *id)
 	return NULL;
 }
 
-/* False if there is no thread to be had. */
-static bool destroy_aside(struct rdma_cm_id *id)
+void cm_let_go(struct cm *cm)
 {
 	static struct cm orphan;
 
-	id->context = &orphan;
-	return !service_spawn(destroy_slowly, id);
+	if (cm->id)
+		cm->id->context = &orphan;
+	cm->is_establishing = false;
+	cm->id = NULL;
+	cm->serial = 0;
 }
 
 void cm_close(struct cm *cm)
 {
-	if (cm->id) {
-		if (cm->channel == CM_SYNCHRONOUS)
-			os_private_remove(cm->id->channel->fd);
-		if (!cm->notifying || !destroy_aside(cm->id))
-			destroy_id(cm->id);
+	struct rdma_cm_id *id = cm->id;
+	bool is_slow = cm->is_establishing;
+
+	if (id && cm->channel == CM_SYNCHRONOUS)
+		os_private_remove(id->channel->fd);
+	if (id && !is_slow) {
+		destroy_id(id);
+		cm->id = NULL;
 	}
-	cm->notifying = false;
-	cm->id = NULL;
-	cm->serial = 0;
+	cm_let_go(cm);
+	if (id && is_slow && service_spawn(destroy_slowly, id))
+		destroy_id(id);
 }
 
 int cm_share(struct cm *cm)
@@ -259,12 +264,17 @@ static int set_flag(struct cm *cm, int name, bool on)
 	return rdma_set_option(cm->id, RDMA_OPTION_ID, name, &value, sizeof(value));
 }
 
+int cm_allow_reuse(struct cm *cm)
+{
+	return set_flag(cm, RDMA_OPTION_ID_REUSEADDR, true) ? last_error() : 0;
+}
+
 int cm_bind(struct cm *cm, const union addr *local, bool reuse, bool v6only)
 {
 	union addr copy = *local;
 	int rc;
 
-	if (reuse && set_flag(cm, RDMA_OPTION_ID_REUSEADDR, true))
+	if (reuse && cm_allow_reuse(cm))
 		return last_error();
 	if (local->sa.sa_family == AF_INET6 && set_flag(cm, RDMA_OPTION_ID_AFONLY, v6only))
 		return last_error();
@@ -380,7 +390,7 @@ enum reason cm_connect(struct cm *cm, struct rdma_conn_param *param)
 
 void cm_notify(struct cm *cm)
 {
-	cm->notifying = !rdma_notify(cm->id, IBV_EVENT_COMM_EST);
+	cm->is_establishing = !rdma_notify(cm->id, IBV_EVENT_COMM_EST);
 }
 
 void cm_dismiss(struct rdma_cm_id *request, enum reason reason)

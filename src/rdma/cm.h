@@ -34,13 +34,19 @@ struct cm {
 	struct owner *owner;
 	uint64_t serial; /* 0 when closed; it reveals an event for an earlier id */
 	enum cm_channel channel;
-	bool notifying; /* from cm_notify until the owner has had ESTABLISHED, and clears it */
+	/*
+	 * From cm_notify, or an accept on iWARP, until the owner has had ESTABLISHED and clears it.
+	 * Destroying the id could block for long meanwhile.
+	 */
+	bool is_establishing;
 };
 
 int cm_open(struct cm *cm, struct owner *owner, enum rdma_port_space space,
 	    enum cm_channel channel);
 void cm_adopt(struct cm *cm, struct owner *owner, struct rdma_cm_id *request);
 void cm_close(struct cm *cm);
+/* Closes cm but for its id, which the caller must destroy. Its events reach nobody. */
+void cm_let_go(struct cm *cm);
 /* Moves a synchronous id to the shared channel, and frees its fd. */
 int cm_share(struct cm *cm);
 bool cm_fetch(struct cm *cm, struct cm_event *event);
@@ -49,6 +55,8 @@ const struct cm_event *cm_take(struct notice *notice, const struct cm *listener)
 
 /* Fails with the errno that a kernel socket would give. */
 int cm_bind(struct cm *cm, const union addr *local, bool reuse, bool v6only);
+/* Lets later binds with reuse share the port. */
+int cm_allow_reuse(struct cm *cm);
 int cm_listen(struct cm *cm);
 union addr cm_local(const struct rdma_cm_id *id);
 union addr cm_remote(const struct rdma_cm_id *id);
@@ -65,7 +73,8 @@ enum reason cm_connect(struct cm *cm, struct rdma_conn_param *param);
 /*
  * Establishes an accepted connection whose ready-to-use message is missing. If the connection ends
  * before the kernel has followed this up, the kernel goes on repeating its reply for 98 s, and
- * destroying the id blocks for that long. So do not call it needlessly, nor close while notifying.
+ * destroying the id blocks for that long. So do not call it needlessly, nor close while
+ * establishing.
  */
 void cm_notify(struct cm *cm);
 

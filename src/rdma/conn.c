@@ -2,14 +2,19 @@
 #include "rdma/conn.h"
 
 #include "core/guard.h"
+#include "rdma/dial.h"
 
 #include <poll.h>
 #include <stdlib.h>
 
-/* On a synchronous id nobody would fetch the event. Closing it tells the peer too. */
+/*
+ * On a synchronous id nobody would fetch the event, and closing it tells the peer too. On iWARP the
+ * call would wait until the connection is established.
+ */
 static void disconnect(struct conn *conn)
 {
-	if (conn->cm->channel == CM_SHARED)
+	if (conn->cm->channel == CM_SHARED &&
+	    !(rc_is_iwarp(&conn->rc) && conn->cm->is_establishing))
 		rdma_disconnect(conn->cm->id);
 }
 
@@ -54,6 +59,13 @@ void conn_stop(struct conn *conn)
 	end(conn, REASON_NONE);
 }
 
+static void let_us_speak(struct conn *conn)
+{
+	if (conn->state == CONN_REPLIED)
+		conn->state = CONN_OPEN;
+	stream_release(&conn->stream);
+}
+
 void conn_on_event(struct conn *conn, const struct cm_event *event)
 {
 	struct failure failure = cm_failure(event);
@@ -62,13 +74,13 @@ void conn_on_event(struct conn *conn, const struct cm_event *event)
 		conn_on_handshake_event(conn, event);
 	} else if (event->type == RDMA_CM_EVENT_ESTABLISHED) {
 		conn->unconfirmed = false;
-		conn->cm->notifying = false;
-		if (conn->state == CONN_REPLIED)
-			conn->state = CONN_OPEN;
+		conn->cm->is_establishing = false;
 		/* Until now, the CM would not send it. */
 		if (conn->state == CONN_ENDED)
 			disconnect(conn);
-		stream_release(&conn->stream);
+		/* On iWARP this event may come before the client can receive. */
+		if (!rc_is_iwarp(&conn->rc))
+			let_us_speak(conn);
 		conn->stream.edges |= POLLOUT;
 	} else if (event->type == RDMA_CM_EVENT_UNREACHABLE && conn->state == CONN_OPEN) {
 		/* The CM says this when a neighbour's MAC address changes. A probe will tell. */
@@ -87,16 +99,45 @@ void conn_confirm(struct conn *conn)
 	cm_notify(conn->cm);
 }
 
+/* Whether our last bytes may still be in iWARP's TCP, where destroying the QP could lose them. */
+static bool may_be_draining(const struct conn *conn)
+{
+	return rc_is_iwarp(&conn->rc) && !conn->rc.readable.size && conn->state != CONN_ENDED &&
+	       conn->stream.end >= END_CLOSE && conn->stream.peer_end < END_CLOSE &&
+	       !conn->is_drained;
+}
+
+int64_t conn_close_due(const struct conn *conn)
+{
+	return may_be_draining(conn) ? clock_now() : NEVER;
+}
+
 bool conn_finished(const struct conn *conn)
 {
-	return stream_finished(&conn->stream) &&
-	       (!conn->cm->notifying || conn->state == CONN_ENDED);
+	return stream_finished(&conn->stream) && !may_be_draining(conn) &&
+	       (!conn->cm->is_establishing || conn->state == CONN_ENDED);
+}
+
+/* A peer that answers no read cannot show that all has arrived, except by leaving. So give it time.
+ */
+static int64_t await_drain(struct conn *conn, int64_t now)
+{
+	if (!stream_finished(&conn->stream))
+		return now + DRAIN_WAIT;
+	if (!conn->drained_at)
+		conn->drained_at = now + DRAIN_WAIT;
+	conn->is_drained = now >= conn->drained_at;
+	conn->stream.edges |= conn->is_drained ? POLLOUT : 0;
+	return conn->drained_at;
 }
 
 int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval)
 {
 	if (conn->state == CONN_FAILED || conn->state == CONN_ENDED)
 		return NEVER;
+	/* rsocket's client says nothing until its program makes a call. */
+	if (conn->state == CONN_REPLIED && rc_is_iwarp(&conn->rc) && now >= conn->deadline)
+		let_us_speak(conn);
 	if (conn->state != CONN_OPEN) {
 		if (now < conn->deadline)
 			return conn->unconfirmed ? MIN(conn->deadline, now + CONN_CONFIRM_AFTER)
@@ -107,6 +148,8 @@ int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval)
 			conn_fail(conn, failure_here(REASON_TIMEOUT));
 		return NEVER;
 	}
+	if (may_be_draining(conn))
+		return await_drain(conn, now);
 	conn_confirm(conn);
 	if (now - conn->last_check >= probe_interval) {
 		if (!conn->stream.heard)
@@ -140,6 +183,8 @@ void conn_shed(struct conn *conn)
 
 void conn_destroy(struct conn *conn)
 {
+	if (conn->dial)
+		dial_abandon(conn->dial, conn->cm, rc_give_up(&conn->rc));
 	/* The maps go first, as their protection domain may then serve another connection. */
 	stream_unmap_all(&conn->stream);
 	rc_close(&conn->rc);

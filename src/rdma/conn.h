@@ -63,8 +63,11 @@ struct conn {
 	bool unconfirmed; /* we accepted, and the CM has yet to learn that the peer is ready */
 	struct failure failure; /* in CONN_FAILED */
 	int64_t deadline;	/* of the handshake */
-	int64_t last_check;	/* for a silent peer */
-	uint8_t *early;		/* bytes for the ring, until there is one */
+	int64_t drained_at;	/* see await_drain; 0 until a close has completed */
+	bool is_drained;
+	int64_t last_check; /* for a silent peer */
+	struct dial *dial;  /* on iWARP, until the outcome of the connect */
+	uint8_t *early;	    /* bytes for the ring, until there is one */
 	size_t early_size;
 	uint8_t *rescued; /* the receive ring, once the device is gone */
 };
@@ -93,11 +96,13 @@ void conn_stop(struct conn *conn);
 int64_t conn_tick(struct conn *conn, int64_t now, int64_t probe_interval);
 /* Tells the CM that the peer is ready, if its data has shown so and nothing else has. */
 void conn_confirm(struct conn *conn);
+/* After its stream has been ended: when conn_tick must next be called for that, or NEVER. */
+int64_t conn_close_due(const struct conn *conn);
 /* After its stream has been ended: whether it can be destroyed. */
 bool conn_finished(const struct conn *conn);
 /* Ends the stream and frees all that is on the device. What has arrived stays readable. */
 void conn_shed(struct conn *conn);
-/* Frees all but the cm. */
+/* Frees all but the cm, unless a connect on iWARP still needs that. */
 void conn_destroy(struct conn *conn);
 
 /*

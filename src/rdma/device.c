@@ -10,6 +10,7 @@
 #include "core/self.h"
 #include "core/service.h"
 #include "rdma/rdma.h"
+#include "rdma/siw.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -29,6 +30,7 @@ static atomic_bool seen_one;
 /* The last change to the directory of device nodes that device_prepare has seen. */
 static PER_PROCESS struct timespec nodes_changed;
 static atomic_bool lacks_guid;
+static atomic_bool has_iwarp;
 /* librdmacm holds a lock while it opens devices. A child forked meanwhile finds this set. */
 static atomic_bool is_in_librdmacm;
 /* How a fork treats pinned pages: unless the kernel copies them, libibverbs must hide them. */
@@ -36,6 +38,11 @@ static _Atomic enum ibv_fork_status fork_status = IBV_FORK_UNNEEDED;
 
 static THREAD_LOCAL unsigned int pinning_depth;
 static THREAD_LOCAL bool pinning_holds_forks;
+
+static bool is_iwarp(const struct ibv_device *identity)
+{
+	return identity->transport_type == IBV_TRANSPORT_IWARP;
+}
 
 static bool any_listed(void)
 {
@@ -99,6 +106,7 @@ static bool open_context(struct device *device)
 		context->cmd_fd = os_private_add(context->cmd_fd);
 		context->async_fd = os_private_add(context->async_fd);
 		device->context = context;
+		device->siw_cover = siw_prepare(context, &device->limits);
 	}
 	device_end_pinning();
 	opening_end_slowly();
@@ -109,6 +117,8 @@ static void close_context(struct device *device)
 {
 	if (!device->context)
 		return;
+	if (device->siw_cover)
+		ibv_destroy_cq(device->siw_cover);
 	os_private_remove(device->context->cmd_fd);
 	os_private_remove(device->context->async_fd);
 	ibv_close_device(device->context);
@@ -120,8 +130,8 @@ static enum reason find(struct ibv_device *identity, struct device **found)
 	enum reason reason = REASON_NONE;
 	struct device *device;
 
-	if (identity->transport_type != IBV_TRANSPORT_IB)
-		return REASON_IWARP;
+	if (identity->transport_type != IBV_TRANSPORT_IB && !is_iwarp(identity))
+		return REASON_NO_DEVICE;
 	/* After any fork, the card could go on writing to the child's copy of a queue. */
 	if (fork_status == IBV_FORK_DISABLED && self_has_lanes)
 		return REASON_NO_DEVICE;
@@ -210,13 +220,17 @@ bool device_is_barred(void)
 static void survey(void)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL);
-	bool any = false;
+	bool any_lacks_guid = false;
+	bool any_is_iwarp = false;
 
-	for (struct ibv_device **identity = list; identity && *identity; identity++)
-		any |= !ibv_get_device_guid(*identity);
+	for (struct ibv_device **identity = list; identity && *identity; identity++) {
+		any_lacks_guid |= !ibv_get_device_guid(*identity);
+		any_is_iwarp |= is_iwarp(*identity);
+	}
 	if (list)
 		ibv_free_device_list(list);
-	lacks_guid = any;
+	lacks_guid = any_lacks_guid;
+	has_iwarp = any_is_iwarp;
 	/* This fails if the program has registered memory already. */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
@@ -247,6 +261,21 @@ void device_prepare(void)
 bool device_any_lacks_guid(void)
 {
 	return lacks_guid;
+}
+
+bool device_any_is_iwarp(void)
+{
+	return has_iwarp;
+}
+
+bool device_is_iwarp(const struct device *device)
+{
+	return is_iwarp(device->identity);
+}
+
+bool device_is_iwarp_at(const struct rdma_cm_id *id)
+{
+	return id->verbs && is_iwarp(id->verbs->device);
 }
 
 /* Hiding pages from a fork takes a lock of libibverbs', which a child must not inherit taken. */

@@ -14,6 +14,7 @@ struct device {
 	struct ibv_device *identity; /* NULL when unused */
 	struct ibv_context *context; /* NULL until it is needed */
 	struct ibv_device_attr limits;
+	struct ibv_cq *siw_cover;   /* from siw_prepare */
 	struct ibv_context *cached; /* librdmacm's own, which it may free once the device is gone */
 	int cached_fds[2];	    /* or -1 */
 	ino_t cached_node;
@@ -36,6 +37,10 @@ void device_prepare(void);
 bool device_is_barred(void);
 /* Whether any device has a node GUID of 0, as a virtual function has until it is given one. */
 bool device_any_lacks_guid(void);
+bool device_any_is_iwarp(void);
+bool device_is_iwarp(const struct device *device);
+/* Whether the id is bound to an iWARP device. */
+bool device_is_iwarp_at(const struct rdma_cm_id *id);
 /* Call around work that registers memory or makes a queue. On an old kernel, forks wait for it. */
 void device_begin_pinning(void);
 void device_end_pinning(void);

@@ -1,6 +1,7 @@
 /* Connects and accepts: sizes the connection, settles ECE, and lets data leave early. */
 #include "core/clock.h"
 #include "rdma/conn.h"
+#include "rdma/dial.h"
 #include "rdma/ece.h"
 #include "rdma/rdma.h"
 
@@ -83,10 +84,29 @@ static void record_params(struct conn *conn, const struct rdma_conn_param *param
 	};
 }
 
+static void meet(struct conn *conn, const struct hello *peer)
+{
+	stream_meet(&conn->stream, peer);
+	if (peer->sidelane)
+		conn->rc.readable = peer->table;
+}
+
 static void start_clock(struct conn *conn)
 {
 	conn->last_check = clock_now();
 	conn->deadline = conn->last_check + conn->config->timeout;
+}
+
+static enum reason read_hello(const struct conn *conn, const struct cm_event *event,
+			      struct hello *peer)
+{
+	enum reason reason =
+		wire_decode_hello(peer, event->data, event->data_size, conn->config->lane_port);
+
+	/* On iWARP, rsocket's words are in the byte order of their sender, and nobody converts
+	 * them. */
+	return !reason && peer->foreign_order && device_is_iwarp_at(conn->cm->id) ? REASON_VERSION
+										  : reason;
 }
 
 /* Fills in what a request and a reply have in common. */
@@ -111,14 +131,13 @@ enum reason conn_accept(struct conn *conn, const struct cm_event *request)
 	uint8_t data[WIRE_LANE_HELLO_SIZE];
 	struct sidelane_ece ece;
 	struct hello peer;
-	enum reason reason = wire_decode_hello(&peer, request->data, request->data_size,
-					       conn->config->lane_port);
+	enum reason reason = read_hello(conn, request, &peer);
 
 	if (!reason)
 		reason = open_stream(conn, shape_for_client(conn->config, &peer));
 	if (reason)
 		return reason;
-	stream_meet(&conn->stream, &peer);
+	meet(conn, &peer);
 	ece = ece_apply(id, conn->rc.qp);
 	/* RTS comes before the reply, so that a request can be answered however early it comes. */
 	reason = rc_start(&conn->rc, id, &param);
@@ -133,8 +152,13 @@ enum reason conn_accept(struct conn *conn, const struct cm_event *request)
 	if (rdma_accept(id, &param))
 		return REASON_LINK;
 	conn->state = CONN_REPLIED;
-	conn->unconfirmed = true;
 	start_clock(conn);
+	if (rc_is_iwarp(&conn->rc)) {
+		conn->cm->is_establishing = true;
+		conn->deadline = conn->last_check + FIRST_WORD_WAIT;
+	} else {
+		conn->unconfirmed = true;
+	}
 	return REASON_NONE;
 }
 
@@ -144,7 +168,7 @@ void conn_fail(struct conn *conn, struct failure failure)
 		return;
 	conn->state = CONN_FAILED;
 	conn->failure = failure;
-	conn->rc.is_refused = failure.remote;
+	conn->rc.is_refused = failure.remote && !rc_is_iwarp(&conn->rc);
 }
 
 void conn_connect(struct conn *conn, const union addr *remote, struct cursor *early)
@@ -192,7 +216,11 @@ static enum reason on_route(struct conn *conn)
 		return REASON_ECE;
 	introduce(conn, &param, data);
 	conn->state = CONN_REQUESTED;
-	return cm_connect(conn->cm, &param);
+	if (!rc_is_iwarp(&conn->rc))
+		return cm_connect(conn->cm, &param);
+	param.responder_resources = param.initiator_depth = 1;
+	conn->dial = dial_start(conn->cm, &param);
+	return conn->dial ? REASON_NONE : REASON_RESOURCES;
 }
 
 static enum reason on_reply(struct conn *conn, const struct cm_event *reply)
@@ -201,8 +229,7 @@ static enum reason on_reply(struct conn *conn, const struct cm_event *reply)
 	struct rdma_conn_param param = reply->conn;
 	struct sidelane_ece ece = ece_apply(id, conn->rc.qp);
 	struct hello peer;
-	enum reason reason =
-		wire_decode_hello(&peer, reply->data, reply->data_size, conn->config->lane_port);
+	enum reason reason = read_hello(conn, reply, &peer);
 
 	/* A reply has no retry count: the request's governs both ends. */
 	param.retry_count = RC_RETRY_MAX;
@@ -214,23 +241,34 @@ static enum reason on_reply(struct conn *conn, const struct cm_event *reply)
 		cm_reject(id, reason);
 		return reason;
 	}
-	stream_meet(&conn->stream, &peer);
+	meet(conn, &peer);
 	record_params(conn, &param, ece);
 	conn->state = CONN_OPEN;
 	/* Early bytes leave now, ahead of the ready-to-use message. */
 	stream_release(&conn->stream);
 	/* If this fails the peer has gone already, and an event or a completion will say how. */
-	rdma_establish(id);
+	if (rc_is_iwarp(&conn->rc))
+		stream_greet(&conn->stream);
+	else
+		rdma_establish(id);
 	return REASON_NONE;
 }
 
 void conn_on_handshake_event(struct conn *conn, const struct cm_event *event)
 {
+	enum rdma_cm_event_type reply =
+		rc_is_iwarp(&conn->rc) ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE;
+
+	if (event->type == reply ||
+	    (cm_failure(event).reason && event->type != RDMA_CM_EVENT_DEVICE_REMOVAL)) {
+		dial_end(conn->dial);
+		conn->dial = NULL;
+	}
 	if (conn->state == CONN_ADDRESS && event->type == RDMA_CM_EVENT_ADDR_RESOLVED)
 		conn_fail(conn, failure_here(on_address(conn)));
 	else if (conn->state == CONN_ROUTE && event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
 		conn_fail(conn, failure_here(on_route(conn)));
-	else if (conn->state == CONN_REQUESTED && event->type == RDMA_CM_EVENT_CONNECT_RESPONSE)
+	else if (conn->state == CONN_REQUESTED && event->type == reply)
 		conn_fail(conn, failure_here(on_reply(conn, event)));
 	else if (conn->state != CONN_FAILED)
 		conn_fail(conn, cm_failure(event));

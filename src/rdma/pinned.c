@@ -4,6 +4,7 @@
 #include "core/opening.h"
 #include "core/os.h"
 #include "core/ring.h"
+#include "rdma/siw.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -30,7 +31,7 @@ static bool exempt_from_limit(void)
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
-	return !os_call(capget, &header, sets) &&
+	return !siw_is_in_use() && !os_call(capget, &header, sets) &&
 	       (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK));
 }
 

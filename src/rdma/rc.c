@@ -14,8 +14,26 @@ static void fit_device(struct rc_shape *shape, const struct device *device)
 {
 	uint32_t most = device_queue_max(device);
 
-	shape->depth = MIN(shape->depth, most);
+	shape->depth =
+		MIN(shape->depth, device_is_iwarp(device) ? most / IWARP_REQUESTS - 1 : most);
 	shape->credits = MIN(shape->credits, most - SPARE_RECEIVES);
+}
+
+static struct resources_shape resources_for(struct rc_shape shape, const struct device *device)
+{
+	struct resources_shape needs = { shape.tx_ring,
+					 shape.rx_ring,
+					 shape.table,
+					 shape.depth,
+					 shape.credits + SPARE_RECEIVES,
+					 shape.inline_size };
+
+	if (device_is_iwarp(device)) {
+		needs.table += (needs.receives + 1) * (uint32_t)sizeof(uint32_t);
+		/* A write's word can still be in the queue after the write has completed. */
+		needs.depth = needs.depth * IWARP_REQUESTS + 1;
+	}
+	return needs;
 }
 
 static int enter_init(struct rc *rc, struct rdma_cm_id *id)
@@ -25,8 +43,9 @@ static int enter_init(struct rc *rc, struct rdma_cm_id *id)
 
 	if (rdma_init_qp_attr(id, &attr, &mask))
 		return -1;
-	/* Before a connect the CM leaves remote writes out. Nothing of ours may be read. */
-	attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+	/* Before a connect the CM leaves these out. */
+	attr.qp_access_flags =
+		IBV_ACCESS_REMOTE_WRITE | (rc_is_iwarp(rc) ? IBV_ACCESS_REMOTE_READ : 0U);
 	return ibv_modify_qp(rc->qp, &attr, mask);
 }
 
@@ -34,9 +53,12 @@ static void describe_link(struct rc *rc)
 {
 	const struct pinned *rx = &rc->res.rx;
 	uint8_t *table = rx->base + rc->shape.rx_ring;
+	bool is_iwarp = device_is_iwarp(rc->res.device);
 
+	rc->words = is_iwarp ? (uint32_t *)(void *)(table + rc->shape.table) : NULL;
 	rc->link = (struct link){
-		.ops = &rc_link_ops,
+		.ops = is_iwarp ? &iwarp_link_ops : &rc_link_ops,
+		.has_bare_words = is_iwarp,
 		.tx = { rc->res.tx.base, rc->shape.tx_ring },
 		.rx = { rx->base, rc->shape.rx_ring },
 		.rx_region = { (uintptr_t)rx->base, rx->mr->rkey, rc->shape.rx_ring },
@@ -62,10 +84,7 @@ enum reason rc_open(struct rc *rc, struct rdma_cm_id *id, struct rc_shape shape)
 	fit_device(&shape, device);
 	*rc = (struct rc){ .shape = shape };
 	device_begin_pinning();
-	reason = resources_get(
-		&rc->res, device,
-		(struct resources_shape){ shape.tx_ring, shape.rx_ring, shape.table, shape.depth,
-					  shape.credits + SPARE_RECEIVES, shape.inline_size });
+	reason = resources_get(&rc->res, device, resources_for(shape, device));
 	device_end_pinning();
 	if (reason)
 		return reason;
@@ -93,6 +112,8 @@ enum reason rc_start(struct rc *rc, struct rdma_cm_id *id, struct rdma_conn_para
 		(uint8_t)MIN(param->responder_resources, limits->max_qp_rd_atom);
 	param->initiator_depth = (uint8_t)MIN(param->initiator_depth, limits->max_qp_init_rd_atom);
 	param->retry_count = MIN(param->retry_count, RC_RETRY_MAX);
+	if (rc_is_iwarp(rc))
+		return REASON_NONE;
 
 	if (rdma_init_qp_attr(id, &attr, &mask))
 		return REASON_LINK;
@@ -132,6 +153,12 @@ static void release_memory(struct rc *rc)
 		rc->growth->left = rc->res;
 	else
 		resources_put(&rc->res);
+}
+
+struct resources rc_give_up(struct rc *rc)
+{
+	rc->qp = NULL;
+	return rc->res;
 }
 
 void rc_close(struct rc *rc)

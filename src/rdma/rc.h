@@ -48,19 +48,49 @@ struct rc {
 	uint32_t posted; /* counts writes, as signalled does */
 	uint32_t signalled;
 	uint32_t receives_owed;
+	/* On iWARP only. */
+	uint32_t *words;	     /* the buffer of each receive, and then that of a read */
+	uint32_t next_word;	     /* for the next receive that is posted */
+	struct link_region readable; /* the peer's table, if it lets us read that; else of size 0 */
 };
 
 /* Leaves the QP in INIT, with its receives posted. */
 enum reason rc_open(struct rc *rc, struct rdma_cm_id *id, struct rc_shape shape);
-/* Brings the QP to RTS, first lowering param to what the device and we can do. */
+/* Lowers param to what the device and we can do, and brings the QP to RTS unless the CM does. */
 enum reason rc_start(struct rc *rc, struct rdma_cm_id *id, struct rdma_conn_param *param);
 /* Stops all traffic. The rings stay readable. */
 void rc_halt(struct rc *rc);
 void rc_close(struct rc *rc);
+/* Closes an rc that never started, and leaves its QP and memory for the caller to free. */
+struct resources rc_give_up(struct rc *rc);
 
-/* Shared by rc.c and rc_link.c. */
+static inline bool rc_is_iwarp(const struct rc *rc)
+{
+	return rc->link.has_bare_words;
+}
+
+/* Shared by rc.c and the two data paths, rc_link.c and iwarp_link.c. */
+
 #define RC_REPOST_BATCH 16
-extern const struct link_ops rc_link_ops;
+/* The most work requests for one write of a link on iWARP. */
+#define IWARP_REQUESTS 2U
+#define rc_of(base) container_of(base, struct rc, link)
+
+extern const struct link_ops rc_link_ops, iwarp_link_ops;
+
 int rc_post_receives(struct rc *rc);
+/* Fills in a plain write, unsignalled. parts has room for two. */
+void rc_describe_write(const struct rc *rc, const struct link_write *write, struct ibv_send_wr *wr,
+		       struct ibv_sge *parts);
+/* Counts a write of the link's, whose completion wr is to report. Returns the flag for that, or 0.
+ */
+unsigned int rc_number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark, bool confirms);
+void rc_note_delivery(struct rc *rc, const struct ibv_wc *wc);
+/* Ends a poll in which the device reported got completions, and returns the poll's result. */
+int rc_finish_poll(struct rc *rc, int got);
+bool rc_arm(struct link *link);
+bool rc_wake(struct link *link);
+void *rc_expose(struct link *link, void *buffer, uint32_t size, struct link_region *region);
+void rc_conceal(void *exposed);
 
 #endif

@@ -1,19 +1,27 @@
-/* The data path of an RC link: posting writes and reaping completions. */
+/* The data path of a link on InfiniBand and RoCE, and the parts of it that iWARP shares. */
 #include "rdma/rc.h"
 
 #include "core/guard.h"
 
 #include <endian.h>
 
-static struct rc *rc_of(struct link *link)
+static void give_buffers(struct rc *rc, struct ibv_recv_wr *chain, struct ibv_sge *parts)
 {
-	return container_of(link, struct rc, link);
+	for (struct ibv_recv_wr *wr = chain; wr; wr = wr->next) {
+		*parts = (struct ibv_sge){ (uintptr_t)&rc->words[rc->next_word], sizeof(*rc->words),
+					   rc->res.rx.mr->lkey };
+		wr->wr_id = rc->next_word;
+		wr->sg_list = parts++;
+		wr->num_sge = 1;
+		rc->next_word = (rc->next_word + 1) % rc->res.shape.receives;
+	}
 }
 
-/* A word is the immediate of a write, so a receive needs no buffer. */
+/* A word that is the immediate of a write needs no buffer. */
 APART int rc_post_receives(struct rc *rc)
 {
 	struct ibv_recv_wr chain[RC_REPOST_BATCH];
+	struct ibv_sge parts[RC_REPOST_BATCH];
 	struct ibv_recv_wr *bad;
 
 	while (rc->receives_owed) {
@@ -22,6 +30,8 @@ APART int rc_post_receives(struct rc *rc)
 		for (uint32_t i = 0; i < count; i++)
 			chain[i] = (struct ibv_recv_wr){ .next = i + 1 < count ? &chain[i + 1]
 									       : NULL };
+		if (rc->words)
+			give_buffers(rc, chain, parts);
 		if (ibv_post_recv(rc->qp, chain, &bad))
 			return -EIO;
 		rc->receives_owed -= count;
@@ -29,9 +39,8 @@ APART int rc_post_receives(struct rc *rc)
 	return 0;
 }
 
-/* Numbers a write, and returns its flags. A full queue always has a completion to come. */
-static unsigned int number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark,
-				 bool confirms)
+/* A full queue always has a completion to come. */
+unsigned int rc_number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark, bool confirms)
 {
 	if (++rc->posted - rc->signalled < rc->link.depth / 2 && !confirms)
 		return 0;
@@ -40,19 +49,18 @@ static unsigned int number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t
 	return IBV_SEND_SIGNALED;
 }
 
-static void describe_write(struct rc *rc, const struct link_write *write, struct ibv_send_wr *wr,
-			   struct ibv_sge *parts)
+void rc_describe_write(const struct rc *rc, const struct link_write *write, struct ibv_send_wr *wr,
+		       struct ibv_sge *parts)
 {
 	wr->wr_id = 0;
-	wr->send_flags = number_write(rc, wr, write->mark, write->flags & LINK_CONFIRM);
+	wr->send_flags = 0;
 	wr->sg_list = parts;
 	wr->num_sge = 0;
 	for (int i = 0; i < 2 && write->from.size[i]; i++)
 		parts[wr->num_sge++] = (struct ibv_sge){ .addr = (uintptr_t)write->from.start[i],
 							 .length = write->from.size[i],
 							 .lkey = rc->one_part.lkey };
-	wr->opcode = write->flags & LINK_WORD ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-	wr->imm_data = htobe32(write->word);
+	wr->opcode = IBV_WR_RDMA_WRITE;
 	wr->wr.rdma.remote_addr = write->addr;
 	wr->wr.rdma.rkey = write->key;
 	/* irdma, in rdma-core 37 to 43, sends only the first part of an inline write. */
@@ -69,8 +77,15 @@ HOT static int post(struct link *link, const struct link_write *writes, unsigned
 	struct ibv_send_wr *bad;
 
 	for (unsigned int i = 0; i < count; i++) {
-		describe_write(rc, &writes[i], &chain[i], parts[i]);
-		chain[i].next = i + 1 < count ? &chain[i + 1] : NULL;
+		const struct link_write *write = &writes[i];
+		struct ibv_send_wr *wr = &chain[i];
+
+		rc_describe_write(rc, write, wr, parts[i]);
+		wr->send_flags |= rc_number_write(rc, wr, write->mark, write->flags & LINK_CONFIRM);
+		if (write->flags & LINK_WORD)
+			wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+		wr->imm_data = htobe32(write->word);
+		wr->next = i + 1 < count ? wr + 1 : NULL;
 	}
 	link->in_flight += count;
 	guard_shield();
@@ -88,11 +103,17 @@ HOT static int post_one(struct link *link, const void *bytes, uint32_t size,
 	wr->imm_data = htobe32(word);
 	wr->wr.rdma.remote_addr = to->addr;
 	wr->wr.rdma.rkey = to->key;
-	wr->send_flags = number_write(rc, wr, mark, false) |
+	wr->send_flags = rc_number_write(rc, wr, mark, false) |
 			 (size <= link->inline_size ? IBV_SEND_INLINE : 0U);
 	link->in_flight++;
 	guard_shield();
 	return ibv_post_send(rc->qp, wr, &rc->refused_write);
+}
+
+void rc_note_delivery(struct rc *rc, const struct ibv_wc *wc)
+{
+	rc->link.in_flight = rc->posted - (uint32_t)(wc->wr_id >> 32);
+	rc->link.delivered = (uint32_t)wc->wr_id;
 }
 
 static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, int count,
@@ -106,11 +127,10 @@ static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, 
 			messages[taken++] =
 				(struct link_message){ be32toh(wc->imm_data), wc->byte_len };
 		} else if (wc->status != IBV_WC_SUCCESS || wc->opcode == IBV_WC_RECV) {
-			/* No peer of this protocol uses SEND. */
+			/* The protocol uses SEND only on iWARP. */
 			link->failed = true;
 		} else {
-			link->in_flight = rc->posted - (uint32_t)(wc->wr_id >> 32);
-			link->delivered = (uint32_t)wc->wr_id;
+			rc_note_delivery(rc, wc);
 		}
 	}
 	rc->receives_owed += taken;
@@ -118,7 +138,7 @@ static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, 
 }
 
 /* Receives are posted sooner after an empty poll, so that as a rule no message waits for that. */
-static int finish_poll(struct rc *rc, int got)
+int rc_finish_poll(struct rc *rc, int got)
 {
 	if (got < 0 || (!got && rc->res.cq.failed) ||
 	    (rc->receives_owed >= RC_REPOST_BATCH / 2 && !rc->link.failed &&
@@ -139,22 +159,22 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 	guard_shield();
 	got = ibv_poll_cq(rc->res.cq.queue, LINK_POLL_BATCH, batch);
 	*count = got > 0 ? take_completions(rc, batch, got, messages) : 0;
-	return got > 0 && rc->receives_owed < RC_REPOST_BATCH ? got : finish_poll(rc, got);
+	return got > 0 && rc->receives_owed < RC_REPOST_BATCH ? got : rc_finish_poll(rc, got);
 }
 
-static bool arm(struct link *link)
+bool rc_arm(struct link *link)
 {
 	struct cq *cq = &rc_of(link)->res.cq;
 
 	return cq_arm(cq) && !cq->failed;
 }
 
-static bool wake(struct link *link)
+bool rc_wake(struct link *link)
 {
 	return cq_wake(&rc_of(link)->res.cq);
 }
 
-static void *expose(struct link *link, void *buffer, uint32_t size, struct link_region *region)
+void *rc_expose(struct link *link, void *buffer, uint32_t size, struct link_region *region)
 {
 	struct ibv_mr *mr = ibv_reg_mr(rc_of(link)->res.pd, buffer, size,
 				       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
@@ -164,7 +184,7 @@ static void *expose(struct link *link, void *buffer, uint32_t size, struct link_
 	return mr;
 }
 
-static void conceal(void *exposed)
+void rc_conceal(void *exposed)
 {
 	ibv_dereg_mr(exposed);
 }
@@ -173,8 +193,8 @@ const struct link_ops rc_link_ops = {
 	.post = post,
 	.post_one = post_one,
 	.poll = poll_link,
-	.arm = arm,
-	.wake = wake,
-	.expose = expose,
-	.conceal = conceal,
+	.arm = rc_arm,
+	.wake = rc_wake,
+	.expose = rc_expose,
+	.conceal = rc_conceal,
 };

@@ -36,6 +36,27 @@ static struct failure refusal(const struct cm_event *event, enum reason otherwis
 	return (struct failure){ .reason = stated ? code : otherwise, .remote = true };
 }
 
+/* iWARP reports how its TCP connect has failed. */
+static struct failure connect_failure(const struct cm_event *event)
+{
+	switch (event->status) {
+	case -ECONNREFUSED:
+		return refusal(event, REASON_NO_LISTENER);
+	case -ETIMEDOUT:
+		return failure_here(REASON_TIMEOUT);
+	case -EHOSTUNREACH:
+		return failure_here(REASON_NO_HOST);
+	case -ENETUNREACH:
+		return failure_here(REASON_NO_ROUTE);
+	case -ENOMEM:
+	case -EADDRINUSE:
+	case -EADDRNOTAVAIL:
+		return failure_here(REASON_RESOURCES);
+	default:
+		return failure_here(REASON_LINK);
+	}
+}
+
 struct failure cm_failure(const struct cm_event *event)
 {
 	int status = event->status;
@@ -47,8 +68,9 @@ struct failure cm_failure(const struct cm_event *event)
 	case RDMA_CM_EVENT_REJECTED:
 		if (status == REJ_VENDOR_OPTION)
 			return refusal(event, REASON_ECE);
-		return refusal(event,
-			       status == REJ_NO_SERVICE ? REASON_NO_LISTENER : REASON_REFUSED);
+		return refusal(event, status == REJ_NO_SERVICE || status == -ECONNREFUSED
+					      ? REASON_NO_LISTENER
+					      : REASON_REFUSED);
 	case RDMA_CM_EVENT_UNREACHABLE:
 		if (status == SIDR_NO_SERVICE)
 			return refusal(event, REASON_NO_LISTENER);
@@ -59,7 +81,7 @@ struct failure cm_failure(const struct cm_event *event)
 	case RDMA_CM_EVENT_DEVICE_REMOVAL:
 		return failure_here(REASON_DEVICE_REMOVED);
 	case RDMA_CM_EVENT_CONNECT_ERROR:
-		return failure_here(REASON_LINK);
+		return connect_failure(event);
 	default:
 		return failure_here(REASON_NONE);
 	}

@@ -95,11 +95,13 @@ static void limit_rings(struct resources_shape *shape, uint32_t most)
 
 static enum reason pin_rings(struct resources *res)
 {
+	/* iWARP confirms a close with a read. The peer can read only what it has written itself. */
+	unsigned int reading = device_is_iwarp(res->device) ? IBV_ACCESS_REMOTE_READ : 0;
 	enum reason reason = pinned_open(&res->tx, res->pd, res->shape.tx_ring, 0);
 
 	if (!reason)
 		reason = pinned_open(&res->rx, res->pd, res->shape.rx_ring + res->shape.table,
-				     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+				     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | reading);
 	if (reason)
 		pinned_close(&res->tx);
 	return reason;

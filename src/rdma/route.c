@@ -53,6 +53,8 @@ static enum reason reason_of_errno(int error)
 {
 	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
 		return REASON_RESOURCES;
+	if (error == -EPROTONOSUPPORT)
+		return REASON_IWARP;
 	return error == -EADDRINUSE ? REASON_PORT_TAKEN : REASON_NO_RDMA;
 }
 
@@ -68,11 +70,19 @@ static enum reason coarsen(enum reason reason)
 		return REASON_NO_ANSWER;
 	case REASON_NO_ROUTE:
 	case REASON_NO_DEVICE:
-	case REASON_IWARP:
 		return REASON_NO_RDMA;
 	default:
 		return REASON_NO_PEER;
 	}
+}
+
+/* iWARP shares TCP's ports, so the port at which the two ends would meet is the connection's own.
+ */
+static int bind_for_lane(struct cm *cm, const union addr *local, bool reuse)
+{
+	int rc = cm_bind(cm, local, reuse, true);
+
+	return !rc && device_is_iwarp_at(cm->id) ? -EPROTONOSUPPORT : rc;
 }
 
 static void listen_for_peer(struct route *route)
@@ -80,7 +90,7 @@ static void listen_for_peer(struct route *route)
 	int rc = cm_open(&rdma_of(route)->listener, route->owner, RDMA_PS_TCP, CM_SHARED);
 
 	if (!rc)
-		rc = cm_bind(&rdma_of(route)->listener, &route->local, false, true);
+		rc = bind_for_lane(&rdma_of(route)->listener, &route->local, false);
 	if (!rc)
 		rc = cm_listen(&rdma_of(route)->listener);
 	if (rc)
@@ -116,7 +126,7 @@ static int open_dialler(struct route *route, in_port_t port)
 	int rc = cm_open(&rdma_of(route)->cm, route->owner, RDMA_PS_TCP, CM_SHARED);
 
 	if (!rc)
-		rc = cm_bind(&rdma_of(route)->cm, &source, true, true);
+		rc = bind_for_lane(&rdma_of(route)->cm, &source, true);
 	if (rc)
 		cm_close(&rdma_of(route)->cm);
 	return rc;

@@ -79,6 +79,8 @@ enum reason ud_open(struct ud *ud, struct rdma_cm_id *id, uint32_t rx_bytes)
 
 	if (reason)
 		return reason;
+	if (device_is_iwarp(ud->device))
+		return REASON_IWARP;
 	if (!device_hold(ud->device))
 		return REASON_NO_DEVICE;
 	if (ibv_query_port(ud->device->context, id->port_num, &port)) {

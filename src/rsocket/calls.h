@@ -10,10 +10,7 @@ int call_check_device(void);
 int call_socket(int family, int type, int protocol);
 /* Leaves an unconnected socket to the kernel from now on, and does nothing to any other. */
 int call_disown(int fd);
-/*
- * Call after a bind to port 0, if call_disown may follow. TCP's ports are not RDMA's, so this finds
- * one that is free in both.
- */
+/* Call after a bind to port 0, if call_disown may follow. It keeps the port free on TCP. */
 int call_hold_tcp_port(int fd);
 /* call_send and call_recv, made for a connection. */
 ssize_t call_rsend(int fd, const void *buffer, size_t size, int flags);

@@ -382,6 +382,7 @@ static void end_connection(struct sock *sock)
 	stream_unmap_all(stream);
 	stream_discard(stream);
 	stream_end(stream, reset ? END_RESET : END_CLOSE);
+	service_schedule(&sock->owner.task, conn_close_due(rs->conn));
 	connection_update(rs);
 }
 

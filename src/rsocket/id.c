@@ -1,6 +1,8 @@
 /* Binds an rsocket's CM id to its name, and again if its device goes and comes back. */
 #include "rsocket/rsock.h"
 
+#define PORT_TRIES 16
+
 int rsock_import(const struct rsock *rs, union addr *out, const struct sockaddr *user,
 		 socklen_t size)
 {
@@ -18,6 +20,26 @@ static enum reason check_device(const struct cm *cm)
 	return cm->id->verbs ? device_of(cm->id, &device) : REASON_NONE;
 }
 
+/*
+ * The CM would choose with no regard for TCP, whose ports iWARP shares. A socket in direct mode may
+ * need its port on TCP too, if it turns to a loopback address.
+ */
+static int bind_free_port(struct rsock *rs, const union addr *name)
+{
+	int rc = -EADDRINUSE;
+
+	for (int tries = 0; rc == -EADDRINUSE && tries < PORT_TRIES; tries++) {
+		union addr chosen = addr_with_port(name, addr_free_tcp_port(name));
+
+		rc = cm_bind(&rs->cm, &chosen, false, rs->options.v6only);
+	}
+	/* Only now, so that the port is not one that another socket is sharing. */
+	if (!rc && rs->options.reuse)
+		return cm_allow_reuse(&rs->cm);
+	return rc == -EADDRINUSE ? cm_bind(&rs->cm, name, rs->options.reuse, rs->options.v6only)
+				 : rc;
+}
+
 int rsock_bind_id(struct rsock *rs, int family, enum cm_channel channel)
 {
 	union addr name = rs->name;
@@ -32,7 +54,9 @@ int rsock_bind_id(struct rsock *rs, int family, enum cm_channel channel)
 		return 0;
 	cm_close(&rs->cm);
 	rc = cm_open(&rs->cm, &rs->sock.owner, rs->port_space, channel);
-	if (!rc)
+	if (!rc && !addr_port(&name) && rs->port_space == RDMA_PS_TCP)
+		rc = bind_free_port(rs, &name);
+	else if (!rc)
 		rc = cm_bind(&rs->cm, &name, rs->options.reuse, rs->options.v6only);
 	rs->failure = failure_here(rc == -ENODEV ? REASON_NO_DEVICE : REASON_NONE);
 	if (!rc) {

@@ -9,6 +9,7 @@ struct listener {
 	TAILQ_HEAD(, rsock) backlog;
 	unsigned int count;
 	unsigned int limit;
+	struct cm ipv4; /* open only if listen_in_both_families has needed it */
 };
 
 static enum reason admit(struct rsock *rs, struct rsock *child, const struct cm_event *event)
@@ -61,6 +62,8 @@ static void on_notice(struct sock *sock, struct notice *notice)
 	const struct cm_event *event = cm_take(notice, &rs->cm);
 	enum reason reason;
 
+	if (!event)
+		event = cm_take(notice, &rs->listener->ipv4);
 	if (!event || !event->request)
 		return;
 	reason = answer(rs, event);
@@ -96,6 +99,7 @@ void listener_release(struct rsock *rs)
 	struct rsock *child;
 
 	cm_close(&rs->cm);
+	cm_close(&rs->listener->ipv4);
 	while ((child = pop(rs->listener))) {
 		sock_free(&child->sock);
 		sock_unlock(&child->sock);
@@ -129,13 +133,42 @@ const struct sock_kind kind_listener = {
 	.tick = rsock_listen_again,
 };
 
+static int listen_in_family(struct rsock *rs, struct cm *cm, int family)
+{
+	union addr name = addr_any(family, addr_port(&rs->name));
+	int rc = cm_open(cm, &rs->sock.owner, RDMA_PS_TCP, CM_SHARED);
+
+	if (!rc)
+		rc = cm_bind(cm, &name, rs->options.reuse, true);
+	return rc ? rc : cm_listen(cm);
+}
+
+/* On iWARP, the CM refuses the IPv4 clients of an IPv6 listener. */
+static int listen_in_both_families(struct rsock *rs, struct cm *ipv4)
+{
+	int rc;
+
+	cm_close(&rs->cm);
+	rc = listen_in_family(rs, &rs->cm, AF_INET6);
+	if (!rc)
+		rc = listen_in_family(rs, ipv4, AF_INET);
+	if (rc) {
+		cm_close(&rs->cm);
+		cm_close(ipv4);
+	}
+	return rc;
+}
+
 static int start_listening(struct rsock *rs)
 {
 	struct listener *listener = calloc(1, sizeof(*listener));
 	int rc = listener ? rsock_bind_name(rs, CM_SHARED) : -ENOMEM;
+	bool is_dual =
+		rs->name.sa.sa_family == AF_INET6 && addr_is_any(&rs->name) && !rs->options.v6only;
 
 	if (!rc)
-		rc = cm_listen(&rs->cm);
+		rc = is_dual && device_any_is_iwarp() ? listen_in_both_families(rs, &listener->ipv4)
+						      : cm_listen(&rs->cm);
 	if (rc) {
 		free(listener);
 		return rc;

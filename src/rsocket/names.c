@@ -3,8 +3,6 @@
 
 #include "core/os.h"
 
-#define PORT_TRIES 64
-
 static int bind_sock(struct rsock *rs, const struct sockaddr *addr, socklen_t size)
 {
 	union addr name;
@@ -43,31 +41,15 @@ int rsock_bind_fd(const struct rsock *rs, int fd)
 	return os_call(bind, fd, &name, size);
 }
 
-static int hold_tcp_port(struct rsock *rs, int fd)
-{
-	int rc = 0;
-
-	for (int tries = 0; !rc && tries < PORT_TRIES && rsock_bind_fd(rs, fd) == -EADDRINUSE;
-	     tries++) {
-		cm_close(&rs->cm);
-		rs->bound = false;
-		rs->name = addr_with_port(&rs->name, 0);
-		rc = rsock_bind_name(rs, CM_SYNCHRONOUS);
-	}
-	if (rc)
-		rs->name = addr_any(rs->family, 0);
-	return rc;
-}
-
 int call_hold_tcp_port(int fd)
 {
 	struct rsock *rs;
 	int rc = rsock_enter(fd, &rs);
 
-	if (rc)
-		return rc;
-	return (int)sock_leave(&rs->sock,
-			       rs->sock.kind == &kind_unconnected ? hold_tcp_port(rs, fd) : 0);
+	/* On iWARP, the listener or the connection will need that port for itself. */
+	if (!rc && rs->sock.kind == &kind_unconnected && !device_any_is_iwarp())
+		rsock_bind_fd(rs, fd);
+	return rc ? rc : (int)sock_leave(&rs->sock, 0);
 }
 
 /* Like the kernel, name the source address as soon as there is a peer, resolved or not. */

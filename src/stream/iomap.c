@@ -10,7 +10,8 @@ COLD bool iomap_on_entry(struct stream *stream, struct link_message message)
 	uint32_t slot = message.word & WIRE_ARGUMENT_MASK;
 	struct wire_iomap entry;
 
-	if (slot >= iomaps->entries || message.size != sizeof(entry))
+	if (slot >= iomaps->entries ||
+	    (!stream->link->has_bare_words && message.size != sizeof(entry)))
 		return false;
 	memcpy(&entry, stream->link->table + stream_table_size(slot), sizeof(entry));
 	if (entry.region.size && !wire_region_sound(entry.region))

@@ -145,7 +145,8 @@ static void add_grant(struct stream *stream, struct batch *batch, uint32_t word,
 {
 	struct stream_rx *rx = &stream->rx;
 	struct link_region region = stream->link->rx_region;
-	struct link_region *entry = batch_add_entry(stream, batch, word,
+	uint32_t flag = stream->link->has_bare_words ? WIRE_CREDIT_GRANTS : 0;
+	struct link_region *entry = batch_add_entry(stream, batch, word | flag,
 						    rx->peer_slot * sizeof(*entry), sizeof(*entry));
 
 	region.addr += ring_offset(&stream->link->rx, rx->granted);

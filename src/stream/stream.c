@@ -256,6 +256,11 @@ void stream_probe(struct stream *stream)
 	post_nothing(stream, 0, 0);
 }
 
+void stream_greet(struct stream *stream)
+{
+	post_nothing(stream, LINK_WORD, wire_word(WIRE_CREDIT, stream->rx.limit));
+}
+
 void stream_confirm(struct stream *stream)
 {
 	post_nothing(stream, LINK_CONFIRM, 0);

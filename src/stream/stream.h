@@ -151,6 +151,8 @@ void stream_end(struct stream *stream, enum stream_end end);
 void stream_probe(struct stream *stream);
 /* The same, and link.in_flight falls to 0 once everything so far has arrived. */
 void stream_confirm(struct stream *stream);
+/* Shows the peer that we can receive, with a word that changes nothing. */
+void stream_greet(struct stream *stream);
 /* Limits a lane's unacknowledged bytes, and tells the peer, which must then acknowledge sooner. */
 void stream_set_budget(struct stream *stream, uint32_t bytes);
 /* Tells the peer of a lane that this end has begun to use it. */

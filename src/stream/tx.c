@@ -4,6 +4,8 @@
  */
 #include "stream/internal.h"
 
+#include <stdatomic.h>
+
 #define CREDIT_RESERVE_MAX 8U
 /* A post of this much costs little more than its bytes. */
 #define HELD_MAX KIB(16)
@@ -22,13 +24,35 @@ COLD void stream_kill(struct stream *stream, enum reason fault)
 	stream->edges |= EDGES_ALL;
 }
 
+static struct link_region *next_entry(const struct stream *stream)
+{
+	return (struct link_region *)(void *)stream->link->table +
+	       stream->tx.targets_taken % STREAM_TARGETS;
+}
+
+/*
+ * rsocket's bare word does not say, so look at the table. The entry there may belong to a later
+ * word and be half written. Its size comes last, and rsocket's buffers all have the same.
+ */
+static bool brings_entry(const struct stream *stream, uint32_t word)
+{
+	bool is_whole;
+
+	if (stream->peer.sidelane)
+		return word & WIRE_CREDIT_GRANTS;
+	is_whole = next_entry(stream)->size == stream->peer.buffer.size;
+	atomic_thread_fence(memory_order_acquire);
+	return is_whole;
+}
+
 static bool take_target(struct stream *stream)
 {
 	struct stream_tx *tx = &stream->tx;
 	uint32_t slot = tx->targets_taken % STREAM_TARGETS;
-	struct link_region target;
+	struct link_region target = *next_entry(stream);
 
-	memcpy(&target, stream->link->table + slot * sizeof(target), sizeof(target));
+	if (stream->link->has_bare_words)
+		next_entry(stream)->size = 0;
 	if (tx->targets_taken - tx->targets_filled == STREAM_TARGETS || !wire_region_sound(target))
 		return false;
 	tx->targets[slot] = target;
@@ -47,6 +71,8 @@ bool tx_on_credit(struct stream *stream, struct link_message message)
 	if (has < had || has > stream->peer.credits)
 		return false;
 	tx->limit = (uint16_t)message.word;
+	if (stream->link->has_bare_words)
+		return !brings_entry(stream, message.word) || take_target(stream);
 	if (!message.size)
 		return true;
 	return message.size == sizeof(struct link_region) && take_target(stream);
@@ -68,14 +94,19 @@ bool tx_on_ack(struct stream *stream, uint32_t word)
 
 /*
  * rsocket posts only as many receives as it gives credits, and our uncounted words need some of
- * them. The last bytes before a close may use the reserve, so as not to wait for the peer.
+ * them. The last bytes before a close may use the reserve, so as not to wait for the peer. Where a
+ * word that finds no receive is not repeated, the reserve is larger, and they may use only half.
  */
 static uint32_t usable_credits(const struct stream *stream)
 {
 	uint32_t credits = (uint16_t)(stream->tx.limit - stream->tx.messages);
-	uint32_t reserve = MIN(stream->peer.credits / 4U, CREDIT_RESERVE_MAX);
+	uint32_t reserve = stream->peer.credits / 4U;
 
-	return stream->end >= END_CLOSE ? credits : credits - MIN(credits, reserve);
+	if (stream->link->has_bare_words)
+		reserve /= stream->end >= END_CLOSE ? 2 : 1;
+	else
+		reserve = stream->end >= END_CLOSE ? 0 : MIN(reserve, CREDIT_RESERVE_MAX);
+	return credits - MIN(credits, reserve);
 }
 
 bool tx_has_credit(const struct stream *stream)

@@ -26,6 +26,9 @@ enum wire_control {
 #define LEAVE_FOR_GOOD 1U
 #define LEAVE_ANSWERS 2U /* its sender had heard the other's */
 
+/* In a credit that comes as a bare word: a target entry was written before it. */
+#define WIRE_CREDIT_GRANTS (1U << 28)
+
 #define WIRE_OP_SHIFT 29
 #define WIRE_ARGUMENT_MASK ((1U << WIRE_OP_SHIFT) - 1)
 

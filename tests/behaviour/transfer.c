@@ -37,7 +37,7 @@ TEST_LOOP(each_end_sends_on_one_thread_and_receives_on_another, 2)
 	job_start(&jobs[3], expect_bulk, pair.server);
 	for (size_t i = 0; i < COUNT(jobs); i++)
 		job_join(&jobs[i]);
-	if (api.rdma)
+	if (api.rdma && !is_iwarp())
 		ck_assert_uint_ge(rdma_packets() - packets, 2 * BULK / 4096);
 }
 

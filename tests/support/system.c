@@ -168,6 +168,14 @@ int reap(pid_t child)
 	return status;
 }
 
+bool is_iwarp(void)
+{
+	char type[32];
+
+	read_line("/sys/class/infiniband/siw0/node_type", type, sizeof(type));
+	return strstr(type, "RNIC");
+}
+
 unsigned long rdma_packets(void)
 {
 	unsigned long total = 0;

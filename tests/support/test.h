@@ -253,6 +253,8 @@ void rerun_with(const char *variable, const char *value);
 void limit_locked_memory(size_t bytes);
 /* The memory that the kernel counts as pinned by this process. */
 long pinned_kib(void);
+/* Whether the device is the lab's Soft-iWARP, which counts no packets. */
+bool is_iwarp(void);
 unsigned long rdma_packets(void);
 /* Open fds whose target contains part. */
 int count_fds(const char *part);

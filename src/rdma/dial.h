@@ -1,0 +1,16 @@
+/* A connect over iWARP that is under way. Its outcome reaches the id's owner as an event. */
+#ifndef SIDELANE_RDMA_DIAL_H
+#define SIDELANE_RDMA_DIAL_H
+
+#include "rdma/cm.h"
+#include "rdma/resources.h"
+
+/* Returns NULL if there is no memory or thread for it. */
+struct dial *dial_start(struct cm *cm, const struct rdma_conn_param *param);
+/* Call once the outcome has come. dial may be NULL. */
+void dial_end(struct dial *dial);
+/* Call in place of that to give up sooner. It takes over the id and the resources, and frees them.
+ */
+void dial_abandon(struct dial *dial, struct cm *cm, struct resources left);
+
+#endif
