@@ -1,10 +1,22 @@
-/* Decides which sockets direct mode takes: TCP ones, unless they turn to loopback. */
+/*
+ * The sockets of direct mode. A TCP one is an rsocket, unless it turns to loopback. A UDP one stays
+ * the kernel's, and we follow it.
+ */
+#include "core/os.h"
 #include "shim.h"
 
-bool direct_wants_socket(int family, int type, int protocol)
+int direct_socket(int family, int type, int protocol)
 {
-	return (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
-	       !call_check_socket(family, type, protocol);
+	int fd;
+
+	if (call_check_socket(family, type, protocol))
+		return CALL_PASS;
+	if (type & SOCK_STREAM)
+		return call_socket(family, type, protocol);
+	fd = MAKE_FD(REAL(socket)(family, type, protocol));
+	if (fd >= 0)
+		call_udp_created(fd, family, type);
+	return fd;
 }
 
 /* The CM would take a loopback address for a wildcard. */
@@ -25,10 +37,31 @@ int direct_yield_loopback(int fd, const struct sockaddr *user, socklen_t size, b
 
 int direct_bind(int fd, const struct sockaddr *addr, socklen_t size)
 {
-	int rc = direct_yield_loopback(fd, addr, size, false);
+	bool is_udp = table_has_udp(fd);
+	int rc = is_udp ? os_result(REAL(bind)(fd, addr, size))
+			: direct_yield_loopback(fd, addr, size, false);
+	bool names_port;
 
-	if (!rc)
+	if (!rc && !is_udp)
 		rc = call_bind(fd, addr, size);
+	if (rc)
+		return rc;
 	/* Both families have the port in the same place. */
-	return rc || ((const struct sockaddr_in *)addr)->sin_port ? rc : call_hold_tcp_port(fd);
+	names_port = ((const struct sockaddr_in *)addr)->sin_port;
+	if (is_udp)
+		call_udp_bound(fd, names_port);
+	return is_udp || names_port ? 0 : call_hold_tcp_port(fd);
+}
+
+int direct_connect(int fd, const struct sockaddr *addr, socklen_t size)
+{
+	int rc;
+
+	if (!table_has_udp(fd)) {
+		rc = direct_yield_loopback(fd, addr, size, true);
+		return rc ? rc : call_connect(fd, addr, size);
+	}
+	rc = os_result(REAL(connect)(fd, addr, size));
+	call_udp_connected(fd);
+	return rc;
 }

@@ -108,12 +108,12 @@ void wrap_closefrom(int first)
  */
 static void note_copy(int from, int to)
 {
-	if (current_mode != MODE_LANES || to < 0)
+	if (to < 0)
 		return;
 	if (!self_is_owner())
-		call_hand_over(from, REASON_FORK);
+		shim_hand_over(from, REASON_FORK);
 	else if (to <= STDERR_FILENO)
-		call_hand_over(from, REASON_STDIO);
+		shim_hand_over(from, REASON_STDIO);
 }
 
 /* Takes note of a copy that libc has made, or passes its negative errno on. */
@@ -203,8 +203,8 @@ int shim_fcntl(int fd, int command, long argument)
 		return duplicate(fd, command, argument);
 	if (command != F_SETFL)
 		return CALL_PASS;
-	if ((argument & O_ASYNC) && current_mode == MODE_LANES)
-		call_hand_over(fd, REASON_OPTION);
+	if (argument & O_ASYNC)
+		shim_hand_over(fd, REASON_OPTION);
 	return call_fcntl(fd, command, argument);
 }
 
@@ -212,8 +212,8 @@ int shim_ioctl(int fd, unsigned long request, long argument)
 {
 	const int *value = (const int *)argument;
 
-	if (request == FIOASYNC && value && *value && current_mode == MODE_LANES)
-		call_hand_over(fd, REASON_OPTION);
+	if (request == FIOASYNC && value && *value)
+		shim_hand_over(fd, REASON_OPTION);
 	return call_ioctl(fd, request, (void *)argument);
 }
 

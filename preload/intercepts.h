@@ -14,7 +14,7 @@
 	X(int, socket, shim_socket, (int family, int type, int protocol), \
 	  (family, type, protocol), shim_is_active()) \
 	X(int, bind, direct_bind, (int fd, const struct sockaddr *addr, socklen_t size), \
-	  (fd, addr, size), is_direct(fd)) \
+	  (fd, addr, size), current_mode == MODE_DIRECT && is_socket(fd)) \
 	X(int, connect, shim_connect, (int fd, const struct sockaddr *addr, socklen_t size), \
 	  (fd, addr, size), is_socket(fd)) \
 	X(int, listen, call_listen, (int fd, int backlog), (fd, backlog), is_direct(fd)) \
@@ -58,9 +58,9 @@
 	  (int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to, \
 	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), carries_write(fd)) \
 	X(ssize_t, sendmsg, shim_sendmsg, (int fd, const struct msghdr *message, int flags), \
-	  (fd, message, flags), carries_write(fd) || shim_has_tcp()) \
+	  (fd, message, flags), carries_write(fd) || shim_has_real_sockets()) \
 	X(int, sendmmsg, shim_sendmmsg, (int fd, struct mmsghdr *list, unsigned int count, int flags), \
-	  (fd, list, count, flags), is_carried(fd) || shim_has_tcp()) \
+	  (fd, list, count, flags), is_carried(fd) || shim_has_real_sockets()) \
 	X(ssize_t, sendfile, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
 	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
 	X(ssize_t, sendfile64, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \

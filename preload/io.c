@@ -4,16 +4,10 @@
 
 #define SENDFILE_CHUNK KIB(16)
 
-static int hand_over(int fd, enum reason reason)
-{
-	call_hand_over(fd, reason);
-	return CALL_PASS;
-}
-
 /* A fast open to a loopback address makes a direct socket the kernel's. Returns 0 if ours. */
 static int screen_send(int fd, int flags, const struct sockaddr *to, socklen_t to_size)
 {
-	return (flags & MSG_FASTOPEN) && current_mode == MODE_DIRECT
+	return (flags & MSG_FASTOPEN) && is_direct(fd)
 		       ? direct_yield_loopback(fd, to, to_size, true)
 		       : 0;
 }
@@ -47,7 +41,7 @@ static void for_each_passed_fd(const struct msghdr *message, void (*act)(int fd)
 
 static void before_passing(int fd)
 {
-	call_hand_over(fd, REASON_FD_PASSED);
+	shim_hand_over(fd, REASON_FD_PASSED);
 }
 
 static void after_receiving(int fd)
@@ -72,9 +66,10 @@ ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags)
 {
 	int rc;
 
-	if (message && message->msg_controllen && current_mode == MODE_LANES) {
+	if (message && message->msg_controllen) {
 		for_each_passed_fd(message, before_passing);
-		return hand_over(fd, REASON_OPTION);
+		if (current_mode == MODE_LANES)
+			return shim_hand_over(fd, REASON_OPTION);
 	}
 	if (!is_carried(fd))
 		return CALL_PASS;
@@ -157,7 +152,7 @@ int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags)
 {
 	unsigned int done = 0;
 
-	for (unsigned int i = 0; list && current_mode == MODE_LANES && i < MIN(count, IOV_MAX); i++)
+	for (unsigned int i = 0; list && i < MIN(count, IOV_MAX); i++)
 		for_each_passed_fd(&list[i].msg_hdr, before_passing);
 	if (!is_carried(fd))
 		return CALL_PASS;
@@ -207,7 +202,7 @@ static ssize_t copy_file(int fd, int file, off_t position, size_t size)
 			       send_rest(fd, file, position + (off_t)done, size - done);
 		/* The kernel can send some files that pread refuses. */
 		if (got < 0 && got != -EBADF && !done && current_mode == MODE_LANES)
-			return hand_over(fd, REASON_SPLICE);
+			return shim_hand_over(fd, REASON_SPLICE);
 		if (sent < 0 && got > 0 && done)
 			call_put_back_error(fd, (int)sent);
 		if (sent <= 0)
@@ -242,7 +237,7 @@ ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size)
 	ssize_t rc;
 
 	if (current_mode == MODE_DIRECT)
-		return is_carried(fd) ? copy_from(fd, file, offset, size) : CALL_PASS;
+		return is_direct(fd) ? copy_from(fd, file, offset, size) : CALL_PASS;
 	if (is_carried(file) || (!offset && lseek(file, 0, SEEK_CUR) < 0 && errno == ESPIPE)) {
 		errno = saved_errno;
 		return shim_splice(file, fd);
@@ -254,8 +249,8 @@ ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size)
 
 int shim_splice(int in, int out)
 {
-	if (current_mode == MODE_DIRECT)
+	if (is_direct(in) || is_direct(out))
 		return -EINVAL;
-	call_hand_over(in, REASON_SPLICE);
-	return hand_over(out, REASON_SPLICE);
+	shim_hand_over(in, REASON_SPLICE);
+	return shim_hand_over(out, REASON_SPLICE);
 }

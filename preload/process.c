@@ -34,10 +34,19 @@ __attribute__((naked)) pid_t wrap_vfork(void)
 }
 #endif
 
+int shim_hand_over(int fd, enum reason reason)
+{
+	if (current_mode == MODE_LANES)
+		call_hand_over(fd, reason);
+	else if (table_has_udp(fd) && self_is_owner())
+		call_udp_leave(fd);
+	return CALL_PASS;
+}
+
 bool before_losing_sight(int fd, enum reason reason)
 {
-	if (shim_has_tcp())
-		call_hand_over(fd, reason);
+	if (shim_has_real_sockets())
+		shim_hand_over(fd, reason);
 	return false;
 }
 
@@ -54,6 +63,7 @@ bool before_exec(void)
 {
 	bool owner;
 
+	call_udp_leave_all(false);
 	if (!shim_has_tcp())
 		return false;
 	owner = self_is_owner();
@@ -65,6 +75,7 @@ bool before_exec(void)
 
 bool before_spawn(void)
 {
+	call_udp_leave_all(true);
 	if (shim_has_tcp())
 		call_hand_over_all(REASON_SPAWN, true);
 	return false;
@@ -84,6 +95,8 @@ bool before_clone(unsigned long flags)
 {
 	if (!(flags & CLONE_THREAD))
 		has_cloned = true;
+	if (!(flags & (CLONE_THREAD | CLONE_VFORK)))
+		call_udp_leave_all(false);
 	if (shim_has_tcp() && !(flags & (CLONE_THREAD | CLONE_VFORK))) {
 		call_hand_over_all(REASON_FORK, false);
 		tcp_note_clone();
@@ -97,6 +110,7 @@ bool before_clone(unsigned long flags)
  */
 bool before_leaving_context(enum reason reason)
 {
+	call_udp_leave_all(false);
 	if (!shim_has_tcp() || !self_is_owner())
 		return false;
 	process_pause(reason, -1);

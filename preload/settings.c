@@ -66,7 +66,10 @@ static enum mode take_effect(void)
 	if (!settings.values[SETTING_COUNTERS].number)
 		board_forgo(BOARD_UNWANTED);
 	budget_set_memory((size_t)settings.values[SETTING_MEMORY].number);
-	spin_setting = settings.values[SETTING_SPIN].number;
+	if (direct)
+		call_take_tuning();
+	if (settings.values[SETTING_SPIN].source != FROM_DEFAULT)
+		spin_setting = settings.values[SETTING_SPIN].number;
 	self_has_lanes = !direct;
 	if (direct)
 		rdma_usual_traffic_class = (int)settings.values[SETTING_TRAFFIC_CLASS].number;

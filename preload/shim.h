@@ -12,6 +12,7 @@
 #include "process/process.h"
 #include "rsocket/calls.h"
 #include "tcp/calls.h"
+#include "udp/calls.h"
 #include "wait/calls.h"
 
 #include <aio.h>
@@ -122,9 +123,10 @@ static inline bool carries_write(int fd)
 	return false;
 }
 
+/* An rsocket. */
 static inline bool is_direct(int fd)
 {
-	return table_has_socket(fd) && current_mode == MODE_DIRECT;
+	return table_has_socket(fd) && current_mode == MODE_DIRECT && !table_has_udp(fd);
 }
 
 static inline bool minds_option(int fd, int level, int name)
@@ -132,11 +134,15 @@ static inline bool minds_option(int fd, int level, int name)
 	return is_socket(fd) && (current_mode == MODE_DIRECT || tcp_minds_option(level, name));
 }
 
-/* Whether there may be a TCP socket to hand over. */
+/* Whether there may be a TCP or UDP socket to hand over. */
+static inline bool shim_has_real_sockets(void)
+{
+	return atomic_load(&table_end) && !guard.inside && !self_restricted;
+}
+
 static inline bool shim_has_tcp(void)
 {
-	return atomic_load(&table_end) && current_mode == MODE_LANES && !guard.inside &&
-	       !self_restricted;
+	return shim_has_real_sockets() && current_mode == MODE_LANES;
 }
 
 static inline bool is_dup_command(int command)
@@ -218,7 +224,8 @@ int shim_getpeername(int fd, struct sockaddr *addr, socklen_t *size);
 
 /* direct.c */
 
-bool direct_wants_socket(int family, int type, int protocol);
+int direct_socket(int family, int type, int protocol);
+int direct_connect(int fd, const struct sockaddr *addr, socklen_t size);
 /* Returns CALL_PASS if the address has made the socket the kernel's, else 0 or an error. */
 int direct_yield_loopback(int fd, const struct sockaddr *user, socklen_t size, bool connecting);
 int direct_bind(int fd, const struct sockaddr *addr, socklen_t size);
@@ -271,6 +278,9 @@ bool before_closing_stream(FILE *stream);
 
 /* self_is_owner, without a system call unless there is cause for doubt. */
 bool shim_is_owner(void);
+
+/* Leaves a real socket to the kernel for good. Returns CALL_PASS. */
+int shim_hand_over(int fd, enum reason reason);
 
 /* Each of these returns whether process_resume must follow. */
 

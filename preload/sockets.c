@@ -24,9 +24,7 @@ int shim_socket(int family, int type, int protocol)
 
 	choose_floor();
 	if (current_mode == MODE_DIRECT)
-		return direct_wants_socket(family, type, protocol)
-			       ? call_socket(family, type, protocol)
-			       : CALL_PASS;
+		return direct_socket(family, type, protocol);
 	fd = MAKE_FD(REAL(socket)(family, type, protocol));
 	if (fd >= 0)
 		call_tcp_created(fd, family, type, protocol);
@@ -50,10 +48,8 @@ int shim_connect(int fd, const struct sockaddr *addr, socklen_t size)
 {
 	int rc;
 
-	if (current_mode == MODE_DIRECT) {
-		rc = direct_yield_loopback(fd, addr, size, true);
-		return rc ? rc : call_connect(fd, addr, size);
-	}
+	if (current_mode == MODE_DIRECT)
+		return direct_connect(fd, addr, size);
 	if (addr_family_of(addr, size) == AF_UNSPEC) {
 		call_hand_over(fd, REASON_CLOSED);
 		return CALL_PASS;
@@ -82,6 +78,6 @@ int shim_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags, bool 
 int shim_getpeername(int fd, struct sockaddr *addr, socklen_t *size)
 {
 	if (current_mode == MODE_DIRECT)
-		return call_getpeername(fd, addr, size);
+		return is_direct(fd) ? call_getpeername(fd, addr, size) : CALL_PASS;
 	return call_tcp_has_ended(fd) ? -ENOTCONN : CALL_PASS;
 }

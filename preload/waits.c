@@ -78,11 +78,11 @@ int shim_pselect(int count, fd_set *in, fd_set *out, fd_set *urgent, const struc
 /* A set that came through exec or a raw call may be waited on in ways that we do not see. */
 int shim_epoll_ctl(int set, int op, int fd, struct epoll_event *event)
 {
-	if (current_mode == MODE_DIRECT || (is_ours(set) && !table_has_socket(set)))
+	if (is_direct(fd) || (is_ours(set) && !table_has_socket(set)))
 		return is_socket(fd) || is_ours(set) ? call_epoll_ctl(set, op, fd, event)
 						     : CALL_PASS;
-	if (op == EPOLL_CTL_ADD && shim_has_tcp() && os_fcntl(set, F_GETFD, 0) >= 0)
-		call_hand_over(fd, REASON_UNSEEN);
+	if (op == EPOLL_CTL_ADD && shim_has_real_sockets() && os_fcntl(set, F_GETFD, 0) >= 0)
+		shim_hand_over(fd, REASON_UNSEEN);
 	return CALL_PASS;
 }
 

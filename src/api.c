@@ -85,10 +85,13 @@ __asm__(".symver stock_repoll_create, repoll_create@RDMACM_1.5\n"
 
 EXPORT int rsocket(int domain, int type, int protocol)
 {
+	static pthread_once_t tuned = PTHREAD_ONCE_INIT;
 	int rc = call_check_socket(domain, type, protocol);
 
 	if (!rc)
 		rc = call_check_device();
+	if (!rc)
+		pthread_once(&tuned, call_take_tuning);
 	return (int)guard_result(rc ? rc : call_socket(domain, type, protocol));
 }
 

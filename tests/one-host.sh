@@ -4,7 +4,7 @@
 #   scripts/lab tests/one-host.sh [SUBJECT...]
 #
 # The subjects are programs, sockets, cards, faults, command, doctor, hosts, servers and disturbed_servers.
-# The default is programs and sockets, which also run on the host of a real device.
+# With scripts/lab --device siw, the one subject is iwarp. The default is programs and sockets, which also run on the host of a real device.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$0")/support/tap.sh"
@@ -99,6 +99,16 @@ test_faults() {
 	c_tests faults-lanes "${sample[@]}"
 }
 
+# The raw peer of the other tests speaks only RoCE's form of the protocol.
+test_iwarp() {
+	part programs.sh "$top/tests/programs.sh"
+	part doctor.sh "$top/tests/command/doctor.sh" iwarp
+	c_tests on-iwarp
+	c_tests on-api behaviour/ -behaviour/datagrams.c
+	c_tests on-rdma rdma/iomap.c -:an_unmapped_buffer_cannot_be_written
+	is_quick || c_tests on-shim -behaviour/datagrams.c -udp
+}
+
 test_command() {
 	part stat.sh "$top/tests/command/stat.sh" rdma
 	part bench.sh "$top/tests/command/bench.sh" rdma
@@ -125,7 +135,7 @@ for subject; do
 	declare -F "test_$subject" >/dev/null || die_status=2 die "there is no subject '$subject'"
 done
 # libibverbs loads every provider into each process, which in emulation takes longer than most tests.
-[[ -z ${SIDELANE_LAB-} ]] || find /etc/libibverbs.d -name '*.driver' ! -name rxe.driver -delete
+[[ -z ${SIDELANE_LAB-} ]] || find /etc/libibverbs.d -name '*.driver' ! -name "$LAB_DEVICE.driver" -delete
 for subject; do
 	[[ $subject == "$1" ]] || part "a new device" renew_device
 	"test_$subject"

@@ -12,8 +12,9 @@ declare -A preload=([ours]=$library [stock]='')
 start_measuring
 head -c $blob_size /dev/urandom >"$work/blob"
 
+# On iWARP, only those tests run in which one end has no TCP to fall back on.
 carried() {
-	((packets >= $1)) || run_failed "only $packets RDMA packets, where $1 are needed"
+	is_iwarp || ((packets >= $1)) || run_failed "only $packets RDMA packets, where $1 are needed"
 }
 
 # stream PROGRAM SERVER_LIBRARY CLIENT_LIBRARY OPTION...: these report a wrong byte on stderr.
@@ -69,6 +70,46 @@ runs_iperf2() {
 		grep -q SUM "$work/client.out" && carried $((blob_size / largest_packet))
 }
 
+# runs_iperf3_on_udp SIZE: at a rate at which nothing should be lost.
+runs_iperf3_on_udp() {
+	local pieces=$((($1 + largest_packet - 1) / largest_packet)) arrived
+	local count=$((1200 / pieces))
+
+	next_port
+	start_server "${direct[@]}" iperf3 -s -1 -p "$port" &&
+		run_client "${direct[@]}" iperf3 -c "$address" -p "$port" -u -l "$1" -b $(($1 * 4 * count)) -k $count -J ||
+		return
+	arrived=$(grep -A 8 '"sum_received"' "$work/client.out" | sed -nE 's/.*"bytes":\s*([0-9]+).*/\1/p')
+	((arrived >= $1 * count * 9 / 10)) || run_failed "only $arrived bytes arrived" || return
+	carried 600
+}
+
+# pings WRAPPER...: sets `replies`. sockperf checks the bytes of each.
+pings() {
+	local before
+
+	before=$(rdma_packets)
+	timeout 60 "$@" sockperf ping-pong -i "$address" -p "$port" -t 1 -m 6000 --data-integrity >"$work/client.out" 2>&1
+	packets=$(($(rdma_packets) - before))
+	replies=$(sed -nE 's/.*Total Run.*ReceivedMessages=([0-9]+).*/\1/p' "$work/client.out")
+	((${replies:-0} >= 20)) || run_failed "sockperf got ${replies:-no} replies" || return
+	grep -q '# dropped messages = 0;' "$work/client.out" || run_failed "sockperf lost messages"
+}
+
+answers_both_kinds_of_udp_client() {
+	local replies
+
+	next_port
+	start_server "${direct[@]}" sockperf server -i "$address" -p "$port" && pings "${direct[@]}" &&
+		carried $((2 * replies)) && pings env && stop_server &&
+		{ ((packets < 100)) || run_failed "$packets RDMA packets for a plain client"; }
+}
+
+stays_on_tcp_for_iwarp() {
+	socat_echo env SIDELANE_MODE=eager SIDELANE_LANES=rdma SIDELANE_LOG=info LD_PRELOAD="$shim" &&
+		grep -q 'on TCP (iwarp)' "$work/client.err"
+}
+
 # socat_client WRAPPER...: sends the blob to an echo server, and compares what comes back.
 socat_client() {
 	beside_server "$@" socat -t 30 - "TCP4:$address:$port" <"$work/blob" &&
@@ -110,7 +151,7 @@ explains_a_refusal() {
 check "with no lanes allowed, RDMA is not touched" stays_with_the_kernel SIDELANE_LANES=none
 for program in rstream riostream; do
 	for mode in b n a; do
-		! is_quick || [[ $program$mode == rstreamb ]] || continue
+		! is_quick || [[ $program$mode == rstreamb ]] || { is_iwarp && [[ $mode == b ]]; } || continue
 		check "$program -T $mode against itself" stream $program ours ours -T $mode
 		check "$program -T $mode against a stock server" stream $program stock ours -T $mode
 		# A stock client in this mode fails against its own server too.
@@ -125,15 +166,23 @@ in_full check "rstream of small messages against a stock server" stream rstream 
 in_full check "rstream of huge messages against a stock client" stream rstream ours stock -S 1500001 -C 1 -I 2
 in_full check "rstream -T r" stream rstream ours ours -T r
 check "rcopy copies a file intact" copies_a_file
+check "the echo-server example, for a client in direct mode" with_echo_server socat_client "${direct[@]}"
+check "the early-reply example" with_echo_server example early-reply hello hello
+check "the early-reply example explains a refusal" explains_a_refusal
+next_port
+check "the place example" example place placed placed
+if is_iwarp; then
+	check "a connection that would have a lane names iWARP as the reason" stays_on_tcp_for_iwarp
+	finish
+	exit
+fi
 check "udpong -T e runs over UD" plays_udpong
+check "iperf3 -u in direct mode" runs_iperf3_on_udp 1200
+in_full check "iperf3 -u in direct mode, with the largest datagrams" runs_iperf3_on_udp 65507
+check "sockperf's UDP server answers a client in direct mode, and a plain one" answers_both_kinds_of_udp_client
 check "iperf3 in direct mode" runs_iperf3
 in_full check "iperf3 in direct mode, reversed on three streams with sendfile" runs_iperf3 -R -P 3 -Z
 in_full check "iperf2 in direct mode" runs_iperf2
 check "socat in direct mode" echoes_over_rdma
-check "the early-reply example" with_echo_server example early-reply hello hello
-in_full check "the echo-server example under load" with_echo_server socat_client "${direct[@]}"
-check "the early-reply example explains a refusal" explains_a_refusal
 check "the many-peers example" example many-peers '20 peers were answered, and their squares add up to 2470'
-next_port
-check "the place example" example place placed placed
 finish

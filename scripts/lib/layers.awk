@@ -3,7 +3,7 @@
 
 BEGIN {
 	# From the bottom up, as in CONTRIBUTING.md. "src" is the API, which lies directly in src/.
-	count = split("core settings stream shm peer rdma dgram lane remote local fd epoll wait rsocket tcp process src preload", names)
+	count = split("core settings stream shm peer rdma dgram lane remote local fd epoll wait rsocket udp tcp process src preload", names)
 	for (i = 1; i <= count; i++)
 		level[names[i]] = i
 	largest_circle = 3
@@ -20,9 +20,9 @@ function check_include(header,    from) {
 		return
 	if (!(from in level) || level[from] > level[directory])
 		complain(FILENAME ":" FNR ": " header " is not below " directory "/")
-	else if (header ~ /\/(internal|tcp|rsock)\.h$/)
+	else if (header ~ /\/(internal|tcp|udp|rsock)\.h$/)
 		complain(FILENAME ":" FNR ": " header " is private to " from "/")
-	else if (from ~ /^(rdma|dgram)$/ && header !~ /\/(rdma|merge)\.h$/ && directory !~ /^(dgram|rsocket)$/)
+	else if (from ~ /^(rdma|dgram)$/ && header !~ /\/(rdma|merge)\.h$/ && directory !~ /^(dgram|rsocket|udp)$/)
 		complain(FILENAME ":" FNR ": " header " would bring RDMA's types into " directory "/")
 }
 
@@ -41,7 +41,7 @@ layered && /^#include "/ {
 	check_include(substr($2, 2, length($2) - 2))
 }
 
-layered && /^#include <(rdma|infiniband)\// && directory !~ /^(rdma|dgram|rsocket)$/ && FILENAME != "preload/verbs.c" {
+layered && /^#include <(rdma|infiniband)\// && directory !~ /^(rdma|dgram|rsocket|udp)$/ && FILENAME != "preload/verbs.c" {
 	complain(FILENAME ":" FNR ": " $2 " would bring RDMA's types into " directory "/")
 }
 

@@ -10,6 +10,10 @@
 #define LINK_BATCH 8
 #define LINK_COPY_MAX 24
 #define LINK_POLL_BATCH 32
+/* What a program or its settings can ask of each queue, and of inline writes. */
+#define LINK_QUEUE_MIN 16U
+#define LINK_QUEUE_MAX 8192U
+#define LINK_INLINE_MAX 1024U
 
 /* Memory that the other end may write. */
 struct link_region {

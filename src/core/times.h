@@ -111,6 +111,10 @@
 #define REBIND_INTERVAL SECOND		 /* for a listener whose device was removed */
 #define SPARE_LIFETIME SECOND		 /* a closed connection's memory is kept for reuse */
 #define ROUTE_LIFETIME SECOND		 /* then a silent datagram peer is resolved again */
+#define ASSEMBLY_SPAN SECOND		 /* for the rest of a datagram's pieces */
+#define ASK_SPAN SECOND			 /* a real UDP socket waits for a peer's answer over RDMA */
+#define ASK_REST_FIRST (2 * MILLISECOND) /* before it asks again; this doubles */
+#define ASK_REST_MAX (30 * SECOND)
 
 /* Merging small RDMA sends. */
 #define MERGE_HOLD_SPAN (125 * MICROSECOND) /* then a sender that goes on posts by itself */

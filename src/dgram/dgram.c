@@ -1,72 +1,37 @@
-/* A datagram socket's endpoints: opening them, and driving them together. */
+/* Opens and closes a datagram socket, and drives its endpoints together. */
 #include "core/clock.h"
 #include "core/os.h"
 #include "dgram/internal.h"
 
-#include <stdlib.h>
+#include <poll.h>
 
-static void endpoint_free(struct endpoint *endpoint)
+/* A real UDP socket may never need a queue pair, and a wildcard has no device yet. */
+static enum reason prepare_device(struct dgram *dgram)
 {
-	ud_close(&endpoint->ud);
-	free(endpoint->slots);
-	free(endpoint);
-}
+	struct rdma_cm_id *id = dgram->listener->id;
+	struct endpoint *endpoint;
 
-static enum reason endpoint_open(struct dgram *dgram, struct rdma_cm_id *id,
-				 struct endpoint **opened)
-{
-	struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
-	enum reason reason;
-
-	if (!endpoint)
-		return REASON_RESOURCES;
-	endpoint->ud.stats = dgram->stats;
-	reason = ud_open(&endpoint->ud, id, dgram->config.rx_bytes);
-	if (reason) {
-		free(endpoint);
-		return reason;
-	}
-	endpoint->slots = calloc(endpoint->ud.rx_slots, sizeof(*endpoint->slots));
-	if (!endpoint->slots ||
-	    os_epoll_add(dgram->fd, endpoint->ud.cq.channel->fd, EPOLLIN, NULL)) {
-		endpoint_free(endpoint);
-		return REASON_RESOURCES;
-	}
-	/* A thread may be asleep on our fd already. */
-	cq_arm(&endpoint->ud.cq);
-	SLIST_INSERT_HEAD(&dgram->endpoints, endpoint, next);
-	*opened = endpoint;
-	return REASON_NONE;
-}
-
-enum reason endpoint_for(struct dgram *dgram, struct rdma_cm_id *id, struct endpoint **endpoint)
-{
-	struct device *device;
-	enum reason reason = device_of(id, &device);
-
-	if (reason)
-		return reason;
-	SLIST_FOREACH(*endpoint, &dgram->endpoints, next)
-		if ((*endpoint)->ud.device == device && (*endpoint)->ud.port == id->port_num)
-			return REASON_NONE;
-	return endpoint_open(dgram, id, endpoint);
+	if (!dgram->config.has_kernel)
+		return id->verbs ? endpoint_for(dgram, id, &endpoint) : REASON_NONE;
+	/* On iWARP, listening would take the TCP port of that number. */
+	return (id->verbs ? device_is_iwarp_at(id) : device_any_is_iwarp()) ? REASON_IWARP
+									    : REASON_NONE;
 }
 
 int dgram_open(struct dgram *dgram)
 {
-	struct endpoint *endpoint;
 	int rc;
 
 	TAILQ_INIT(&dgram->idle);
 	TAILQ_INIT(&dgram->busy);
 	STAILQ_INIT(&dgram->inbox);
+	pieces_init(&dgram->pieces);
 	dgram->next_deadline = NEVER;
 	dgram->local = cm_local(dgram->listener->id);
 	dgram->fd = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
 	rc = dgram->fd < 0 ? dgram->fd : 0;
-	/* A wildcard has no device yet. */
-	if (!rc && dgram->listener->id->verbs) {
-		dgram->failure.reason = endpoint_for(dgram, dgram->listener->id, &endpoint);
+	if (!rc) {
+		dgram->failure.reason = prepare_device(dgram);
 		rc = -reason_errno(dgram->failure.reason);
 	}
 	if (!rc)
@@ -85,8 +50,10 @@ void dgram_close(struct dgram *dgram)
 		peer_remove(dgram, peer);
 	while ((endpoint = SLIST_FIRST(&dgram->endpoints))) {
 		SLIST_REMOVE_HEAD(&dgram->endpoints, next);
+		receive_drop_unread(dgram, endpoint);
 		endpoint_free(endpoint);
 	}
+	pieces_expire(&dgram->pieces, NEVER);
 	os_private_close(dgram->fd);
 }
 
@@ -103,13 +70,7 @@ static void drop_endpoint(struct dgram *dgram, struct endpoint *endpoint)
 {
 	drop_peers(dgram, &dgram->busy, endpoint);
 	drop_peers(dgram, &dgram->idle, endpoint);
-	for (struct received *unread = STAILQ_FIRST(&dgram->inbox), *next; unread; unread = next) {
-		next = STAILQ_NEXT(unread, next);
-		if (unread->endpoint != endpoint)
-			continue;
-		STAILQ_REMOVE(&dgram->inbox, unread, received, next);
-		dgram->stats->dropped_lost++;
-	}
+	dgram->stats->dropped_lost += receive_drop_unread(dgram, endpoint);
 	SLIST_REMOVE(&dgram->endpoints, endpoint, endpoint, next);
 	/* Some drivers refuse to destroy a channel on a removed device, and it stays readable. */
 	os_epoll_ctl(dgram->fd, EPOLL_CTL_DEL, endpoint->ud.cq.channel->fd, NULL);
@@ -129,11 +90,24 @@ void dgram_shed(struct dgram *dgram)
 	}
 }
 
-void dgram_progress(struct dgram *dgram)
+bool dgram_has_endpoint(const struct dgram *dgram)
 {
-	bool was_writable = dgram_writable(dgram);
+	return !SLIST_EMPTY(&dgram->endpoints);
+}
+
+bool dgram_has_lost_device(const struct dgram *dgram)
+{
+	const struct endpoint *endpoint;
+
+	SLIST_FOREACH(endpoint, &dgram->endpoints, next)
+		if (endpoint->ud.device->gone)
+			return true;
+	return device_is_gone(dgram->listener->id);
+}
+
+static void poll_endpoints(struct dgram *dgram)
+{
 	struct endpoint *endpoint;
-	struct peer *next;
 
 	SLIST_FOREACH(endpoint, &dgram->endpoints, next) {
 		bool had_failed = endpoint->ud.failed;
@@ -145,10 +119,22 @@ void dgram_progress(struct dgram *dgram)
 			dgram->edges |= POLLERR;
 		}
 	}
-	for (struct peer *peer = TAILQ_FIRST(&dgram->busy); peer; peer = next) {
-		next = TAILQ_NEXT(peer, in_list);
-		send_waiting(dgram, peer);
-	}
+}
+
+/* A soft device has finished with the send slots as soon as they are posted, so go round again. */
+void dgram_progress(struct dgram *dgram)
+{
+	bool was_writable = dgram_writable(dgram);
+	uint64_t posts;
+
+	do {
+		poll_endpoints(dgram);
+		posts = dgram->stats->posts;
+		for (struct peer *peer = TAILQ_FIRST(&dgram->busy), *next; peer; peer = next) {
+			next = TAILQ_NEXT(peer, in_list);
+			send_waiting(dgram, peer);
+		}
+	} while (dgram->waiting_bytes && dgram->stats->posts != posts);
 	if (!was_writable && dgram_writable(dgram))
 		dgram->edges |= POLLOUT;
 }

@@ -3,7 +3,7 @@
 #define SIDELANE_DGRAM_DGRAM_H
 
 #include "core/cursor.h"
-#include "dgram/wire.h"
+#include "dgram/pieces.h"
 #include "rdma/cm.h"
 #include "rdma/ud.h"
 
@@ -17,6 +17,16 @@ struct dgram_config {
 	uint8_t tos;
 	bool v6only;
 	int64_t timeout;
+	/* For a real UDP socket only, which reaches and hears every peer through the kernel too. */
+	bool has_kernel;
+	bool shares_port; /* so the kernel may give one peer's datagrams to several sockets */
+	bool (*may_reach)(const union addr *peer);
+};
+
+/* Who sent a datagram, and to which of our addresses. */
+struct dgram_ends {
+	union addr source;
+	union addr destination;
 };
 
 TAILQ_HEAD(peer_list, peer);
@@ -35,8 +45,14 @@ struct dgram {
 	struct peer_list busy; /* being resolved, or with datagrams waiting */
 	uint32_t peers;
 	size_t waiting_bytes;
-	int64_t next_deadline; /* no resolver's is earlier */
+	int64_t next_deadline; /* for which the owner's task is scheduled */
+	struct pieces pieces;
 	STAILQ_HEAD(, received) inbox;
+	uint32_t unread;	/* datagrams in it */
+	size_t assembled_bytes; /* of those that came in pieces */
+	uint64_t reads;
+	bool has_left;
+	bool is_deaf; /* the owner sets it while the program would miss a datagram */
 	/* For the owner to take and clear. */
 	uint32_t edges;
 	int error;
@@ -46,28 +62,44 @@ struct dgram {
 /* dgram must be zeroed but for listener, stats and config. */
 int dgram_open(struct dgram *dgram);
 void dgram_close(struct dgram *dgram);
+/* After dgram_progress: tells the latest senders to send no more here. */
+void dgram_leave(struct dgram *dgram);
 /* Drops the endpoints on devices that are gone, with their peers and unread datagrams. */
 void dgram_shed(struct dgram *dgram);
 
 /* Whether a device leads to a peer. Like UDP's connect, this sends nothing. */
 int dgram_check_reach(struct dgram *dgram, const union addr *to);
-/* The largest payload for a peer; with to NULL, for any; with dgram NULL too, from any device. */
-int dgram_max_payload(struct dgram *dgram, const union addr *to);
+/* The largest payload for a peer, as far as is known. dgram may be NULL. */
+uint32_t dgram_max_payload(struct dgram *dgram, const union addr *to);
+/* The end of a large datagram may be left as a backlog. */
 int dgram_send(struct dgram *dgram, const union addr *to, struct cursor *from);
 /* Returns the datagram's whole size. */
-ssize_t dgram_receive(struct dgram *dgram, struct cursor *to, bool peek, union addr *from);
-bool dgram_readable(const struct dgram *dgram);
+ssize_t dgram_receive(struct dgram *dgram, struct cursor *to, bool peek, struct dgram_ends *ends);
 bool dgram_writable(const struct dgram *dgram);
 
 void dgram_progress(struct dgram *dgram);
 bool dgram_arm(struct dgram *dgram);
 bool dgram_wake(struct dgram *dgram);
 void dgram_on_event(struct dgram *dgram, const struct cm_event *event);
-/* Gives up on peers that have not answered. Returns when to call again. */
-int64_t dgram_tick(struct dgram *dgram, int64_t now);
+/* For the owner's task: asks for peers, and gives up on those and on pieces that are overdue. */
+void dgram_tick(struct dgram *dgram, int64_t now);
 /* Whether datagrams wait for send slots, so that a later dgram_progress must post them. */
 bool dgram_has_backlog(const struct dgram *dgram);
 /* Whether every accepted datagram has left or been dropped. */
 bool dgram_finished(const struct dgram *dgram);
+
+/* For a real UDP socket. */
+
+/*
+ * As dgram_send, from source unless that is a wildcard. Returns -ENOTCONN if the kernel must take
+ * the datagram, and then looks for the peer in the background once that seems worth it.
+ */
+int dgram_offer(struct dgram *dgram, const union addr *source, const union addr *to,
+		struct cursor *from);
+/* The program has had a datagram from this peer through the kernel. */
+void dgram_note_kernel_sender(struct dgram *dgram, const union addr *sender);
+/* Whether any queue pair has been built, which is slow. */
+bool dgram_has_endpoint(const struct dgram *dgram);
+bool dgram_has_lost_device(const struct dgram *dgram);
 
 #endif

@@ -1,6 +1,7 @@
 /* The bounded table of a datagram socket's peers. */
 #include "dgram/internal.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 #define PEERS_MAX 4096
@@ -36,9 +37,16 @@ struct peer *peer_add(struct dgram *dgram, const union addr *addr)
 	return peer;
 }
 
+struct peer *peer_get(struct dgram *dgram, const union addr *addr)
+{
+	struct peer *peer = peer_find(dgram, addr);
+
+	return peer ? peer : peer_add(dgram, addr);
+}
+
 void peer_refile(struct dgram *dgram, struct peer *peer)
 {
-	bool busy = peer->resolver.id || peer->waiting_bytes;
+	bool busy = peer->resolver.id || peer->waiting_bytes || peer->choice.is_to_ask;
 
 	/* It keeps its place, so that a walk over the busy list visits it once. */
 	if (busy && peer->list == &dgram->busy)
@@ -58,13 +66,26 @@ void peer_pop_waiting(struct dgram *dgram, struct peer *peer)
 	free(first);
 }
 
-void peer_remove(struct dgram *dgram, struct peer *peer)
+void peer_report(struct dgram *dgram, const struct peer *peer, int error)
+{
+	if (!dgram->only.sa.sa_family || !addr_equal(&dgram->only, &peer->addr))
+		return;
+	dgram->error = error;
+	dgram->edges |= POLLERR;
+}
+
+void peer_give_up(struct dgram *dgram, struct peer *peer)
 {
 	while (!STAILQ_EMPTY(&peer->waiting)) {
 		peer_pop_waiting(dgram, peer);
 		dgram->stats->dropped_unsent++;
 	}
 	cm_close(&peer->resolver);
+}
+
+void peer_remove(struct dgram *dgram, struct peer *peer)
+{
+	peer_give_up(dgram, peer);
 	LIST_REMOVE(peer, in_bucket);
 	TAILQ_REMOVE(peer->list, peer, in_list);
 	dgram->peers--;

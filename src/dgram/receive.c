@@ -3,6 +3,7 @@
 #include "dgram/internal.h"
 
 #include <poll.h>
+#include <stdlib.h>
 
 static bool addressed_to_us(const struct dgram *dgram, const union addr *destination)
 {
@@ -33,11 +34,11 @@ static void count_gap(struct dgram *dgram, struct peer *peer, uint32_t sequence)
 	peer->next_expected = sequence + 1;
 }
 
-/* False if the header lies about its sender. */
+/* Returns false if the header lies about its sender. *found is NULL if there is no room for it. */
 static bool note_sender(struct dgram *dgram, struct endpoint *endpoint, struct ud_arrival *arrival,
-			const struct dgram_header *header)
+			const struct dgram_header *header, struct peer **found)
 {
-	struct peer *peer = peer_find(dgram, &header->source);
+	struct peer *peer = *found = peer_find(dgram, &header->source);
 
 	if (!route_is_current(peer, endpoint, arrival)) {
 		struct in6_addr sender = addr_ip6(&header->source);
@@ -46,45 +47,87 @@ static bool note_sender(struct dgram *dgram, struct endpoint *endpoint, struct u
 		if (ud_route_back(&endpoint->ud, arrival, &sender, &route))
 			return false;
 		if (!peer)
-			peer = peer_add(dgram, &header->source);
+			peer = *found = peer_add(dgram, &header->source);
 		/* With no room to remember it, a reply will have to ask. */
 		if (!peer)
 			return true;
 		peer->route = route;
 		peer->routed = true;
 		peer->heard = false;
+		peer->choice.uses_rdma = false;
 		peer->endpoint = endpoint;
 		peer->source = header->destination;
 		peer->mtu = MIN(header->mtu, endpoint->ud.mtu);
 	}
+	peer->flags = header->flags;
 	peer->confirmed = clock_coarse();
-	count_gap(dgram, peer, header->sequence);
+	/* The next send then finds the route long out of date. */
+	if (header->flags & DGRAM_LEAVING)
+		peer->confirmed = peer->last_sent = peer->confirmed - 2 * ROUTE_LIFETIME;
 	peer_refile(dgram, peer);
+	return true;
+}
+
+static void deliver(struct dgram *dgram, struct received *received)
+{
+	STAILQ_INSERT_TAIL(&dgram->inbox, received, next);
+	dgram->unread++;
+	dgram->stats->bytes_received += received->size;
+	dgram->edges |= POLLIN;
+}
+
+/* Those that are unread may take as much memory as the slots. Returns whether one was delivered. */
+static bool take_piece(struct dgram *dgram, struct received piece,
+		       const struct dgram_header *header)
+{
+	const struct ud *ud = &piece.endpoint->ud;
+	struct assembly *assembly =
+		pieces_add(&dgram->pieces, header, piece.payload, piece.size, clock_coarse());
+	struct received *whole = NULL;
+
+	dgram_schedule(dgram, pieces_deadline(&dgram->pieces));
+	if (assembly && dgram->assembled_bytes < (size_t)ud->rx_slots * ud->mtu)
+		whole = malloc(sizeof(*whole));
+	if (!whole) {
+		free(assembly);
+		return false;
+	}
+	*whole = piece;
+	whole->assembly = assembly;
+	whole->payload = assembly->bytes;
+	whole->size = assembly->size;
+	dgram->assembled_bytes += whole->size;
+	deliver(dgram, whole);
 	return true;
 }
 
 /* False if its slot is free again. */
 static bool admit(struct dgram *dgram, struct endpoint *endpoint, struct ud_arrival *arrival)
 {
-	struct received *received = &endpoint->slots[arrival->slot];
+	struct received *slot = &endpoint->slots[arrival->slot];
 	struct dgram_header header;
+	struct peer *peer;
 
 	if (!dgram_decode_header(&header, arrival->data, arrival->size) ||
 	    !addressed_to_us(dgram, &header.destination) ||
-	    !note_sender(dgram, endpoint, arrival, &header)) {
+	    !note_sender(dgram, endpoint, arrival, &header, &peer)) {
 		dgram->stats->malformed++;
 		return false;
 	}
-	if (dgram->only.sa.sa_family && !addr_equal(&dgram->only, &header.source))
+	if ((header.flags & DGRAM_LEAVING) ||
+	    (dgram->only.sa.sa_family && !addr_equal(&dgram->only, &header.source)))
 		return false;
-	*received = (struct received){ .endpoint = endpoint,
-				       .source = header.source,
-				       .payload = arrival->data + DGRAM_HEADER_SIZE,
-				       .size = arrival->size - DGRAM_HEADER_SIZE };
-	STAILQ_INSERT_TAIL(&dgram->inbox, received, next);
-	dgram->stats->bytes_received += received->size;
-	dgram->edges |= POLLIN;
-	return true;
+	*slot = (struct received){ .endpoint = endpoint,
+				   .ends = { header.source, header.destination },
+				   .payload = arrival->data + dgram_header_size(&header),
+				   .size = arrival->size - dgram_header_size(&header) };
+	if (!(header.flags & DGRAM_PIECE))
+		deliver(dgram, slot);
+	else if (!take_piece(dgram, *slot, &header))
+		return false;
+	if (peer)
+		count_gap(dgram, peer, header.sequence);
+	return !(header.flags & DGRAM_PIECE);
 }
 
 /* Refused slots are given back only at the end, so a flood of junk cannot keep us here. */
@@ -101,22 +144,51 @@ void receive_arrivals(struct dgram *dgram, struct endpoint *endpoint)
 		ud_release(&endpoint->ud, (uint32_t)(slot - endpoint->slots));
 }
 
-bool dgram_readable(const struct dgram *dgram)
+/* It must have left the inbox. */
+static void discard(struct dgram *dgram, struct received *received)
 {
-	return !STAILQ_EMPTY(&dgram->inbox);
+	struct endpoint *endpoint = received->endpoint;
+
+	dgram->unread--;
+	if (!received->assembly) {
+		ud_release(&endpoint->ud, (uint32_t)(received - endpoint->slots));
+		return;
+	}
+	dgram->assembled_bytes -= received->size;
+	free(received->assembly);
+	free(received);
 }
 
-ssize_t dgram_receive(struct dgram *dgram, struct cursor *to, bool peek, union addr *from)
+uint32_t receive_drop_unread(struct dgram *dgram, const struct endpoint *endpoint)
+{
+	uint32_t before = dgram->unread;
+
+	for (uint32_t i = 0; i < before; i++) {
+		struct received *first = STAILQ_FIRST(&dgram->inbox);
+
+		STAILQ_REMOVE_HEAD(&dgram->inbox, next);
+		if (first->endpoint == endpoint)
+			discard(dgram, first);
+		else
+			STAILQ_INSERT_TAIL(&dgram->inbox, first, next);
+	}
+	return before - dgram->unread;
+}
+
+ssize_t dgram_receive(struct dgram *dgram, struct cursor *to, bool peek, struct dgram_ends *ends)
 {
 	struct received *first = STAILQ_FIRST(&dgram->inbox);
+	uint32_t size;
 
 	if (!first)
 		return -EAGAIN;
-	cursor_put(to, first->payload, MIN(to->left, first->size));
-	*from = first->source;
+	size = first->size;
+	cursor_put(to, first->payload, MIN(to->left, size));
+	*ends = first->ends;
 	if (!peek) {
 		STAILQ_REMOVE_HEAD(&dgram->inbox, next);
-		ud_release(&first->endpoint->ud, (uint32_t)(first - first->endpoint->slots));
+		discard(dgram, first);
+		dgram->reads++;
 	}
-	return first->size;
+	return size;
 }

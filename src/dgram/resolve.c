@@ -62,44 +62,47 @@ int resolve_start(struct dgram *dgram, struct peer *peer)
 		peer->routed = false;
 	}
 	peer->deadline = clock_now() + dgram->config.timeout;
-	dgram->next_deadline = MIN(dgram->next_deadline, peer->deadline);
+	dgram_schedule(dgram, peer->deadline);
 	peer_refile(dgram, peer);
 	return 0;
 }
 
-/* As with UDP, only a connected socket is told. */
 static void give_up(struct dgram *dgram, struct peer *peer, struct failure failure)
 {
 	dgram->failure = failure;
-	if (dgram->only.sa.sa_family && addr_equal(&dgram->only, &peer->addr)) {
-		dgram->error = reason_errno(failure.reason);
-		dgram->edges |= POLLERR;
+	if (choice_has_kernel(dgram, peer)) {
+		choice_rest(dgram, peer);
+		return;
 	}
+	peer_report(dgram, peer, reason_errno(failure.reason));
 	peer_remove(dgram, peer);
 	dgram->edges |= POLLOUT;
 }
 
-static struct rdma_conn_param greeting(const struct endpoint *endpoint,
-				       uint8_t data[DGRAM_GREETING_SIZE])
+static struct rdma_conn_param greet(const struct dgram *dgram, const struct endpoint *endpoint,
+				    uint8_t data[DGRAM_GREETING_SIZE])
 {
-	dgram_encode_greeting(endpoint->ud.mtu, data);
+	struct dgram_greeting ours = { endpoint->ud.mtu, dgram_own_flags(dgram),
+				       addr_port(&dgram->local) };
+
+	dgram_encode_greeting(&ours, data);
 	return (struct rdma_conn_param){ .private_data = data,
 					 .private_data_len = DGRAM_GREETING_SIZE,
 					 .qp_num = endpoint->ud.qp->qp_num };
 }
 
-static enum reason ask(struct peer *peer)
+static enum reason ask(const struct dgram *dgram, struct peer *peer)
 {
 	uint8_t data[DGRAM_GREETING_SIZE];
-	struct rdma_conn_param param = greeting(peer->endpoint, data);
+	struct rdma_conn_param param = greet(dgram, peer->endpoint, data);
 
 	return cm_connect(&peer->resolver, &param);
 }
 
 static enum reason on_answer(struct dgram *dgram, struct peer *peer, const struct cm_event *answer)
 {
-	uint32_t mtu;
-	enum reason reason = dgram_decode_greeting(&mtu, answer->data, answer->data_size);
+	struct dgram_greeting theirs;
+	enum reason reason = dgram_decode_greeting(&theirs, answer->data, answer->data_size);
 
 	if (reason) {
 		dgram->stats->malformed++;
@@ -112,7 +115,10 @@ static enum reason on_answer(struct dgram *dgram, struct peer *peer, const struc
 	}
 	peer->routed = true;
 	peer->doubted = false;
-	peer->mtu = MIN(mtu, peer->endpoint->ud.mtu);
+	peer->flags = theirs.flags;
+	peer->choice.uses_rdma = true;
+	peer->choice.rest = 0;
+	peer->mtu = MIN(theirs.mtu, peer->endpoint->ud.mtu);
 	peer->confirmed = clock_coarse();
 	cm_close(&peer->resolver);
 	send_waiting(dgram, peer);
@@ -127,7 +133,7 @@ static struct failure on_resolver_event(struct dgram *dgram, struct peer *peer,
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 		return failure_here(cm_resolve_route(&peer->resolver, NULL, 0));
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		return failure_here(ask(peer));
+		return failure_here(ask(dgram, peer));
 	case RDMA_CM_EVENT_ESTABLISHED:
 		return failure_here(on_answer(dgram, peer, event));
 	default:
@@ -135,24 +141,36 @@ static struct failure on_resolver_event(struct dgram *dgram, struct peer *peer,
 	}
 }
 
+static bool welcomes(struct dgram *dgram, const struct rdma_cm_id *request,
+		     const struct dgram_greeting *theirs)
+{
+	union addr asker = cm_remote(request);
+
+	if (dgram->is_deaf || !cm_request_is_for(request, &dgram->local))
+		return false;
+	asker = addr_with_port(&asker, theirs->port);
+	return !dgram->config.has_kernel || !(theirs->flags & DGRAM_HAS_KERNEL) ||
+	       choice_admits(dgram, &asker);
+}
+
 static enum reason answer(struct dgram *dgram, const struct cm_event *request)
 {
 	uint8_t data[DGRAM_GREETING_SIZE];
 	struct rdma_conn_param param;
 	struct endpoint *endpoint;
-	uint32_t mtu;
-	enum reason reason = dgram_decode_greeting(&mtu, request->data, request->data_size);
+	struct dgram_greeting theirs;
+	enum reason reason = dgram_decode_greeting(&theirs, request->data, request->data_size);
 
 	if (reason) {
 		dgram->stats->malformed++;
 		return reason;
 	}
-	if (!cm_request_is_for(request->request, &dgram->local))
+	if (!welcomes(dgram, request->request, &theirs))
 		return REASON_NO_LISTENER;
 	reason = endpoint_for(dgram, request->request, &endpoint);
 	if (reason)
 		return reason;
-	param = greeting(endpoint, data);
+	param = greet(dgram, endpoint, data);
 	return rdma_accept(request->request, &param) ? REASON_LINK : REASON_NONE;
 }
 
@@ -178,19 +196,20 @@ void dgram_on_event(struct dgram *dgram, const struct cm_event *event)
 		give_up(dgram, peer, failure);
 }
 
-int64_t dgram_tick(struct dgram *dgram, int64_t now)
+void dgram_tick(struct dgram *dgram, int64_t now)
 {
 	struct peer *next;
 
 	dgram->next_deadline = NEVER;
+	pieces_expire(&dgram->pieces, now);
+	dgram_schedule(dgram, pieces_deadline(&dgram->pieces));
 	for (struct peer *peer = TAILQ_FIRST(&dgram->busy); peer; peer = next) {
 		next = TAILQ_NEXT(peer, in_list);
-		if (!peer->resolver.id)
-			continue;
-		if (peer->deadline <= now)
+		if (peer->choice.is_to_ask)
+			choice_ask(dgram, peer);
+		else if (peer->resolver.id && peer->deadline <= now)
 			give_up(dgram, peer, failure_here(REASON_TIMEOUT));
-		else
-			dgram->next_deadline = MIN(dgram->next_deadline, peer->deadline);
+		else if (peer->resolver.id)
+			dgram_schedule(dgram, peer->deadline);
 	}
-	return dgram->next_deadline;
 }

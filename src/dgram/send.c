@@ -1,4 +1,4 @@
-/* Sends datagrams, keeping those for a new peer until it has been found. */
+/* Sends datagrams, in pieces if need be, keeping those for a new peer until it has been found. */
 #include "core/clock.h"
 #include "dgram/internal.h"
 
@@ -8,9 +8,11 @@
 #define WAITING_MAX_PER_PEER MIB(1)
 #define WAITING_MAX MIB(16)
 
-static size_t payload_max(const struct peer *peer)
+static uint32_t payload_max(const struct peer *peer)
 {
-	return peer->mtu - DGRAM_HEADER_SIZE;
+	if (peer->routed && !(peer->flags & DGRAM_TAKES_PIECES))
+		return peer->mtu - DGRAM_HEADER_SIZE;
+	return dgram_size_max(peer->addr.sa.sa_family);
 }
 
 /* A steady stream goes on meanwhile. A datagram after a pause may be the only one, so it waits. */
@@ -55,24 +57,50 @@ static int find_or_resolve(struct dgram *dgram, const union addr *to, struct pee
 	return rc;
 }
 
-static int post(struct dgram *dgram, struct peer *peer, struct cursor *from)
+static struct dgram_header header_for(const struct dgram *dgram, const struct peer *peer)
+{
+	return (struct dgram_header){
+		.mtu = peer->endpoint->ud.mtu,
+		.flags = peer->flags & DGRAM_TAKES_PIECES ? dgram_own_flags(dgram) : 0,
+		.sequence = peer->next_to_send,
+		.source = peer->source,
+		.destination = peer->addr,
+	};
+}
+
+/* Posts as many bytes as fit one packet. */
+static int post_packet(struct peer *peer, const struct dgram_header *header, struct cursor *from)
 {
 	struct ud *ud = &peer->endpoint->ud;
-	struct dgram_header header = { ud->mtu, peer->next_to_send, peer->source, peer->addr };
-	uint32_t size = (uint32_t)from->left;
+	uint32_t header_size = dgram_header_size(header);
+	uint32_t size = (uint32_t)MIN(from->left, peer->mtu - header_size);
 	uint8_t *slot = ud_send_slot(ud);
-	int rc;
 
 	if (ud->failed)
 		return -ENETDOWN;
 	if (!slot)
 		return -EAGAIN;
-	dgram_encode_header(&header, slot);
-	cursor_take(from, slot + DGRAM_HEADER_SIZE, size);
-	rc = ud_send(ud, &peer->route, DGRAM_HEADER_SIZE + size);
+	dgram_encode_header(header, slot);
+	cursor_take(from, slot + header_size, size);
+	return ud_send(ud, &peer->route, header_size + size);
+}
+
+/* Posts the end of a datagram of this size. With -EAGAIN, from has what found no send slot. */
+static int post(struct dgram *dgram, struct peer *peer, struct cursor *from, uint32_t whole)
+{
+	struct dgram_header header = header_for(dgram, peer);
+	int rc;
+
+	if (from->left < whole || whole > peer->mtu - DGRAM_HEADER_SIZE)
+		header.flags |= DGRAM_PIECE;
+	header.size = (uint16_t)whole;
+	do {
+		header.offset = (uint16_t)(whole - from->left);
+		rc = post_packet(peer, &header, from);
+	} while (!rc && from->left);
 	if (!rc) {
 		peer->next_to_send++;
-		dgram->stats->bytes_sent += size;
+		dgram->stats->bytes_sent += whole;
 	}
 	return rc;
 }
@@ -83,19 +111,24 @@ void send_waiting(struct dgram *dgram, struct peer *peer)
 
 	while (can_post(peer) && (first = STAILQ_FIRST(&peer->waiting))) {
 		struct iovec part;
-		struct cursor from = cursor_over(&part, first->payload, first->size);
-		/* The peer's MTU may turn out smaller than ours. */
-		int rc = first->size > payload_max(peer) ? -EMSGSIZE : post(dgram, peer, &from);
+		struct cursor from =
+			cursor_over(&part, first->payload + first->size - first->left, first->left);
+		/* The peer may turn out to take only what fits one packet. */
+		int rc = first->whole > payload_max(peer) ? -EMSGSIZE
+							  : post(dgram, peer, &from, first->whole);
 
+		first->left = (uint32_t)from.left;
 		if (rc == -EAGAIN)
 			return;
+		if (rc == -EMSGSIZE)
+			peer_report(dgram, peer, EMSGSIZE);
 		dgram->stats->dropped_unsent += rc != 0;
 		peer_pop_waiting(dgram, peer);
 	}
 	peer_refile(dgram, peer);
 }
 
-static int keep(struct dgram *dgram, struct peer *peer, struct cursor *from)
+static int keep(struct dgram *dgram, struct peer *peer, struct cursor *from, uint32_t whole)
 {
 	size_t cost = sizeof(struct waiting) + from->left;
 	struct waiting *waiting;
@@ -108,12 +141,28 @@ static int keep(struct dgram *dgram, struct peer *peer, struct cursor *from)
 	waiting = malloc(cost);
 	if (!waiting)
 		return -ENOBUFS;
-	waiting->size = from->left;
+	waiting->whole = whole;
+	waiting->size = waiting->left = (uint32_t)from->left;
 	cursor_take(from, waiting->payload, waiting->size);
 	STAILQ_INSERT_TAIL(&peer->waiting, waiting, next);
 	peer->waiting_bytes += cost;
 	dgram->waiting_bytes += cost;
+	peer_refile(dgram, peer);
 	return 0;
+}
+
+int send_to_peer(struct dgram *dgram, struct peer *peer, struct cursor *from)
+{
+	uint32_t whole = (uint32_t)from->left;
+	int rc;
+
+	if (from->left > payload_max(peer))
+		return -EMSGSIZE;
+	send_waiting(dgram, peer);
+	if (!can_post(peer))
+		return keep(dgram, peer, from, whole);
+	rc = peer->waiting_bytes ? -EAGAIN : post(dgram, peer, from, whole);
+	return rc == -EAGAIN && from->left < whole ? keep(dgram, peer, from, whole) : rc;
 }
 
 int dgram_send(struct dgram *dgram, const union addr *to, struct cursor *from)
@@ -121,27 +170,34 @@ int dgram_send(struct dgram *dgram, const union addr *to, struct cursor *from)
 	struct peer *peer;
 	int rc = find_or_resolve(dgram, to, &peer);
 
-	if (rc)
-		return rc;
-	if (from->left > payload_max(peer))
-		return -EMSGSIZE;
-	send_waiting(dgram, peer);
-	if (!can_post(peer))
-		return keep(dgram, peer, from);
-	return peer->waiting_bytes ? -EAGAIN : post(dgram, peer, from);
+	return rc ? rc : send_to_peer(dgram, peer, from);
 }
 
-int dgram_max_payload(struct dgram *dgram, const union addr *to)
+/* A peer that has been silent for longer will ask before it sends again. */
+void dgram_leave(struct dgram *dgram)
 {
-	const struct peer *peer = to ? peer_find(dgram, to) : NULL;
-	uint32_t mtu;
+	int64_t now = clock_coarse();
+	struct cursor nothing = { .left = 0 };
+	struct peer *peer;
 
-	if (peer)
-		return (int)payload_max(peer);
-	if (dgram && dgram->listener->id && dgram->listener->id->verbs &&
-	    !SLIST_EMPTY(&dgram->endpoints))
-		mtu = SLIST_FIRST(&dgram->endpoints)->ud.mtu;
-	else
-		mtu = device_smallest_mtu();
-	return mtu ? (int)(mtu - DGRAM_HEADER_SIZE) : -ENETDOWN;
+	if (dgram->has_left)
+		return;
+	dgram->has_left = dgram->is_deaf = true;
+	TAILQ_FOREACH_REVERSE(peer, &dgram->idle, peer_list, in_list) {
+		struct dgram_header header;
+
+		if (!peer->heard || !(peer->flags & DGRAM_TAKES_PIECES) ||
+		    now - peer->confirmed > ROUTE_LIFETIME)
+			continue;
+		header = header_for(dgram, peer);
+		header.flags |= DGRAM_LEAVING;
+		post_packet(peer, &header, &nothing);
+	}
+}
+
+uint32_t dgram_max_payload(struct dgram *dgram, const union addr *to)
+{
+	const struct peer *peer = dgram && to->sa.sa_family ? peer_find(dgram, to) : NULL;
+
+	return peer ? payload_max(peer) : dgram_size_max(to->sa.sa_family);
 }

@@ -9,6 +9,8 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
+struct sock;
+
 /* In place of a result: libc's own function must make this call. */
 #define CALL_PASS (-4095)
 
@@ -41,5 +43,7 @@ int option_export(const void *from, size_t from_size, void *value, socklen_t *si
 int64_t option_timeout(int fd, int name);
 /* The kernel takes a negative time-out as no wait at all, but reports it as no limit. */
 bool option_timeout_is_negative(const void *value, socklen_t size);
+/* The kernel has just accepted this value for one of those two. */
+void option_follow_timeout(struct sock *sock, int fd, int name, const void *value, socklen_t size);
 
 #endif

@@ -31,9 +31,9 @@ void call_put_back_error(int fd, int error)
 {
 	struct sock *sock;
 
-	if (error != -ECONNRESET || sock_enter(fd, &sock))
+	if ((error != -ECONNRESET && error != -ECONNREFUSED) || sock_enter(fd, &sock))
 		return;
-	sock->type->keep_error(sock, ECONNRESET);
+	sock->type->keep_error(sock, -error);
 	sock_leave(sock, 0);
 }
 
@@ -72,6 +72,12 @@ int64_t option_timeout(int fd, int name)
 
 	os_getsockopt(fd, SOL_SOCKET, name, &value, &size);
 	return timerisset(&value) ? clock_span(value.tv_sec, value.tv_usec * MICROSECOND) : NEVER;
+}
+
+void option_follow_timeout(struct sock *sock, int fd, int name, const void *value, socklen_t size)
+{
+	*(name == SO_RCVTIMEO ? &sock->recv_timeout : &sock->send_timeout) =
+		option_timeout_is_negative(value, size) ? 0 : option_timeout(fd, name);
 }
 
 bool option_timeout_is_negative(const void *value, socklen_t size)

@@ -47,12 +47,13 @@ struct io {
 	size_t done;
 	const struct sockaddr *to; /* unchecked */
 	socklen_t to_size;
-	bool takes_control; /* the caller has room for ancillary data */
-	size_t wanted;	    /* a receive takes nothing until this much has come */
+	const struct msghdr *message; /* the caller's, from which data and to are taken */
+	size_t wanted;		      /* a receive takes nothing until this much has come */
 	/* A try may set these. */
 	union addr from; /* the sender of a datagram */
 	int family;	 /* in which to show it */
 	int result_flags;
+	size_t control_size; /* of the ancillary data that it has put in the message */
 	struct pollfd also;  /* a kernel fd to sleep on, unless its events are 0 */
 	bool short_of_bytes; /* fewer than wanted have come, which may leave that fd readable */
 };
@@ -60,7 +61,8 @@ struct io {
 /* One try. Returns 0 or an error when the call is complete, or -EAGAIN to wait and try again. */
 typedef int io_step(struct sock *sock, struct io *io);
 
-/* The product that a sock belongs to: a TCP socket, an rsocket or a set. All need its lock. */
+/* The product that a sock belongs to: a TCP or UDP socket, an rsocket or a set. All need its lock.
+ */
 struct sock_type {
 	size_t size; /* of the product's struct */
 	bool is_set;
@@ -131,6 +133,8 @@ struct sock_kind {
 	int64_t (*tick)(struct sock *sock, int64_t now);
 	/* Gives the socket the memory that it wants. It may release the lock for a while. */
 	void (*grow)(struct sock *sock);
+	/* Frees what the socket has on an RDMA device that is gone. */
+	void (*shed)(struct sock *sock);
 	bool (*has_backlog)(const struct sock *sock);
 	/* A close or an exit calls end, and the sock then lingers until it is finished. */
 	void (*end)(struct sock *sock);

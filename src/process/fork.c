@@ -13,6 +13,7 @@
 #include "process/process.h"
 #include "rdma/merge.h"
 #include "tcp/calls.h"
+#include "udp/calls.h"
 
 #include <string.h>
 
@@ -29,6 +30,13 @@ static void begin_anew(void)
 	self_forks++;
 	memset(__start_per_process, 0, (size_t)(__stop_per_process - __start_per_process));
 	merge_run = (struct merge_run){ 0 };
+}
+
+/* Either process may read a UDP socket from now on, and only the kernel can serve both. */
+static void share_udp_sockets(void)
+{
+	if (guarded)
+		udp_leave_all();
 }
 
 static void prepare_sockets(void)
@@ -49,19 +57,13 @@ static const struct {
 	enum moment moment;
 	void (*run)(void);
 } hooks[] = {
-	{ BEFORE, os_shut_fork_gate },
-	{ BEFORE, prepare_sockets },
-	{ BEFORE, service_before_fork },
-	{ IN_PARENT, service_after_fork },
-	{ IN_PARENT, tcp_after_fork },
-	{ IN_PARENT, os_release_forks },
-	{ IN_CHILD, opening_close_parents_fds },
-	{ IN_CHILD, tcp_adopt_parent },
-	{ IN_CHILD, begin_anew },
-	{ IN_CHILD, tcp_after_fork },
-	{ IN_CHILD, os_close_parents_fds },
-	{ IN_CHILD, board_unmap_parents },
-	{ IN_CHILD, service_reset },
+	{ BEFORE, share_udp_sockets },	   { BEFORE, os_shut_fork_gate },
+	{ BEFORE, prepare_sockets },	   { BEFORE, service_before_fork },
+	{ IN_PARENT, service_after_fork }, { IN_PARENT, tcp_after_fork },
+	{ IN_PARENT, os_release_forks },   { IN_CHILD, opening_close_parents_fds },
+	{ IN_CHILD, tcp_adopt_parent },	   { IN_CHILD, begin_anew },
+	{ IN_CHILD, tcp_after_fork },	   { IN_CHILD, os_close_parents_fds },
+	{ IN_CHILD, board_unmap_parents }, { IN_CHILD, service_reset },
 };
 
 static void run_hooks(enum moment moment)

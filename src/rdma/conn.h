@@ -13,8 +13,6 @@
 #define CONN_DEPTH 63U
 #define CONN_CREDITS 479U
 #define CONN_INLINE 128U
-#define CONN_QUEUE_MIN 16U
-#define CONN_QUEUE_MAX 8192U
 
 /* What a socket's options ask of a connection. */
 struct conn_config {

@@ -432,26 +432,3 @@ void device_close_all(void)
 	pthread_mutex_unlock(&lock);
 	nodes_changed = (struct timespec){ 0 };
 }
-
-uint32_t device_smallest_mtu(void)
-{
-	struct ibv_device **list = ibv_get_device_list(NULL);
-	uint32_t smallest = UINT32_MAX;
-
-	if (!list)
-		return 0;
-	for (struct ibv_device **identity = list; *identity; identity++) {
-		struct ibv_port_attr port;
-		struct device *device;
-
-		if (find(*identity, &device) || !device_hold(device))
-			continue;
-		for (unsigned int number = 1; number <= device->limits.phys_port_cnt; number++)
-			if (!ibv_query_port(device->context, (uint8_t)number, &port) &&
-			    port.state == IBV_PORT_ACTIVE)
-				smallest = MIN(smallest, device_mtu_bytes(port.active_mtu));
-		device_release(device);
-	}
-	ibv_free_device_list(list);
-	return smallest == UINT32_MAX ? 0 : smallest;
-}

@@ -53,8 +53,6 @@ void device_release(struct device *device);
 void device_notice(const struct rdma_cm_id *id, bool removed);
 /* Whether id, which may be NULL, is bound to a device that has been removed. */
 bool device_is_gone(const struct rdma_cm_id *id);
-/* The smallest MTU of any active port, in bytes, or 0 if none is active. */
-uint32_t device_smallest_mtu(void);
 /* Closes our contexts, on which nothing may be left. */
 void device_close_all(void);
 

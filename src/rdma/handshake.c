@@ -49,7 +49,7 @@ static struct rc_shape shape_for_client(const struct conn_config *config, const 
 	struct rc_shape shape = shape_wanted(config);
 	/* rsocket first offers half of its ring, and does not tell the size of its send ring. */
 	uint32_t peer_rx = ring_for((uint64_t)peer->buffer.size * (peer->sidelane ? 1 : 2));
-	uint32_t queue = MAX(peer->credits, CONN_QUEUE_MIN);
+	uint32_t queue = MAX(peer->credits, LINK_QUEUE_MIN);
 
 	shape.tx_ring = MIN(shape.tx_ring, peer_rx);
 	if (peer->sidelane)

@@ -10,6 +10,8 @@
 /* As many small datagrams as a UDP socket holds by default. */
 #define RX_SLOTS_DEFAULT 256U
 #define SLOTS_MIN 8U
+/* The largest datagram fits these bytes of slots, with the headers of its pieces. */
+#define RX_BYTES_MIN KIB(84)
 #define TX_SLOTS_MAX 32U
 #define SEND_ID UINT64_MAX
 
@@ -27,7 +29,8 @@ static enum reason pin_slots(struct ud *ud, uint32_t rx_bytes)
 	uint32_t slots = rx_bytes ? rx_bytes / ud->mtu : RX_SLOTS_DEFAULT;
 	enum reason reason;
 
-	slots = MIN(slots, MIN(most, pinned_ring_allowance() / ud->mtu));
+	slots = MIN(slots, pinned_ring_allowance() / ud->mtu);
+	slots = MIN(MAX(slots, RX_BYTES_MIN / ud->mtu), most);
 	for (;;) {
 		ud->rx_slots = MAX(slots, SLOTS_MIN);
 		ud->tx_slots = MIN(ud->rx_slots, TX_SLOTS_MAX);

@@ -4,6 +4,8 @@
 
 #include <sys/socket.h>
 
+/* Reads rsocket's own settings into the defaults. Call it once, before the first socket. */
+void call_take_tuning(void);
 /* Returns -ENODEV if the host has no RDMA device. */
 int call_check_device(void);
 /* The arguments must have passed call_check_socket. */

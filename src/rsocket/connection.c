@@ -425,14 +425,16 @@ static void grow(struct sock *sock)
 }
 
 /* A socket that is still connecting fails by its own event. */
-void connection_shed(struct rsock *rs)
+static void shed(struct sock *sock)
 {
+	struct rsock *rs = rsock_of(sock);
+
 	if (connection_is_pending(rs) || !device_is_gone(rs->cm.id))
 		return;
 	rs->name = cm_local(rs->cm.id);
 	sock_set_wait_fd(&rs->sock, -1);
 	conn_shed(rs->conn);
-	rsock_shed_id(rs);
+	rsock_shed_id(sock);
 	connection_update(rs);
 }
 
@@ -465,6 +467,7 @@ const struct sock_kind kind_connection = {
 	.on_notice = on_notice,
 	.tick = tick,
 	.grow = grow,
+	.shed = shed,
 	.has_backlog = has_backlog,
 	.end = end_connection,
 	.finished = finished,

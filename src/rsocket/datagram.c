@@ -56,14 +56,6 @@ int datagram_open(struct rsock *rs)
 	return 0;
 }
 
-/* After any call that may have started to look for a peer. */
-static void watch_resolvers(struct rsock *rs, int64_t deadline_before)
-{
-	if (rs->dgram->next_deadline < deadline_before)
-		service_schedule(&rs->sock.owner.task, rs->dgram->next_deadline);
-	update(rs);
-}
-
 int datagram_connect(struct rsock *rs, const struct sockaddr *to, socklen_t size)
 {
 	union addr peer = { 0 };
@@ -92,7 +84,7 @@ static uint32_t poll_datagram(struct sock *sock)
 		return events | POLLOUT;
 	dgram_progress(rs->dgram);
 	update(rs);
-	return events | (dgram_readable(rs->dgram) ? POLLIN : 0) |
+	return events | (rs->dgram->unread ? POLLIN : 0) |
 	       (dgram_writable(rs->dgram) ? POLLOUT : 0) | (rs->error ? POLLERR : 0);
 }
 
@@ -111,7 +103,6 @@ static int send_datagram(struct sock *sock, struct io *io)
 {
 	struct rsock *rs = rsock_of(sock);
 	size_t size = io->data.left;
-	int64_t deadline;
 	union addr to;
 	int rc = io->flags & MSG_OOB ? -EOPNOTSUPP : destination(rs, io, &to);
 
@@ -124,9 +115,10 @@ static int send_datagram(struct sock *sock, struct io *io)
 	poll_datagram(sock);
 	if (rs->error || ending_stops_writes(rs->ending))
 		return rs->error ? rsock_take_error(rs) : -EPIPE;
-	deadline = rs->dgram->next_deadline;
 	rc = dgram_send(rs->dgram, &to, &io->data);
-	watch_resolvers(rs, deadline);
+	if (dgram_has_backlog(rs->dgram))
+		dgram_progress(rs->dgram);
+	update(rs);
 	if (rc)
 		return rc;
 	io->done = size;
@@ -138,23 +130,22 @@ static int receive_datagram(struct sock *sock, struct io *io)
 {
 	struct rsock *rs = rsock_of(sock);
 	size_t room = io->data.left;
+	struct dgram_ends ends;
 	ssize_t size = -EAGAIN;
 
 	poll_datagram(sock);
 	if (rs->error)
 		return rsock_take_error(rs);
 	if (rs->dgram)
-		size = dgram_receive(rs->dgram, &io->data, io->flags & MSG_PEEK, &io->from);
+		size = dgram_receive(rs->dgram, &io->data, io->flags & MSG_PEEK, &ends);
 	if (size < 0) {
 		bool blocking = !sock->nonblock && !(io->flags & MSG_DONTWAIT);
 
 		return ending_stops_reads(rs->ending) && blocking ? 0 : -EAGAIN;
 	}
+	io->from = ends.source;
 	io->family = rs->family;
-	if ((size_t)size > room)
-		io->result_flags |= MSG_TRUNC;
-	io->done = io->flags & MSG_TRUNC ? (size_t)size : MIN((size_t)size, room);
-	savings_add(io->done);
+	io_note_datagram(io, (size_t)size, room);
 	return 0;
 }
 
@@ -192,24 +183,23 @@ static void on_notice(struct sock *sock, struct notice *notice)
 static int64_t tick(struct sock *sock, int64_t now)
 {
 	struct rsock *rs = rsock_of(sock);
-	int64_t again;
-	int64_t next;
 
 	if (!rs->dgram)
 		return NEVER;
-	next = dgram_tick(rs->dgram, now);
+	dgram_tick(rs->dgram, now);
 	update(rs);
-	again = rsock_listen_again(sock, now);
-	return MIN(next, again);
+	return rsock_listen_again(sock, now);
 }
 
-void datagram_shed(struct rsock *rs)
+static void shed(struct sock *sock)
 {
+	struct rsock *rs = rsock_of(sock);
+
 	if (!rs->dgram)
 		return;
 	dgram_shed(rs->dgram);
 	update(rs);
-	rsock_shed_id(rs);
+	rsock_shed_id(sock);
 }
 
 static bool has_backlog(const struct sock *sock)
@@ -226,8 +216,11 @@ static void end_datagram(struct sock *sock)
 
 	if (!sock->handles)
 		cm_close(&rs->cm);
-	if (rs->dgram)
-		poll_datagram(sock);
+	if (!rs->dgram)
+		return;
+	dgram_progress(rs->dgram);
+	dgram_leave(rs->dgram);
+	poll_datagram(sock);
 }
 
 static bool finished(const struct sock *sock)
@@ -253,6 +246,7 @@ const struct sock_kind kind_datagram = {
 	.wake = wake,
 	.on_notice = on_notice,
 	.tick = tick,
+	.shed = shed,
 	.has_backlog = has_backlog,
 	.end = end_datagram,
 	.finished = finished,

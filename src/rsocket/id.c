@@ -81,8 +81,10 @@ int rsock_bind_name(struct rsock *rs, enum cm_channel channel)
 	return 0;
 }
 
-void rsock_shed_id(struct rsock *rs)
+void rsock_shed_id(struct sock *sock)
 {
+	struct rsock *rs = rsock_of(sock);
+
 	if (!device_is_gone(rs->cm.id))
 		return;
 	cm_close(&rs->cm);

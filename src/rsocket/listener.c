@@ -131,6 +131,7 @@ const struct sock_kind kind_listener = {
 	.shutdown = shut,
 	.on_notice = on_notice,
 	.tick = rsock_listen_again,
+	.shed = rsock_shed_id,
 };
 
 static int listen_in_family(struct rsock *rs, struct cm *cm, int family)

@@ -4,27 +4,6 @@
 
 #include <stdlib.h>
 
-static const struct options defaults = {
-	.conn = { .tx_ring = RING_USUAL,
-		  .rx_ring = RING_USUAL,
-		  .ring_max = { RING_MAX, RING_MAX },
-		  .depth = CONN_DEPTH,
-		  .credits = CONN_CREDITS,
-		  .inline_size = CONN_INLINE,
-		  .iomaps = 64,
-		  .timeout = CONNECT_TIMEOUT },
-	.low_water = 1,
-};
-
-void rsock_init(struct rsock *rs, int family, enum rdma_port_space port_space)
-{
-	rs->sock.state = STATE_ENGAGED;
-	rs->family = family;
-	rs->port_space = port_space;
-	rs->name = addr_any(family, 0);
-	rs->options = defaults;
-}
-
 static int kernel_int(int placeholder, int level, int name)
 {
 	int value = os_get_int(placeholder, level, name);
@@ -141,8 +120,7 @@ int options_set(struct sock *sock, int fd, int level, int name, const void *valu
 	save(options, level, name, value, size);
 	options_follow(options, fd, level, name);
 	if (option == OPTION(SOL_SOCKET, SO_RCVTIMEO) || option == OPTION(SOL_SOCKET, SO_SNDTIMEO))
-		*(name == SO_RCVTIMEO ? &sock->recv_timeout : &sock->send_timeout) =
-			option_timeout_is_negative(value, size) ? 0 : option_timeout(fd, name);
+		option_follow_timeout(sock, fd, name, value, size);
 	if (option == OPTION(SOL_SOCKET, SO_SNDBUF))
 		options->conn.tx_ring = options->conn.ring_max[SIDE_TX] = ring_size(value);
 	if (option == OPTION(SOL_SOCKET, SO_RCVBUF)) {

@@ -5,7 +5,6 @@
 #include <infiniband/sa.h>
 #include <stdlib.h>
 
-#define INLINE_MAX 1024U
 #define VENDOR_ID_MAX 0xffffffU
 #define ROUTE_RECORDS_MAX 6
 
@@ -43,13 +42,13 @@ static int set_number(struct conn_config *config, int name, uint32_t number)
 {
 	switch (name) {
 	case RDMA_SQSIZE:
-		config->depth = CLAMP(number, CONN_QUEUE_MIN, CONN_QUEUE_MAX);
+		config->depth = CLAMP(number, LINK_QUEUE_MIN, LINK_QUEUE_MAX);
 		return 0;
 	case RDMA_RQSIZE:
-		config->credits = CLAMP(number, CONN_QUEUE_MIN, CONN_QUEUE_MAX);
+		config->credits = CLAMP(number, LINK_QUEUE_MIN, LINK_QUEUE_MAX);
 		return 0;
 	case RDMA_INLINE:
-		config->inline_size = MIN(number, INLINE_MAX);
+		config->inline_size = MIN(number, LINK_INLINE_MAX);
 		return 0;
 	case RDMA_IOMAPSIZE:
 		config->iomaps = wire_round_iomaps(number);
@@ -123,7 +122,7 @@ static int get_number(struct rsock *rs, int name, const struct sidelane_params *
 	case SIDELANE_MAX_DATAGRAM:
 		if (rs->sock.kind != &kind_datagram)
 			return -ENOPROTOOPT;
-		return dgram_max_payload(rs->dgram, rs->peer.sa.sa_family ? &rs->peer : NULL);
+		return (int)dgram_max_payload(rs->dgram, &rs->peer);
 	default:
 		return -ENOPROTOOPT;
 	}

@@ -167,14 +167,9 @@ int call_check_device(void)
 /* A lane needs no telling: its ids get events of their own. */
 static void on_device_removal(void)
 {
-	FOR_EACH_SOCK(sock, &rsock_type) {
-		if (sock->kind == &kind_connection)
-			connection_shed(rsock_of(sock));
-		else if (sock->kind == &kind_datagram)
-			datagram_shed(rsock_of(sock));
-		else
-			rsock_shed_id(rsock_of(sock));
-	}
+	FOR_EACH_SOCK(sock, NULL)
+		if (sock->kind->shed)
+			sock->kind->shed(sock);
 	resources_drop_spares();
 }
 

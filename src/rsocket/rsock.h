@@ -95,7 +95,7 @@ int rsock_bind_id(struct rsock *rs, int family, enum cm_channel channel);
 /* Binds the socket to its name, choosing a port if that has none. */
 int rsock_bind_name(struct rsock *rs, enum cm_channel channel);
 /* Closes the socket's id if that is on a device that is gone. The socket keeps its name. */
-void rsock_shed_id(struct rsock *rs);
+void rsock_shed_id(struct sock *sock);
 /* After that: listens again if the address has a device again. Returns when to try next. */
 int64_t rsock_listen_again(struct sock *sock, int64_t now);
 
@@ -119,8 +119,7 @@ int connection_state(struct rsock *rs);
 bool connection_is_up(struct rsock *rs);
 /* Returns 0 if bytes can be sent, -EAGAIN while connecting, or the error of a send. */
 int connection_check_send(struct rsock *rs, const struct io *io);
-/* Each kind's shed frees what it has on a device that is gone, and its release frees all. */
-void connection_shed(struct rsock *rs);
+/* Each kind's release frees all that it has. */
 void connection_release(struct rsock *rs);
 void listener_release(struct rsock *rs);
 
@@ -130,13 +129,13 @@ int stream_connect(struct rsock *rs, const struct sockaddr *to, socklen_t size,
 
 int datagram_open(struct rsock *rs);
 int datagram_connect(struct rsock *rs, const struct sockaddr *to, socklen_t size);
-void datagram_shed(struct rsock *rs);
 void datagram_release(struct rsock *rs);
+
+/* defaults.c: sets up a new sock, with the default options. */
+void rsock_init(struct rsock *rs, int family, enum rdma_port_space port_space);
 
 /* options.c */
 
-/* Sets up a new sock, with the default options. */
-void rsock_init(struct rsock *rs, int family, enum rdma_port_space port_space);
 int options_set(struct sock *sock, int fd, int level, int name, const void *value, socklen_t size);
 int options_get(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size);
 /* Takes over the placeholder's value of one option, if it is one that we act on. */

@@ -33,6 +33,7 @@ const struct sock_kind kind_unconnected = {
 	.poll = unconnected_poll,
 	.send = unconnected_send,
 	.receive = unconnected_receive,
+	.shed = rsock_shed_id,
 };
 
 static uint32_t inherited_poll(struct sock *sock)

@@ -1,16 +1,15 @@
 /* Gathers the settings from each source, and applies the rules to a connection. */
 #include "core/os.h"
 #include "settings/internal.h"
+#include "settings/reading.h"
 #include "settings/words.h"
 
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #define PREFIX "SIDELANE_"
 #define PREFIX_SIZE (sizeof(PREFIX) - 1)
@@ -119,44 +118,6 @@ static void take(struct loader *loader, enum source source, enum setting setting
 		loader_set(loader, setting, number, path);
 }
 
-/* Opening anything else could block or disturb a device, and the path may change meanwhile. */
-static int open_regular_file(const char *path)
-{
-	struct stat status;
-	int fd;
-
-	if (stat(path, &status))
-		return last_error();
-	if (!S_ISREG(status.st_mode))
-		return -EINVAL;
-	fd = os_call(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-	if (fd < 0 || (!fstat(fd, &status) && S_ISREG(status.st_mode)))
-		return fd;
-	os_close(fd);
-	return -EINVAL;
-}
-
-/* Closes fd. Returns the size, which is less than room, or a negative errno. */
-static int read_whole(int fd, char *bytes, size_t room)
-{
-	size_t size = 0;
-	int got;
-
-	do {
-		got = os_call(read, fd, bytes + size, room - size);
-		size += (size_t)MAX(got, 0);
-	} while ((got > 0 || got == -EINTR) && size < room);
-	os_close(fd);
-	return got > 0 ? -EFBIG : got < 0 ? got : (int)size;
-}
-
-static const char *explain(int error)
-{
-	if (error == -EINVAL)
-		return "it is not a regular file";
-	return error == -EFBIG ? "it is larger than 1 MiB" : strerrordesc_np(-error);
-}
-
 static void read_file(struct loader *loader)
 {
 	static const size_t room = 3 * (size_t)CONFIG_SIZE_MAX + 1;
@@ -183,7 +144,8 @@ static void read_file(struct loader *loader)
 		size = -ENOMEM;
 	}
 	if (size < 0)
-		loader_complain(loader, NULL, "cannot be read: %s", explain(size));
+		loader_complain(loader, NULL, "cannot be read: %s",
+				size == -EFBIG ? "it is larger than 1 MiB" : explain_reading(size));
 }
 
 /* Others with our prefix are the scripts', or a later release's. */
@@ -233,9 +195,7 @@ static void read_key(struct loader *loader)
 
 	if (value->source == FROM_DEFAULT || !*path)
 		return;
-	size = open_regular_file(path);
-	if (size >= 0)
-		size = read_whole(size, settings->key, sizeof(settings->key));
+	size = read_regular_file(path, settings->key, sizeof(settings->key));
 	while (size > 0 && (settings->key[size - 1] == '\n' || settings->key[size - 1] == '\r'))
 		size--;
 	loader->source = value->source;

@@ -281,7 +281,7 @@ ssize_t tcp_transfer(struct sock *sock, struct io *io)
 				  io->flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
 		return CALL_PASS;
 	}
-	if (io->takes_control && tcp->options >= OPTIONS_ADD_CONTROL &&
+	if (io->message->msg_controllen && tcp->options >= OPTIONS_ADD_CONTROL &&
 	    !handover_now(tcp, tcp->flow.fd, REASON_OPTION))
 		return -EBADF;
 	do

@@ -1,5 +1,6 @@
 /* The wait inside a call on one socket. */
 #include "core/os.h"
+#include "core/savings.h"
 #include "fd/table.h"
 #include "wait/wait.h"
 
@@ -131,6 +132,14 @@ ssize_t io_run(struct sock *sock, struct io *io, io_step *step)
 	int rc = block_until(sock, io, step, io_may_block(sock, io->flags) ? timeout : 0);
 
 	return io->done ? (ssize_t)io->done : rc;
+}
+
+void io_note_datagram(struct io *io, size_t size, size_t room)
+{
+	if (size > room)
+		io->result_flags |= MSG_TRUNC;
+	io->done = io->flags & MSG_TRUNC ? size : MIN(size, room);
+	savings_add(io->done);
 }
 
 ssize_t io_leave_send(struct sock *sock, const struct io *io, ssize_t result)

@@ -23,6 +23,8 @@ static inline bool io_may_block(const struct sock *sock, int flags)
 int io_try(struct sock *sock, struct io *io);
 /* Repeats step, waiting as the socket and the flags allow. Returns the count or the error. */
 ssize_t io_run(struct sock *sock, struct io *io, io_step *step);
+/* Sets the result of a receive that had room for this much, and took a datagram of this size. */
+void io_note_datagram(struct io *io, size_t size, size_t room);
 /* sock_leave for a call that sends, which may raise SIGPIPE. */
 ssize_t io_leave_send(struct sock *sock, const struct io *io, ssize_t result);
 /* After a sleep that failed with EINTR: whether the handler that ran asks for a restart. */

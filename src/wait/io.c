@@ -7,7 +7,7 @@
 /* This and receive_message end the call that send_enter or io_enter began. */
 APART static ssize_t send_message(struct sock *sock, const struct msghdr *message, int flags)
 {
-	struct io io = { .events = POLLOUT, .flags = flags };
+	struct io io = { .events = POLLOUT, .flags = flags, .message = message };
 	ssize_t rc =
 		message ? cursor_init(&io.data, message->msg_iov, message->msg_iovlen) : -EFAULT;
 
@@ -22,9 +22,7 @@ APART static ssize_t send_message(struct sock *sock, const struct msghdr *messag
 APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, int flags,
 				     socklen_t *name_size)
 {
-	struct io io = { .events = POLLIN,
-			 .flags = flags,
-			 .takes_control = message->msg_controllen };
+	struct io io = { .events = POLLIN, .flags = flags, .message = message };
 	ssize_t rc = cursor_init(&io.data, message->msg_iov, message->msg_iovlen);
 
 	/* Checked first, so that a bad address costs no data. */
@@ -41,7 +39,7 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 	else if (message->msg_name && name_size)
 		*name_size = 0;
 	message->msg_flags = io.result_flags;
-	message->msg_controllen = 0;
+	message->msg_controllen = io.control_size;
 	return rc;
 }
 

@@ -113,7 +113,7 @@ void sleep_end(struct sleep *sleep)
 		if (interest->watcher.linked) {
 			sock_unwatch(&interest->watcher);
 			/* A move may have been waiting for this thread to leave the kernel. */
-			if (interest->watcher.in_kernel)
+			if (interest->watcher.in_kernel && sock->type->end_wait)
 				sock->type->end_wait(sock);
 			else if (is_readable(interest))
 				sock_wake(sock);

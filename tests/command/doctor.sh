@@ -150,7 +150,13 @@ as_server() {
 	within "$server_limit" test -e "$LAB_SYNC/done"
 }
 
+on_iwarp() {
+	check "iWARP is said to have no lanes" finds 1 '^warning +device .*iWARP'
+	check "direct mode is tried on it" finds 0 '^ok +rdma .*through siw0' --mode direct
+}
+
 case ${1-} in
+iwarp) on_iwarp ;;
 rdma) in_the_lab ;;
 client | server) "as_$1" ;;
 *) on_loopback ;;

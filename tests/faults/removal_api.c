@@ -69,9 +69,6 @@ LAB_TEST(datagram_sockets_report_the_removal_and_use_the_next_device)
 	remove_device();
 	assert_fails(receive_byte(other), ENETDOWN);
 	ck_assert_int_eq(stats_of(other).dropped_lost, 1);
-	assert_fails(rgetsockopt(other, SOL_RDMA, SIDELANE_MAX_DATAGRAM, &(int){ 0 },
-				 &(socklen_t){ sizeof(int) }),
-		     ENETDOWN);
 	add_device();
 	assert_eventually(gets_through(one, other));
 }

@@ -18,30 +18,6 @@ struct header {
 	char payload[4];
 };
 
-static int new_endpoint(void)
-{
-	return bound_socket(SOCK_DGRAM, host_address(AF_INET, 0));
-}
-
-static void send_to(int fd, size_t offset, size_t size, union address to)
-{
-	char payload[4096];
-
-	fill_pattern(payload, offset, size);
-	ck_assert_int_eq(rsendto(fd, payload, size, 0, ADDRESS(to)), size);
-}
-
-static union address expect_from(int fd, size_t offset, size_t size)
-{
-	union address from = { .in6 = { 0 } };
-	socklen_t from_size = sizeof(from);
-	char payload[4096];
-
-	ck_assert_int_eq(rrecvfrom(fd, payload, sizeof(payload), 0, &from.sa, &from_size), size);
-	check_pattern(payload, offset, size);
-	return from;
-}
-
 /* In the lab, scripts/test gives the host SIDELANE_TEST_MORE_ADDRS addresses after its first. */
 static union address nth_address(size_t n)
 {
@@ -70,17 +46,19 @@ TEST_LOOP(one_socket_serves_more_peers_than_it_has_handles, 2)
 		set_int(peers[i], SOL_SOCKET, SO_RCVBUF, 16384);
 		assert_ok(rbind(peers[i], ADDRESS(name)));
 		if (_i) {
-			send_to(peers[i], i, 10, hub_name);
-			assert_same_address(expect_from(hub, i, 10), name_of(peers[i]));
+			send_pattern_datagram(peers[i], i, 10, hub_name);
+			assert_same_address(expect_pattern_datagram(hub, i, 10), name_of(peers[i]));
 		}
 	}
 	for (size_t round = 0; round < 3; round++) {
 		for (size_t i = 0; i < PEERS; i++)
-			send_to(hub, round + i, 100 + i, name_of(peers[i]));
+			send_pattern_datagram(hub, round + i, 100 + i, name_of(peers[i]));
 		for (size_t i = 0; i < PEERS; i++) {
-			assert_same_address(expect_from(peers[i], round + i, 100 + i), hub_name);
-			send_to(peers[i], i, 500, hub_name);
-			assert_same_address(expect_from(hub, i, 500), name_of(peers[i]));
+			assert_same_address(expect_pattern_datagram(peers[i], round + i, 100 + i),
+					    hub_name);
+			send_pattern_datagram(peers[i], i, 500, hub_name);
+			assert_same_address(expect_pattern_datagram(hub, i, 500),
+					    name_of(peers[i]));
 		}
 	}
 	stats = stats_of(hub);
@@ -90,18 +68,10 @@ TEST_LOOP(one_socket_serves_more_peers_than_it_has_handles, 2)
 	ck_assert_uint_ge(rdma_packets() - packets, 6UL * PEERS);
 }
 
-TEST_LOOP(the_size_limit_is_reported_and_enforced, 2)
+TEST(the_size_limit_is_udps)
 {
-	int receiver = new_endpoint();
-	union address to = name_of(receiver);
-	int sender = _i ? new_endpoint() : new_socket(AF_INET, SOCK_DGRAM);
-	int limit = get_int(sender, SOL_RDMA, SIDELANE_MAX_DATAGRAM);
-	static char too_big[4096];
-
-	ck_assert(limit == 4096 - 44 || limit == 2048 - 44 || limit == 1024 - 44);
-	assert_fails(rsendto(sender, too_big, limit + 1, 0, ADDRESS(to)), EMSGSIZE);
-	send_to(sender, 0, limit, to);
-	expect_from(receiver, 0, limit);
+	ck_assert_int_eq(get_int(new_socket(AF_INET, SOCK_DGRAM), SOL_RDMA, SIDELANE_MAX_DATAGRAM),
+			 65507);
 }
 
 static struct raw *silent_peer(union address *name)
@@ -121,17 +91,17 @@ TEST(a_peer_that_does_not_answer_holds_up_no_other)
 	silent_peer(&silent);
 	hold_clock();
 	set_int(sender, SOL_RDMA, SIDELANE_CONNECT_TIMEOUT, 5000);
-	send_to(sender, 0, 10, silent);
+	send_pattern_datagram(sender, 0, 10, silent);
 	for (size_t i = 0; i < 200; i++)
-		send_to(sender, i, 20, name_of(receiver));
+		send_pattern_datagram(sender, i, 20, name_of(receiver));
 	for (size_t i = 0; i < 200; i++)
-		expect_from(receiver, i, 20);
+		expect_pattern_datagram(receiver, i, 20);
 	ck_assert_uint_eq(stats_of(sender).dropped_unsent, 0);
 	assert_as_time_passes(100, stats_of(sender).dropped_unsent == 1);
 	assert_reason(sender, "no answer in time");
 }
 
-TEST(the_smaller_mtu_of_a_peer_limits_the_path)
+TEST(a_peer_that_takes_no_pieces_is_sent_only_what_fits_its_packets)
 {
 	int sender = new_endpoint();
 	union address name;
@@ -142,12 +112,15 @@ TEST(the_smaller_mtu_of_a_peer_limits_the_path)
 
 	hold_clock();
 	assert_ok(rconnect(sender, ADDRESS(name)));
-	send_to(sender, 0, 300, name);
+	send_pattern_datagram(sender, 0, 300, name);
 	ck_assert_int_eq(raw_next_event(peer), RDMA_CM_EVENT_CONNECT_REQUEST);
 	ck_assert_mem_eq(peer->data, GREETING, 3);
 	assert_ok(rdma_accept(peer->event.id, &answer));
 	assert_eventually(get_int(sender, SOL_RDMA, SIDELANE_MAX_DATAGRAM) == 256 - 44);
 	ck_assert_uint_eq(stats_of(sender).dropped_unsent, 1);
+	ck_assert_int_eq(get_int(sender, SOL_SOCKET, SO_ERROR), EMSGSIZE);
+	assert_fails(rsend(sender, (char[256]){ 0 }, 256 - 43, 0), EMSGSIZE);
+	send_pattern_datagram(sender, 0, 256 - 44, name);
 }
 
 TEST(datagrams_that_find_no_room_are_counted)
@@ -162,37 +135,44 @@ TEST(datagrams_that_find_no_room_are_counted)
 	assert_ok(rbind(receiver, ADDRESS(to)));
 	to = name_of(receiver);
 	for (size_t i = 0; i < 100; i++)
-		send_to(sender, 0, 1, to);
+		send_pattern_datagram(sender, 0, 1, to);
 	assert_ok(rsendto(sender, "", 0, 0, ADDRESS(to)));
 	assert_eventually(stats_of(sender).posts == 101);
 	set_timeout(receiver, SO_RCVTIMEO, 200);
 	while (rrecv(receiver, &byte, 1, 0) >= 0)
 		received++;
-	send_to(sender, 5, 5, to);
-	expect_from(receiver, 5, 5);
+	send_pattern_datagram(sender, 5, 5, to);
+	expect_pattern_datagram(receiver, 5, 5);
 	ck_assert_uint_lt(received, 100);
 	ck_assert_uint_eq(stats_of(receiver).dropped_lost, 101 - received);
 }
 
 /* By a sender that keeps sending, and by one whose single datagram follows a pause. */
-TEST_LOOP(a_peer_that_restarts_is_found_again, 2)
+TEST_LOOP(a_peer_that_restarts_without_a_word_is_found_again, 2)
 {
 	int sender = new_endpoint();
-	int receiver = new_endpoint();
-	union address to = name_of(receiver);
+	union address to = name_of(sender);
+	pid_t child = fork();
+	int receiver;
 
-	send_to(sender, 0, 10, to);
-	expect_from(receiver, 0, 10);
-	assert_ok(rclose(receiver));
+	if (!child) {
+		receiver = new_endpoint();
+		send_datagram(receiver, "here", to);
+		expect_pattern_datagram(receiver, 0, 10);
+		_exit(0);
+	}
+	to = expect_datagram(sender, "here");
+	send_pattern_datagram(sender, 0, 10, to);
+	ck_assert_int_eq(reap(child), 0);
 	receiver = bound_socket(SOCK_DGRAM, to);
 	if (_i) {
 		advance_clock(ROUTE_LIFETIME_MS * 3 / 2);
-		send_to(sender, 7, 10, to);
-		await_events(receiver, POLLIN);
+		send_pattern_datagram(sender, 7, 10, to);
 	} else {
-		assert_eventually((send_to(sender, 7, 10, to), events_now(receiver) & POLLIN));
+		assert_eventually(
+			(send_pattern_datagram(sender, 7, 10, to), events_now(receiver) & POLLIN));
 	}
-	expect_from(receiver, 7, 10);
+	expect_pattern_datagram(receiver, 7, 10);
 }
 
 static struct raw *asking(int fd, const char *greeting)
@@ -239,4 +219,115 @@ TEST(a_datagram_with_a_bad_header_is_dropped_and_counted)
 	ck_assert_str_eq(got, "good");
 	ck_assert_uint_eq(stats_of(fd).malformed, COUNT(bad) + 1);
 	ck_assert_int_eq(events_now(fd), POLLOUT);
+}
+
+/* A sender of pieces of 100 bytes, of datagrams of 300. */
+struct splitter {
+	struct raw *raw;
+	int fd; /* the receiver */
+};
+
+static struct splitter new_splitter(void)
+{
+	struct splitter splitter = { .fd = new_endpoint() };
+
+	splitter.raw = asking(splitter.fd, GREETING);
+	ck_assert_int_eq(raw_request(splitter.raw), RDMA_CM_EVENT_ESTABLISHED);
+	raw_ready(splitter.raw);
+	hold_clock();
+	return splitter;
+}
+
+/* The receiver has taken the piece in by the time that this returns. */
+static void send_piece(struct splitter splitter, uint16_t port, uint32_t sequence, uint16_t offset)
+{
+	struct in6_addr host = mapped_address(0).in6.sin6_addr;
+	struct {
+		struct header header;
+		char bytes[100];
+	} piece = { .header = { "SD\2\54", htonl(sequence), htons(port), port_of(splitter.fd), host,
+				host } };
+	const uint16_t place[] = { htons(300), htons(offset) };
+	uint64_t malformed = stats_of(splitter.fd).malformed;
+
+	memcpy(piece.header.payload, place, sizeof(place));
+	fill_pattern(piece.bytes, port + sequence + offset, sizeof(piece.bytes));
+	raw_send_datagram(splitter.raw, &piece, sizeof(piece));
+	raw_send_datagram(splitter.raw, "junk", 4);
+	assert_eventually(stats_of(splitter.fd).malformed > malformed);
+}
+
+static void send_pieces(struct splitter splitter, uint16_t port, uint32_t sequence, int skipped)
+{
+	for (uint16_t i = 0; i < 3; i++)
+		if (i != skipped)
+			send_piece(splitter, port, sequence, 100 * i);
+}
+
+TEST_LOOP(a_lost_piece_loses_only_its_datagram, 3)
+{
+	struct splitter splitter = new_splitter();
+
+	send_pieces(splitter, 7, 0, -1);
+	send_pieces(splitter, 7, 1, _i);
+	send_pieces(splitter, 7, 2, -1);
+	expect_pattern_datagram(splitter.fd, 7, 300);
+	expect_pattern_datagram(splitter.fd, 9, 300);
+	ck_assert_int_eq(events_now(splitter.fd), POLLOUT);
+	ck_assert_uint_eq(stats_of(splitter.fd).dropped_lost, 1);
+}
+
+TEST(the_oldest_unfinished_datagram_gives_way_to_the_sixty_fifth)
+{
+	struct splitter splitter = new_splitter();
+
+	for (uint16_t port = 1; port <= 65; port++)
+		send_piece(splitter, port, 0, 0);
+	for (uint16_t port = 1; port <= 65; port++)
+		send_pieces(splitter, port, 0, 0);
+	for (uint16_t port = 2; port <= 65; port++)
+		expect_pattern_datagram(splitter.fd, port, 300);
+	ck_assert_int_eq(events_now(splitter.fd), POLLOUT);
+}
+
+TEST(an_unfinished_datagram_is_dropped_after_a_second)
+{
+	struct splitter splitter = new_splitter();
+
+	send_pieces(splitter, 1, 0, 2);
+	advance_clock(900);
+	send_pieces(splitter, 2, 0, 2);
+	advance_clock(200);
+	send_piece(splitter, 1, 0, 200);
+	send_piece(splitter, 2, 0, 200);
+	expect_pattern_datagram(splitter.fd, 2, 300);
+	ck_assert_int_eq(events_now(splitter.fd), POLLOUT);
+}
+
+TEST(a_piece_that_overruns_its_datagram_is_dropped_and_counted)
+{
+	struct splitter splitter = new_splitter();
+
+	send_pieces(splitter, 1, 0, 2);
+	send_piece(splitter, 1, 0, 201);
+	assert_eventually(stats_of(splitter.fd).malformed == 4);
+	ck_assert_int_eq(events_now(splitter.fd), POLLOUT);
+}
+
+TEST(unread_large_datagrams_take_no_more_than_the_buffer)
+{
+	int receiver = new_endpoint();
+	int sender = new_endpoint();
+	int received = 0;
+
+	for (size_t i = 0; i < 100; i++) {
+		uint64_t posts = stats_of(sender).posts;
+
+		send_pattern_datagram(sender, 0, 60000, name_of(receiver));
+		assert_eventually(stats_of(sender).posts >= posts + 15 && events_now(receiver));
+	}
+	for (; events_now(receiver) & POLLIN; received++)
+		expect_pattern_datagram(receiver, 0, 60000);
+	ck_assert_int_ge(received, 4);
+	ck_assert_int_le(received, 20);
 }

@@ -308,17 +308,3 @@ TEST(a_loopback_listener_is_not_open_to_the_network)
 
 	expect_refusal(host_address(AF_INET, port_of(listener)), ECONNREFUSED, "nothing listens");
 }
-
-TEST(an_iwarp_device_is_passed_over)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	union address address = host_address(AF_INET, htons(9));
-	int fd = new_socket(AF_INET, SOCK_STREAM);
-
-	for (size_t i = 0; devices[i]; i++)
-		devices[i]->transport_type = IBV_TRANSPORT_IWARP;
-	expect_refusal(address, ENODEV, "iWARP");
-	address = host_address(AF_INET, 0);
-	assert_fails(rbind(fd, ADDRESS(address)), ENODEV);
-	assert_reason(fd, "iWARP");
-}

@@ -1,9 +1,6 @@
 /* Makes the scenarios' peers. A plain one uses no libc call, and so is a peer without Sidelane. */
 #include "scenarios/peers.h"
 
-#include <dlfcn.h>
-#include <gnu/lib-names.h>
-
 struct pair unmoved_pair(int listener)
 {
 	struct pair pair = { .client = connect_to(name_of(listener)) };
@@ -32,25 +29,6 @@ void assert_never_moved(int fd)
 {
 	if (api.lanes)
 		ck_assert_uint_eq(lane_of(fd).moves, 0);
-}
-
-long plain_call(long number, long first, long second, long third)
-{
-	long result;
-
-#ifdef __x86_64__
-	__asm__ volatile("syscall"
-			 : "=a"(result)
-			 : "a"(number), "D"(first), "S"(second), "d"(third)
-			 : "rcx", "r11", "memory");
-#else
-	long (*libc_own)(long, ...) = dlsym(dlopen(LIBC_SO, RTLD_NOW), "syscall");
-
-	result = libc_own(number, first, second, third);
-	if (result == -1)
-		result = -errno;
-#endif
-	return result;
 }
 
 static long must_call(long number, long first, long second, long third)

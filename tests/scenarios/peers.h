@@ -15,8 +15,6 @@ void talk(struct pair pair);
 void talk_on_lane(struct pair pair);
 void assert_never_moved(int fd);
 
-/* A system call that passes the shim by. It returns a negative errno on failure. */
-long plain_call(long number, long first, long second, long third);
 /* Listens on the host's address, and fills that in with the port. */
 int plain_listener(union address *address);
 /* A listener for a crowd, in a process whose limit on fds becomes the one given. */

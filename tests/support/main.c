@@ -23,6 +23,9 @@ static const char *const needs_the_device[] = {
 	/* They remove the device, or add others. */
 	"faults/removal_",
 	"_added_after_the_first_lane_",
+	/* They slow down all of the host's TCP, or take many of its ports. */
+	":bytes_that_are_slow_in_tcp",
+	":a_port_that_is_chosen_for_us",
 	/* They count the packets, retransmits or objects of the whole device. */
 	"faults/soak.c",
 	":a_run_shares_its_posts_and_its_tail_leaves_with_no_further_call",

@@ -1,7 +1,9 @@
 /* Threads, signals, children and counters, for tests. */
 #include "support/test.h"
 
+#include <dlfcn.h>
 #include <glob.h>
+#include <gnu/lib-names.h>
 #include <linux/futex.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -250,4 +252,23 @@ long pinned_kib(void)
 			kib = strtol(line + 6, NULL, 10);
 	fclose(status);
 	return kib;
+}
+
+long plain_call(long number, long first, long second, long third)
+{
+	long result;
+
+#ifdef __x86_64__
+	__asm__ volatile("syscall"
+			 : "=a"(result)
+			 : "a"(number), "D"(first), "S"(second), "d"(third)
+			 : "rcx", "r11", "memory");
+#else
+	long (*libc_own)(long, ...) = dlsym(dlopen(LIBC_SO, RTLD_NOW), "syscall");
+
+	result = libc_own(number, first, second, third);
+	if (result == -1)
+		result = -errno;
+#endif
+	return result;
 }

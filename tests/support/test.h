@@ -179,6 +179,25 @@ struct sidelane_stats stats_of(int fd);
 struct sidelane_params params_of(int fd);
 void assert_reason(int fd, const char *part);
 
+/* udp.c */
+
+/* A datagram socket with a port on the address under test. */
+int new_endpoint(void);
+/* Whether the face's datagram sockets are real ones, with RDMA beside the kernel. */
+bool has_real_udp(void);
+/*
+ * For such sockets: exchanges datagrams until RDMA carries them both ways, and holds the clock so
+ * that no pause ends that. to is the address of b. Does nothing on other faces.
+ */
+void acquaint(int a, int b, union address to);
+/* Asserts that RDMA has brought a datagram of this size, unless it could only be the kernel. */
+void assert_came_by_rdma(int fd, size_t size);
+void send_datagram(int fd, const char *text, union address to);
+/* Each of these two asserts the same, and returns the sender. */
+union address expect_datagram(int fd, const char *text);
+union address expect_pattern_datagram(int fd, size_t offset, size_t size);
+void send_pattern_datagram(int fd, size_t offset, size_t size, union address to);
+
 /* lanes.c: on a face without lanes, those that return nothing do nothing. */
 
 bool is_auto_mode(void);
@@ -245,6 +264,8 @@ extern _Atomic int signals_caught;
 void read_line(const char *path, char *line, int size);
 /* How often the calling thread has gone to sleep. A signal handler may call this. */
 long count_sleeps(void);
+/* A system call that passes the shim by. It returns a negative errno on failure. */
+long plain_call(long number, long first, long second, long third);
 /* Waits for a child, and returns its status as waitpid gives it. */
 int reap(pid_t child);
 /* Runs the current test again in a new process with this setting, and asserts that it passes. */

@@ -90,6 +90,13 @@ void netdev_with(const union addr *address, char name[IF_NAMESIZE])
 		memcpy(name, found.netdev, IF_NAMESIZE);
 }
 
+static bool is_iwarp(const char *device)
+{
+	char line[WORD_MAX];
+
+	return strstr(read_line(line, DEVICES "%s/node_type", device), "RNIC");
+}
+
 static void report_no_device(void)
 {
 	struct port some = { .netdev = "NETDEV" };
@@ -103,6 +110,28 @@ static void report_no_device(void)
 		quote(quoted, some.netdev));
 	suggest("if shared memory is all that this host needs",
 		"printf '\\n[global]\\nlanes = shm\\n' | sudo tee -a \"${SIDELANE_CONFIG:-/etc/sidelane.conf}\"");
+}
+
+/* An iWARP port's GID begins with the MAC address of its netdev. */
+static void look_for_mac(const char *path, struct port *port)
+{
+	char gid[WORD_MAX];
+	char mac[WORD_MAX];
+	char wanted[sizeof("00:00:00:00:00:00")];
+	glob_t found;
+
+	if (strlen(read_line(gid, "%s/gids/0", path)) < sizeof("0000:0000:0000"))
+		return;
+	snprintf(wanted, sizeof(wanted), "%.2s:%.2s:%.2s:%.2s:%.2s:%.2s", gid, gid + 2, gid + 5,
+		 gid + 7, gid + 10, gid + 12);
+	list_paths(&found, "/sys/class/net/*");
+	for (size_t i = 0; i < found.gl_pathc && !*port->address; i++) {
+		if (strcmp(read_line(mac, "%s/address", found.gl_pathv[i]), wanted) != 0)
+			continue;
+		snprintf(port->netdev, sizeof(port->netdev), "%.15s", basename(found.gl_pathv[i]));
+		find_interface(basename(found.gl_pathv[i]), NULL, port);
+	}
+	globfree(&found);
 }
 
 /* RoCE names its netdevs in the GID table, and IPoIB hangs its own on the PCI device. */
@@ -132,6 +161,8 @@ static unsigned int look_at_netdevs(const char *path, struct port *port)
 		find_interface(basename(found.gl_pathv[i]), NULL, port);
 	}
 	globfree(&found);
+	if (!*port->netdev && is_iwarp(port->device))
+		look_for_mac(path, port);
 	if (!*port->netdev)
 		snprintf(port->netdev, sizeof(port->netdev), "%.15s",
 			 read_line(name, DEVICES "%s/parent", port->device));
@@ -182,7 +213,8 @@ static bool check_port(const char *path, struct port *port, enum verdict if_unus
 {
 	char quoted[QUOTED_MAX];
 	char line[WORD_MAX];
-	bool is_roce = !strcmp(read_line(line, "%s/link_layer", path), "Ethernet");
+	bool is_roce = !strcmp(read_line(line, "%s/link_layer", path), "Ethernet") &&
+		       !is_iwarp(port->device);
 	unsigned int gids = look_at_netdevs(path, port);
 	const char *state = read_line(line, "%s/state", path);
 
@@ -233,14 +265,15 @@ static bool any_port_is_usable(void)
 
 /* A card often has a port to spare. */
 static void check_device(const char *name, struct ports *ports, enum verdict if_unusable,
-			 int64_t traffic_class)
+			 int64_t traffic_class, bool is_direct)
 {
-	char line[WORD_MAX];
 	glob_t found;
 
-	if (strstr(read_line(line, DEVICES "%s/node_type", name), "RNIC")) {
-		find(VERDICT_WARNING, "device", "%s is an iWARP device, which Sidelane cannot use",
+	if (!is_direct && is_iwarp(name)) {
+		find(VERDICT_WARNING, "device",
+		     "%s is an iWARP device, which serves the r* API and direct mode, but no lane",
 		     name);
+		suggest("checks it for those", "sidelane doctor --mode direct");
 		return;
 	}
 	find(VERDICT_OK, "device", "%s", name);
@@ -257,7 +290,7 @@ static void check_device(const char *name, struct ports *ports, enum verdict if_
 	globfree(&found);
 }
 
-bool check_devices(struct ports *ports, int64_t traffic_class)
+bool check_devices(struct ports *ports, int64_t traffic_class, bool is_direct)
 {
 	enum verdict if_unusable = any_port_is_usable() ? VERDICT_WARNING : VERDICT_PROBLEM;
 	glob_t found;
@@ -266,7 +299,8 @@ bool check_devices(struct ports *ports, int64_t traffic_class)
 	list_paths(&found, DEVICES "*");
 	count = found.gl_pathc;
 	for (size_t i = 0; i < count; i++)
-		check_device(basename(found.gl_pathv[i]), ports, if_unusable, traffic_class);
+		check_device(basename(found.gl_pathv[i]), ports, if_unusable, traffic_class,
+			     is_direct);
 	globfree(&found);
 	if (!count)
 		report_no_device();

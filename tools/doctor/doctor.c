@@ -75,13 +75,18 @@ static int check_settings(struct settings_request *request)
 	return lanes;
 }
 
+static bool is_direct(void)
+{
+	return settings.values[SETTING_MODE].number == SET_DIRECT;
+}
+
 /* Leaves in ports those on which this user could have a lane. */
 static void check_rdma(struct ports *ports)
 {
 	bool usable = check_modules();
 
-	usable = check_devices(ports, settings.values[SETTING_TRAFFIC_CLASS].number) && usable &&
-		 check_permissions();
+	usable = check_devices(ports, settings.values[SETTING_TRAFFIC_CLASS].number, is_direct()) &&
+		 usable && check_permissions();
 	/* libibverbs prints a warning of its own at a very low limit. */
 	usable = check_lock_limit() && usable && check_providers();
 	if (!usable)
@@ -102,7 +107,7 @@ static void check_this_host(int lanes)
 	for (size_t i = 0; lanes > 0 && i < ports.count; i++)
 		check_local_lane("rdma", &ports.each[i]);
 	if (lanes > 0 && (lanes & SET_RDMA) && !ports.count && !findings_problems())
-		find(VERDICT_PROBLEM, "rdma", "no device has a port that Sidelane can use");
+		find(VERDICT_PROBLEM, "rdma", "no device has a port that these settings can use");
 }
 
 static int lanes_at(const union addr *peer, uint16_t port)

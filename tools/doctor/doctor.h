@@ -57,7 +57,7 @@ bool check_lock_limit(void);
 /* The file's first line, or "". */
 PRINTF_LIKE(2) const char *read_line(char line[WORD_MAX], const char *format, ...);
 /* False if there is none. traffic_class is the setting's number. */
-bool check_devices(struct ports *ports, int64_t traffic_class);
+bool check_devices(struct ports *ports, int64_t traffic_class, bool is_direct);
 bool check_providers(void);
 /* Leaves name alone if no interface has that address. */
 void netdev_with(const union addr *address, char name[IF_NAMESIZE]);

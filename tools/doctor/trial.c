@@ -99,9 +99,13 @@ static void read_results(struct trial *trial, int out, const char *over)
 struct trial try_transfer(const char *host, long port, const char *over, const char *size)
 {
 	struct trial trial = { .error = "it did not end in time" };
+	const char *mode = getenv("SIDELANE_MODE");
+	/* Direct mode has rsockets in place of lanes. */
+	const char *transport =
+		!strcmp(over, "rdma") && mode && !strcmp(mode, "direct") ? "rsocket" : over;
 	char number[sizeof("65535")];
 	const char *const arguments[] = { "sidelane", "bench",	   "--client", host,	 "--port",
-					  number,     "--over",	   over,       "--size", size,
+					  number,     "--over",	   transport,  "--size", size,
 					  "--count",  ROUND_TRIPS, "--verify", "--json", NULL };
 	int out = memfd_create("results", MFD_CLOEXEC);
 	int errors = memfd_create("errors", MFD_CLOEXEC);
