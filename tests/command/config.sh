@@ -223,6 +223,46 @@ check "a relative path starts at the file" paths_start_at_the_file
 as_root "/etc/sidelane.conf is read" reads_the_usual_file
 as_root "a setuid program reads that alone" setuid_ignores_variables
 
+# tuned NAME TEXT [VARIABLE=VALUE...] COMMAND...: runs it where rsocket has that one tuning file.
+tuned() {
+	rm -rf etc && mkdir -p etc/rdma/rsocket && printf '%b' "$2" >"etc/rdma/rsocket/$1"
+	# shellcheck disable=SC2016 # The inner shell expands this.
+	try unshare -m sh -c 'mount --bind etc /etc && exec env "$@"' sh "${@:3}"
+}
+
+# shows_tuning FILTER NAME TEXT [VARIABLE=VALUE...]
+shows_tuning() {
+	tuned "${@:2}" "$sidelane" config --json && ((status == 0)) && jq -e ".rsocket | $1" out >/dev/null
+}
+
+lists_tuning() {
+	tuned mem_default 1000000 "$sidelane" config && grep -qE '^mem_default +1048576 +file /etc/rdma/rsocket/mem_default$' out
+}
+
+# refuses_tuning PATTERN NAME TEXT [VARIABLE=VALUE...]
+refuses_tuning() {
+	tuned "${@:2}" "$sidelane" config && ((status == 1)) && grep -qE "^sidelane: $1" err && is_plain err
+}
+
+# warns_of_tuning MODE COUNT
+warns_of_tuning() {
+	tuned rqsize_default many "$sidelane" run --mode "$1" true && ((status == 0)) &&
+		[[ $(grep -c 'rsocket/rqsize_default has "many"' err) == "$2" ]]
+}
+
+as_root "rsocket's tuning files are listed" lists_tuning
+as_root "as people save them" shows_tuning '.[0].value == "99"' sqsize_default '\xef\xbb\xbf# queue\r\n 99 \r\n\r\n'
+as_root "a variable beats its file" shows_tuning '. == [{name: "sqsize_default", value: "50", source: "variable",
+	origin: "RS_SQ_SIZE"}]' sqsize_default 99 RS_SQ_SIZE=50
+as_root "a huge value is lowered" shows_tuning '.[0].value == "8192"' sqsize_default 99999999999999999999999
+for text in '1M' '-1' '0x10' '' '1 2' '\e[31m'; do
+	as_root "a tuning file with '$text' is named" refuses_tuning '/etc/rdma/rsocket/mem_default has' mem_default "$text"
+done
+as_root "so is one in UTF-16" refuses_tuning '/etc/rdma/rsocket/iomap_size .*UTF-16' iomap_size '\xff\xfe1\x00'
+as_root "and a bad variable" refuses_tuning 'RS_INLINE is "on"' iomap_size 1 RS_INLINE=on
+as_root "direct mode runs on after naming a bad tuning file" warns_of_tuning direct 1
+as_root "the default mode does not read them" warns_of_tuning auto 0
+
 environment=()
 check "the shim obeys a rule by port" ruled '[port PORT]\nlanes = none' tcp rule
 check "and by program" ruled '[program hold*]\nlanes = none' tcp rule

@@ -90,6 +90,8 @@ check "so does a static PIE" warns statically ./static-pie
 PATH=$work:$PATH check "and a script whose interpreter is one" warns statically script
 check "a Go program gets a warning" warns 'Go program' ./go
 check "a setuid program gets a warning" warns setuid ./setuid
+RDMAV_FORK_SAFE=1 check "a forking server in direct mode is pointed to the default mode" \
+	says 0 'warning: RDMAV_FORK_SAFE .*default mode' run --mode direct true
 check "it works from another prefix" works_from elsewhere
 check "even one with a space" works_from 'some where'
 

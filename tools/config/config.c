@@ -5,6 +5,7 @@
 #include "json.h"
 #include "run/program.h"
 #include "say.h"
+#include "settings/tuning.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +78,22 @@ static json_t *describe(const struct settings *settings, enum setting setting)
 			 *origin ? json_text(origin) : json_null());
 }
 
+/* Lists those of rsocket's own settings that are set. Returns how many are wrong. */
+static unsigned int describe_tuning(json_t *list)
+{
+	struct tuned tuning[TUNABLES];
+	unsigned int faults = tuning_read(tuning, say_complaint, NULL);
+
+	for (const struct tuned *each = tuning; each < tuning + TUNABLES; each++)
+		if (each->origin)
+			json_array_append_new(
+				list, json_pack("{ss so ss ss}", "name", each->name, "value",
+						json_sprintf("%u", each->number), "source",
+						each->is_variable ? "variable" : "file", "origin",
+						each->origin));
+	return faults;
+}
+
 /* It lasts until the next call with the same buffer. */
 static const char *field(char buffer[TEXT_MAX], const json_t *object, const char *key,
 			 const char *if_empty)
@@ -86,22 +103,35 @@ static const char *field(char buffer[TEXT_MAX], const json_t *object, const char
 	return text && *text ? escape(buffer, TEXT_MAX, text) : if_empty;
 }
 
-static void print_text(const json_t *report)
+static void print_table(const json_t *settings, const char *heading)
 {
-	const json_t *settings = json_object_get(report, "settings");
-	const json_t *rules = json_object_get(report, "rules");
 	char texts[4][TEXT_MAX];
 	const json_t *each;
 	size_t i;
 
-	printf("%s%-11s %-20s FROM%s\n", colour(COLOUR_BOLD), "SETTING", "VALUE",
+	printf("%s%-15s %-20s FROM%s\n", colour(COLOUR_BOLD), heading, "VALUE",
 	       colour(COLOUR_PLAIN));
 	json_array_foreach(settings, i, each) {
 		const char *origin = field(texts[3], each, "origin", "");
 
-		printf("%-11s %-20s %s%s%s\n", field(texts[0], each, "name", ""),
+		printf("%-15s %-20s %s%s%s\n", field(texts[0], each, "name", ""),
 		       field(texts[1], each, "value", "(none)"),
 		       field(texts[2], each, "source", ""), *origin ? " " : "", origin);
+	}
+}
+
+static void print_text(const json_t *report)
+{
+	const json_t *tuning = json_object_get(report, "rsocket");
+	const json_t *rules = json_object_get(report, "rules");
+	char texts[3][TEXT_MAX];
+	const json_t *each;
+	size_t i;
+
+	print_table(json_object_get(report, "settings"), "SETTING");
+	if (json_array_size(tuning)) {
+		puts("\nrsocket's own settings, for the r* API and direct mode:");
+		print_table(tuning, "NAME");
 	}
 	printf("\nConfig file: %s\n", field(texts[0], report, "file", "none"));
 	json_array_foreach(rules, i, each)
@@ -116,11 +146,12 @@ static int answer(struct question *question)
 	static struct settings settings;
 	json_t *rules = json_array();
 	json_t *list = json_array();
+	json_t *tuning = json_array();
 	json_t *report;
 
 	question->request.context = rules;
-	report = json_pack("{so so}", "settings", list, "rules", rules);
-	if (!report || settings_load(&settings, &question->request)) {
+	report = json_pack("{so so so}", "settings", list, "rules", rules, "rsocket", tuning);
+	if (!report || settings_load(&settings, &question->request) + describe_tuning(tuning)) {
 		json_decref(report);
 		return EXIT_FAILURE;
 	}

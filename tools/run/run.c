@@ -50,6 +50,9 @@ static int become(char **argv, struct settings_request *request)
 	}
 	if (obstacle)
 		say("warning: %s %s; expect it to stay on TCP", binary, obstacle);
+	if (settings.values[SETTING_MODE].number == SET_DIRECT && getenv("RDMAV_FORK_SAFE"))
+		say("warning: RDMAV_FORK_SAFE is set, but in direct mode a forked child cannot use "
+		    "its parent's connections; run a server that accepts and then forks in the default mode");
 	if (unwritable_log(&settings))
 		say("warning: cannot write the log %s", unwritable_log(&settings));
 	execvp(argv[0], argv);
