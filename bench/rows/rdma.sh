@@ -14,12 +14,15 @@ row bulk-verbs '>=0.9' '64 KiB sends, against ib_write_bw' against verbs bulk "$
 row first-reply '>=1.5' 'From connect to first reply' against rdma-core first_reply 15
 row shim-round-trip '>=0.95' 'The shim against our API, 64 B round trip' against api command latency 64 0.5
 row shim-bulk '>=0.95' 'The shim against our API, 64 KiB sends' against api command throughput 65536 2
+row udp-round-trip '>=0.8' 'UDP in direct mode against our API, 64 B round trip' against api datagrams 64
+row udp-kernel '' "UDP in direct mode against the kernel's, 64 B round trip" against kernel datagrams 64
+row udp-largest '' "UDP in direct mode against the kernel's, 65,507 B round trip" against kernel datagrams 65507
 row idle-rpoll '>=10' 'Round trip among 1,000 idle, rpoll' among_idle rpoll 1000
 row idle-repoll '>=10' 'Round trip among 1,000 idle, repoll' among_idle repoll 1000
 
-# Prints what to preload for `side`.
+# side_library [client|server]: prints what to preload for `side`, at that end.
 side_library() {
-	[[ $side != sidelane ]] || echo "$library"
+	[[ $side != sidelane || ${only_end-${1-}} != "${1-}" ]] || echo "$library"
 }
 
 # packets_for BYTES
@@ -32,10 +35,10 @@ packets_for() {
 # rdma_rstream SIZE COUNT ITERATIONS: each iteration sends COUNT messages each way, and the time is
 # for one. Given these three options, rstream reports a failed transfer in its exit status.
 rdma_rstream() {
-	local rstream=(env "LD_PRELOAD=${also_preload-} $(side_library)" rstream -p "$port" -S "$1" -C "$2" -I "$3")
+	local rstream=("${program-rstream}" -p "$port" -S "$1" -C "$2" -I "$3")
 
-	start_server "${rstream[@]}" -b "$address" || return
-	run_client "${rstream[@]}" -s "$address" || return
+	start_server env "LD_PRELOAD=${also_preload-} $(side_library server)" "${rstream[@]}" -b "$address" || return
+	run_client env "LD_PRELOAD=${also_preload-} $(side_library client)" "${rstream[@]}" -s "$address" || return
 	grep -q '^custom ' "$work/server.out" || run_failed "the server printed no result" || return
 	microseconds=$(awk '$1 == "custom" { print $NF }' "$work/client.out")
 	needed=$((2 * $3 * $(packets_for $(($1 * $2)))))
@@ -86,9 +89,20 @@ rdma_command() {
 	needed=$(packets_for "$(calculate "int(0.9 * $seconds * $(reported messages_per_second) * $2)")")
 }
 
+# rdma_datagrams SIZE: sidelane bench fails unless RDMA has carried every datagram that it should.
+rdma_datagrams() {
+	local bench=("$build/tools/sidelane" bench -p "$port")
+	local -A over=([sidelane]=udp-rdma [api]=dgram [kernel]=udp)
+
+	start_server "${bench[@]}" -s -B "$address" -1 || return
+	run_client "${bench[@]}" "$address" --over "${over[$side]}" -l "$1" -t 0.5 -J || return
+	microseconds=$(reported p50) needed=0
+	[[ $side == kernel ]] || needed=$((2 * $(reported messages) * $(packets_for "$1")))
+}
+
 # took_rdma SENT NEEDED: both are packets.
 took_rdma() {
-	(($1 >= $2)) || run_failed "the run needs $2 RDMA packets, and the device sent $1"
+	is_iwarp || (($1 >= $2)) || run_failed "the run needs $2 RDMA packets, and the device sent $1"
 }
 
 # rdma_run PROGRAM ARGUMENT...: makes one run and checks that it counts.

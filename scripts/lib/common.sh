@@ -82,7 +82,7 @@ declare -rA packages_for=(
 	[packaging]='jq iproute2 iperf3 git debhelper fakeroot lintian musl-tools'
 	[lab]='qemu-system-x86 cpio kmod xz-utils zstd iproute2 ibverbs-providers util-linux'
 	[siw]='build-essential libelf1'
-	[programs]='rdmacm-utils iperf iperf3 socat'
+	[programs]='rdmacm-utils iperf iperf3 socat sockperf'
 	[servers]='curl iperf iperf3 netcat-openbsd openssh-client procps python3 redis-tools socat
 		libevent-2.1-7 libreadline8 libsasl2-2 libwrap0'
 )
@@ -118,11 +118,15 @@ build_tree() {
 	quietly make -C "$build" --no-print-directory -j "$(nproc)" "$@" || die "the build failed"
 }
 
-# Prints the network devices under an RDMA port: RoCE names them in its GID table, and IPoIB
-# hangs them on the same PCI device.
+# Prints the network devices under an RDMA port: RoCE names them in its GID table, IPoIB hangs them
+# on the same PCI device, and for iWARP the rdma command knows them.
 port_netdevs() {
 	local port=$1 netdev
 
+	if [[ $(<"${port%/ports/*}/node_type") == *RNIC* ]]; then
+		rdma link show "$(basename "${port%/ports/*}")/${port##*/}" | sed -nE 's/.* netdev ([^ ]+).*/\1/p'
+		return 0
+	fi
 	if [[ $(<"$port/link_layer") == Ethernet ]]; then
 		cat "$port"/gid_attrs/ndevs/* 2>/dev/null | sort -u
 		return 0
@@ -134,7 +138,7 @@ port_netdevs() {
 	done
 }
 
-# Prints an IPv4 address on an active InfiniBand or RoCE port, or fails.
+# Prints an IPv4 address on an active RDMA port, or fails.
 host_rdma_address() {
 	local port netdev address
 

@@ -40,10 +40,15 @@ rerun_in_lab() {
 	exit $((status != 0))
 }
 
+# Soft-iWARP counts no packets.
+is_iwarp() {
+	[[ ${LAB_DEVICE-} == siw ]]
+}
+
 # Says where the figures come from, and succeeds if that is emulation.
 describe_emulation() {
 	if [[ -n ${SIDELANE_LAB-} ]]; then
-		echo "These figures come from emulation: Soft-RoCE in a QEMU guest, Linux $(uname -r)."
+		echo "These figures come from emulation: Soft-$(is_iwarp && echo iWARP || echo RoCE) in a QEMU guest, Linux $(uname -r)."
 	elif compgen -G '/sys/class/infiniband/*/ports/*/hw_counters/sent_pkts' >/dev/null; then
 		echo "These figures may come from emulation: this host has a Soft-RoCE device."
 	else
@@ -58,7 +63,7 @@ loopback_counter() {
 
 listening() {
 	[[ $(rdma resource show cm_id 2>/dev/null) =~ LISTEN[^$'\n']*:${port}[[:space:]] ]] ||
-		[[ -n $(ss -Hltn "sport = :$port") ]]
+		[[ -n $(ss -Hltun "sport = :$port") ]]
 }
 
 # Moves `port` on to one that nothing listens on.

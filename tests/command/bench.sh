@@ -78,7 +78,7 @@ fails() {
 # carries OVER TEST CARRIER COUNT
 carries() {
 	local filter=".over == \"$1\" and .test == \"$2\" and .carrier == \"$3\" and .verified
-		and .lane_share == (if .carrier == \"tcp\" then 0 else 1 end) and .reason == null
+		and .lane_share == (if .carrier == \"tcp\" or .carrier == \"udp\" then 0 else 1 end) and .reason == null
 		and .messages + (.lost // 0) == $4 and .bytes == .messages * 777
 		and (.bytes_per_second * .seconds / .bytes - 1 | fabs) < 1e-6
 		and ([.intervals[].messages] | add) == .messages
@@ -212,6 +212,7 @@ did you mean '--verify'|localhost --verfy
 at most 256M|localhost -l 16M -P 17
 no connections|localhost --over dgram --test connect
 at least 16 bytes|localhost --over dgram -l 15
+at most 65507 bytes|localhost --over udp -l 64k
 one host is enough|localhost localhost
 is for the server|localhost --once
 is for the client|--server --over tcp
@@ -267,6 +268,7 @@ test_natively() {
 	serve LD_PRELOAD="$spoiler" -- -B "$address"
 	check "--verify catches a flipped bit in an echo" catches shm latency
 	serve "${preloaded[@]}" -- -B "$address"
+	check "udp is the kernel's" carries udp latency udp 11
 	check "tcp is TCP under a preloaded shim" with "${preloaded[@]}" -- carries tcp rate tcp 5000
 	check "shm works under a preloaded shim" with "${preloaded[@]}" -- carries shm rate shm 5000
 	check "an installed copy works where it is moved" works_when_installed_and_moved
@@ -286,7 +288,13 @@ test_rdma() {
 	done
 	address=${LAB_ADDR6:-$address} check "rate over rsocket, by IPv6 in the lab" \
 		carries rsocket rate rdma 11
-	check "a datagram must fit one packet" fails 1 "takes at most" client --over dgram -l 8k
+	for test in latency throughput; do
+		check "$test over udp-rdma" carries udp-rdma $test rdma 11
+	done
+	for over in dgram udp-rdma; do
+		check "the largest datagram over $over" gives '.carrier == "rdma" and .messages == 5 and .verified' \
+			--over $over -l 65507 -n 5 --verify
+	done
 	check "--verify catches a flipped bit in a datagram" with LD_PRELOAD="$spoiler" -- catches dgram rate
 	check "a lost datagram is counted" with LD_PRELOAD="$spoiler" DROP=1 -- \
 		gives '.lost == 1 and .messages == 19' --over dgram --test rate -l 1000 -n 20 --verify

@@ -66,7 +66,7 @@ static int request(struct client *client)
 		worker->server = addr_with_port(&worker->server, htons((uint16_t)note.words[0]));
 		worker->quota = count ? (count + i) / plan->parallel : UINT64_MAX;
 	}
-	if (run_spawn(&client->run, plan->over == OVER_DGRAM ? datagrams_drive : streams_drive))
+	if (run_spawn(&client->run, plan_uses_datagrams(plan) ? datagrams_drive : streams_drive))
 		return give_up(client);
 	client->moved_at = clock_now();
 	client->overdue_at = clock_now() + client->options->duration + SPARE_SECONDS * SECOND;
@@ -197,12 +197,12 @@ static void judge_carrier(struct client *client, struct result *result)
 	const char *reason = is_vague(here.reason) && there->text[0] ? there->text : here.reason;
 
 	result->lane_share = bytes ? (double)fast / (double)bytes : 0;
-	result->carrier = fast ? "mixed" : "tcp";
+	result->carrier = fast ? "mixed" : plan_uses_datagrams(&client->run.plan) ? "udp" : "tcp";
 	if (fast && fast == bytes && carriers == CARRIER_BIT(SIDELANE_SHM))
 		result->carrier = "shm";
 	else if (fast && fast == bytes && carriers == CARRIER_BIT(SIDELANE_RDMA))
 		result->carrier = "rdma";
-	else if (plan_uses_shim(&client->run.plan))
+	else if (plan_uses_shim(&client->run.plan) && !plan_uses_datagrams(&client->run.plan))
 		snprintf(result->reason, sizeof(result->reason), "%.31s",
 			 reason[0] ? reason : "unknown");
 	result->posts = here.posts;
@@ -220,7 +220,7 @@ static int conclude(struct client *client, struct result *result)
 		sent += counter_get(&run->workers[i].sent);
 	result->whole = span_until(client, run->ended);
 	if (arrived > sent * run->plan.size ||
-	    (arrived < sent * run->plan.size && run->plan.over != OVER_DGRAM))
+	    (arrived < sent * run->plan.size && !plan_uses_datagrams(&run->plan)))
 		run_fail(run, "%" PRIu64 " bytes were sent, but %" PRIu64 " arrived",
 			 sent * run->plan.size, arrived);
 	if (!result->whole.messages)
@@ -247,6 +247,11 @@ int client_main(const struct options *options, int control)
 	client.reporter->begin(options);
 	if (measure(&client) || conclude(&client, &result) || client.reporter->end(plan, &result))
 		return EXIT_FAILURE;
+	if (plan->over == OVER_UDP_RDMA && result.lane_share < 1) {
+		say("asked for RDMA, but the kernel's UDP carried %.4g%% of the bytes",
+		    100 * (1 - result.lane_share));
+		return EXIT_FAILURE;
+	}
 	if (!plan_demands_lane(plan) || !result.reason[0])
 		return EXIT_SUCCESS;
 	say("asked for the %s lane, but TCP carried %.4g%% of the bytes (%s: %s)",

@@ -26,7 +26,7 @@ static int send_numbered(struct worker *worker, uint64_t number, size_t size)
 {
 	number = htobe64(number);
 	memcpy(worker->buffer, &number, NUMBER_SIZE);
-	while (rsend(worker->fd, worker->buffer, size, 0) < 0)
+	while (worker->run->calls->send(worker->fd, worker->buffer, size, 0) < 0)
 		if (errno != EINTR)
 			return worker_fail(worker, "send");
 	return 0;
@@ -62,7 +62,8 @@ static int take_message(struct worker *worker, size_t size)
 static ssize_t await_echo(struct worker *worker, uint64_t number)
 {
 	for (;;) {
-		ssize_t got = rrecv(worker->fd, worker->buffer, worker->run->plan.size, 0);
+		ssize_t got = worker->run->calls->recv(worker->fd, worker->buffer,
+						       worker->run->plan.size, 0);
 
 		if (got < 0 && errno != EINTR)
 			return errno == EAGAIN ? 0 : worker_fail(worker, "receive");
@@ -75,7 +76,8 @@ static int set_patience(struct worker *worker, long milliseconds)
 {
 	struct timeval limit = { .tv_usec = milliseconds * 1000 };
 
-	if (rsetsockopt(worker->fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit)))
+	if (worker->run->calls->setsockopt(worker->fd, SOL_SOCKET, SO_RCVTIMEO, &limit,
+					   sizeof(limit)))
 		return worker_fail(worker, "set a timeout");
 	return 0;
 }
@@ -92,20 +94,21 @@ static int exchange_marker(struct worker *worker, uint64_t marker)
 	return got > 0 ? 0 : run_fail(worker->run, "the server answers no datagram");
 }
 
-static int check_size(struct worker *worker)
+/* A real UDP socket's first datagrams go through the kernel. */
+static int warm_up(struct worker *worker)
 {
-	uint64_t wanted = worker->run->plan.size;
-	socklen_t size = sizeof(int);
-	int most;
+	int64_t deadline = clock_now() + WARM_UP_PATIENCE;
+	struct carriage before;
+	struct carriage after = { 0 };
 
-	if (rgetsockopt(worker->fd, SOL_RDMA, SIDELANE_MAX_DATAGRAM, &most, &size))
-		return worker_fail(worker, "learn the largest datagram");
-	if (wanted <= (uint64_t)most)
-		return 0;
-	return run_fail(worker->run,
-			"a datagram must fit one packet: --size is %" PRIu64
-			", and this path takes at most %d bytes",
-			wanted, most);
+	do {
+		before = after;
+		if (exchange_marker(worker, MARKER_START))
+			return -1;
+		after = worker->run->calls->carriage(worker->fd);
+	} while (worker->run->plan.over == OVER_UDP_RDMA && clock_now() < deadline &&
+		 (after.posts == before.posts || after.fast_bytes == before.fast_bytes));
+	return 0;
 }
 
 static int drive_round_trips(struct worker *worker)
@@ -140,10 +143,9 @@ int datagrams_drive(struct worker *worker)
 
 	if (worker_open(worker))
 		return -1;
-	if (rconnect(worker->fd, &worker->server.sa, addr_size(&worker->server)))
+	if (worker->run->calls->connect(worker->fd, &worker->server.sa, addr_size(&worker->server)))
 		return worker_fail(worker, "connect");
-	if (exchange_marker(worker, MARKER_START) || check_size(worker) ||
-	    set_patience(worker, REPLY_PATIENCE_MS))
+	if (warm_up(worker) || set_patience(worker, REPLY_PATIENCE_MS))
 		return -1;
 	worker->base = worker->run->calls->carriage(worker->fd);
 	worker_await_start(worker);
@@ -162,8 +164,9 @@ static int meet_client(struct worker *worker)
 	union addr client;
 	socklen_t size = sizeof(client);
 
-	if (rrecvfrom(worker->fd, worker->buffer, NUMBER_SIZE, MSG_PEEK, &client.sa, &size) < 0 ||
-	    rconnect(worker->fd, &client.sa, size))
+	if (worker->run->calls->recvfrom(worker->fd, worker->buffer, NUMBER_SIZE, MSG_PEEK,
+					 &client.sa, &size) < 0 ||
+	    worker->run->calls->connect(worker->fd, &client.sa, size))
 		return worker_fail(worker, "meet the client");
 	return 0;
 }
@@ -184,7 +187,7 @@ int datagrams_respond(struct worker *worker)
 	int failed = meet_client(worker);
 
 	while (!failed) {
-		ssize_t got = rrecv(worker->fd, worker->buffer, plan->size, 0);
+		ssize_t got = worker->run->calls->recv(worker->fd, worker->buffer, plan->size, 0);
 
 		if (got < 0)
 			failed = errno == EINTR ? 0 : worker_fail(worker, "receive");

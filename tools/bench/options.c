@@ -62,8 +62,10 @@ void bench_help(void)
 	     "                      rdma      the shim's lane over RDMA\n"
 	     "                      rsocket   a stream of the r* API\n"
 	     "                      dgram     datagrams of the r* API\n"
+	     "                      udp       the kernel's UDP\n"
+	     "                      udp-rdma  UDP over RDMA, under the shim in direct mode\n"
 	     "  -l, --size BYTES    of a message, as 64, 64k or 1M (default 64; throughput 128k,\n"
-	     "                      or 980 over dgram)\n"
+	     "                      or 980 for datagrams)\n"
 	     "  -P, --parallel N    connections, each with its own thread (default 1)\n"
 	     "  -t, --time SECONDS  how long to measure (default 5)\n"
 	     "  -n, --count N       end after this many messages in all\n"
@@ -143,7 +145,8 @@ static const char *take_value(struct options *options, int flag, const char *tex
 		return plan->test < TESTS ? NULL : "latency, throughput, rate or connect";
 	case FLAG_OVER:
 		plan->over = (enum over)read_name(text, over_names, OVERS);
-		return plan->over < OVERS ? NULL : "auto, tcp, shm, rdma, rsocket or dgram";
+		return plan->over < OVERS ? NULL
+					  : "auto, tcp, shm, rdma, rsocket, dgram, udp or udp-rdma";
 	case 'l':
 		plan->size = read_number(text, MIB(16), true);
 		return plan->size ? NULL : "from 1 byte to 16M, written as 64, 64k or 1M";
@@ -209,7 +212,7 @@ static int complete_client(struct options *options)
 	if (options->bind || options->once)
 		return say("--%s is for the server", options->bind ? "bind" : "once");
 	if (!plan->size && plan->test == TEST_THROUGHPUT)
-		plan->size = plan->over == OVER_DGRAM ? DEFAULT_BULK_DATAGRAM : KIB(128);
+		plan->size = plan_uses_datagrams(plan) ? DEFAULT_BULK_DATAGRAM : KIB(128);
 	if (!plan->size)
 		plan->size = 64;
 	if (!options->duration)

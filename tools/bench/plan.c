@@ -3,8 +3,11 @@
 
 #include "core/util.h"
 
+#define DATAGRAM_MAX 65507
+
 const char *const test_names[TESTS] = { "latency", "throughput", "rate", "connect" };
-const char *const over_names[OVERS] = { "auto", "tcp", "rsocket", "dgram", "shm", "rdma" };
+const char *const over_names[OVERS] = { "auto", "tcp",	"rsocket", "dgram",
+					"shm",	"rdma", "udp",	   "udp-rdma" };
 
 const char *plan_check(const struct plan *plan)
 {
@@ -16,10 +19,12 @@ const char *plan_check(const struct plan *plan)
 		return "the size times the parallel connections must be at most 256M";
 	if (!plan->seconds || plan->seconds > SECONDS_MAX)
 		return "a test must last at most a day";
-	if (plan->over == OVER_DGRAM && plan->test == TEST_CONNECT)
+	if (plan_uses_datagrams(plan) && plan->test == TEST_CONNECT)
 		return "datagrams have no connections to count";
-	if (plan->over == OVER_DGRAM && plan->size < 16)
+	if (plan_uses_datagrams(plan) && plan->size < 16)
 		return "a datagram must have at least 16 bytes, as it carries its number";
+	if (plan_uses_datagrams(plan) && plan->size > DATAGRAM_MAX)
+		return "a datagram can have at most 65507 bytes";
 	return NULL;
 }
 

@@ -29,6 +29,8 @@ enum over {
 	OVER_DGRAM,
 	OVER_SHM,
 	OVER_RDMA,
+	OVER_UDP,
+	OVER_UDP_RDMA,
 	OVERS
 };
 
@@ -59,6 +61,11 @@ static inline bool plan_uses_api(const struct plan *plan)
 	return plan->over == OVER_RSOCKET || plan->over == OVER_DGRAM;
 }
 
+static inline bool plan_uses_datagrams(const struct plan *plan)
+{
+	return plan->over == OVER_DGRAM || plan->over == OVER_UDP || plan->over == OVER_UDP_RDMA;
+}
+
 static inline bool plan_demands_lane(const struct plan *plan)
 {
 	return plan->over == OVER_SHM || plan->over == OVER_RDMA;
@@ -66,7 +73,7 @@ static inline bool plan_demands_lane(const struct plan *plan)
 
 static inline bool plan_uses_shim(const struct plan *plan)
 {
-	return plan->over == OVER_AUTO || plan_demands_lane(plan);
+	return plan->over == OVER_AUTO || plan->over == OVER_UDP_RDMA || plan_demands_lane(plan);
 }
 
 /* Left to itself the shim keeps short connections on TCP, and that is what auto must show. */

@@ -45,6 +45,13 @@ static const char *lanes_for(const struct plan *plan)
 	return plan->over == OVER_AUTO ? "shm,rdma" : "none";
 }
 
+static const char *mode_for(const struct plan *plan)
+{
+	if (plan->over == OVER_UDP_RDMA)
+		return "direct";
+	return plan_awaits_lane(plan) ? "eager" : "auto";
+}
+
 /* The shim leaves an inherited socket on TCP, which is where the control connection belongs. */
 const char *reexec_for_test(char **argv, int control, const struct plan *plan)
 {
@@ -59,8 +66,7 @@ const char *reexec_for_test(char **argv, int control, const struct plan *plan)
 	for (int i = 0; i < PLAN_WORDS; i++)
 		used += snprintf(text + used, sizeof(text) - (size_t)used, " %" PRIu64, words[i]);
 	if (setenv(HANDOVER, text, 1) || setenv("SIDELANE_LANES", lanes_for(plan), 1) ||
-	    setenv("SIDELANE_MODE", plan_awaits_lane(plan) ? "eager" : "auto", 1) ||
-	    fcntl(control, F_SETFD, 0))
+	    setenv("SIDELANE_MODE", mode_for(plan), 1) || fcntl(control, F_SETFD, 0))
 		return failure("cannot prepare the test", strerror(errno));
 	return execute(argv);
 }

@@ -59,11 +59,12 @@ static void print_interval(const struct plan *plan, const struct span *span)
 	putchar('\n');
 }
 
-static void print_carrier(const struct result *result)
+static void print_carrier(const struct plan *plan, const struct result *result)
 {
 	printf("Carrier     %s", result->carrier);
 	if (result->lane_share > 0)
-		printf(", with %.2f%% of the bytes off TCP", 100 * result->lane_share);
+		printf(", with %.2f%% of the bytes off %s", 100 * result->lane_share,
+		       plan_uses_datagrams(plan) ? "UDP" : "TCP");
 	if (result->reason[0])
 		printf(" (%s: %s)", result->reason, explain_reason(result->reason));
 	putchar('\n');
@@ -84,7 +85,7 @@ static int print_summary(const struct plan *plan, const struct result *result)
 		printf("Latency     min %.2f  mean %.2f  p50 %.2f  p99 %.2f  p99.9 %.2f  max %.2f us\n",
 		       latency->min, latency->mean, latency->p50, latency->p99, latency->p99_9,
 		       latency->max);
-	if (plan->over == OVER_DGRAM)
+	if (plan_uses_datagrams(plan))
 		printf("Lost        %" PRIu64 " of %" PRIu64 " (datagrams are not sent again)\n",
 		       result->lost, result->lost + whole->messages);
 	if (plan_uses_api(plan))
@@ -92,7 +93,7 @@ static int print_summary(const struct plan *plan, const struct result *result)
 		       result->server_posts);
 	if (plan->verify)
 		puts("Verified    every byte that arrived");
-	print_carrier(result);
+	print_carrier(plan, result);
 	return 0;
 }
 

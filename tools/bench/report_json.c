@@ -83,7 +83,7 @@ static int print_object(const struct plan *plan, const struct result *result)
 	put(object, "size", whole_number(plan->size));
 	put(object, "parallel", whole_number(plan->parallel));
 	put_span(object, plan, &result->whole, true);
-	put(object, "lost", plan->over == OVER_DGRAM ? whole_number(result->lost) : json_null());
+	put(object, "lost", plan_uses_datagrams(plan) ? whole_number(result->lost) : json_null());
 	put(object, "posts", api ? whole_number(result->posts) : json_null());
 	put(object, "server_posts", api ? whole_number(result->server_posts) : json_null());
 	put(object, "verified", json_boolean(plan->verify));

@@ -22,7 +22,7 @@ static int open_port(struct worker *worker, int control)
 	if (calls->bind(worker->fd, &address->sa, addr_size(address)) ||
 	    calls->getsockname(worker->fd, &address->sa, &size))
 		return worker_fail(worker, "bind");
-	if (worker->run->plan.over == OVER_DGRAM)
+	if (plan_uses_datagrams(&worker->run->plan))
 		return 0;
 	worker->listener = worker->fd;
 	return calls->listen(worker->fd, BACKLOG) ? worker_fail(worker, "listen") : 0;
@@ -102,7 +102,7 @@ int responder_main(const struct plan *plan, int control)
 
 	address_text(&address, client);
 	if (run_init(&run, plan) || open_ports(&run, control) ||
-	    run_spawn(&run, plan->over == OVER_DGRAM ? datagrams_respond : streams_respond))
+	    run_spawn(&run, plan_uses_datagrams(plan) ? datagrams_respond : streams_respond))
 		failure = run_failure(&run);
 	else
 		failure = answer_questions(&run, control);

@@ -150,8 +150,9 @@ int worker_open(struct worker *worker)
 {
 	const struct run *run = worker->run;
 
-	worker->fd = run->calls->socket(worker->server.sa.sa_family,
-					run->plan.over == OVER_DGRAM ? SOCK_DGRAM : SOCK_STREAM, 0);
+	worker->fd =
+		run->calls->socket(worker->server.sa.sa_family,
+				   plan_uses_datagrams(&run->plan) ? SOCK_DGRAM : SOCK_STREAM, 0);
 	return worker->fd < 0 ? worker_fail(worker, "open a socket") : 0;
 }
 

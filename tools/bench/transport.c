@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* With _GNU_SOURCE, libc declares these four with a union in place of the address. */
+/* With _GNU_SOURCE, libc declares these with a union in place of the address. */
 static int libc_bind(int fd, const struct sockaddr *address, socklen_t size)
 {
 	return bind(fd, address, size);
@@ -27,12 +27,29 @@ static int libc_getsockname(int fd, struct sockaddr *address, socklen_t *size)
 	return getsockname(fd, address, size);
 }
 
+static ssize_t libc_recvfrom(int fd, void *data, size_t size, int flags, struct sockaddr *from,
+			     socklen_t *from_size)
+{
+	return recvfrom(fd, data, size, flags, from, from_size);
+}
+
+static struct carriage carriage_by(const struct sidelane_stats *stats)
+{
+	return (struct carriage){ .fast_bytes = stats->bytes_received,
+				  .posts = stats->posts,
+				  .carriers = CARRIER_BIT(SIDELANE_RDMA) };
+}
+
 static struct carriage libc_carriage(int fd)
 {
 	struct carriage carriage = { 0 };
 	struct sidelane_lane lane;
+	struct sidelane_stats stats;
 	socklen_t size = sizeof(lane);
 
+	/* Of libc's sockets, only a UDP one in direct mode has these. */
+	if (!getsockopt(fd, SOL_RDMA, SIDELANE_STATS, &stats, &(socklen_t){ sizeof(stats) }))
+		return carriage_by(&stats);
 	if (getsockopt(fd, SOL_RDMA, SIDELANE_LANE, &lane, &size))
 		return (struct carriage){ .hopeless = true, .reason = "no-shim" };
 	carriage.fast_bytes = lane.lane_received;
@@ -54,9 +71,7 @@ static struct carriage api_carriage(int fd)
 	socklen_t size = sizeof(stats);
 
 	rgetsockopt(fd, SOL_RDMA, SIDELANE_STATS, &stats, &size);
-	return (struct carriage){ .fast_bytes = stats.bytes_received,
-				  .posts = stats.posts,
-				  .carriers = CARRIER_BIT(SIDELANE_RDMA) };
+	return carriage_by(&stats);
 }
 
 static void api_explain(int fd, int error, char text[SIDELANE_REASON_MAX])
@@ -79,6 +94,7 @@ static const struct transport libc_calls = {
 	.setsockopt = setsockopt,
 	.send = send,
 	.recv = recv,
+	.recvfrom = libc_recvfrom,
 	.shutdown = shutdown,
 	.close = close,
 	.carriage = libc_carriage,
@@ -95,6 +111,7 @@ static const struct transport api_calls = {
 	.setsockopt = rsetsockopt,
 	.send = rsend,
 	.recv = rrecv,
+	.recvfrom = rrecvfrom,
 	.shutdown = rshutdown,
 	.close = rclose,
 	.carriage = api_carriage,

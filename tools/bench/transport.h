@@ -27,6 +27,8 @@ struct transport {
 	int (*setsockopt)(int fd, int level, int name, const void *value, socklen_t size);
 	ssize_t (*send)(int fd, const void *data, size_t size, int flags);
 	ssize_t (*recv)(int fd, void *data, size_t size, int flags);
+	ssize_t (*recvfrom)(int fd, void *data, size_t size, int flags, struct sockaddr *from,
+			    socklen_t *from_size);
 	int (*shutdown)(int fd, int how);
 	int (*close)(int fd);
 	struct carriage (*carriage)(int fd);
