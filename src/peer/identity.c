@@ -84,10 +84,19 @@ static bool find_far_end(const union addr *local, const union addr *remote, stru
 		   answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
 		   answer.body.idiag_state != TCP_LISTEN;
 	*far = (struct far_end){ answer.body.idiag_uid, answer.body.idiag_inode,
-				 size > 0 ? FAR_GONE : FAR_UNKNOWN };
+				 size > 0 ? FAR_GONE : FAR_UNKNOWN,
+				 is_found ? answer.body.idiag_wqueue : 0 };
 	if (is_found)
 		far->mark = mark_in(&answer, size);
 	return is_found && far->inode;
+}
+
+bool peer_has_yet_to_acknowledge(const union addr *local, const union addr *remote)
+{
+	struct far_end ours;
+
+	find_far_end(remote, local, &ours); /* NOLINT(readability-suspicious-call-argument) */
+	return ours.unacknowledged;
 }
 
 /* The option means nothing to TCP. It outlasts an exec, and sock_diag shows it to the other end. */

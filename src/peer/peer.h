@@ -173,8 +173,11 @@ struct far_end {
 	uid_t owner;
 	uint32_t inode;
 	enum far_mark mark;
+	uint32_t unacknowledged; /* bytes in its send queue */
 };
 
+/* Whether our end of this connection is in the kernel's TCP, and still has bytes to deliver. */
+bool peer_has_yet_to_acknowledge(const union addr *local, const union addr *remote);
 bool peer_is_on_this_host(const union addr *local, const union addr *remote);
 /*
  * Marks our socket as having left a lane that may hold bytes for it, which only a resend can bring.

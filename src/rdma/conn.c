@@ -2,6 +2,7 @@
 #include "rdma/conn.h"
 
 #include "core/guard.h"
+#include "peer/peer.h"
 #include "rdma/dial.h"
 
 #include <poll.h>
@@ -118,13 +119,19 @@ bool conn_finished(const struct conn *conn)
 	       (!conn->cm->is_establishing || conn->state == CONN_ENDED);
 }
 
-/* A peer that answers no read cannot show that all has arrived, except by leaving. So give it time.
+/*
+ * A peer that answers no read cannot show that all has arrived, except by leaving. So give it time,
+ * and under Soft-iWARP ask the kernel's TCP too.
  */
 static int64_t await_drain(struct conn *conn, int64_t now)
 {
+	union addr local = cm_local(conn->cm->id);
+	union addr remote = cm_remote(conn->cm->id);
+
 	if (!stream_finished(&conn->stream))
 		return now + DRAIN_WAIT;
-	if (!conn->drained_at)
+	if (!conn->drained_at ||
+	    (now >= conn->drained_at && peer_has_yet_to_acknowledge(&local, &remote)))
 		conn->drained_at = now + DRAIN_WAIT;
 	conn->is_drained = now >= conn->drained_at;
 	conn->stream.edges |= conn->is_drained ? POLLOUT : 0;
@@ -183,10 +190,10 @@ void conn_shed(struct conn *conn)
 
 void conn_destroy(struct conn *conn)
 {
-	if (conn->dial)
-		dial_abandon(conn->dial, conn->cm, rc_give_up(&conn->rc));
 	/* The maps go first, as their protection domain may then serve another connection. */
 	stream_unmap_all(&conn->stream);
+	if (conn->dial)
+		dial_abandon(conn->dial, conn->cm, rc_give_up(&conn->rc));
 	rc_close(&conn->rc);
 	free(conn->early);
 	free(conn->rescued);

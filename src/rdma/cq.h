@@ -9,7 +9,7 @@ struct cq {
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *queue;
 	bool armed;  /* the next completion makes the channel readable, unless it is already */
-	bool failed; /* to arm, so its owner must give up: no sleeper would be woken */
+	bool failed; /* it cannot be armed or refilled, so its owner gives up once it is empty */
 };
 
 enum reason cq_open(struct cq *cq, const struct device *device, uint32_t entries);

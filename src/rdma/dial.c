@@ -7,15 +7,26 @@
 #include "core/clock.h"
 #include "core/guard.h"
 
+#include <semaphore.h>
 #include <stdlib.h>
 
 struct dial {
 	struct cm cm; /* a copy */
 	struct rdma_conn_param param;
 	uint8_t data[UINT8_MAX];
-	struct resources left;
-	atomic_bool has_returned; /* the dialling thread sets it, as its last use of the dial */
+	atomic_bool has_returned; /* from rdma_connect */
+	sem_t is_released;	  /* by its owner, and the dialling thread then frees it */
+	struct resources left;	  /* with a device, if the owner has abandoned the dial */
 };
+
+static void clear_up(struct dial *dial)
+{
+	rdma_destroy_id(dial->cm.id);
+	device_begin_pinning();
+	if (resources_drop_qp(&dial->left))
+		resources_put(&dial->left);
+	device_end_pinning();
+}
 
 static void *connect_slowly(void *argument)
 {
@@ -29,6 +40,11 @@ static void *connect_slowly(void *argument)
 	/* The CM sends no event for such a failure. */
 	if (event.status)
 		owner->deliver(owner, &event.notice);
+	while (sem_wait(&dial->is_released))
+		continue;
+	if (dial->left.device)
+		clear_up(dial);
+	free(dial);
 	return NULL;
 }
 
@@ -42,46 +58,33 @@ struct dial *dial_start(struct cm *cm, const struct rdma_conn_param *param)
 	dial->cm = *cm;
 	dial->param = *param;
 	dial->param.private_data = memcpy(dial->data, param->private_data, param->private_data_len);
+	sem_init(&dial->is_released, 0, 0);
 	if (!service_spawn(connect_slowly, dial))
 		return dial;
 	free(dial);
 	return NULL;
 }
 
-static void await_return(const struct dial *dial)
+void dial_end(struct dial *dial)
 {
 	struct naps naps = { .deadline = NEVER };
 
+	if (!dial)
+		return;
 	while (!dial->has_returned)
 		os_nap(&naps);
+	sem_post(&dial->is_released);
 }
 
-void dial_end(struct dial *dial)
-{
-	if (dial)
-		await_return(dial);
-	free(dial);
-}
-
-static void *clear_up(void *argument)
-{
-	struct dial *dial = argument;
-
-	guard_enter();
-	await_return(dial);
-	rdma_destroy_id(dial->cm.id);
-	device_begin_pinning();
-	if (resources_drop_qp(&dial->left))
-		resources_put(&dial->left);
-	device_end_pinning();
-	free(dial);
-	return NULL;
-}
-
+/* The outcome can take minutes, and the rings would use up the lock limit meanwhile. */
 void dial_abandon(struct dial *dial, struct cm *cm, struct resources left)
 {
+	device_begin_pinning();
+	pinned_close(&left.tx);
+	pinned_close(&left.rx);
+	device_end_pinning();
+	left.is_broken = true;
 	dial->left = left;
 	cm_let_go(cm);
-	if (service_spawn(clear_up, dial))
-		clear_up(dial);
+	sem_post(&dial->is_released);
 }

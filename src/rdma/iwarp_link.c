@@ -76,7 +76,15 @@ static int post(struct link *link, const struct link_write *writes, unsigned int
 		describe(rc, &writes[i], &all[i])->next = i + 1 < count ? all[i + 1].wrs : NULL;
 	link->in_flight += count;
 	guard_shield();
-	return ibv_post_send(rc->qp, all->wrs, &bad);
+	if (ibv_post_send(rc->qp, all->wrs, &bad))
+		rc_fail_once_drained(rc);
+	return 0;
+}
+
+/* Soft-iWARP can complete a read after the writes that followed it. */
+static bool is_overtaken(const struct rc *rc, const struct ibv_wc *wc)
+{
+	return rc->posted - (uint32_t)(wc->wr_id >> 32) >= rc->link.in_flight;
 }
 
 static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
@@ -92,7 +100,8 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 		const struct ibv_wc *wc = &batch[i];
 
 		if (wc->status == IBV_WC_SUCCESS && !(wc->opcode & IBV_WC_RECV)) {
-			rc_note_delivery(rc, wc);
+			if (!is_overtaken(rc, wc))
+				rc_note_delivery(rc, wc);
 		} else if (wc->status == IBV_WC_SUCCESS && wc->byte_len == sizeof(*rc->words)) {
 			uint32_t word = rc->words[wc->wr_id];
 

@@ -86,6 +86,11 @@ void rc_describe_write(const struct rc *rc, const struct link_write *write, stru
  */
 unsigned int rc_number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark, bool confirms);
 void rc_note_delivery(struct rc *rc, const struct ibv_wc *wc);
+/*
+ * After a refused post. Some drivers refuse as soon as the peer has gone, while its last messages
+ * are still to be polled.
+ */
+void rc_fail_once_drained(struct rc *rc);
 /* Ends a poll in which the device reported got completions, and returns the poll's result. */
 int rc_finish_poll(struct rc *rc, int got);
 bool rc_arm(struct link *link);

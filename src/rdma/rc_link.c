@@ -137,15 +137,23 @@ static unsigned int take_completions(struct rc *rc, const struct ibv_wc *batch, 
 	return taken;
 }
 
+COLD void rc_fail_once_drained(struct rc *rc)
+{
+	rc->res.cq.failed = true;
+	rc->receives_owed = 0;
+	/* The flushed receives wake any sleeper. */
+	rc_halt(rc);
+}
+
 /* Receives are posted sooner after an empty poll, so that as a rule no message waits for that. */
 int rc_finish_poll(struct rc *rc, int got)
 {
-	if (got < 0 || (!got && rc->res.cq.failed) ||
-	    (rc->receives_owed >= RC_REPOST_BATCH / 2 && !rc->link.failed &&
-	     rc_post_receives(rc))) {
+	if (got < 0 || (!got && rc->res.cq.failed)) {
 		rc->link.failed = true;
-		return MAX(got, 1);
+		return 1;
 	}
+	if (rc->receives_owed >= RC_REPOST_BATCH / 2 && !rc->link.failed && rc_post_receives(rc))
+		rc_fail_once_drained(rc);
 	return got;
 }
 

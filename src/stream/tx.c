@@ -95,7 +95,8 @@ bool tx_on_ack(struct stream *stream, uint32_t word)
 /*
  * rsocket posts only as many receives as it gives credits, and our uncounted words need some of
  * them. The last bytes before a close may use the reserve, so as not to wait for the peer. Where a
- * word that finds no receive is not repeated, the reserve is larger, and they may use only half.
+ * word that finds no receive is not repeated, the reserve is larger. They may then use half of it,
+ * and only if the peer is Sidelane, which posts spare receives.
  */
 static uint32_t usable_credits(const struct stream *stream)
 {
@@ -103,7 +104,7 @@ static uint32_t usable_credits(const struct stream *stream)
 	uint32_t reserve = stream->peer.credits / 4U;
 
 	if (stream->link->has_bare_words)
-		reserve /= stream->end >= END_CLOSE ? 2 : 1;
+		reserve /= stream->end >= END_CLOSE && stream->peer.sidelane ? 2 : 1;
 	else
 		reserve = stream->end >= END_CLOSE ? 0 : MIN(reserve, CREDIT_RESERVE_MAX);
 	return credits - MIN(credits, reserve);

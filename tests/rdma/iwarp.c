@@ -2,7 +2,10 @@
  */
 #include "support/test.h"
 
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #define BULK (2 << 20)
@@ -66,19 +69,21 @@ TEST_LOOP(a_connect_that_gets_no_answer_holds_up_nothing, 2)
 	close(server);
 }
 
-TEST(an_abandoned_connect_frees_its_memory_once_it_has_failed)
+TEST(an_abandoned_connect_frees_its_memory_at_once_and_its_fds_when_it_has_failed)
 {
 	int fd = new_socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK);
 	union address address;
 	int listener = tcp_listener(&address);
 	int accepted;
+	int fds;
 
 	assert_fails(rconnect(fd, ADDRESS(address)), EINPROGRESS);
 	accepted = accept(listener, NULL, NULL);
 	assert_ok(rclose(fd));
-	ck_assert_int_gt(pinned_kib(), 0);
+	ck_assert_int_eq(pinned_kib(), 0);
+	fds = count_fds("");
 	assert_ok(close(accepted));
-	assert_as_time_passes(100, !pinned_kib());
+	assert_as_time_passes(100, count_fds("") < fds - 1);
 }
 
 TEST(datagrams_are_refused_with_the_reason)
@@ -127,36 +132,142 @@ TEST(the_shortest_queues_are_never_overrun_by_a_peer_that_closes_with_its_credit
 	expect_end(pair.server);
 }
 
-static void delay_tcp(const char *action)
+static void impair_tcp(const char *how)
 {
 	char command[80];
 
-	snprintf(command, sizeof(command), "tc qdisc %s dev lo root netem delay 10ms", action);
+	snprintf(command, sizeof(command), "tc qdisc %s dev lo root netem %s",
+		 *how ? "replace" : "delete", how);
 	ck_assert_int_eq(system(command), 0); /* NOLINT(cert-env33-c) */
 }
 
 /* The receiver's grants would reset a connection that was destroyed as soon as all was sent. */
-TEST(bytes_that_are_slow_in_tcp_outlast_their_sender)
+TEST_LOOP(bytes_that_are_slow_in_tcp_outlast_their_sender, 2)
 {
 	int listener = new_listener();
 	union address address = name_of(listener);
 	pid_t child;
 	int server;
 
-	delay_tcp("replace");
+	impair_tcp("delay 10ms");
 	child = fork();
 	if (!child) {
 		int client = new_socket(AF_INET, SOCK_STREAM);
+		size_t size = _i ? 4096 : BULK;
 
+		/* Many writes then overtake the read that follows the ring's growth. */
+		if (_i)
+			set_int(client, SOL_RDMA, RDMA_SQSIZE, 16);
 		assert_ok(rconnect(client, ADDRESS(address)));
-		send_pattern(client, 0, BULK);
+		for (size_t at = 0; at < BULK; at += size)
+			send_pattern(client, at, size);
 		exit(0);
 	}
 	server = accept_from(listener);
 	expect_pattern(server, 0, BULK);
 	expect_end(server);
 	ck_assert_int_eq(reap(child), 0);
-	delay_tcp("delete");
+	impair_tcp("");
+}
+
+#define STOCK(name) ((__typeof__(&(name)))dlsym(dlopen("librdmacm.so.1", RTLD_NOW), #name))
+
+static void serve_with_rdma_core(union address address, int ready)
+{
+	int listener = STOCK(rsocket)(AF_INET, SOCK_STREAM, 0);
+	char bytes[100];
+	int fd;
+
+	assert_ok(STOCK(rbind)(listener, ADDRESS(address)));
+	assert_ok(STOCK(rlisten)(listener, 1));
+	ck_assert_int_eq(write(ready, "", 1), 1);
+	fd = STOCK(raccept)(listener, NULL, NULL);
+	ck_assert_int_eq(STOCK(rrecv)(fd, bytes, 1, 0), 1);
+	ck_assert_int_eq(STOCK(rsend)(fd, bytes, 1, 0), 1);
+	ck_assert_int_eq(STOCK(rrecv)(fd, bytes, sizeof(bytes), MSG_WAITALL), sizeof(bytes));
+	check_pattern(bytes, 0, sizeof(bytes));
+	_exit(0);
+}
+
+TEST(bytes_that_are_slow_in_tcp_keep_a_close_lingering_for_a_peer_that_answers_no_read)
+{
+	union address address = host_address(AF_INET, htons(7471));
+	struct linger linger = { 1, 1 };
+	int ready[2];
+	pid_t child;
+	int client;
+	long began;
+
+	assert_ok(pipe(ready));
+	child = fork();
+	if (!child)
+		serve_with_rdma_core(address, ready[1]);
+	ck_assert_int_eq(read(ready[0], &began, 1), 1);
+	client = new_socket(AF_INET, SOCK_STREAM);
+	assert_ok(rconnect(client, ADDRESS(address)));
+	send_pattern(client, 0, 1);
+	expect_pattern(client, 0, 1);
+	assert_ok(rsetsockopt(client, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)));
+	impair_tcp("loss 100%");
+	send_pattern(client, 0, 100);
+	began = now_ms();
+	assert_ok(rclose(client));
+	began = now_ms() - began;
+	impair_tcp("");
+	ck_assert_int_ge(began, 990);
+	ck_assert_int_eq(reap(child), 0);
+}
+
+static struct ibv_context *context;
+static unsigned int refusals;
+
+__attribute__((visibility("default"))) struct ibv_qp *
+ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	context = pd->context;
+	return ((__typeof__(&ibv_create_qp))dlsym(RTLD_NEXT, "ibv_create_qp"))(pd, qp_init_attr);
+}
+
+static int refuse_receives(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	(void)qp;
+	*bad = wr;
+	refusals++;
+	return EINVAL;
+}
+
+static int refuse_sends(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	(void)qp;
+	*bad = wr;
+	refusals++;
+	return EINVAL;
+}
+
+/* Chelsio's driver refuses every post as soon as the peer has gone. */
+TEST_LOOP(messages_that_have_arrived_outlast_a_refused_post, 2)
+{
+	static volatile char placed;
+	struct pair pair = new_pair();
+
+	ck_assert_int_eq(riomap(pair.server, (char *)&placed, 1, PROT_WRITE, 0, 0), 0);
+	send_pattern(pair.server, 0, 1);
+	expect_pattern(pair.client, 0, 1);
+	for (size_t i = 0; i < 300; i++) {
+		send_pattern(pair.client, i, 1);
+		events_now(pair.client);
+	}
+	/* A placed write shows that they have arrived, with no call on the server. */
+	ck_assert_uint_eq(riowrite(pair.client, "!", 1, 0, 0), 1);
+	assert_eventually((events_now(pair.client), placed));
+	if (_i)
+		context->ops.post_send = refuse_sends;
+	else
+		context->ops.post_recv = refuse_receives;
+	if (_i)
+		rsend(pair.server, "x", 1, MSG_NOSIGNAL);
+	expect_pattern(pair.server, 0, 300);
+	ck_assert_uint_gt(refusals, 0);
 }
 
 /* Soft-iWARP's driver fails for a queue at one place in its mappings, which some of these reach. */
