@@ -38,6 +38,11 @@ bool shim_has_fds(void)
 	return atomic_load(&table_end) && !guard.inside;
 }
 
+COLD APART bool shim_has_no_real_socket(int fd)
+{
+	return current_mode == MODE_DIRECT && !table_has_udp(fd);
+}
+
 COLD void shim_note_new_fd(int fd)
 {
 	if (guard.inside || !shim_is_owner())

@@ -19,9 +19,9 @@
 	  (fd, addr, size), is_socket(fd)) \
 	X(int, listen, call_listen, (int fd, int backlog), (fd, backlog), is_direct(fd)) \
 	X(int, accept, ACCEPT, (int fd, struct sockaddr *addr, socklen_t *size), \
-	  (fd, addr, size), is_direct(fd) || shim_follows_tcp()) \
+	  (fd, addr, size), is_direct(fd) || shim_follows_tcp() || shim_has_real_sockets()) \
 	X(int, accept4, ACCEPT4, (int fd, struct sockaddr *addr, socklen_t *size, int flags), \
-	  (fd, addr, size, flags), is_direct(fd) || shim_follows_tcp()) \
+	  (fd, addr, size, flags), is_direct(fd) || shim_follows_tcp() || shim_has_real_sockets()) \
 	X(int, shutdown, call_shutdown, (int fd, int how), (fd, how), is_carried(fd)) \
 	X(int, getsockname, call_getsockname, (int fd, struct sockaddr *addr, socklen_t *size), \
 	  (fd, addr, size), is_direct(fd)) \
@@ -44,10 +44,10 @@
 	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
 	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
 	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
-	  (fd, message, flags), is_carried(fd) || shim_has_tcp()) \
+	  (fd, message, flags), is_carried(fd) || shim_has_real_sockets()) \
 	X(int, recvmmsg, shim_recvmmsg, \
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
-	  (fd, list, count, flags, timeout), is_carried(fd) || shim_has_tcp()) \
+	  (fd, list, count, flags, timeout), is_carried(fd) || shim_has_real_sockets()) \
 	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
 	  (fd, buffer, size), carries_write(fd)) \
 	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \

@@ -38,7 +38,7 @@ int shim_hand_over(int fd, enum reason reason)
 {
 	if (current_mode == MODE_LANES)
 		call_hand_over(fd, reason);
-	else if (table_has_udp(fd) && self_is_owner())
+	else
 		call_udp_leave(fd);
 	return CALL_PASS;
 }

@@ -193,6 +193,9 @@ long wrap_syscall(long number, ...)
 	}
 	if (current_mode == MODE_LANES && !guard.inside && !self_restricted)
 		return intercept(number, word);
+	/* libuv closes every fd this way. */
+	if (current_mode == MODE_DIRECT && number == SYS_close && is_ours((int)word[0]))
+		return wrap_close((int)word[0]);
 #endif
 	return REAL(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);
 }

@@ -96,13 +96,22 @@ static inline enum mode shim_mode(void)
 	return current_mode;
 }
 
+/* fds.c has this. */
+bool shim_has_no_real_socket(int fd);
+
 /*
- * A socket or an epoll set. A handler that we do not relay may interrupt us, as may another
- * library's fork handler. Its calls on TCP sockets then go to the kernel, like raw ones.
+ * A handler that we do not relay may interrupt us, as may another
+ * library's fork handler. Its calls on real sockets then go to the kernel, like raw ones.
  */
+static inline bool may_intercept(int fd)
+{
+	return !guard.inside || shim_has_no_real_socket(fd);
+}
+
+/* A socket or an epoll set. */
 static inline bool is_ours(int fd)
 {
-	return table_get(fd) && (!guard.inside || current_mode == MODE_DIRECT);
+	return table_get(fd) && may_intercept(fd);
 }
 
 static inline bool is_socket(int fd)
@@ -112,7 +121,7 @@ static inline bool is_socket(int fd)
 
 static inline bool is_carried(int fd)
 {
-	return table_carries(fd) && (!guard.inside || current_mode == MODE_DIRECT);
+	return table_carries(fd) && may_intercept(fd);
 }
 
 static inline bool carries_write(int fd)

@@ -65,12 +65,13 @@ int shim_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags, bool 
 {
 	int accepted;
 
-	if (current_mode == MODE_DIRECT)
+	if (is_direct(fd))
 		return call_accept(fd, addr, size, flags);
-	choose_floor();
+	if (current_mode == MODE_LANES)
+		choose_floor();
 	accepted = MAKE_FD(is_accept4 ? REAL(accept4)(fd, addr, size, flags)
 				      : REAL(accept)(fd, addr, size));
-	if (accepted >= 0)
+	if (accepted >= 0 && current_mode == MODE_LANES)
 		call_tcp_accepted(fd, accepted, flags);
 	return accepted;
 }

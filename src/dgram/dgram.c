@@ -25,6 +25,7 @@ int dgram_open(struct dgram *dgram)
 	TAILQ_INIT(&dgram->idle);
 	TAILQ_INIT(&dgram->busy);
 	STAILQ_INIT(&dgram->inbox);
+	STAILQ_INIT(&dgram->spent);
 	pieces_init(&dgram->pieces);
 	dgram->next_deadline = NEVER;
 	dgram->local = cm_local(dgram->listener->id);
@@ -53,6 +54,7 @@ void dgram_close(struct dgram *dgram)
 		receive_drop_unread(dgram, endpoint);
 		endpoint_free(endpoint);
 	}
+	receive_free_spent(dgram);
 	pieces_expire(&dgram->pieces, NEVER);
 	os_private_close(dgram->fd);
 }
@@ -121,12 +123,18 @@ static void poll_endpoints(struct dgram *dgram)
 	}
 }
 
+static bool has_packets_waiting(const struct dgram *dgram)
+{
+	return dgram->waiting_bytes || dgram->goodbyes_owed;
+}
+
 /* A soft device has finished with the send slots as soon as they are posted, so go round again. */
 void dgram_progress(struct dgram *dgram)
 {
 	bool was_writable = dgram_writable(dgram);
 	uint64_t posts;
 
+	receive_free_spent(dgram);
 	do {
 		poll_endpoints(dgram);
 		posts = dgram->stats->posts;
@@ -134,7 +142,7 @@ void dgram_progress(struct dgram *dgram)
 			next = TAILQ_NEXT(peer, in_list);
 			send_waiting(dgram, peer);
 		}
-	} while (dgram->waiting_bytes && dgram->stats->posts != posts);
+	} while (has_packets_waiting(dgram) && dgram->stats->posts != posts);
 	if (!was_writable && dgram_writable(dgram))
 		dgram->edges |= POLLOUT;
 }
@@ -171,7 +179,7 @@ bool dgram_writable(const struct dgram *dgram)
 
 bool dgram_has_backlog(const struct dgram *dgram)
 {
-	return dgram->waiting_bytes && !dgram_writable(dgram);
+	return has_packets_waiting(dgram) && !dgram_writable(dgram);
 }
 
 bool dgram_finished(const struct dgram *dgram)
@@ -181,5 +189,5 @@ bool dgram_finished(const struct dgram *dgram)
 	SLIST_FOREACH(endpoint, &dgram->endpoints, next)
 		if (!endpoint->ud.failed && endpoint->ud.sends_done != endpoint->ud.sends_posted)
 			return false;
-	return !dgram->waiting_bytes;
+	return !has_packets_waiting(dgram);
 }

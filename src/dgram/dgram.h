@@ -42,15 +42,19 @@ struct dgram {
 	SLIST_HEAD(, endpoint) endpoints;
 	LIST_HEAD(, peer) buckets[DGRAM_BUCKETS];
 	struct peer_list idle; /* least recently used first */
-	struct peer_list busy; /* being resolved, or with datagrams waiting */
+	struct peer_list busy; /* being resolved, or with datagrams or a goodbye waiting */
 	uint32_t peers;
 	size_t waiting_bytes;
+	uint32_t goodbyes_owed;
 	int64_t next_deadline; /* for which the owner's task is scheduled */
 	struct pieces pieces;
 	STAILQ_HEAD(, received) inbox;
 	uint32_t unread;	/* datagrams in it */
 	size_t assembled_bytes; /* of those that came in pieces */
+	/* Those of them that have been read. A signal handler may read, but must not free. */
+	STAILQ_HEAD(, received) spent;
 	uint64_t reads;
+	int64_t trusted_until; /* a peer that we have answered may send until then without asking */
 	bool has_left;
 	bool is_deaf; /* the owner sets it while the program would miss a datagram */
 	/* For the owner to take and clear. */
@@ -62,7 +66,7 @@ struct dgram {
 /* dgram must be zeroed but for listener, stats and config. */
 int dgram_open(struct dgram *dgram);
 void dgram_close(struct dgram *dgram);
-/* After dgram_progress: tells the latest senders to send no more here. */
+/* After dgram_progress: tells the latest senders, and any later one, to send no more here. */
 void dgram_leave(struct dgram *dgram);
 /* Drops the endpoints on devices that are gone, with their peers and unread datagrams. */
 void dgram_shed(struct dgram *dgram);
@@ -83,7 +87,7 @@ bool dgram_wake(struct dgram *dgram);
 void dgram_on_event(struct dgram *dgram, const struct cm_event *event);
 /* For the owner's task: asks for peers, and gives up on those and on pieces that are overdue. */
 void dgram_tick(struct dgram *dgram, int64_t now);
-/* Whether datagrams wait for send slots, so that a later dgram_progress must post them. */
+/* Whether packets wait for send slots, so that a later dgram_progress must post them. */
 bool dgram_has_backlog(const struct dgram *dgram);
 /* Whether every accepted datagram has left or been dropped. */
 bool dgram_finished(const struct dgram *dgram);

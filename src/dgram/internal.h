@@ -59,6 +59,7 @@ struct peer {
 	size_t waiting_bytes;
 	uint32_t next_to_send;
 	uint32_t next_expected;
+	bool is_owed_goodbye;
 	bool heard;	    /* so next_expected counts */
 	unsigned int flags; /* as it has described itself, once routed */
 	struct choice choice;
@@ -118,6 +119,8 @@ int resolve_start(struct dgram *dgram, struct peer *peer);
 
 /* send.c */
 
+/* Has send_waiting tell the peer that we have left, if its release would understand. */
+void send_owe_goodbye(struct dgram *dgram, struct peer *peer);
 void send_waiting(struct dgram *dgram, struct peer *peer);
 /* Sends one datagram, or keeps it while the peer is being found. */
 int send_to_peer(struct dgram *dgram, struct peer *peer, struct cursor *from);
@@ -125,6 +128,7 @@ int send_to_peer(struct dgram *dgram, struct peer *peer, struct cursor *from);
 /* receive.c */
 
 void receive_arrivals(struct dgram *dgram, struct endpoint *endpoint);
+void receive_free_spent(struct dgram *dgram);
 /* Drops the unread datagrams that came to an endpoint. Returns how many. */
 uint32_t receive_drop_unread(struct dgram *dgram, const struct endpoint *endpoint);
 

@@ -46,7 +46,8 @@ struct peer *peer_get(struct dgram *dgram, const union addr *addr)
 
 void peer_refile(struct dgram *dgram, struct peer *peer)
 {
-	bool busy = peer->resolver.id || peer->waiting_bytes || peer->choice.is_to_ask;
+	bool busy = peer->resolver.id || peer->waiting_bytes || peer->choice.is_to_ask ||
+		    peer->is_owed_goodbye;
 
 	/* It keeps its place, so that a walk over the busy list visits it once. */
 	if (busy && peer->list == &dgram->busy)
@@ -86,6 +87,7 @@ void peer_give_up(struct dgram *dgram, struct peer *peer)
 void peer_remove(struct dgram *dgram, struct peer *peer)
 {
 	peer_give_up(dgram, peer);
+	dgram->goodbyes_owed -= peer->is_owed_goodbye;
 	LIST_REMOVE(peer, in_bucket);
 	TAILQ_REMOVE(peer->list, peer, in_list);
 	dgram->peers--;

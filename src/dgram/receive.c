@@ -64,6 +64,8 @@ static bool note_sender(struct dgram *dgram, struct endpoint *endpoint, struct u
 	/* The next send then finds the route long out of date. */
 	if (header->flags & DGRAM_LEAVING)
 		peer->confirmed = peer->last_sent = peer->confirmed - 2 * ROUTE_LIFETIME;
+	else if (dgram->has_left)
+		send_owe_goodbye(dgram, peer);
 	peer_refile(dgram, peer);
 	return true;
 }
@@ -74,6 +76,12 @@ static void deliver(struct dgram *dgram, struct received *received)
 	dgram->unread++;
 	dgram->stats->bytes_received += received->size;
 	dgram->edges |= POLLIN;
+}
+
+/* The records of tiny datagrams take memory too. */
+static size_t cost_of(const struct received *whole)
+{
+	return MAX(whole->size, whole->endpoint->ud.mtu);
 }
 
 /* Those that are unread may take as much memory as the slots. Returns whether one was delivered. */
@@ -96,7 +104,7 @@ static bool take_piece(struct dgram *dgram, struct received piece,
 	whole->assembly = assembly;
 	whole->payload = assembly->bytes;
 	whole->size = assembly->size;
-	dgram->assembled_bytes += whole->size;
+	dgram->assembled_bytes += cost_of(whole);
 	deliver(dgram, whole);
 	return true;
 }
@@ -154,9 +162,19 @@ static void discard(struct dgram *dgram, struct received *received)
 		ud_release(&endpoint->ud, (uint32_t)(received - endpoint->slots));
 		return;
 	}
-	dgram->assembled_bytes -= received->size;
-	free(received->assembly);
-	free(received);
+	dgram->assembled_bytes -= cost_of(received);
+	STAILQ_INSERT_TAIL(&dgram->spent, received, next);
+}
+
+void receive_free_spent(struct dgram *dgram)
+{
+	struct received *first;
+
+	while ((first = STAILQ_FIRST(&dgram->spent))) {
+		STAILQ_REMOVE_HEAD(&dgram->spent, next);
+		free(first->assembly);
+		free(first);
+	}
 }
 
 uint32_t receive_drop_unread(struct dgram *dgram, const struct endpoint *endpoint)

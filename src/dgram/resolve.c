@@ -170,6 +170,9 @@ static enum reason answer(struct dgram *dgram, const struct cm_event *request)
 	reason = endpoint_for(dgram, request->request, &endpoint);
 	if (reason)
 		return reason;
+	if (endpoint->ud.failed)
+		return REASON_LINK;
+	dgram->trusted_until = clock_now() + ROUTE_LIFETIME;
 	param = greet(dgram, endpoint, data);
 	return rdma_accept(request->request, &param) ? REASON_LINK : REASON_NONE;
 }

@@ -105,6 +105,27 @@ static int post(struct dgram *dgram, struct peer *peer, struct cursor *from, uin
 	return rc;
 }
 
+void send_owe_goodbye(struct dgram *dgram, struct peer *peer)
+{
+	if (peer->is_owed_goodbye || !(peer->flags & DGRAM_TAKES_PIECES))
+		return;
+	peer->is_owed_goodbye = true;
+	dgram->goodbyes_owed++;
+	peer_refile(dgram, peer);
+}
+
+static void post_goodbye(struct dgram *dgram, struct peer *peer)
+{
+	struct dgram_header header = header_for(dgram, peer);
+	struct cursor nothing = { .left = 0 };
+
+	header.flags |= DGRAM_LEAVING;
+	if (post_packet(peer, &header, &nothing) == -EAGAIN)
+		return;
+	peer->is_owed_goodbye = false;
+	dgram->goodbyes_owed--;
+}
+
 void send_waiting(struct dgram *dgram, struct peer *peer)
 {
 	struct waiting *first;
@@ -125,6 +146,8 @@ void send_waiting(struct dgram *dgram, struct peer *peer)
 		dgram->stats->dropped_unsent += rc != 0;
 		peer_pop_waiting(dgram, peer);
 	}
+	if (peer->is_owed_goodbye && !peer->waiting_bytes)
+		post_goodbye(dgram, peer);
 	peer_refile(dgram, peer);
 }
 
@@ -177,22 +200,16 @@ int dgram_send(struct dgram *dgram, const union addr *to, struct cursor *from)
 void dgram_leave(struct dgram *dgram)
 {
 	int64_t now = clock_coarse();
-	struct cursor nothing = { .left = 0 };
 	struct peer *peer;
 
 	if (dgram->has_left)
 		return;
 	dgram->has_left = dgram->is_deaf = true;
-	TAILQ_FOREACH_REVERSE(peer, &dgram->idle, peer_list, in_list) {
-		struct dgram_header header;
-
-		if (!peer->heard || !(peer->flags & DGRAM_TAKES_PIECES) ||
-		    now - peer->confirmed > ROUTE_LIFETIME)
-			continue;
-		header = header_for(dgram, peer);
-		header.flags |= DGRAM_LEAVING;
-		post_packet(peer, &header, &nothing);
-	}
+	for (size_t i = 0; i < DGRAM_BUCKETS; i++)
+		LIST_FOREACH(peer, &dgram->buckets[i], in_bucket)
+			if (peer->heard && now - peer->confirmed <= ROUTE_LIFETIME)
+				send_owe_goodbye(dgram, peer);
+	dgram_progress(dgram);
 }
 
 uint32_t dgram_max_payload(struct dgram *dgram, const union addr *to)

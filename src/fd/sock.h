@@ -53,9 +53,10 @@ struct io {
 	union addr from; /* the sender of a datagram */
 	int family;	 /* in which to show it */
 	int result_flags;
-	size_t control_size; /* of the ancillary data that it has put in the message */
-	struct pollfd also;  /* a kernel fd to sleep on, unless its events are 0 */
-	bool short_of_bytes; /* fewer than wanted have come, which may leave that fd readable */
+	size_t control_size;  /* of the ancillary data that it has put in the message */
+	struct pollfd also;   /* a kernel fd to sleep on, unless its events are 0 */
+	bool must_look_again; /* bytes may come by another way while it sleeps on that fd */
+	bool short_of_bytes;  /* fewer than wanted have come, which may leave that fd readable */
 };
 
 /* One try. Returns 0 or an error when the call is complete, or -EAGAIN to wait and try again. */

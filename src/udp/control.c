@@ -63,7 +63,8 @@ static unsigned int device_with(struct udp *udp, const union addr *address)
 	struct in6_addr ip = addr_ip6(address);
 
 	if (!known->index || !IN6_ARE_ADDR_EQUAL(&known->ip, &ip))
-		*known = (struct known_device){ ip, look_up_device(address) };
+		*known = (struct known_device){ ip,
+						guard_in_handler() ? 0 : look_up_device(address) };
 	return known->index;
 }
 

@@ -19,6 +19,7 @@ static int take_error(struct udp *udp)
 
 static int wait_for_kernel(const struct udp *udp, struct io *io)
 {
+	io->must_look_again = !udp->is_leaving;
 	io->also = (struct pollfd){ .fd = udp->fd, .events = (short)io->events };
 	return -EAGAIN;
 }
@@ -45,7 +46,7 @@ static int send_over_rdma(struct udp *udp, struct io *io, const union addr *to)
 
 	if (!dgram || udp->is_leaving || (io->flags & ~RDMA_SEND_FLAGS) ||
 	    (to->sa.sa_family == AF_INET && dgram->config.v6only) ||
-	    !control_read_source(io->message, &source))
+	    !control_read_source(io->message, &source) || guard_in_handler())
 		return -ENOTCONN;
 	dgram_progress(dgram);
 	rc = dgram_offer(dgram, &source, to, &data);
@@ -72,7 +73,7 @@ static int send_datagram(struct udp *udp, struct io *io)
 		side_leave(udp);
 	rc = os_call(sendmsg, udp->fd, io->message, io->flags | MSG_DONTWAIT | MSG_NOSIGNAL);
 	if (rc == -EAGAIN) {
-		udp->is_kernel_idle = false;
+		side_await_room(udp, true);
 		return wait_for_kernel(udp, io);
 	}
 	if (rc < 0)
@@ -101,10 +102,12 @@ static int receive_from_kernel(struct udp *udp, struct io *io)
 	io->done = (size_t)size;
 	if (io->flags & MSG_PEEK)
 		return 0;
-	udp->kernel_run++;
-	if (udp_suits_rdma(&io->from) && dgram)
+	udp->kernel_run = dgram && dgram->unread ? udp->kernel_run + 1 : 0;
+	if (!udp_suits_rdma(&io->from) || guard_in_handler())
+		return 0;
+	if (dgram)
 		dgram_note_kernel_sender(dgram, &io->from);
-	else if (udp_suits_rdma(&io->from))
+	else
 		side_count_datagram(udp);
 	return 0;
 }
@@ -128,11 +131,8 @@ static uint32_t take_arrivals(struct udp *udp)
 {
 	struct dgram *dgram = udp_rdma_side(udp);
 
-	if (!dgram)
-		return 0;
-	dgram_progress(dgram);
-	side_update(udp);
-	return dgram->unread;
+	side_progress(udp);
+	return dgram ? dgram->unread : 0;
 }
 
 /*

@@ -92,7 +92,7 @@ void side_open_now(struct udp *udp)
 	union addr name = addr_of_socket(udp->fd, false);
 
 	side_follow_names(udp);
-	if (udp->is_leaving || udp->dgram || udp->sock.owner.is_busy)
+	if (udp->is_leaving || udp->dgram || udp->sock.owner.is_busy || guard_in_handler())
 		return;
 	udp->dgram = build(udp, &name, config_of(udp));
 	engage(udp);
@@ -163,20 +163,63 @@ static void become_kernels(struct udp *udp)
 		service_schedule(&udp->sock.owner.task, clock_now());
 }
 
+static bool finished(const struct sock *sock)
+{
+	const struct dgram *dgram = udp_rdma_side(udp_of(sock));
+
+	return !dgram || (dgram->has_left == udp_of(sock)->is_leaving && dgram_finished(dgram));
+}
+
+/* A side that has left is kept while a peer may still send to it, to say goodbye to that one. */
+static bool has_backlog(const struct sock *sock)
+{
+	const struct dgram *dgram = udp_rdma_side(udp_of(sock));
+
+	return dgram && (dgram->has_left || dgram_has_backlog(dgram));
+}
+
+/* Leaves the work to the service thread. */
+static void leave_later(struct udp *udp)
+{
+	if (udp->dgram && !udp->is_leaving)
+		service_schedule(&udp->sock.owner.task, clock_now());
+	udp->is_leaving = true;
+}
+
 void side_update(struct udp *udp)
 {
 	struct dgram *dgram = udp_rdma_side(udp);
 
 	if (dgram)
-		sock_publish(&udp->sock, &dgram->edges, dgram_has_backlog(dgram));
-	if (udp->is_leaving && udp->sock.state != STATE_KERNEL && (!dgram || !dgram->unread))
+		sock_publish(&udp->sock, &dgram->edges, has_backlog(&udp->sock));
+	if (dgram && dgram->error == ENETDOWN)
+		leave_later(udp);
+	if (udp->is_leaving && udp->sock.state != STATE_KERNEL &&
+	    (!dgram || (dgram->has_left && !dgram->unread)))
 		become_kernels(udp);
+}
+
+/* Taking datagrams in may allocate, which a signal handler must not. */
+void side_progress(struct udp *udp)
+{
+	struct dgram *dgram = udp_rdma_side(udp);
+
+	if (dgram && guard_in_handler())
+		leave_later(udp);
+	else if (dgram)
+		dgram_progress(dgram);
+	side_update(udp);
 }
 
 void side_leave(struct udp *udp)
 {
 	struct dgram *dgram = udp_rdma_side(udp);
 
+	/* A vfork child has fds of its own. */
+	if (!self_is_owner() || (dgram && guard_in_handler())) {
+		leave_later(udp);
+		return;
+	}
 	udp->is_leaving = true;
 	if (dgram) {
 		cm_close(&udp->cm);
@@ -225,6 +268,18 @@ static bool take_kernel_edges(struct udp *udp)
 }
 
 /* Every send through the kernel would wake a sleeper that always watched for room. */
+void side_await_room(struct udp *udp, bool awaits_room)
+{
+	if (udp->awaits_room == awaits_room)
+		return;
+	udp->awaits_room = awaits_room;
+	udp->is_kernel_idle &= !awaits_room;
+	if (!sock_is_plain(&udp->sock))
+		watch_kernel(udp, EPOLL_CTL_MOD);
+	if (!awaits_room)
+		sock_notify(&udp->sock, POLLOUT);
+}
+
 static uint32_t kernel_events(struct udp *udp)
 {
 	uint32_t events;
@@ -234,10 +289,7 @@ static uint32_t kernel_events(struct udp *udp)
 		return POLLOUT;
 	events = os_events(udp->fd, POLLIN | POLLOUT);
 	udp->is_kernel_idle = events == POLLOUT;
-	if (udp->awaits_room != !(events & POLLOUT)) {
-		udp->awaits_room = !udp->awaits_room;
-		watch_kernel(udp, EPOLL_CTL_MOD);
-	}
+	side_await_room(udp, !(events & POLLOUT));
 	return events;
 }
 
@@ -247,9 +299,7 @@ static uint32_t poll_udp(struct sock *sock)
 	struct dgram *dgram = udp_rdma_side(udp);
 	uint32_t events;
 
-	if (dgram)
-		dgram_progress(dgram);
-	side_update(udp);
+	side_progress(udp);
 	if (sock_is_plain(sock))
 		return os_events(udp->fd, POLLIN | POLLOUT | POLLRDHUP);
 	events = kernel_events(udp) | (udp->error ? POLLERR : 0);
@@ -293,6 +343,8 @@ static void serve(struct udp *udp, const struct cm_event *event, int64_t now)
 	dgram->is_deaf = udp->is_leaving || is_awaited_in_kernel(&udp->sock);
 	if (is_slow)
 		begin_slow_work(udp);
+	else
+		dgram_progress(dgram);
 	if (event)
 		dgram_on_event(dgram, event);
 	else
@@ -321,9 +373,17 @@ static int64_t tick(struct sock *sock, int64_t now)
 		open_in_background(udp);
 	if (udp->dgram && udp->dgram->next_deadline <= now)
 		serve(udp, NULL, now);
-	if (udp->dgram && sock->state == STATE_KERNEL && dgram_finished(udp->dgram))
-		side_close(udp);
-	return udp->dgram ? udp->dgram->next_deadline : NEVER;
+	if (!udp->dgram)
+		return NEVER;
+	if (udp->is_leaving)
+		side_leave(udp);
+	if (sock->state != STATE_KERNEL)
+		return udp->dgram->next_deadline;
+	if (now < udp->dgram->trusted_until || !dgram_finished(udp->dgram))
+		return MIN(udp->dgram->next_deadline,
+			   MAX(udp->dgram->trusted_until, now + WAIT_SLICE));
+	side_close(udp);
+	return NEVER;
 }
 
 static void shed(struct sock *sock)
@@ -341,20 +401,6 @@ static int shut(struct sock *sock, int how)
 {
 	side_leave(udp_of(sock));
 	return os_call(shutdown, udp_of(sock)->fd, how);
-}
-
-static bool finished(const struct sock *sock)
-{
-	const struct dgram *dgram = udp_rdma_side(udp_of(sock));
-
-	return !dgram || dgram_finished(dgram);
-}
-
-static bool has_backlog(const struct sock *sock)
-{
-	const struct dgram *dgram = udp_rdma_side(udp_of(sock));
-
-	return dgram && (udp_of(sock)->is_leaving ? !finished(sock) : dgram_has_backlog(dgram));
 }
 
 static void end_udp(struct sock *sock)

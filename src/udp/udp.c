@@ -133,8 +133,9 @@ void udp_leave_all(void)
 
 void call_udp_leave_all(bool only_inheritable)
 {
-	if (!made_here || !self_is_owner() || !guard_enter())
+	if (!made_here || !guard_enter())
 		return;
-	leave_each(only_inheritable);
+	/* A vfork child's exec leaves its parent the others. */
+	leave_each(only_inheritable || !self_is_owner());
 	guard_leave();
 }

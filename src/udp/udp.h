@@ -42,7 +42,7 @@ struct udp {
 	struct dgram *dgram; /* NULL unless open. Use udp_rdma_side */
 	struct sidelane_stats stats;
 	uint32_t rdma_turn;  /* datagrams from RDMA that come before any in the kernel's socket */
-	uint32_t kernel_run; /* those taken from the kernel since RDMA's last turn */
+	uint32_t kernel_run; /* those taken from the kernel while RDMA's have waited */
 	bool is_kernel_idle; /* its socket is known to be writable and nothing else */
 	bool awaits_room;    /* our wait fd watches for the kernel's socket to be writable */
 	struct known_device devices[UDP_DEVICES_KNOWN];
@@ -78,6 +78,10 @@ void side_open_now(struct udp *udp);
 /* After a connect. */
 void side_follow_names(struct udp *udp);
 void side_leave(struct udp *udp);
+/* Takes in what has come over RDMA, and then does side_update. */
+void side_progress(struct udp *udp);
+/* Says whether the kernel's socket is full, so that its room makes an edge. */
+void side_await_room(struct udp *udp, bool awaits_room);
 /* Acts on whatever the side has done since the last call. */
 void side_update(struct udp *udp);
 /* Makes the side's wait fd watch the kernel's socket by another fd, which may be -1. */

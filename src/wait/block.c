@@ -45,7 +45,8 @@ static void watch_kernel(struct block *block, struct sleep *sleep)
 	sleep_watch_kernel(sleep, 0, block->wait.held, io->events);
 	block->fds[0] = (struct pollfd){ io->also.fd, (short)(blind ? POLLRDHUP : io->events), 0 };
 	sleep->count = 1;
-	sleep->call = block->wait.restartable && io->events == POLLIN && !io->short_of_bytes
+	sleep->call = block->wait.restartable && io->events == POLLIN && !io->short_of_bytes &&
+				      !io->must_look_again
 			      ? SLEEP_PEEK
 			      : SLEEP_POLL;
 	/* ppoll follows an fd's number, which a close may give to another file. */

@@ -140,11 +140,18 @@ HOT ssize_t call_send(int fd, const void *buffer, size_t size, int flags)
 	return quick_send(fd, buffer, size, flags, NULL);
 }
 
+/* Unlike a write, a writev of nothing sends no datagram. */
 ssize_t call_writev(int fd, const struct iovec *parts, int count)
 {
 	struct msghdr message = vector(parts, count);
+	struct cursor whole;
+	struct sock *sock;
+	int rc;
 
-	return call_sendmsg(fd, &message, 0);
+	if (cursor_init(&whole, message.msg_iov, message.msg_iovlen) || whole.left)
+		return call_sendmsg(fd, &message, 0);
+	rc = io_enter(fd, &sock);
+	return rc ? rc : sock_leave(sock, 0);
 }
 
 static ssize_t receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)

@@ -1,6 +1,8 @@
 /* The calls and options of UDP that libc has and the r* API lacks. */
 #include "support/test.h"
 
+#include <sys/uio.h>
+
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
@@ -166,4 +168,17 @@ TEST(a_shutdown_ends_a_blocked_receive)
 	assert_ok(shutdown(pair.client, SHUT_RDWR));
 	ck_assert_int_eq(job_join(&job), 0);
 	assert_fails(send(pair.client, "x", 1, 0), EPIPE);
+}
+
+TEST(a_writev_of_nothing_sends_no_datagram)
+{
+	int server = new_endpoint();
+	int client = new_endpoint();
+	union address to = name_of(server);
+
+	acquaint(client, server, to);
+	assert_ok(connect(client, ADDRESS(to)));
+	ck_assert_int_eq(writev(client, &(struct iovec){ "", 0 }, 1), 0);
+	send_datagram(client, "first", to);
+	expect_datagram(server, "first");
 }

@@ -1,6 +1,8 @@
 /* What is particular to UDP in direct mode: plain peers, and when a socket keeps to the kernel. */
+#include "faults/device.h"
 #include "support/test.h"
 
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -155,7 +157,18 @@ TEST(what_came_over_rdma_before_a_socket_left_is_still_read)
 	await_goodbye(pair);
 }
 
-TEST_LOOP(a_socket_that_goes_out_of_sight_is_left_to_the_kernel, 6)
+static void run_by_vfork(char **arguments)
+{
+	pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+
+	if (!child) {
+		execvp(arguments[0], arguments);
+		_exit(1);
+	}
+	ck_assert_int_eq(reap(child), 0);
+}
+
+TEST_LOOP(a_socket_that_goes_out_of_sight_is_left_to_the_kernel, 7)
 {
 	struct pair pair = acquainted_pair();
 	char *arguments[] = { "true", NULL };
@@ -174,6 +187,8 @@ TEST_LOOP(a_socket_that_goes_out_of_sight_is_left_to_the_kernel, 6)
 		assert_ok(posix_spawnp(&child, "true", NULL, NULL, arguments, environ));
 	else if (_i == 4)
 		set_int(pair.server, IPPROTO_IP, IP_RECVTTL, 1);
+	else if (_i == 5)
+		run_by_vfork(arguments);
 	else
 		assert_ok(fcntl(pair.server, F_SETFL, O_ASYNC));
 	await_goodbye(pair);
@@ -268,4 +283,143 @@ TEST(a_closed_socket_leaves_no_fd_or_pinned_memory)
 	assert_ok(close(pair.client));
 	assert_ok(close(pair.server));
 	assert_eventually(!pinned_kib() && count_fds("") <= fds);
+}
+
+static void send_until_agreed(int client, int server)
+{
+	hold_clock();
+	assert_as_time_passes(1, (send_datagram(client, "x", name_of(server)),
+				  expect_datagram(server, "x"), stats_of(server).bytes_received));
+}
+
+TEST(a_socket_that_only_receives_and_turns_to_raw_reads_gets_the_kernels_datagrams_again)
+{
+	struct pair pair = { new_endpoint(), new_endpoint() };
+	char byte;
+
+	send_until_agreed(pair.client, pair.server);
+	set_nonblocking(pair.server);
+	assert_as_time_passes(50, (send_datagram(pair.client, "x", name_of(pair.server)),
+				   plain_call(SYS_read, pair.server, (long)&byte, 1) == 1));
+}
+
+TEST(each_of_many_peers_gets_the_goodbye)
+{
+	int server = new_endpoint();
+	int clients[40];
+
+	for (size_t i = 0; i < 40; i++) {
+		clients[i] = new_endpoint();
+		acquaint(clients[i], server, name_of(server));
+	}
+	for (size_t i = 0; i < 40; i++)
+		acquaint(clients[i], server, name_of(server));
+	set_int(server, SOL_SOCKET, SO_TIMESTAMP, 1);
+	advance_clock(10);
+	for (size_t i = 0; i < 40; i++)
+		await_goodbye((struct pair){ .client = clients[i], .server = server });
+}
+
+TEST(a_peer_that_was_let_in_and_has_not_yet_sent_gets_the_goodbye_when_it_does)
+{
+	struct pair pair = { bound_socket(SOCK_DGRAM, closed_port(SOCK_DGRAM)),
+			     bound_socket(SOCK_DGRAM, closed_port(SOCK_DGRAM)) };
+	union address to = name_of(pair.server);
+
+	hold_clock();
+	for (int i = 0; i < 3; i++) {
+		send_datagram(pair.client, "x", to);
+		expect_datagram(pair.server, "x");
+	}
+	/* The server builds its queue pair, and so the second channel, only to agree. */
+	assert_eventually(count_fds("infinibandevent") == 2 + count_fds("uverbs"));
+	set_int(pair.server, SOL_SOCKET, SO_TIMESTAMP, 1);
+	assert_eventually((send_datagram(pair.client, "x", to), stats_of(pair.client).posts));
+	await_goodbye(pair);
+}
+
+TEST(a_peek_shows_the_datagram_that_the_next_receive_gets)
+{
+	struct pair pair = acquainted_pair();
+	union address to = name_of(pair.server);
+	int plain = plain_endpoint();
+	char text[16];
+
+	for (int i = 0; i < 600; i++) {
+		send_datagram(plain, "kernel", to);
+		ck_assert_int_eq(recv(pair.server, text, sizeof(text), MSG_PEEK), 6);
+		if (i == 599) {
+			uint64_t before = stats_of(pair.server).bytes_received;
+
+			send_datagram(pair.client, "rdma", to);
+			assert_eventually((events_now(pair.server),
+					   stats_of(pair.server).bytes_received > before));
+		}
+		ck_assert_int_eq(recv(pair.server, text, sizeof(text), 0), 6);
+	}
+	expect_datagram(pair.server, "rdma");
+}
+
+TEST(a_socket_that_syscall_has_closed_takes_no_bytes_of_the_next_fd)
+{
+	struct pair pair = acquainted_pair();
+	union address to = name_of(pair.server);
+	int channel[2];
+	char byte;
+
+	assert_ok(connect(pair.client, ADDRESS(to)));
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, channel));
+	assert_ok(syscall(SYS_close, pair.client));
+	ck_assert_int_eq(plain_call(SYS_dup2, channel[0], pair.client, 0), pair.client);
+	ck_assert_int_eq(write(pair.client, "x", 1), 1);
+	ck_assert_int_eq(recv(channel[1], &byte, 1, MSG_DONTWAIT), 1);
+}
+
+static volatile struct pair handled;
+
+static void send_from_handler(int number)
+{
+	union address to = name_of(handled.server);
+
+	(void)number;
+	sendto(handled.client, "x", 1, 0, ADDRESS(to));
+}
+
+/* RDMA's path allocates memory. */
+TEST(a_signal_handler_sends_through_the_kernel)
+{
+	handled = acquainted_pair();
+	signal(SIGUSR1, send_from_handler);
+	raise(SIGUSR1);
+	set_nonblocking(handled.server);
+	expect_in_kernel(handled.server, "x");
+}
+
+LAB_TEST_LOOP(an_edge_tells_of_room_in_the_kernel_after_it_has_refused_a_datagram, 1)
+{
+	struct epoll_event event = { .events = EPOLLOUT | EPOLLET };
+	struct pair pair = acquainted_pair();
+	union address absent = host_address(AF_INET, htons(9));
+	int set = epoll_create1(0);
+	char bytes[1000] = "";
+
+	/* The datagrams wait for an answer to ARP, until their device is deleted. */
+	assert_ok(fcntl(pair.client, F_SETFD, FD_CLOEXEC));
+	assert_ok(fcntl(pair.server, F_SETFD, FD_CLOEXEC));
+	ck_assert_int_eq(
+		system("ip link add slow0 type veth peer name slow1 && " /* NOLINT(cert-env33-c) */
+		       "ip link set slow0 up && ip link set slow1 up && "
+		       "ip route add 198.51.100.9 dev slow0"),
+		0);
+	absent.in.sin_addr.s_addr = htonl(0xc6336409);
+	set_int(pair.client, SOL_SOCKET, SO_SNDBUF, 4096);
+	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, pair.client, &event));
+	ck_assert_int_eq(epoll_wait(set, &event, 1, 0), 1);
+	for (int i = 0;
+	     sendto(pair.client, bytes, sizeof(bytes), MSG_DONTWAIT, ADDRESS(absent)) > 0; i++)
+		ck_assert_int_lt(i, 100);
+	ck_assert_int_eq(errno, EAGAIN);
+	ck_assert_int_eq(system("ip link delete slow0"), 0); /* NOLINT(cert-env33-c) */
+	ck_assert_int_eq(epoll_wait(set, &event, 1, PATIENCE_MS), 1);
+	acquaint(pair.client, pair.server, name_of(pair.server));
 }
