@@ -66,7 +66,7 @@ struct dgram {
 /* dgram must be zeroed but for listener, stats and config. */
 int dgram_open(struct dgram *dgram);
 void dgram_close(struct dgram *dgram);
-/* After dgram_progress: tells the latest senders, and any later one, to send no more here. */
+/* From the next dgram_progress on, tells recent and later senders to send no more here. */
 void dgram_leave(struct dgram *dgram);
 /* Drops the endpoints on devices that are gone, with their peers and unread datagrams. */
 void dgram_shed(struct dgram *dgram);

@@ -34,6 +34,7 @@ static struct assembly *begin(struct pieces *pieces, const struct dgram_header *
 	struct assembly *assembly;
 
 	if (pieces->count == PIECES_DATAGRAMS_MAX)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_REMOVE. */
 		free(detach(pieces, TAILQ_FIRST(&pieces->unfinished)));
 	assembly = malloc(sizeof(*assembly) + header->size);
 	if (!assembly)

@@ -209,7 +209,6 @@ void dgram_leave(struct dgram *dgram)
 		LIST_FOREACH(peer, &dgram->buckets[i], in_bucket)
 			if (peer->heard && now - peer->confirmed <= ROUTE_LIFETIME)
 				send_owe_goodbye(dgram, peer);
-	dgram_progress(dgram);
 }
 
 uint32_t dgram_max_payload(struct dgram *dgram, const union addr *to)

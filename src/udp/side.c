@@ -225,6 +225,7 @@ void side_leave(struct udp *udp)
 		cm_close(&udp->cm);
 		dgram_progress(dgram);
 		dgram_leave(dgram);
+		dgram_progress(dgram);
 	}
 	side_update(udp);
 }

@@ -125,8 +125,8 @@ TEST(a_connected_socket_learns_that_its_peer_has_closed)
 
 TEST_LOOP(datagrams_of_every_size_arrive_whole, 2)
 {
-	static const size_t sizes[] = { 979,  980,  981,  976 * 2, 4051,  4052,	 4053,
-					8096, 8097, 9000, 32768,   65506, 65507, 1 };
+	static const size_t sizes[] = { 979,  980,  981,  1952,	 4051,	4052,  4053,
+					8096, 8097, 9000, 32768, 65506, 65507, 1 };
 	int a = bound_socket(SOCK_DGRAM, host_address(families[_i], 0));
 	int b = bound_socket(SOCK_DGRAM, host_address(families[_i], 0));
 	size_t largest = families[_i] == AF_INET ? 65507 : 65527;

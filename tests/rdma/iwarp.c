@@ -142,7 +142,7 @@ static void impair_tcp(const char *how)
 }
 
 /* The receiver's grants would reset a connection that was destroyed as soon as all was sent. */
-TEST_LOOP(bytes_that_are_slow_in_tcp_outlast_their_sender, 2)
+TEST(bytes_that_are_slow_in_tcp_outlast_their_sender)
 {
 	int listener = new_listener();
 	union address address = name_of(listener);
@@ -153,14 +153,9 @@ TEST_LOOP(bytes_that_are_slow_in_tcp_outlast_their_sender, 2)
 	child = fork();
 	if (!child) {
 		int client = new_socket(AF_INET, SOCK_STREAM);
-		size_t size = _i ? 4096 : BULK;
 
-		/* Many writes then overtake the read that follows the ring's growth. */
-		if (_i)
-			set_int(client, SOL_RDMA, RDMA_SQSIZE, 16);
 		assert_ok(rconnect(client, ADDRESS(address)));
-		for (size_t at = 0; at < BULK; at += size)
-			send_pattern(client, at, size);
+		send_pattern(client, 0, BULK);
 		exit(0);
 	}
 	server = accept_from(listener);

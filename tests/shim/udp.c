@@ -389,7 +389,7 @@ static void send_from_handler(int number)
 TEST(a_signal_handler_sends_through_the_kernel)
 {
 	handled = acquainted_pair();
-	signal(SIGUSR1, send_from_handler);
+	assert_ok(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = send_from_handler }, NULL));
 	raise(SIGUSR1);
 	set_nonblocking(handled.server);
 	expect_in_kernel(handled.server, "x");
