@@ -201,7 +201,7 @@ unknown option '-x'|localhost -Jx
 did you mean '--verify'|localhost --verfy
 --json takes no value|localhost --json=1
 --port takes|localhost -p 65536
---over takes|localhost --over udp
+--over takes|localhost --over sctp
 --test takes|localhost --test speed
 --size takes|localhost -l 17M
 --size takes|localhost -l 1x
