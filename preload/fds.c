@@ -116,9 +116,9 @@ static void note_copy(int from, int to)
 	if (to < 0)
 		return;
 	if (!self_is_owner())
-		shim_hand_over(from, REASON_FORK);
+		before_lending(from, REASON_FORK);
 	else if (to <= STDERR_FILENO)
-		shim_hand_over(from, REASON_STDIO);
+		before_lending(from, REASON_STDIO);
 }
 
 /* Takes note of a copy that libc has made, or passes its negative errno on. */

@@ -17,7 +17,7 @@
 	  (fd, addr, size), current_mode == MODE_DIRECT && is_socket(fd)) \
 	X(int, connect, shim_connect, (int fd, const struct sockaddr *addr, socklen_t size), \
 	  (fd, addr, size), is_socket(fd)) \
-	X(int, listen, call_listen, (int fd, int backlog), (fd, backlog), is_direct(fd)) \
+	X(int, listen, shim_listen, (int fd, int backlog), (fd, backlog), is_socket(fd)) \
 	X(int, accept, ACCEPT, (int fd, struct sockaddr *addr, socklen_t *size), \
 	  (fd, addr, size), is_direct(fd) || shim_follows_tcp() || shim_has_real_sockets()) \
 	X(int, accept4, ACCEPT4, (int fd, struct sockaddr *addr, socklen_t *size, int flags), \
@@ -44,10 +44,10 @@
 	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
 	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
 	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
-	  (fd, message, flags), is_carried(fd) || shim_has_real_sockets()) \
+	  (fd, message, flags), is_carried(fd) || shim_minds_received_fds()) \
 	X(int, recvmmsg, shim_recvmmsg, \
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
-	  (fd, list, count, flags, timeout), is_carried(fd) || shim_has_real_sockets()) \
+	  (fd, list, count, flags, timeout), is_carried(fd) || shim_minds_received_fds()) \
 	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
 	  (fd, buffer, size), carries_write(fd)) \
 	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \
@@ -157,7 +157,7 @@
 	SPAWN_CALL(X, posix_spawnp, pid_t) \
 	PIDFD_SPAWN_CALLS(X) \
 	X(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t *actions, int from, int to), \
-	  (actions, from, to), before_losing_sight(from, REASON_SPAWN)) \
+	  (actions, from, to), before_lending(from, REASON_SPAWN)) \
 	X(int, system, (const char *command), (command), before_spawn()) \
 	X(int, daemon, (int keep_directory, int keep_fds), (keep_directory, keep_fds), before_daemon()) \
 	X(int, pthread_setcanceltype, (int type, int *old), (type, old), before_setting_cancel_type(type)) \

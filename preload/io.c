@@ -41,12 +41,12 @@ static void for_each_passed_fd(const struct msghdr *message, void (*act)(int fd)
 
 static void before_passing(int fd)
 {
-	shim_hand_over(fd, REASON_FD_PASSED);
+	before_lending(fd, REASON_FD_PASSED);
 }
 
 static void after_receiving(int fd)
 {
-	note_new_fd(fd);
+	shim_adopt(note_new_fd(fd));
 }
 
 ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags)

@@ -1,4 +1,4 @@
-/* Gives way when the program needs the fds or the locked memory that Sidelane holds. */
+/* Follows the program's limits, and gives way when it needs what Sidelane holds. */
 #include "core/os.h"
 #include "shim.h"
 
@@ -25,12 +25,16 @@ APART bool shim_mind_fd_limit(int fd)
 	return budget_in_fd_shortage();
 }
 
-/* The kernel refuses a poll of more entries than the limit, so no socket could wait through us. */
 bool before_setting_limit(pid_t process, int resource, const struct rlimit *limit)
 {
-	if (resource == RLIMIT_NOFILE && limit && may_give_way() &&
-	    (!process || process == self_id) && limit->rlim_cur < FDS_TO_WAIT)
-		call_hand_over_all(REASON_RESOURCES, false);
+	if ((resource != RLIMIT_NOFILE && resource != RLIMIT_NPROC) || !limit || !may_give_way() ||
+	    (process && process != self_id))
+		return false;
+	/* The kernel refuses a poll of more entries than this limit, so no wait could be ours. */
+	if (resource == RLIMIT_NOFILE && limit->rlim_cur < FDS_TO_WAIT)
+		call_hand_over_all(REASON_RESOURCES);
+	if (resource == RLIMIT_NPROC && limit->rlim_cur <= 1)
+		process_start_early();
 	return false;
 }
 

@@ -50,6 +50,15 @@ bool before_losing_sight(int fd, enum reason reason)
 	return false;
 }
 
+bool before_lending(int fd, enum reason reason)
+{
+	if (shim_has_tcp())
+		call_lend(fd, reason);
+	else if (shim_has_real_sockets())
+		call_udp_leave(fd);
+	return false;
+}
+
 bool before_listed_io(struct aiocb *const *list, int count)
 {
 	for (int i = 0; i < count; i++)
@@ -67,7 +76,7 @@ bool before_exec(void)
 	if (!shim_has_tcp())
 		return false;
 	owner = self_is_owner();
-	call_hand_over_all(owner ? REASON_EXEC : REASON_FORK, true);
+	call_lend_inheritable(owner ? REASON_EXEC : REASON_FORK);
 	if (owner)
 		process_flush(REASON_EXEC);
 	return owner;
@@ -77,7 +86,7 @@ bool before_spawn(void)
 {
 	call_udp_leave_all(true);
 	if (shim_has_tcp())
-		call_hand_over_all(REASON_SPAWN, true);
+		call_lend_inheritable(REASON_SPAWN);
 	return false;
 }
 
@@ -98,7 +107,7 @@ bool before_clone(unsigned long flags)
 	if (!(flags & (CLONE_THREAD | CLONE_VFORK)))
 		call_udp_leave_all(false);
 	if (shim_has_tcp() && !(flags & (CLONE_THREAD | CLONE_VFORK))) {
-		call_hand_over_all(REASON_FORK, false);
+		call_hand_over_all(REASON_FORK);
 		tcp_note_clone();
 	}
 	return false;

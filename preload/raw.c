@@ -2,10 +2,12 @@
 #include "core/os.h"
 #include "shim.h"
 
+#include <dlfcn.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
 
 #define WORDS_MAX 6
+#define LIBUV_EPOLL_RING 256U
 
 #if OS_CALLS_DIRECTLY
 
@@ -156,11 +158,36 @@ static bool makes_fd(long number)
 	}
 }
 
-static long intercept(long number, const long *word)
+/*
+ * libuv makes one ring only to batch its epoll_ctl calls, which would hide its sockets' waits from
+ * us. If that ring is refused, it calls epoll_ctl itself. Its ring for files has another size.
+ */
+static bool is_libuvs_epoll_ring(uint32_t entries, const void *caller)
+{
+	Dl_info callers;
+	Dl_info libuvs;
+	void *object;
+	bool is_libuv;
+
+	if (entries != LIBUV_EPOLL_RING || !dladdr(caller, &callers))
+		return false;
+	/* This fails for the program itself, and a handle of NULL then searches that first. */
+	object = REAL(dlopen)(callers.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+	is_libuv = dladdr(dlsym(object, "uv_loop_init"), &libuvs) &&
+		   libuvs.dli_fbase == callers.dli_fbase;
+	if (object)
+		dlclose(object);
+	dlerror();
+	return is_libuv;
+}
+
+static long intercept(long number, const long *word, const void *caller)
 {
 	bool paused;
 	long result;
 
+	if (number == SYS_io_uring_setup && is_libuvs_epoll_ring((uint32_t)word[0], caller))
+		return guard_result(-ENOSYS);
 	if (route(number, word, &result))
 		return result;
 	paused = prepare(number, word);
@@ -192,7 +219,7 @@ long wrap_syscall(long number, ...)
 		return result < 0 && result >= CALL_PASS ? guard_result(result) : result;
 	}
 	if (current_mode == MODE_LANES && !guard.inside && !self_restricted)
-		return intercept(number, word);
+		return intercept(number, word, __builtin_return_address(0));
 	/* libuv closes every fd this way. */
 	if (current_mode == MODE_DIRECT && number == SYS_close && is_ours((int)word[0]))
 		return wrap_close((int)word[0]);

@@ -149,7 +149,7 @@ static void stay_on_tcp(void)
 	if (shim_mode() != MODE_LANES || !self_is_owner())
 		return;
 	self_stays_on_tcp = true;
-	call_hand_over_all(REASON_UNSEEN, false);
+	call_hand_over_all(REASON_UNSEEN);
 }
 
 /* These two return libc's function. */

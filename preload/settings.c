@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/os.h"
 #include "lane/flow.h"
+#include "peer/directory.h"
 #include "peer/key.h"
 #include "rdma/rdma.h"
 #include "shim.h"
@@ -61,6 +62,7 @@ static enum mode take_effect(void)
 	log_level = (enum log_level)settings.values[SETTING_LOG].number;
 	if (log_level)
 		memcpy(log_path, settings_path(&settings, SETTING_LOG), sizeof(log_path));
+	directory_path = settings_path(&settings, SETTING_DIRECTORY);
 	if (settings.key_size)
 		key_set(settings.key, settings.key_size);
 	if (!settings.values[SETTING_COUNTERS].number)

@@ -154,6 +154,11 @@ static inline bool shim_has_tcp(void)
 	return shim_has_real_sockets() && current_mode == MODE_LANES;
 }
 
+static inline bool shim_minds_received_fds(void)
+{
+	return shim_has_real_sockets() || current_mode == MODE_LANES;
+}
+
 static inline bool is_dup_command(int command)
 {
 	return command == F_DUPFD || command == F_DUPFD_CLOEXEC;
@@ -225,9 +230,12 @@ static inline bool gave_way(int fd)
 /* Whether a socket or set made now, by this thread, would be ours. */
 bool shim_is_active(void);
 bool shim_follows_tcp(void);
+/* Follows an fd that has come from another process, if it is a TCP connection. */
+void shim_adopt(int fd);
 int shim_socket(int family, int type, int protocol);
 int shim_epoll_create(int flags);
 int shim_connect(int fd, const struct sockaddr *addr, socklen_t size);
+int shim_listen(int fd, int backlog);
 int shim_accept(int fd, struct sockaddr *addr, socklen_t *size, int flags, bool is_accept4);
 int shim_getpeername(int fd, struct sockaddr *addr, socklen_t *size);
 
@@ -294,6 +302,7 @@ int shim_hand_over(int fd, enum reason reason);
 /* Each of these returns whether process_resume must follow. */
 
 bool before_losing_sight(int fd, enum reason reason);
+bool before_lending(int fd, enum reason reason);
 bool before_exec(void);
 bool before_listed_io(struct aiocb *const *list, int count);
 bool before_spawn(void);

@@ -1,5 +1,6 @@
 /* The calls that make sockets and connections: ours in direct mode, and otherwise the kernel's. */
 #include "core/os.h"
+#include "lane/flow.h"
 #include "shim.h"
 
 bool shim_is_active(void)
@@ -16,6 +17,18 @@ static void choose_floor(void)
 {
 	if (!os_private_floor)
 		os_choose_floor();
+}
+
+void shim_adopt(int fd)
+{
+	if (shim_follows_tcp())
+		call_tcp_adopt(fd);
+}
+
+__attribute__((constructor)) static void adopt_inherited(void)
+{
+	if (shim_mode() == MODE_LANES)
+		call_tcp_adopt_inherited();
 }
 
 int shim_socket(int family, int type, int protocol)
@@ -46,6 +59,7 @@ int shim_epoll_create(int flags)
 
 int shim_connect(int fd, const struct sockaddr *addr, socklen_t size)
 {
+	uint32_t began;
 	int rc;
 
 	if (current_mode == MODE_DIRECT)
@@ -54,10 +68,20 @@ int shim_connect(int fd, const struct sockaddr *addr, socklen_t size)
 		call_hand_over(fd, REASON_CLOSED);
 		return CALL_PASS;
 	}
+	began = flow_time_connect();
 	rc = os_result(REAL(connect)(fd, addr, size));
 	if (!rc || rc == -EINPROGRESS || rc == -EINTR)
-		call_tcp_connecting(fd, addr, size);
+		call_tcp_connecting(fd, addr, size, began);
 	return rc;
+}
+
+int shim_listen(int fd, int backlog)
+{
+	if (is_direct(fd))
+		return call_listen(fd, backlog);
+	if (shim_has_tcp() && lane_usual_terms.shm)
+		flow_save_syns(fd);
+	return CALL_PASS;
 }
 
 /* A seccomp filter may tell the two calls apart. */

@@ -4,6 +4,8 @@
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$0")/support/tap.sh"
+# shellcheck source=scripts/lib/containers.sh
+. "$top/scripts/lib/containers.sh"
 
 readonly programs=$build/hosts address=${LAB_ADDR:-127.0.0.1}
 [[ -z ${SIDELANE_LAB-} ]] || export SIDELANE_LANES=rdma
@@ -12,10 +14,6 @@ ulimit -c 0
 
 # The calls that docs/deploying.md says a filter must allow.
 readonly needed=(fork wait4 waitid getpid rt_sigprocmask rt_sigtimedwait getpeername sendto recvfrom ppoll)
-# Some of what Docker's default filter refuses, and of what systemd's @system-service leaves out.
-readonly dangerous=(acct add_key bpf chroot clock_settime init_module io_uring_setup kcmp kexec_load
-	keyctl mount open_by_handle_at perf_event_open pidfd_getfd pivot_root process_vm_readv ptrace reboot
-	setns swapon umount2 unshare userfaultfd)
 # What `SystemCallFilter=~@resources` takes away too.
 readonly resources=(mbind sched_setaffinity sched_setscheduler set_mempolicy setpriority setrlimit)
 
@@ -44,7 +42,7 @@ prepare() {
 		build_talker musl musl-gcc -idirafter /usr/include -idirafter "/usr/include/$(cc -print-multiarch)" &&
 		echo 'const char *__asan_default_options(void) { return "detect_leaks=0"; }' >"$programs/options.c" &&
 		build_talker own-options gcc -fsanitize=address "$programs/options.c" &&
-		cc -E -dM -include sys/syscall.h - </dev/null | sed -n 's/^#define __NR_//p' >"$programs/calls"
+		list_system_calls >"$programs/calls"
 }
 
 # says PATTERN COMMAND...: the command succeeds, and prints only that.
@@ -89,8 +87,8 @@ while read -r name number; do
 	number_of[$name]=$number
 done <"$programs/calls"
 
-check "a filter like Docker's leaves lanes alone" confined lane refuse "${dangerous[@]}"
-check "so does one like systemd's, which kills" confined lane kill "${dangerous[@]}" "${resources[@]}"
+check "a filter like Docker's leaves lanes alone" confined lane refuse "${dangerous_calls[@]}"
+check "so does one like systemd's, which kills" confined lane kill "${dangerous_calls[@]}" "${resources[@]}"
 check "a filter that forbids threads keeps the program on TCP" confined seccomp kill clone clone3
 check "PHP's extensions use a socket on its lane" php_keeps_its_lane
 if [[ -n ${SIDELANE_LAB-} ]]; then

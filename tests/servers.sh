@@ -10,7 +10,7 @@ set -uo pipefail
 . "$top/tests/support/servers.sh"
 
 unpack_servers() {
-	unpack_packages "$work" nginx memcached openssh-server postgresql-15 postgresql-client-15 || return
+	unpack_packages "$work" haproxy nginx memcached openssh-server postgresql-15 postgresql-client-15 || return
 	# This program is the server when it is called by that name.
 	ln -s /usr/bin/redis-check-rdb "$work/root/usr/bin/redis-server" &&
 		cp -a "$work/root" "$prepared"
@@ -27,7 +27,7 @@ prepare() {
 
 	need_packages_for servers
 	need_packages "${postgres_needs[@]}"
-	[[ ! -e $prepared/complete ]] || return 0
+	[[ ! -e $prepared/complete || ! -e $prepared/root/usr/sbin/haproxy ]] || return 0
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	rm -rf "$prepared"
@@ -201,15 +201,10 @@ asyncio_echoes() {
 	start_server "${on_server[@]}" /usr/bin/python3 -IS echo.py "$address" "$port" && echoes blob
 }
 
+# Only a busy spell shows that the session alone uses the socket, so a slow start comes first.
 sshd_runs_cat() {
-	mkdir -p /run/sshd && install -m 600 "$prepared"/{host,user}-key . &&
-		install -m 644 "$prepared/user-key.pub" . || return
-	echo "[$address]:$port $(<"$prepared/host-key.pub")" >known-hosts
-	start_server "${on_server[@]}" "$unpacked/usr/sbin/sshd" -D -e -f /dev/null -h "$work/host-key" \
-		-o "ListenAddress $address:$port" -o "AuthorizedKeysFile $work/user-key.pub" \
-		-o 'StrictModes no' -o 'PidFile none' &&
-		client ssh -F none -i user-key -p "$port" -o BatchMode=yes -o KexAlgorithms=curve25519-sha256 \
-			-o "UserKnownHostsFile $work/known-hosts" "ordinary@$address" cat <blob && received blob
+	payload=$((2 * blob_size))
+	start_sshd && client "${ssh[@]}" cat < <(start_slowly 0.02 blob) && received expected
 }
 
 # These run a command with another wrapper on the server, the client or both.
@@ -275,7 +270,7 @@ in_full try "iperf 2 uses a lane" on_a_lane iperf2_counts
 in_full try "iperf3 uses a lane" on_a_lane iperf3_counts
 in_full try "Python's asyncio uses a lane" on_a_lane asyncio_echoes
 try "socat hands its connection to cat" socat_becomes_cat
-in_full try "sshd and ssh carry the right bytes" sshd_runs_cat
+try "sshd's session uses a lane" on_a_lane sshd_runs_cat
 for side in server client; do
 	try "socat stays on TCP with only the $side wrapped" "${side}_only" quietly_on_tcp socat_echoes
 	in_full try "Redis stays on TCP with only the $side wrapped" "${side}_only" quietly_on_tcp redis_saves

@@ -76,6 +76,8 @@ declare -rA packages_for=(
 		libjansson-dev'
 	[command]='bsdutils gdb iproute2 jq procps socat'
 	[hosts]='clang libclang-rt-dev iproute2 musl-tools php-cli'
+	[containers]='curl iproute2 nftables procps redis-tools socat util-linux'
+	[reach]='git iproute2 liblua5.3-0 libopentracing-c-wrapper0 python3-grpcio util-linux'
 	[model]='spin gcc libc6-dev'
 	[fuzz]='clang libclang-rt-dev llvm libc6-dev binutils libibverbs-dev librdmacm-dev'
 	[install]='man-db'

@@ -110,6 +110,16 @@ static inline int os_get_int(int fd, int level, int name)
 	return rc ? rc : value;
 }
 
+/* A number that no other socket of the host has had, or 0. */
+static inline uint64_t os_socket_cookie(int fd)
+{
+	uint64_t cookie = 0;
+	socklen_t size = sizeof(cookie);
+
+	os_getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+	return cookie;
+}
+
 /* The poll events that hold now, of those asked for and the errors. */
 static inline uint32_t os_events(int fd, uint32_t asked)
 {

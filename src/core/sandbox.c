@@ -33,14 +33,14 @@ enum verdict {
 /* Our own, and those that libc, the loader and the RDMA libraries make for us. */
 #define CALLS(X) \
 	X(accept4) X(bind) X(capget) X(clock_getres) X(clock_gettime) X(clone3) X(close) X(connect) \
-	X(epoll_create1) X(epoll_ctl) X(epoll_pwait) X(eventfd2) X(faccessat) X(faccessat2) X(fcntl) \
+	X(epoll_create1) X(epoll_ctl) X(epoll_pwait) X(eventfd2) X(faccessat) X(faccessat2) X(fchmodat) X(fcntl) \
 	X(fstat) X(fstatfs) X(ftruncate) X(futex) X(getcpu) X(getdents64) X(geteuid) X(getpeername) \
-	X(getpid) X(getrandom) X(getsockname) X(getsockopt) X(gettid) X(getuid) X(ioctl) X(listen) \
+	X(getpid) X(getrandom) X(getsockname) X(getsockopt) X(gettid) X(getuid) X(ioctl) X(linkat) X(listen) \
 	X(madvise) X(memfd_create) X(mprotect) X(munmap) X(nanosleep) X(newfstatat) X(openat) \
 	X(pidfd_open) X(ppoll) X(pread64) X(prlimit64) X(pwrite64) X(read) X(readlinkat) X(recvfrom) \
 	X(recvmsg) X(rseq) X(rt_sigaction) X(rt_sigprocmask) X(rt_tgsigqueueinfo) X(sched_yield) \
 	X(sendmsg) X(sendto) X(set_robust_list) X(setsockopt) X(shutdown) X(socketpair) X(statx) \
-	X(tgkill) X(timerfd_create) X(timerfd_gettime) X(timerfd_settime) X(write) OLD_CALLS(X)
+	X(tgkill) X(timerfd_create) X(timerfd_gettime) X(timerfd_settime) X(unlinkat) X(write) OLD_CALLS(X)
 /* clang-format on */
 #ifdef SYS_fork
 #define OLD_CALLS(X) X(access) X(poll) X(readlink)

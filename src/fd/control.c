@@ -88,3 +88,19 @@ bool option_timeout_is_negative(const void *value, socklen_t size)
 		memcpy(&span, value, sizeof(span));
 	return span.tv_sec < 0;
 }
+
+void io_add_control(struct io *io, int level, int type, const void *value, size_t size)
+{
+	size_t room = io->message->msg_control ? io->message->msg_controllen - io->control_size : 0;
+	struct cmsghdr header = { MIN(CMSG_LEN(size), room), level, type };
+	uint8_t *place;
+
+	if (room < CMSG_LEN(size))
+		io->result_flags |= MSG_CTRUNC;
+	if (room < sizeof(header))
+		return;
+	place = (uint8_t *)io->message->msg_control + io->control_size;
+	memcpy(place, &header, sizeof(header));
+	memcpy(place + sizeof(header), value, header.cmsg_len - sizeof(header));
+	io->control_size += MIN(CMSG_SPACE(size), room);
+}

@@ -48,12 +48,31 @@ static void tally_add(struct tally *tally, struct cursor *cursor, size_t size, b
 	tally->bytes += size;
 }
 
+static int receive_counting(struct flow *flow, struct msghdr message, int flags)
+{
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(sizeof(int))];
+	} control = { .space = { 0 } };
+	int rc;
+
+	message.msg_control = &control;
+	message.msg_controllen = sizeof(control);
+	rc = os_call(recvmsg, flow->fd, &message, flags);
+	if (control.header.cmsg_level == IPPROTO_TCP)
+		memcpy(&flow->unread, control.space + CMSG_LEN(0), sizeof(flow->unread));
+	return rc;
+}
+
 /* The kernel takes one buffer more cheaply than a list of one. */
-static int call_kernel(int fd, const struct msghdr *message, int flags, bool sending)
+static int call_kernel(struct flow *flow, const struct msghdr *message, int flags, bool sending)
 {
 	const struct iovec *part = message->msg_iov;
+	int fd = flow->fd;
 
 	flags |= MSG_DONTWAIT | (sending ? MSG_NOSIGNAL : 0);
+	if (!sending && flow->counts_unread)
+		return receive_counting(flow, *message, flags);
 	if (message->msg_iovlen != 1)
 		return sending ? os_call(sendmsg, fd, message, flags)
 			       : os_call(recvmsg, fd, message, flags);
@@ -73,7 +92,7 @@ static ssize_t transfer(struct flow *flow, struct cursor *cursor, int flags, boo
 		struct iovec rest;
 		struct msghdr message = next_message(cursor, &rest, &size);
 
-		rc = call_kernel(flow->fd, &message, flags, sending);
+		rc = call_kernel(flow, &message, flags, sending);
 		if (rc <= 0 || peeking)
 			break;
 		tally_add(sending ? &flow->sent : &flow->received, cursor, (size_t)rc,
@@ -234,39 +253,39 @@ uint64_t flow_acked(const struct flow *flow)
 	return info_of(flow).tcpi_bytes_acked - !flow->accepted;
 }
 
-uint64_t flow_identity(int fd)
-{
-	uint64_t cookie = 0;
-	socklen_t size = sizeof(cookie);
-
-	os_getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
-	return cookie;
-}
-
 /*
  * The totals and the queue lengths come from separate calls, so the totals are read on both sides.
  * tcpi_bytes_sent would spare that, but counts a segment twice if its first transmission failed.
- * A FIN counts as a byte, so the connection must be open both ways.
  */
-enum flow_match flow_match_counts(const struct flow *flow)
+bool flow_ask_counts(const struct flow *flow, struct counts *counts)
 {
 	struct tcp_info after = info_of(flow);
 
 	for (int tries = 0; tries < COUNT_TRIES; tries++) {
 		struct tcp_info before = after;
-		uint64_t written = before.tcpi_bytes_acked + flow_unacked(flow);
-		uint64_t read = before.tcpi_bytes_received - flow_queued(flow);
 
+		counts->written = before.tcpi_bytes_acked + flow_unacked(flow);
+		counts->read = before.tcpi_bytes_received - flow_queued(flow);
+		counts->payload = before.tcpi_bytes_sent - before.tcpi_bytes_retrans +
+				  before.tcpi_notsent_bytes;
 		after = info_of(flow);
-		if (after.tcpi_bytes_acked != before.tcpi_bytes_acked ||
-		    after.tcpi_bytes_received != before.tcpi_bytes_received)
-			continue;
-		/* The SYN counts for the end that sent it first. */
-		if (written - !flow->accepted == flow->sent.bytes && read == flow->received.bytes)
-			return FLOW_MATCHES;
-		return flow_events(flow) & FLOW_ENDED ? FLOW_UNSURE : FLOW_DIFFERS;
+		if (after.tcpi_bytes_acked == before.tcpi_bytes_acked &&
+		    after.tcpi_bytes_received == before.tcpi_bytes_received)
+			return true;
 	}
-	return FLOW_UNSURE;
+	return false;
+}
+
+enum flow_match flow_match_counts(const struct flow *flow)
+{
+	struct counts counts;
+
+	if (!flow_ask_counts(flow, &counts))
+		return FLOW_UNSURE;
+	if (counts.written - !flow->accepted == flow->sent.bytes &&
+	    counts.read == flow->received.bytes)
+		return FLOW_MATCHES;
+	return flow_events(flow) & FLOW_ENDED ? FLOW_UNSURE : FLOW_DIFFERS;
 }
 
 /* After a reset, only the count of bytes sent shows those that were never acknowledged. */
@@ -304,6 +323,16 @@ bool flow_read_unseen(const struct flow *flow)
 		return false;
 	events = flow_events(flow);
 	return !(events & (POLLERR | POLLPRI)) && arrived > ours + !!(events & POLLRDHUP);
+}
+
+uint32_t flow_open_window(const struct flow *flow)
+{
+	struct tcp_info info = info_of(flow);
+	uint64_t unacked = flow->sent.bytes + !flow->accepted - info.tcpi_bytes_acked;
+
+	return info.tcpi_notsent_bytes
+		       ? 0
+		       : (uint32_t)(info.tcpi_snd_wnd - MIN(info.tcpi_snd_wnd, unacked));
 }
 
 struct arrivals flow_arrivals(const struct flow *flow)

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/reason.h"
 #include "core/savings.h"
+#include "peer/directory.h"
 
 #include <poll.h>
 #include <sidelane/rsocket.h>
@@ -66,20 +67,32 @@ struct flow_will {
 
 /* The owner's lock guards it. */
 struct flow {
-	int fd;		    /* any fd of the socket, or -1; the owner keeps it current */
-	bool accepted;	    /* so this end dials */
-	bool for_good;	    /* it will never move again */
-	bool is_asked;	    /* the program has asked for a lane, and so vouches for its peer */
-	bool jammed;	    /* a pause has come to nothing */
-	bool is_marked;	    /* by peer_mark_left, when its last lane ended */
-	bool is_wary;	    /* its service seems to be plain, so it takes more calls to be busy */
-	bool pending;	    /* its attempt holds a place */
+	int fd;		/* any fd of the socket, or -1; the owner keeps it current */
+	bool accepted;	/* so this end dials */
+	bool for_good;	/* it will never move again */
+	bool is_asked;	/* the program has asked for a lane, and so vouches for its peer */
+	bool jammed;	/* a pause has come to nothing */
+	bool is_marked; /* by peer_mark_left, when its last lane ended */
+	bool is_wary;	/* its service seems to be plain, so it takes more calls to be busy */
+	bool pending;	/* its attempt holds a place */
+	bool is_near;	/* at its last attempt, the other end seemed to be in this network namespace
+			 */
+	bool is_lent;	/* it has changed hands, so a process that we cannot see may hold it */
+	bool is_standard;   /* it was on fd 0, 1 or 2 at its last attempt */
+	bool is_headless;   /* its first bytes passed in a process that has not left them for us */
+	bool counts_unread; /* the program has set TCP_INQ */
+	int unread;	    /* what TCP_INQ said at the last receive from the kernel */
 	enum reason reason; /* why it is on TCP */
 	int error;	    /* taken from the kernel, and not yet given to the program */
 	enum sidelane_carrier carrier; /* of the last attempt */
 	int low_water;		       /* the program's SO_RCVLOWAT */
-	union addr local;	       /* from the first attempt */
-	union addr remote;	       /* from connect, or else the first attempt */
+	/*
+	 * For flow_hints, or 0. In the end that accepted it is the timestamp of the SYN. In the
+	 * other it is the time of the connect, in milliseconds.
+	 */
+	uint32_t stamp;
+	union addr local;  /* from the first attempt */
+	union addr remote; /* from connect, or else the first attempt */
 	bool mark_lowered; /* the kernel's low-water mark is 1, so that it hides no record */
 	struct flow_options options;
 	struct lane_terms terms;
@@ -127,14 +140,23 @@ size_t flow_unacked(const struct flow *flow);
 uint64_t flow_acked(const struct flow *flow);
 /* What the kernel has yet to transmit. */
 size_t flow_unsent(const struct flow *flow);
+/* How many more bytes the peer's window would let the kernel transmit at once. */
+uint32_t flow_open_window(const struct flow *flow);
 uint32_t flow_events(const struct flow *flow);
 void flow_learn_low_water(struct flow *flow);
 /* How much may be outside the kernel: no limit, unless the program has set its send buffer. */
 uint32_t flow_send_budget(const struct flow *flow);
 /* One of the kernel's TCP_ESTABLISHED and so on, or 0. */
 int flow_state(const struct flow *flow);
-/* What tells this socket from another that gets its fd's number. */
-uint64_t flow_identity(int fd);
+/* What all holders of the socket have written and read. A FIN counts as a byte. */
+struct counts {
+	uint64_t written; /* with the SYN, if this end connected */
+	uint64_t payload; /* the same without the SYN, unless a transmission has failed */
+	uint64_t read;
+};
+
+/* Returns false if bytes were moving too fast to tell. */
+bool flow_ask_counts(const struct flow *flow, struct counts *counts);
 /* Whether the kernel has counted the bytes that we have, and no others. */
 enum flow_match flow_match_counts(const struct flow *flow);
 /*
@@ -208,6 +230,40 @@ static inline bool flow_linger_resets(const struct linger *linger)
 	return linger->l_onoff && !linger->l_linger;
 }
 
+/* hints.c */
+
+/* Set once the program asks for SYNs itself. The kernel gives each only once, so we leave them. */
+extern atomic_bool flow_leaves_syns;
+/* Has a listener keep the SYN of each connection, if there is a directory to meet in. */
+void flow_save_syns(int listener);
+/* For flow.stamp, just before a connect. */
+uint32_t flow_time_connect(void);
+/* Takes flow.stamp from the value of TCP_SAVED_SYN. */
+void flow_note_syn(struct flow *flow, const uint8_t *syn, size_t size);
+struct hints flow_hints(struct flow *flow);
+
+/* carrier.c */
+
+/* The address to which the client connected, before NAT in this network namespace changed it. */
+union addr flow_original_server(const struct flow *flow);
+/* Sets flow.carrier and flow.is_near, and says what rules that carrier out. */
+enum reason flow_choose_carrier(struct flow *flow, bool asked);
+
+/* holders.c: what the holders of a socket tell each other, if they share no memory. */
+
+/* Names this process and the children that it will fork. Call once, as the program starts. */
+void flow_found_family(void);
+/* Lasts until this process ends, or closes any fd of the socket. */
+void flow_announce_holder(int fd);
+/* The same for the program that this process is about to run, which may lack the shim. */
+void flow_announce_successor(int fd);
+/* Leaves the first bytes of each direction with the socket, where only its holders can get them. */
+void flow_leave_heads(const struct flow *flow, int fd);
+/* Returns false if nobody has left any. */
+bool flow_fetch_heads(struct flow *flow);
+/* Whether a process that is not of our family has announced itself. */
+bool flow_has_outside_holder(const struct flow *flow);
+
 /* ipsec.c: REASON_NONE only if IPsec is known not to protect the connection. */
 enum reason flow_check_ipsec(const struct flow *flow);
 
@@ -271,6 +327,8 @@ bool flow_has_glanced_enough(const struct flow *flow);
 /* Remembers whether the connection, with this many calls on its local lane, was worth moving. */
 void flow_note_worth(const struct flow *flow, uint32_t calls);
 in_port_t flow_service_port(const struct flow *flow);
+/* Whether the peer's host has lately failed to answer over RDMA. */
+bool flow_host_is_silent(const struct flow *flow);
 /* Begins an attempt, or says what stands in its way. */
 enum reason flow_begin_attempt(struct flow *flow, bool asked);
 /* Frees the place that an attempt holds until it moves or fails. */
@@ -282,6 +340,8 @@ int64_t flow_turn(const struct flow *flow);
 /* Records and logs why it is on TCP, and decides when it may try again. */
 void flow_set_back(struct flow *flow, enum reason reason);
 void flow_give_up(struct flow *flow, enum reason reason);
+/* Notes that the socket is changing hands, and puts off its next attempt. */
+void flow_lend(struct flow *flow, enum reason reason);
 void flow_note_move(struct flow *flow);
 void flow_note_return(struct flow *flow, int64_t lasted, enum reason reason);
 void flow_note_refusal(struct flow *flow);

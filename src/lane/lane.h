@@ -234,7 +234,7 @@ static inline bool lane_keeps_error(const struct lane *lane)
 /* Whether the flow's fd is still the connection's, and has not been closed behind our back. */
 static inline bool lane_check_fd(struct lane *lane)
 {
-	if (lane->flow->fd >= 0 && flow_identity(lane->flow->fd) != lane->identity) {
+	if (lane->flow->fd >= 0 && os_socket_cookie(lane->flow->fd) != lane->identity) {
 		flow_give_up(lane->flow, REASON_UNSEEN);
 		lane->flow->fd = -1;
 	}

@@ -11,7 +11,6 @@
 #include "peer/peer.h"
 
 #include <netinet/tcp.h>
-#include <sys/resource.h>
 
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
@@ -35,6 +34,8 @@
 
 #define REST_DOUBLINGS_MAX 8U
 #define MISSES_MAX 3U
+/* In the shared directory, a connection may meet the other end of one that has the same hints. */
+#define MISMATCHES_MAX 8U
 /*
  * In a crowd the two ends seldom pick the same connections. So dials take short turns, and reach
  * many listeners during one turn of theirs. The turns of one miss add up to a whole search.
@@ -42,8 +43,6 @@
 #define LISTEN_TURNS_PER_MISS 5U
 #define DIAL_TURNS_PER_MISS 8U
 #define TURN_REST_STEPS 16U
-/* Less fits no lane, and makes libibverbs print a warning. */
-#define LOCKED_MEMORY_MIN KIB(64)
 
 #define PLACES 1024U
 
@@ -77,7 +76,7 @@ void flow_note_plain_peer(const struct flow *flow)
 	peer_remember(PEER_PLAIN, &flow->remote, flow_service_port(flow), true);
 }
 
-static bool host_is_silent(const struct flow *flow)
+bool flow_host_is_silent(const struct flow *flow)
 {
 	return peer_recall(PEER_SILENT, &flow->remote, 0) &&
 	       !peer_recall(PEER_ANSWERS, &flow->remote, 0);
@@ -129,7 +128,11 @@ static void introduce(const struct flow *flow, enum effort effort)
 {
 	if (!self_pauses && !self_exiting && !self_restricted && sandbox_allows_lanes() &&
 	    budget_has_fds(1) && (service_is_running() || !guard_in_handler()) && !service_start())
-		introduction_begin(NULL, &flow->local, &flow->remote, flow->accepted, effort);
+		introduction_begin(NULL,
+				   &(struct wanted){ .local = flow->local,
+						     .remote = flow->remote,
+						     .accepted = flow->accepted },
+				   effort);
 }
 
 /*
@@ -179,14 +182,16 @@ bool flow_should_glance(struct flow *flow)
 	static PER_PROCESS atomic_uint connections;
 	bool samples;
 
-	if (!flow->terms.shm || flow->calls < GLANCE_CALL || flow->calls > LATE_GLANCE_CALL)
+	if (!flow->terms.shm || flow->is_lent || flow->calls < GLANCE_CALL ||
+	    flow->calls > LATE_GLANCE_CALL)
 		return false;
 	samples = flow->calls == GLANCE_CALL && !flow->attempts &&
 		  (connections >= SAMPLING_FROM || ++connections >= SAMPLING_FROM);
 	if ((!samples && !search_has_any_candidates()) || clock_coarse() < flow->rest_until)
 		return false;
 	flow_learn_addresses(flow);
-	if (!is_plainly_on_this_host(flow))
+	flow->is_near = is_plainly_on_this_host(flow);
+	if (!flow->is_near)
 		return false;
 	/* The server may be a process that we have not met, even if we know others like it. */
 	if (samples)
@@ -207,23 +212,6 @@ void flow_note_worth(const struct flow *flow, uint32_t calls)
 		      flow->calls + calls < WORTHWHILE_CALLS);
 }
 
-/* Finds what it can without the RDMA libraries, which cost a thread and may print. */
-static enum reason check_rdma(const struct flow *flow, bool asked)
-{
-	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
-	enum reason reason = flow_forbids_rdma(flow, addr_is_loopback(&flow->local) ||
-							     addr_is_loopback(&flow->remote));
-
-	if (reason)
-		return reason;
-	if (!host_has_device())
-		return REASON_NO_RDMA;
-	getrlimit(RLIMIT_MEMLOCK, &limit);
-	if (limit.rlim_cur < LOCKED_MEMORY_MIN && geteuid())
-		return REASON_LOCK_LIMIT;
-	return flow->accepted && !asked && host_is_silent(flow) ? REASON_NO_ANSWER : REASON_NONE;
-}
-
 static enum reason check_connection(const struct flow *flow)
 {
 	int state = flow_state(flow);
@@ -237,21 +225,16 @@ static enum reason check_connection(const struct flow *flow)
 
 enum reason flow_begin_attempt(struct flow *flow, bool asked)
 {
-	enum reason reason = REASON_NONE;
+	enum reason reason;
 
 	flow->attempts++;
 	flow->pending = false; /* a parent's, if it is set */
 	flow_learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
 		 (long long)(clock_now() / MILLISECOND));
-	flow->carrier = flow->terms.shm && peer_is_on_this_host(&flow->local, &flow->remote)
-				? SIDELANE_SHM
-				: SIDELANE_RDMA;
-	if (flow->carrier == SIDELANE_RDMA)
-		reason = check_rdma(flow, asked);
+	reason = flow_choose_carrier(flow, asked);
 	/* A lane to a known peer needs no fd. */
-	if (!reason &&
-	    (flow->carrier == SIDELANE_RDMA || !search_has_candidates(flow_service_port(flow))) &&
+	if (!reason && (!flow->is_near || !search_has_candidates(flow_service_port(flow))) &&
 	    !budget_has_fds(1))
 		reason = REASON_RESOURCES;
 	if (!reason)
@@ -284,6 +267,23 @@ void flow_give_up(struct flow *flow, enum reason reason)
 		flow_report(flow, reason);
 }
 
+void flow_lend(struct flow *flow, enum reason reason)
+{
+	flow->is_lent = true;
+	flow->rest_until = MAX(flow->rest_until, clock_coarse() + LENT_REST);
+	start_counting(flow);
+	if (flow->for_good || flow->reason == reason)
+		return;
+	flow->reason = reason;
+	flow_report(flow, reason);
+}
+
+static bool is_lending(enum reason reason)
+{
+	return reason == REASON_EXEC || reason == REASON_SPAWN || reason == REASON_FD_PASSED ||
+	       reason == REASON_FORK || reason == REASON_STDIO;
+}
+
 /* What has never worked for a connection is not tried for ever. */
 static bool is_final(const struct flow *flow, enum reason reason)
 {
@@ -303,8 +303,12 @@ static bool is_final(const struct flow *flow, enum reason reason)
 	case REASON_NO_ANSWER:
 		/* A peer that gives others lanes may just have had no place for this one. */
 		return !flow->moves && flow->setbacks >= MISSES_MAX && !service_gives_lanes(flow);
-	case REASON_PORT_TAKEN:
 	case REASON_PROOF:
+		return !flow->moves &&
+		       flow->setbacks >= (flow->carrier == SIDELANE_SHM && !flow->is_near
+						  ? MISMATCHES_MAX
+						  : MISSES_MAX);
+	case REASON_PORT_TAKEN:
 	case REASON_KEY:
 		return !flow->moves && flow->setbacks >= MISSES_MAX;
 	default:
@@ -322,15 +326,22 @@ static void count_setback(struct flow *flow, enum reason reason)
 	/* A peer with another key may give up first, and its absence then tells nothing new. */
 	if (reason == REASON_NO_PEER && flow->reason == REASON_KEY)
 		reason = REASON_KEY;
+	/* The first attempt after a hand-over often finds only the last holder's bytes. */
+	if (is_lending(reason))
+		rests = flow->setbacks;
 	flow->setbacks = reason == REASON_IDLE ? 0 : flow->setbacks + 1;
+	if (reason == REASON_NO_PEER)
+		peer_remember(PEER_NEARBY, &flow->remote, flow_service_port(flow), false);
 	if (is_final(flow, reason))
 		flow_give_up(flow, reason);
 	if (flow->for_good)
 		return;
-	if (reason == REASON_NO_ANSWER && !host_is_silent(flow))
+	if (reason == REASON_NO_ANSWER && !flow_host_is_silent(flow))
 		peer_remember(PEER_SILENT, &flow->remote, 0, true);
-	flow->reason = reason;
-	flow_report(flow, reason);
+	if (flow->reason != reason || !is_lending(reason)) {
+		flow->reason = reason;
+		flow_report(flow, reason);
+	}
 	start_counting(flow);
 	if (rests)
 		flow->rest_until =
@@ -338,17 +349,27 @@ static void count_setback(struct flow *flow, enum reason reason)
 }
 
 /* It is no fault of this connection's, so its rests do not grow, and one line tells of it. */
-static void put_off(struct flow *flow, int64_t rest)
+static void put_off(struct flow *flow, enum reason reason, int64_t rest)
 {
 	if (flow->for_good)
 		return;
-	if (flow->reason != REASON_CROWDED) {
-		flow->reason = REASON_CROWDED;
-		flow_report(flow, REASON_CROWDED);
+	if (flow->reason != reason) {
+		flow->reason = reason;
+		flow_report(flow, reason);
 	}
 	/* It need not show again that it is busy. */
 	flow->calls = BUSY_CALLS_IF_PLAIN;
 	flow->rest_until = clock_coarse() + rest;
+}
+
+/*
+ * A client cannot tell that a proxy on this host has taken its connection, until the proxy listens
+ * for it. So one that can have no RDMA looks a few times before it gives up.
+ */
+static bool looks_for_proxy(const struct flow *flow, enum reason reason)
+{
+	return !flow->accepted && flow->terms.shm && !flow->moves &&
+	       (reason == REASON_NO_RDMA || reason == REASON_DISABLED || reason == REASON_RULE);
 }
 
 /* Without a rest, the same few would take the places each time, in the order of the program. */
@@ -360,19 +381,23 @@ static void end_turn(struct flow *flow)
 	if (!service_gives_lanes(flow))
 		flow_note_plain_peer(flow);
 	if (++flow->turns % per_miss)
-		put_off(flow, TURN_REST + steps * REST_FIRST);
+		put_off(flow, REASON_CROWDED, TURN_REST + steps * REST_FIRST);
 	else
 		count_setback(flow, REASON_NO_PEER);
 }
 
 void flow_set_back(struct flow *flow, enum reason reason)
 {
-	if (reason != REASON_CROWDED)
+	if (looks_for_proxy(flow, reason)) {
+		put_off(flow, reason, REDIRECT_REST);
+		flow->for_good |= ++flow->setbacks >= MISSES_MAX;
+	} else if (reason != REASON_CROWDED) {
 		count_setback(flow, reason);
-	else if (flow->pending)
+	} else if (flow->pending) {
 		end_turn(flow);
-	else
-		put_off(flow, CROWDED_REST);
+	} else {
+		put_off(flow, reason, CROWDED_REST);
+	}
 	pending_leave(flow);
 }
 
@@ -384,6 +409,8 @@ void flow_note_move(struct flow *flow)
 		flow->reason = REASON_NONE;
 	peer_remember(PEER_PLAIN, &flow->remote, flow_service_port(flow), false);
 	peer_remember(PEER_MOVES, &flow->remote, flow_service_port(flow), true);
+	peer_remember(PEER_NEARBY, &flow->remote, flow_service_port(flow),
+		      flow->carrier == SIDELANE_SHM);
 	flow_report(flow, REASON_NONE);
 }
 
@@ -406,7 +433,7 @@ void flow_note_refusal(struct flow *flow)
 
 void flow_note_end(struct flow *flow)
 {
-	if (flow->attempts || flow->for_good)
+	if (flow->attempts || flow->for_good || flow->reason != REASON_SHORT)
 		return;
 	if (log_wants(LOG_LEVEL_INFO))
 		flow_learn_addresses(flow);

@@ -79,14 +79,17 @@ struct local {
 	/* The search. */
 	bool insists;
 	bool has_offered;
+	bool has_dialled_past_nat; /* and awaits the answer */
+	bool in_directory;	   /* the introduction that has aimed the search was made there */
 	bool has_shown_proof;
-	bool shows_first; /* without waiting for the peer's */
-	uint8_t tries;
+	bool shows_first;   /* without waiting for the peer's */
+	uint8_t doublings;  /* of the pause between tries */
 	uint8_t looks;	    /* since the last try */
-	uint32_t far_inode; /* that the peer must show */
+	uint32_t far_inode; /* that the peer must show, or 0 if we cannot see its socket */
 	uint32_t allowance; /* while holding: the bytes that may go on TCP before the next try */
 	struct owner *owner;
 	struct introduction *introduction;
+	struct challenge *challenge; /* with a foreign peer, until both ends are convinced */
 	struct search search;
 
 	/* Each is NEVER unless it applies. */
@@ -189,7 +192,8 @@ static inline void local_tell_tcp_read(struct local *local)
 {
 	uint64_t count = local->lane.flow->received.bytes;
 
-	if (local_is_linked(local) && local->out.slot->tcp_read != count)
+	if (local_is_linked(local) && local->phase != LOCAL_PROVING &&
+	    local->out.slot->tcp_read != count)
 		atomic_store_explicit(&local->out.slot->tcp_read, count, memory_order_release);
 }
 
@@ -198,8 +202,33 @@ static inline void local_tell_tcp_read(struct local *local)
 enum reason search_step(struct local *local);
 enum reason search_tick(struct local *local, int64_t now);
 enum reason search_check_proof(struct local *local);
+enum reason search_follow_challenge(struct local *local);
 /* Stops looking. The lane may turn out to be linked, or the other end to have another key. */
 enum reason search_end(struct local *local);
+/* Parts from a peer that has not proved itself, so that none of its words can harm the connection.
+ */
+void search_forsake(struct local *local);
+
+/* challenge.c */
+
+enum challenge_result {
+	CHALLENGE_OPEN,
+	CHALLENGE_FAILED,
+	CHALLENGE_PASSED,  /* the peer has made the right pieces arrive */
+	CHALLENGE_PLEDGED, /* the peer has only seen ours */
+};
+
+/* Needs our slot, before the peer knows of it. Even after a failure, challenge_close must follow.
+ */
+bool challenge_open(struct local *local, bool takes_pledges);
+void challenge_close(struct local *local);
+enum challenge_result challenge_step(struct local *local);
+/* flow_send, with as many rounds as the bytes allow. It waits for the peer, for a bounded time. */
+ssize_t challenge_send(struct local *local, struct cursor *from, int flags);
+/* Whether sends should pause, since no round can begin while the kernel has bytes to transmit. */
+bool challenge_wants_to_drain(const struct local *local);
+/* Ends that pause once the kernel has transmitted all, or makes no progress. */
+void challenge_tick(struct local *local, int64_t now);
 
 /* sending.c */
 

@@ -43,7 +43,8 @@ static bool may_check(void)
  */
 static bool check_for_raw_writes(struct local *local)
 {
-	bool checks = may_check();
+	/* Any write by another holder of the socket is a raw one to us. */
+	bool checks = local->lane.flow->is_lent || may_check();
 
 	if (checks && flow_wrote_unseen(local->lane.flow)) {
 		local_request_return(local, RETURN_ORDERLY, REASON_UNSEEN);
@@ -103,7 +104,7 @@ static ssize_t send_on_tcp(struct local *local, struct cursor *from, int flags)
 
 	local->lane.tcp_news = true;
 	if (!local_is_holding(local) || !from->left)
-		return flow_send(local->lane.flow, from, flags);
+		return challenge_send(local, from, flags);
 	rc = flow_send_at_most(local->lane.flow, from, local->allowance, flags);
 	local->allowance -= (uint32_t)MAX(rc, 0);
 	return rc;

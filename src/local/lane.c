@@ -11,7 +11,7 @@ struct lane *local_open(struct flow *flow, struct owner *owner)
 	if (!local)
 		return NULL;
 	*local = (struct local){
-		.lane = { .flow = flow, .identity = flow_identity(flow->fd), .is_local = true },
+		.lane = { .flow = flow, .identity = os_socket_cookie(flow->fd), .is_local = true },
 		.owner = owner,
 	};
 	local->try_at = local->hold_until = local->deadline = NEVER;
@@ -36,7 +36,8 @@ void local_free(struct local *local)
 			local_say(local, SLOT_DONE, 0);
 			writer_close(&local->out);
 		}
-		local->in.slot->released = true;
+		if (local_is_linked(local))
+			local->in.slot->released = true;
 		arena_retire_slot(&peer->arena,
 				  (uint32_t)(local->out.slot - peer->arena.ours.slots));
 		peer_release(peer);
@@ -115,7 +116,8 @@ bool local_arm_futex(struct local *local, struct futex_wait *wait)
 bool local_needs_engaging(const struct local *local)
 {
 	if (local->phase < LOCAL_RETURNING)
-		return local->phase >= LOCAL_MOVING || local_is_holding(local) || local->fin_due;
+		return local->phase >= (local->challenge ? LOCAL_PROVING : LOCAL_MOVING) ||
+		       local_is_holding(local) || local->fin_due;
 	return local->tx != OUT_DONE || local->rx != IN_DONE || local->answer_by != NEVER ||
 	       (lane_keeps_error(&local->lane) && !local->closed && !local->leaving);
 }

@@ -49,6 +49,7 @@ static void report_return(struct local *local, enum reason reason)
 static void begin_return(struct local *local, enum reason reason)
 {
 	enum reason refusal = search_end(local);
+	bool is_proven = local->phase >= LOCAL_MOVING;
 
 	reason = refusal ? refusal : reason;
 	if (local->rx == IN_LANE && local_is_shut_both_ways(local))
@@ -72,6 +73,8 @@ static void begin_return(struct local *local, enum reason reason)
 	local->owes_wake = true;
 	pipe_seal(local->in.slot);
 	pipe_seal(local->out.slot);
+	if (!is_proven)
+		search_forsake(local);
 	/* A close depends on what is unread, which is final only now. */
 	receiving_look(local);
 }
@@ -111,7 +114,9 @@ static enum reason advance(struct local *local)
 
 	if (local->phase == LOCAL_SEEKING)
 		reason = search_step(local);
-	if (!reason && local->phase == LOCAL_PROVING)
+	if (!reason && local->challenge && local_is_linked(local))
+		reason = search_follow_challenge(local);
+	else if (!reason && local->phase == LOCAL_PROVING)
 		reason = search_check_proof(local);
 	if (!reason)
 		reason = sending_step(local);

@@ -135,6 +135,9 @@ enum reason receiving_step(struct local *local)
 		local->owes_summons |= local->insists && !(local->peer_state & SLOT_READY);
 		receiving_look(local);
 	}
+	/* A peer that has yet to prove itself can end the attempt, but not the connection. */
+	if (local->phase < LOCAL_MOVING)
+		return local->in.spoiled ? REASON_PROOF : REASON_NONE;
 	follow_switch(local);
 	if ((local->in.spoiled || local->out.spoiled) && local->rx < IN_KEPT)
 		fault = REASON_PEER_GONE;

@@ -13,8 +13,8 @@
  * In eager mode, this much goes on TCP for each try. It wakes a reader that sleeps in the kernel.
  */
 #define ALLOWANCE KIB(32)
-/* The pause between tries has reached its longest by then. */
-#define TRIES_MAX 8
+/* The pause between tries has reached its longest after this many. */
+#define DOUBLINGS_MAX 16
 /* The program's calls look among the known peers this often after each try. A few should do. */
 #define LOOKS_PER_TRY 64
 
@@ -39,7 +39,9 @@ static enum reason check_socket(struct local *local)
 
 	if (flow_state(flow) != TCP_ESTABLISHED)
 		return REASON_HALF_CLOSED;
-	os_getsockopt(flow->fd, SOL_SOCKET, SO_NETNS_COOKIE, local->search.name.network, &size);
+	if (!local->search.token)
+		os_getsockopt(flow->fd, SOL_SOCKET, SO_NETNS_COOKIE, local->search.name.network,
+			      &size);
 	return flow_match_counts(flow) == FLOW_DIFFERS ? REASON_UNSEEN : REASON_NONE;
 }
 
@@ -59,13 +61,40 @@ static bool is_plausible(struct local *local, struct peer *peer)
 	return true;
 }
 
+/*
+ * If the other socket is in this network namespace, its inode is a proof too. Its owner, like
+ * whoever the operator has given the directory, may pass with a pledge.
+ */
+static bool open_challenge(struct local *local)
+{
+	const struct flow *flow = flow_of(local);
+	union addr server = flow_original_server(flow);
+	struct far_end far;
+	bool is_here =
+		peer_find_far_end(flow->accepted ? &server : &flow->local, &flow->remote, &far);
+
+	local->far_inode = is_here ? far.inode : 0;
+	return challenge_open(local,
+			      local->in_directory ||
+				      (is_here && peer_user_rules(local->peer->user, far.owner)));
+}
+
+static void drop_slot(struct local *local)
+{
+	challenge_close(local);
+	local->out.slot->released = true;
+	arena_retire_slot(&local->peer->arena, slot_number(local));
+	peer_release(local->peer);
+	local->peer = NULL;
+}
+
 /* Sets local->peer if it succeeds, and otherwise lets go of the peer. */
 static enum reason take_slot(struct local *local, struct peer *peer, bool makes_sense)
 {
 	enum reason reason;
 	int slot;
 
-	if (!makes_sense || !is_plausible(local, peer)) {
+	if (!makes_sense || (!peer->channel && !is_plausible(local, peer))) {
 		offer_distrust(&local->search, peer);
 		peer_release(peer);
 		return REASON_NONE;
@@ -78,15 +107,10 @@ static enum reason take_slot(struct local *local, struct peer *peer, bool makes_
 	}
 	local->peer = peer;
 	writer_open(&local->out, &peer->arena, &peer->arena.ours.slots[slot]);
-	return REASON_NONE;
-}
-
-static void drop_slot(struct local *local)
-{
-	local->out.slot->released = true;
-	arena_retire_slot(&local->peer->arena, slot_number(local));
-	peer_release(local->peer);
-	local->peer = NULL;
+	if (!peer->channel || open_challenge(local))
+		return REASON_NONE;
+	drop_slot(local);
+	return REASON_RESOURCES;
 }
 
 static void stop_looking(struct local *local)
@@ -107,8 +131,9 @@ static void link_with(struct local *local, uint32_t slot)
 	stop_looking(local);
 	local->phase = LOCAL_PROVING;
 	local->linked_at = clock_now();
-	local->deadline = local->linked_at + MEET_SPAN;
-	local->tries = 0;
+	/* A challenge needs the programs to send, which they may do seldom. */
+	local->deadline = local->linked_at + (local->challenge ? LISTEN_SPAN : MEET_SPAN);
+	local->doublings = 0;
 	local->try_at = local_is_holding(local) ? local->linked_at + REDIAL_FIRST : NEVER;
 	flow->attempts += !local->insists;
 	flow->carrier = SIDELANE_SHM;
@@ -186,10 +211,21 @@ static enum reason seek_offer(struct local *local)
 	return REASON_NONE;
 }
 
+static void aim(struct local *local, const struct found *found)
+{
+	stop_looking(local);
+	search_aim(&local->search, found->token, found->ticket);
+	local->in_directory = found->in_directory;
+	local->deadline = clock_now() + MEET_SPAN;
+	local->lane.changed |= local_is_holding(local);
+	local->hold_until = NEVER;
+}
+
 static enum reason follow_introduction(struct local *local)
 {
 	unsigned int refusals = 0;
-	enum reason result = introduction_result(local->introduction, &refusals);
+	struct found found;
+	enum reason result = introduction_result(local->introduction, &found, &refusals);
 
 	for (; refusals && result != REASON_KEY; refusals--)
 		flow_note_refusal(flow_of(local));
@@ -198,29 +234,76 @@ static enum reason follow_introduction(struct local *local)
 		return REASON_NONE;
 	introduction_end(local->introduction);
 	local->introduction = NULL;
+	local->has_dialled_past_nat = false;
+	if (result == REASON_NONE && found.is_foreign && !local->peer)
+		aim(local, &found);
 	/* The other end has just come, and will have made its offer by the next try. */
 	if (result == REASON_NONE) {
-		local->tries = local->looks = 0;
+		local->doublings = local->looks = 0;
 		local->try_at = clock_now() + REDIAL_FIRST;
 	}
 	return result == REASON_NO_PEER ? REASON_NONE : result;
 }
 
-static void seek_introduction(struct local *local)
+static struct introduction *introduce(struct local *local, enum venue venue, enum effort effort)
 {
 	struct flow *flow = flow_of(local);
+	struct wanted wanted = { flow->local, flow->remote, flow->accepted, venue, { { 0 }, 0 } };
 
-	if (!local->introduction && !local->peer)
-		local->introduction = introduction_begin(
-			local->owner, &flow->local, &flow->remote, flow->accepted,
-			flow_peer_seems_plain(flow) ? EFFORT_HALF : EFFORT_FULL);
+	if (venue == VENUE_DIRECTORY && !directory_exists())
+		return NULL;
+	if (venue == VENUE_DIRECTORY)
+		wanted.hints = flow_hints(flow);
+	return introduction_begin(local->owner, &wanted, effort);
+}
+
+static void seek_introduction(struct local *local)
+{
+	const struct flow *flow = flow_of(local);
+	enum effort effort = flow_peer_seems_plain(flow) ? EFFORT_HALF : EFFORT_FULL;
+
+	if (local->introduction || local->peer || local->search.token)
+		return;
+	if (flow->is_near)
+		local->introduction = introduce(local, VENUE_BOTH_ADDRESSES, effort);
+	else if (flow->accepted)
+		local->introduction =
+			introduce(local,
+				  peer_has_our_address(&flow->remote) ? VENUE_CLIENTS_ADDRESS
+								      : VENUE_DIRECTORY,
+				  effort);
+}
+
+/* The end that connected cannot tell where NAT has taken it, so it dials in the other venues too.
+ */
+static void dial_past_nat(struct local *local)
+{
+	struct introduction *dialled;
+
+	if (flow_of(local)->accepted || local->search.token || local->has_dialled_past_nat)
+		return;
+	dialled = introduce(local, VENUE_CLIENTS_ADDRESS, EFFORT_DIAL);
+	if (!dialled)
+		dialled = introduce(local, VENUE_DIRECTORY, EFFORT_DIAL);
+	if (!dialled)
+		return;
+	if (local->introduction)
+		introduction_end(local->introduction);
+	local->introduction = dialled;
+	local->has_dialled_past_nat = true;
+}
+
+static bool has_candidates(const struct local *local)
+{
+	return local->search.token ||
+	       (flow_of(local)->is_near && search_has_candidates(local->search.port));
 }
 
 enum reason search_step(struct local *local)
 {
 	enum reason reason = local->introduction ? follow_introduction(local) : REASON_NONE;
 
-	if (!reason && (local->peer || search_has_candidates(local->search.port))) {
+	if (!reason && (local->peer || has_candidates(local))) {
 		if (local->insists && local->looks < LOOKS_PER_TRY)
 			local->looks++;
 		reason = flow_of(local)->accepted ? seek_offer(local) : seek_answer(local);
@@ -233,7 +316,7 @@ enum reason search_step(struct local *local)
 
 static int64_t pause_between_tries(const struct local *local)
 {
-	return MIN(REDIAL_FIRST << 2 * local->tries, INTRODUCE_MAX);
+	return MIN(REDIAL_FIRST << local->doublings, INTRODUCE_MAX);
 }
 
 static bool is_seeking_alone(const struct local *local)
@@ -244,7 +327,7 @@ static bool is_seeking_alone(const struct local *local)
 bool local_is_left_to_service(const struct local *local)
 {
 	return is_seeking_alone(local) && !local->lane.requested &&
-	       (local->looks >= LOOKS_PER_TRY || !search_has_candidates(local->search.port));
+	       (local->looks >= LOOKS_PER_TRY || !has_candidates(local));
 }
 
 void local_insist(struct local *local)
@@ -254,16 +337,23 @@ void local_insist(struct local *local)
 	local->insists = true;
 	local->deadline = now + LISTEN_SPAN;
 	/* Each try is a timer and a dial. In a crowd, other connections will introduce the peer. */
-	local->tries = !flow_of(local)->terms.eager && introductions_are_crowded() ? TRIES_MAX : 0;
+	local->doublings =
+		!flow_of(local)->terms.eager && introductions_are_crowded() ? DOUBLINGS_MAX : 0;
 	local->try_at = now + pause_between_tries(local);
-	if (!search_has_candidates(local->search.port))
+	if (!has_candidates(local))
 		seek_introduction(local);
+	if (!flow_of(local)->is_near)
+		dial_past_nat(local);
 }
 
 enum reason search_tick(struct local *local, int64_t now)
 {
 	if (now >= local->deadline)
 		return local->phase == LOCAL_SEEKING ? REASON_NO_PEER : REASON_PROOF;
+	if (local->challenge && local_is_linked(local)) {
+		challenge_tick(local, now);
+		return REASON_NONE;
+	}
 	if (now >= local->hold_until) {
 		local->hold_until = NEVER;
 		local->lane.changed = true;
@@ -272,7 +362,9 @@ enum reason search_tick(struct local *local, int64_t now)
 	}
 	if (now < local->try_at)
 		return REASON_NONE;
-	local->tries = (uint8_t)MIN(local->tries + 1, TRIES_MAX);
+	/* Across namespaces only one end dials, so it does that more often. */
+	local->doublings =
+		(uint8_t)MIN(local->doublings + (flow_of(local)->is_near ? 2 : 1), DOUBLINGS_MAX);
 	local->try_at = now + pause_between_tries(local);
 	local->looks = 0;
 	local->lane.changed |= !local->allowance;
@@ -285,6 +377,7 @@ enum reason search_tick(struct local *local, int64_t now)
 		stop_looking(local);
 	} else {
 		seek_introduction(local);
+		dial_past_nat(local);
 	}
 	return REASON_NONE;
 }
@@ -293,8 +386,11 @@ bool local_wants_to_hold(const struct local *local)
 {
 	const struct flow *flow = flow_of(local);
 
-	return flow->terms.eager && local->phase < LOCAL_RETURNING && local->tx == OUT_TCP &&
-	       !local_is_holding(local) && !flow->sent.bytes && !flow_peer_seems_plain(flow) &&
+	if (local->challenge)
+		return challenge_wants_to_drain(local);
+	return flow->terms.eager && flow->is_near && !local->search.token &&
+	       local->phase < LOCAL_RETURNING && local->tx == OUT_TCP && !local_is_holding(local) &&
+	       !flow->sent.bytes && !flow_peer_seems_plain(flow) &&
 	       flow_state(flow) == TCP_ESTABLISHED;
 }
 
@@ -303,28 +399,77 @@ void local_hold_first_bytes(struct local *local)
 	if (!local->lane.waits.engaged || local->lane.waits.kernel_others ||
 	    local->lane.requested != RETURN_NONE)
 		return;
-	local->hold_until = clock_now() + LANE_HOLD_SPAN;
+	local->hold_until = clock_now() + (local->challenge ? DRAIN_SPAN : LANE_HOLD_SPAN);
 	local->try_at = MIN(local->try_at, clock_now() + REDIAL_FIRST);
-	local->allowance = ALLOWANCE;
+	local->allowance = local->challenge ? 0 : ALLOWANCE;
+}
+
+static bool has_shown_socket(const struct local *local)
+{
+	return local->far_inode &&
+	       local->peer->arena.tenants[slot_number(local)].proof == local->far_inode;
+}
+
+static bool show_socket(struct local *local)
+{
+	local->has_shown_proof = true;
+	return peer_show_proof(local->peer,
+			       (uint32_t)(local->in.slot - local->peer->arena.theirs.slots),
+			       flow_of(local)->fd);
+}
+
+static void accept_proof(struct local *local)
+{
+	local->phase = LOCAL_MOVING;
+	local->deadline = NEVER;
 }
 
 enum reason search_check_proof(struct local *local)
 {
-	struct peer *peer = local->peer;
-	bool proven = peer->is_trusted ||
-		      peer->arena.tenants[slot_number(local)].proof == local->far_inode;
+	bool proven = local->peer->is_trusted || has_shown_socket(local);
 
-	if (!local->has_shown_proof && (proven || local->shows_first)) {
-		local->has_shown_proof = true;
-		if (!peer_show_proof(peer, (uint32_t)(local->in.slot - peer->arena.theirs.slots),
-				     flow_of(local)->fd))
-			return REASON_RESOURCES;
+	if (!local->has_shown_proof && (proven || local->shows_first) && !show_socket(local))
+		return REASON_RESOURCES;
+	if (proven)
+		accept_proof(local);
+	return REASON_NONE;
+}
+
+/* A foreign peer is shown our socket only once it has passed, so that it cannot pose as us. */
+enum reason search_follow_challenge(struct local *local)
+{
+	enum challenge_result result = challenge_step(local);
+
+	if (result == CHALLENGE_FAILED)
+		return REASON_PROOF;
+	if (result == CHALLENGE_PASSED && !local->in_directory)
+		show_socket(local);
+	if (local->phase == LOCAL_PROVING &&
+	    (result != CHALLENGE_OPEN || has_shown_socket(local))) {
+		accept_proof(local);
+		local_say(local, SLOT_CONVINCED, 0);
+		local->owes_summons = true;
 	}
-	if (proven) {
-		local->phase = LOCAL_MOVING;
-		local->deadline = NEVER;
+	if (local->state & local->peer_state & SLOT_CONVINCED) {
+		challenge_close(local);
+		local->lane.changed |= local_is_holding(local);
+		local->hold_until = local->try_at = NEVER;
 	}
 	return REASON_NONE;
+}
+
+void search_forsake(struct local *local)
+{
+	local_say(local, SLOT_DONE, 0);
+	if (!peer_is_dead(local->peer)) {
+		doorbell_wake(local->peer, local->in.slot);
+		local_summon_peer(local);
+	}
+	local->in.slot->released = true;
+	local->in = (struct reader){ 0 };
+	local->out.spoiled = local->peer_is_dead = local->peer_is_ousted = false;
+	local->owes_wake = local->owes_summons = false;
+	local->peer_state = 0;
 }
 
 enum reason search_end(struct local *local)
@@ -332,11 +477,12 @@ enum reason search_end(struct local *local)
 	enum reason refusal =
 		local->introduction ? introduction_refusal(local->introduction) : REASON_NONE;
 
-	if (is_seeking_alone(local) && !search_has_candidates(local->search.port) &&
-	    !flow_of(local)->terms.eager)
+	if (is_seeking_alone(local) && !has_candidates(local) && !flow_of(local)->terms.eager)
 		flow_note_plain_peer(flow_of(local));
-	if (local->peer && !local_is_linked(local) && !follow_answer(local, true) && local->peer)
+	if (local->phase == LOCAL_SEEKING && local->peer && !follow_answer(local, true) &&
+	    local->peer)
 		drop_slot(local);
+	challenge_close(local);
 	stop_looking(local);
 	local->try_at = local->hold_until = local->deadline = NEVER;
 	return refusal;

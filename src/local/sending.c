@@ -6,6 +6,9 @@
 #define RESEND_PARTS 64
 /* The peer buffers too, so TCP takes this much even with the smallest send buffer. */
 #define LIMIT_MIN KIB(64)
+/* The same for a buffer that the kernel tunes, which on Ethernet starts small and grows only in
+ * use. */
+#define TUNED_LIMIT_MIN KIB(256)
 
 atomic_bool local_has_seen_raw_write;
 
@@ -15,6 +18,8 @@ void local_fit_budget(struct local *local)
 	int buffer = os_get_int(local->lane.flow->fd, SOL_SOCKET, SO_SNDBUF);
 
 	local->limit = (uint32_t)CLAMP(buffer / 8 * 7, (int)LIMIT_MIN, (int)PIPE_MAX);
+	if (local->limit < TUNED_LIMIT_MIN && flow_send_budget(local->lane.flow) > PIPE_MAX)
+		local->limit = TUNED_LIMIT_MIN;
 }
 
 static void wait_for_progress(struct local *local, int64_t span, uint64_t mark)

@@ -15,27 +15,35 @@ enum greeting_type {
 	GREETING_NO_ROOM,
 };
 
+/* The flags of a greeting. */
+enum {
+	GREETING_ACCEPTED = 1, /* its sender accepted the connection */
+	GREETING_NO_PROC = 2,  /* its sender has no /proc, and so cannot show its socket */
+};
+
 struct greeting {
 	uint32_t type;
-	uint32_t accepted; /* whether the sender accepted the connection */
+	uint32_t flags;
 	uint64_t token;
+	uint64_t ticket; /* a random number of the dialler's, which the reply repeats */
 	struct arena_plan plan;
+	uid_t from; /* the two users, as the sender sees them */
+	uid_t to;
 	uint8_t tag[TOKEN_SIZE];
 };
 
-/* The tag covers both users, so a stranger cannot pass on a greeting that was meant for it. */
-static inline void greeting_make_tag(const struct greeting *greeting, uid_t from, uid_t to,
-				     uint8_t tag[TOKEN_SIZE])
+static inline void greeting_make_tag(const struct greeting *greeting, uint8_t tag[TOKEN_SIZE])
 {
-	struct {
-		struct greeting greeting;
-		uid_t users[2];
-	} subject = {
-		{ greeting->type, greeting->accepted, greeting->token, greeting->plan, { 0 } },
-		{ from, to }
-	};
-
-	key_tag(tag, &subject, sizeof(subject));
+	key_tag(tag, greeting, offsetof(struct greeting, tag));
 }
+
+/* Fills in the users, GREETING_NO_PROC and the tag. fds may be NULL. */
+int greeting_send(int socket, struct greeting greeting, const int *fds);
+bool greeting_is_genuine(const struct greeting *greeting);
+/*
+ * Whether the sender and we cannot check each other by the kernel's word. That holds too if a third
+ * process has passed the greeting on, since the users in it are then not the socket's.
+ */
+bool greeting_is_foreign(const struct greeting *greeting, int socket);
 
 #endif

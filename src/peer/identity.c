@@ -3,11 +3,14 @@
 #include "core/times.h"
 #include "peer/peer.h"
 
+#include <fcntl.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
+#include <linux/unix_diag.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define ANSWER_ROOM 512
 #define TIMER_OF_CLOSED 3
@@ -55,8 +58,20 @@ static enum far_mark mark_in(const struct answer *answer, int size)
 	return FAR_UNKNOWN;
 }
 
-/* The socket whose own address is remote. False if no process in this network namespace has one. */
-static bool find_far_end(const union addr *local, const union addr *remote, struct far_end *far)
+/* Returns the size of the answer, or no more than 0. The kernel answers inside the send. */
+static int ask_kernel(const void *question, size_t question_size, void *answer, size_t room)
+{
+	int fd =
+		os_private_add(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+	int size = 0;
+
+	if (os_call(sendto, fd, question, question_size) > 0)
+		size = os_call(recvfrom, fd, answer, room, MSG_DONTWAIT);
+	os_private_close(fd);
+	return size;
+}
+
+bool peer_find_far_end(const union addr *local, const union addr *remote, struct far_end *far)
 {
 	struct question question = {
 		.header = { .nlmsg_len = sizeof(question),
@@ -68,18 +83,13 @@ static bool find_far_end(const union addr *local, const union addr *remote, stru
 				  .idiag_dport = addr_port(local),
 				  .idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } } },
 	};
-	int fd =
-		os_private_add(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
 	struct answer answer = { .header = { 0 } };
 	bool is_found;
-	int size = 0;
+	int size;
 
 	put_ip(question.body.id.idiag_src, remote);
 	put_ip(question.body.id.idiag_dst, local);
-	/* The kernel answers inside the send. */
-	if (os_call(sendto, fd, &question, sizeof(question)) > 0)
-		size = os_call(recvfrom, fd, &answer, sizeof(answer), MSG_DONTWAIT);
-	os_private_close(fd);
+	size = ask_kernel(&question, sizeof(question), &answer, sizeof(answer));
 	is_found = size >= (int)offsetof(struct answer, attributes) &&
 		   answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
 		   answer.body.idiag_state != TCP_LISTEN;
@@ -95,7 +105,7 @@ bool peer_has_yet_to_acknowledge(const union addr *local, const union addr *remo
 {
 	struct far_end ours;
 
-	find_far_end(remote, local, &ours); /* NOLINT(readability-suspicious-call-argument) */
+	peer_find_far_end(remote, local, &ours); /* NOLINT(readability-suspicious-call-argument) */
 	return ours.unacknowledged;
 }
 
@@ -115,8 +125,57 @@ enum far_mark peer_find_mark(const union addr *local, const union addr *remote)
 {
 	struct far_end far;
 
-	find_far_end(local, remote, &far);
+	peer_find_far_end(local, remote, &far);
 	return far.mark;
+}
+
+/* Gives the cookie of the Unix socket with this inode, and the inode of its peer. */
+static uint64_t look_up_unix(uint32_t inode, uint32_t *peer)
+{
+	struct {
+		struct nlmsghdr header;
+		struct unix_diag_req body;
+	} question = {
+		{ .nlmsg_len = sizeof(question),
+		  .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+		  .nlmsg_flags = NLM_F_REQUEST },
+		{ .sdiag_family = AF_UNIX,
+		  .udiag_ino = inode,
+		  .udiag_show = UDIAG_SHOW_PEER,
+		  .udiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } },
+	};
+	struct {
+		struct nlmsghdr header;
+		struct unix_diag_msg body;
+		struct nlattr attribute;
+		uint32_t peer;
+	} answer = { .header = { 0 } };
+
+	*peer = 0;
+	if (!inode ||
+	    ask_kernel(&question, sizeof(question), &answer, sizeof(answer)) != sizeof(answer) ||
+	    answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY ||
+	    answer.attribute.nla_type != UNIX_DIAG_PEER)
+		return 0;
+	*peer = answer.peer;
+	return (uint64_t)answer.body.udiag_cookie[1] << 32 | answer.body.udiag_cookie[0];
+}
+
+/* It is the cookie of the accepted socket, which the kernel makes in the dialler's namespace. */
+uint64_t peer_name_channel(int socket, bool has_dialled)
+{
+	struct statx status;
+	uint32_t accepted = 0;
+	uint32_t dialler;
+	uint64_t cookie;
+
+	if (!has_dialled)
+		return os_socket_cookie(socket);
+	if (os_call(statx, socket, "", AT_EMPTY_PATH, STATX_INO, &status))
+		return 0;
+	look_up_unix((uint32_t)status.stx_ino, &accepted);
+	cookie = look_up_unix(accepted, &dialler);
+	return dialler == status.stx_ino ? cookie : 0;
 }
 
 uid_t peer_user(int socket)
@@ -138,17 +197,24 @@ bool peer_user_is_plausible(uid_t user, const union addr *local, const union add
 			    struct far_end *far)
 {
 	return peer_user_rules(user, geteuid()) ||
-	       (find_far_end(local, remote, far) && (!far->owner || user == far->owner));
+	       (peer_find_far_end(local, remote, far) && (!far->owner || user == far->owner));
 }
 
 /* The kernel's source address for one of its own addresses is that address. */
+bool peer_has_our_address(const union addr *remote)
+{
+	union addr theirs = addr_with_port(remote, 0);
+	union addr source;
+
+	return addr_is_loopback(&theirs) ||
+	       (!addr_source_for(&theirs, &source) && addr_equal(&source, &theirs));
+}
+
 bool peer_is_on_this_host(const union addr *local, const union addr *remote)
 {
 	union addr ours = addr_with_port(local, 0);
 	union addr theirs = addr_with_port(remote, 0);
-	union addr source;
 
-	if (addr_is_loopback(&ours) || addr_is_loopback(&theirs) || addr_equal(&ours, &theirs))
-		return true;
-	return !addr_source_for(&theirs, &source) && addr_equal(&source, &theirs);
+	return addr_is_loopback(&ours) || addr_equal(&ours, &theirs) ||
+	       peer_has_our_address(remote);
 }

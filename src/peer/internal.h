@@ -19,6 +19,7 @@ static inline uint64_t port_bit(in_port_t port)
 /* What an introduction brings. */
 struct acquaintance {
 	uint64_t token;
+	uint64_t channel; /* as in struct peer */
 	uid_t user;
 	struct arena_plan plan;
 	bool second; /* the other end made the memory */
@@ -33,6 +34,7 @@ struct acquaintance {
 int peers_add(const struct acquaintance *acquaintance);
 /* Notes that the process has a connection with that port. Returns false if it is no peer. */
 bool peers_note_port(uint64_t token, uid_t user, in_port_t port);
+bool peers_have_foreign(uint64_t token);
 
 /* introduce.c: needs peers_lock. */
 void introductions_cancel(void);

@@ -29,9 +29,8 @@ struct introduction {
 	enum reason result;
 	unsigned int refusals;
 	struct owner *owner; /* NULL if nobody awaits the result */
-	union addr local;
-	union addr remote;
-	bool accepted;
+	struct wanted wanted;
+	struct found found;
 	int listener; /* or -1, as is socket */
 	int socket;
 	struct arena_plan plan; /* in our hello */
@@ -54,6 +53,8 @@ static void close_watched(int *fd)
 
 static void conclude(struct introduction *introduction, enum reason result)
 {
+	if (introduction->listener >= 0 && introduction->wanted.venue == VENUE_DIRECTORY)
+		directory_unlist(&introduction->wanted.hints);
 	close_watched(&introduction->listener);
 	close_watched(&introduction->socket);
 	service_cancel(&introduction->task);
@@ -67,15 +68,23 @@ static void conclude(struct introduction *introduction, enum reason result)
 		pool_give(&pool, introduction);
 }
 
-static in_port_t service_port(const struct introduction *introduction)
+/* A foreign peer has no ports, since only an introduction can lead a connection to it. */
+static bool note_peer(const struct introduction *introduction, uid_t user)
 {
-	return addr_port(introduction->accepted ? &introduction->local : &introduction->remote);
+	const struct wanted *wanted = &introduction->wanted;
+
+	if (introduction->found.is_foreign)
+		return peers_have_foreign(introduction->found.token);
+	return peers_note_port(introduction->found.token, user,
+			       addr_port(wanted->accepted ? &wanted->local : &wanted->remote));
 }
 
 static bool is_plausible(struct introduction *introduction, int socket)
 {
-	bool plausible = peer_user_is_plausible(peer_user(socket), &introduction->local,
-						&introduction->remote, &(struct far_end){ 0 });
+	const struct wanted *wanted = &introduction->wanted;
+	bool plausible = wanted->venue != VENUE_BOTH_ADDRESSES ||
+			 peer_user_is_plausible(peer_user(socket), &wanted->local, &wanted->remote,
+						&(struct far_end){ 0 });
 
 	introduction->refusals += !plausible;
 	return plausible;
@@ -84,18 +93,23 @@ static bool is_plausible(struct introduction *introduction, int socket)
 static int greet(const struct introduction *introduction, int socket, enum greeting_type type,
 		 struct arena_plan plan, const int fds[SHM_FDS])
 {
-	struct greeting greeting = { type, introduction->accepted, own_token, plan, { 0 } };
-
-	greeting_make_tag(&greeting, geteuid(), peer_user(socket), greeting.tag);
-	return shm_send(socket, &greeting, sizeof(greeting), fds, fds ? SHM_FDS : 0);
+	return greeting_send(socket,
+			     (struct greeting){
+				     .type = type,
+				     .flags = introduction->wanted.accepted ? GREETING_ACCEPTED : 0,
+				     .token = own_token,
+				     .ticket = introduction->found.ticket,
+				     .plan = plan,
+			     },
+			     fds);
 }
 
-static bool is_genuine(const struct greeting *greeting, int socket)
+static void note_greeting(struct introduction *introduction, const struct greeting *greeting)
 {
-	uint8_t tag[TOKEN_SIZE];
-
-	greeting_make_tag(greeting, peer_user(socket), geteuid(), tag);
-	return key_same_tag(tag, greeting->tag);
+	introduction->found.token = greeting->token;
+	introduction->found.is_foreign = introduction->wanted.venue != VENUE_BOTH_ADDRESSES ||
+					 greeting_is_foreign(greeting, introduction->socket);
+	introduction->found.in_directory = introduction->wanted.venue == VENUE_DIRECTORY;
 }
 
 static enum reason refuse_key(struct introduction *introduction)
@@ -111,12 +125,18 @@ static int befriend(struct introduction *introduction, struct acquaintance *acqu
 
 	acquaintance->socket = introduction->socket;
 	acquaintance->user = peer_user(introduction->socket);
+	if (introduction->found.is_foreign) {
+		acquaintance->channel =
+			peer_name_channel(introduction->socket, acquaintance->second);
+		if (!acquaintance->channel)
+			return -ENOENT;
+	}
 	service_unwatch(introduction->socket);
 	rc = peers_add(acquaintance);
 	if (rc)
 		return rc;
 	introduction->socket = -1;
-	peers_note_port(acquaintance->token, acquaintance->user, service_port(introduction));
+	note_peer(introduction, acquaintance->user);
 	return 0;
 }
 
@@ -153,16 +173,18 @@ static enum reason on_hello(struct introduction *introduction, const struct gree
 {
 	int socket = introduction->socket;
 
-	if (hello->type != GREETING_HELLO || !arena_plan_is_valid(hello->plan) ||
-	    hello->accepted != !introduction->accepted) {
+	if (hello->type != GREETING_HELLO || !arena_plan_is_valid(hello->plan) || !hello->token ||
+	    (bool)(hello->flags & GREETING_ACCEPTED) == introduction->wanted.accepted) {
 		close_watched(&introduction->socket);
 		return REASON_SEEKING;
 	}
-	if (!is_genuine(hello, socket)) {
+	if (!greeting_is_genuine(hello)) {
 		greet(introduction, socket, GREETING_WRONG_KEY, hello->plan, NULL);
 		return refuse_key(introduction);
 	}
-	if (!peers_note_port(hello->token, peer_user(socket), service_port(introduction)))
+	introduction->found.ticket = hello->ticket;
+	note_greeting(introduction, hello);
+	if (!note_peer(introduction, peer_user(socket)))
 		return welcome(introduction, hello);
 	greet(introduction, socket, GREETING_KNOWN, hello->plan, NULL);
 	return REASON_NONE;
@@ -175,10 +197,11 @@ static enum reason on_reply(struct introduction *introduction, const struct gree
 	int socket = introduction->socket;
 	int rc;
 
-	if (reply->type == GREETING_WRONG_KEY || !is_genuine(reply, socket))
+	if (reply->type == GREETING_WRONG_KEY || !reply->token || !greeting_is_genuine(reply))
 		return refuse_key(introduction);
+	note_greeting(introduction, reply);
 	if (reply->type == GREETING_KNOWN)
-		peers_note_port(reply->token, peer_user(socket), service_port(introduction));
+		note_peer(introduction, peer_user(socket));
 	if (reply->type != GREETING_WELCOME)
 		return reply->type == GREETING_KNOWN ? REASON_NONE : REASON_NO_PEER;
 	if (fds[1] < 0)
@@ -244,6 +267,7 @@ static enum reason say_hello(struct introduction *introduction)
 
 	introduction->state = INTRODUCTION_GREETED;
 	introduction->plan = arena_plan_for(budget_memory_for_peer());
+	os_call(getrandom, &introduction->found.ticket, sizeof(uint64_t), GRND_NONBLOCK);
 	return is_plausible(introduction, socket) && !greet(introduction, socket, GREETING_HELLO,
 							    introduction->plan, NULL)
 		       ? REASON_SEEKING
@@ -278,22 +302,40 @@ static void attend(struct task *task, bool readable)
 }
 
 /* Whichever end comes second dials. Both may come at once, and then one finds the name taken. */
-static int open_socket(struct introduction *introduction, bool may_listen)
+static int open_by_both_addresses(struct introduction *introduction, bool may_listen)
 {
-	const union addr *client =
-		introduction->accepted ? &introduction->remote : &introduction->local;
-	const union addr *server =
-		introduction->accepted ? &introduction->local : &introduction->remote;
-	int fd = shm_dial(client, server);
+	const struct wanted *wanted = &introduction->wanted;
+	struct shm_name name = wanted->accepted ? shm_name_of(&wanted->remote, &wanted->local)
+						: shm_name_of(&wanted->local, &wanted->remote);
+	int fd = shm_dial(name);
 
 	if (fd == -ECONNREFUSED && may_listen) {
-		fd = introduction->listener = shm_listen(client, server);
+		fd = introduction->listener = shm_listen(name);
 		if (fd != -EADDRINUSE)
 			return fd;
-		fd = shm_dial(client, server);
+		fd = shm_dial(name);
 	}
 	introduction->listener = -1;
 	return introduction->socket = fd;
+}
+
+/* Only the end that accepted can tell that NAT is at work, so in the other venues it listens. */
+static int open_socket(struct introduction *introduction, bool may_listen)
+{
+	struct wanted *wanted = &introduction->wanted;
+	bool in_directory = wanted->venue == VENUE_DIRECTORY;
+
+	if (wanted->venue == VENUE_BOTH_ADDRESSES)
+		return open_by_both_addresses(introduction, may_listen);
+	if (!wanted->accepted)
+		return introduction->socket = in_directory
+						      ? directory_dial(&wanted->hints)
+						      : shm_dial(shm_name_of(&wanted->local, NULL));
+	if (!may_listen)
+		return -EBUSY;
+	return introduction->listener = in_directory
+						? directory_listen(&wanted->hints)
+						: shm_listen(shm_name_of(&wanted->remote, NULL));
 }
 
 static bool start(struct introduction *introduction, bool may_listen)
@@ -321,8 +363,8 @@ static bool start(struct introduction *introduction, bool may_listen)
 	return true;
 }
 
-struct introduction *introduction_begin(struct owner *owner, const union addr *local,
-					const union addr *remote, bool accepted, enum effort effort)
+struct introduction *introduction_begin(struct owner *owner, const struct wanted *wanted,
+					enum effort effort)
 {
 	struct introduction *introduction = NULL;
 	bool has_place;
@@ -339,9 +381,7 @@ struct introduction *introduction_begin(struct owner *owner, const union addr *l
 		introduction = pool_take(&pool, sizeof(*introduction));
 	if (introduction) {
 		introduction->owner = owner;
-		introduction->local = *local;
-		introduction->remote = *remote;
-		introduction->accepted = accepted;
+		introduction->wanted = *wanted;
 	}
 	if (introduction && !start(introduction, has_place)) {
 		pool_give(&pool, introduction);
@@ -351,12 +391,14 @@ struct introduction *introduction_begin(struct owner *owner, const union addr *l
 	return owner ? introduction : NULL;
 }
 
-enum reason introduction_result(struct introduction *introduction, unsigned int *refusals)
+enum reason introduction_result(struct introduction *introduction, struct found *found,
+				unsigned int *refusals)
 {
 	enum reason result;
 
 	lock_take(&peers_lock);
 	result = introduction->result;
+	*found = introduction->found;
 	*refusals += introduction->refusals;
 	introduction->refusals = 0;
 	lock_release(&peers_lock);
@@ -391,6 +433,17 @@ void introduction_end(struct introduction *introduction)
 	else
 		service_schedule(&introduction->task, introduction->deadline);
 	lock_release(&peers_lock);
+}
+
+bool introduction_is_awaited(const union addr *client)
+{
+	int socket;
+
+	os_hold_forks();
+	socket = shm_dial(shm_name_of(client, NULL));
+	shm_close_socket(socket);
+	os_release_forks();
+	return socket >= 0;
 }
 
 bool introductions_are_crowded(void)

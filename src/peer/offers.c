@@ -10,10 +10,23 @@
 /* An offer may lie anywhere in one cache line of each table. */
 #define WAYS 8U
 
+static uint64_t offer_for(const struct slot_name *name)
+{
+	uint64_t hash = 0;
+
+	for (size_t at = 0; at < offsetof(struct slot_name, network); at += sizeof(uint32_t)) {
+		uint32_t word;
+
+		memcpy(&word, (const char *)name + at, sizeof(word));
+		hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+		hash ^= hash >> 29;
+	}
+	return (hash | UINT64_C(1) << 63) >> OFFER_SLOT_BITS << OFFER_SLOT_BITS;
+}
+
 void search_init(struct search *search, const union addr *client, const union addr *server)
 {
 	const union addr *ends[] = { client, server };
-	uint64_t hash = 0;
 
 	*search = (struct search){ .port = addr_port(server) };
 	for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
@@ -23,14 +36,14 @@ void search_init(struct search *search, const union addr *client, const union ad
 		memcpy(search->name.ips[i], &ip, sizeof(ip));
 		memcpy(search->name.ports[i], &port, sizeof(port));
 	}
-	for (size_t at = 0; at < offsetof(struct slot_name, network); at += sizeof(uint32_t)) {
-		uint32_t word;
+	search->offer = offer_for(&search->name);
+}
 
-		memcpy(&word, (const char *)&search->name + at, sizeof(word));
-		hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-		hash ^= hash >> 29;
-	}
-	search->offer = (hash | UINT64_C(1) << 63) >> OFFER_SLOT_BITS << OFFER_SLOT_BITS;
+void search_aim(struct search *search, uint64_t token, uint64_t ticket)
+{
+	*search = (struct search){ .token = token, .port = search->port };
+	memcpy(search->name.ips, &ticket, sizeof(ticket));
+	search->offer = offer_for(&search->name);
 }
 
 static size_t line_in(uint64_t offer, uint32_t table_size)
@@ -81,9 +94,15 @@ bool search_has_any_candidates(void)
 	return peers_ports;
 }
 
+static bool is_sought(const struct peer *peer, const struct search *search)
+{
+	return search->token ? peer->channel && peer->token == search->token
+			     : peer->ports & port_bit(search->port);
+}
+
 static bool is_candidate(const struct peer *peer, const struct search *search)
 {
-	return (peer->ports & port_bit(search->port)) && !peer_is_dead(peer);
+	return is_sought(peer, search) && !peer_is_dead(peer);
 }
 
 /* Unlocks the list. peer may be NULL. */
@@ -190,7 +209,7 @@ void offer_withdraw(const struct search *search)
 
 	lock_take(&peers_lock);
 	TAILQ_FOREACH(peer, &peers, link)
-		if (peer->ports & port_bit(search->port))
+		if (is_sought(peer, search))
 			clear(peer, search);
 	lock_release(&peers_lock);
 }

@@ -5,6 +5,7 @@
 #include "core/addr.h"
 #include "core/owner.h"
 #include "core/reason.h"
+#include "peer/directory.h"
 #include "shm/arena.h"
 
 #include <linux/futex.h>
@@ -43,6 +44,11 @@ struct peer {
 	/* Fixed while it has users. */
 	struct arena arena;
 	uint64_t token; /* names the process */
+	/*
+	 * Not 0 for a foreign peer, of whose sockets the kernel can tell us nothing, and which must
+	 * therefore pass a challenge for each connection. It names the Unix socket between us.
+	 */
+	uint64_t channel;
 	uid_t user;
 	bool is_trusted; /* so it need not prove that it holds a connection */
 	bool trusts_us;
@@ -106,10 +112,13 @@ static inline uint32_t doorbell_number(const struct doorbell *bell)
 struct search {
 	struct slot_name name;
 	uint64_t offer; /* with no slot */
+	uint64_t token; /* of the foreign peer that an introduction has found, or 0 */
 	in_port_t port; /* the server's */
 };
 
 void search_init(struct search *search, const union addr *client, const union addr *server);
+/* Narrows it to one foreign peer, and names the connection by that introduction's ticket. */
+void search_aim(struct search *search, uint64_t token, uint64_t ticket);
 /* Whether some peer may have connections with that server's port. */
 bool search_has_candidates(in_port_t port);
 bool search_has_any_candidates(void);
@@ -140,16 +149,45 @@ enum effort {
 	EFFORT_FULL,
 };
 
+/* Where the two ends of a connection meet. */
+enum venue {
+	VENUE_BOTH_ADDRESSES,  /* at an abstract name, in one network namespace without NAT */
+	VENUE_CLIENTS_ADDRESS, /* the same, if the connection has been redirected */
+	VENUE_DIRECTORY,
+};
+
+/* The connection whose other end an introduction seeks. */
+struct wanted {
+	union addr local;
+	union addr remote;
+	bool accepted;
+	enum venue venue;
+	struct hints hints; /* for VENUE_DIRECTORY */
+};
+
+/* The process that has answered. It need not hold the other end. */
+struct found {
+	uint64_t token;
+	uint64_t ticket;
+	bool is_foreign;
+	bool in_directory;
+};
+
 /*
  * Dials the other end of a connection, or else listens for it. The service thread must be running,
  * and runs the owner's task when there is a result. Without an owner, the introduction ends by
- * itself and the result is NULL. That is also the result if there is no place for another.
+ * itself and the result is NULL. That is also the result if it can neither dial nor listen.
  */
-struct introduction *introduction_begin(struct owner *owner, const union addr *local,
-					const union addr *remote, bool accepted,
+struct introduction *introduction_begin(struct owner *owner, const struct wanted *wanted,
 					enum effort effort);
-/* REASON_SEEKING until there is a result, and REASON_NONE for success. Adds to refusals. */
-enum reason introduction_result(struct introduction *introduction, unsigned int *refusals);
+/*
+ * REASON_SEEKING until there is a result, and REASON_NONE for success, which fills found. Adds to
+ * refusals.
+ */
+enum reason introduction_result(struct introduction *introduction, struct found *found,
+				unsigned int *refusals);
+/* Whether a process listens at VENUE_CLIENTS_ADDRESS. It needs no service thread. */
+bool introduction_is_awaited(const union addr *client);
 /*
  * The reason if the keys have turned out to differ, even if the service thread has yet to see that.
  */
@@ -178,6 +216,8 @@ struct far_end {
 
 /* Whether our end of this connection is in the kernel's TCP, and still has bytes to deliver. */
 bool peer_has_yet_to_acknowledge(const union addr *local, const union addr *remote);
+/* Whether the address is one of this network namespace's. */
+bool peer_has_our_address(const union addr *remote);
 bool peer_is_on_this_host(const union addr *local, const union addr *remote);
 /*
  * Marks our socket as having left a lane that may hold bytes for it, which only a resend can bring.
@@ -186,6 +226,13 @@ void peer_mark_left(int socket, bool has_left);
 /* Makes that mark outlast the socket's close, for as long as the kernel shows the socket. */
 void peer_keep_mark(int socket);
 enum far_mark peer_find_mark(const union addr *local, const union addr *remote);
+/* Returns false if no process in this network namespace has the socket whose address is remote. */
+bool peer_find_far_end(const union addr *local, const union addr *remote, struct far_end *far);
+/*
+ * A number that the two ends of a Unix connection get alike, and no other connection has, or 0. So
+ * a process that relays between two others cannot make them agree on it.
+ */
+uint64_t peer_name_channel(int socket, bool has_dialled);
 /* The user behind a Unix socket, or -1. */
 uid_t peer_user(int socket);
 /* Whether a process of that user could read the memory of one of the other's anyway. */
@@ -204,6 +251,7 @@ enum peer_fact {
 	PEER_SILENT,  /* the host has failed to */
 	PEER_PLAIN,   /* the service does not seem to run Sidelane */
 	PEER_MOVES,   /* the service has given a connection a lane */
+	PEER_NEARBY,  /* that lane was in shared memory */
 	PEER_BRIEF,   /* its last lane ended before it had paid for the move */
 	PEER_FACTS,
 };

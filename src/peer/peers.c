@@ -109,8 +109,9 @@ int peers_add(const struct acquaintance *acquaintance)
 	}
 	peer->token = acquaintance->token;
 	peer->user = acquaintance->user;
-	peer->is_trusted = peer_user_rules(peer->user, geteuid());
-	peer->trusts_us = peer_user_rules(geteuid(), peer->user);
+	peer->channel = acquaintance->channel;
+	peer->is_trusted = !peer->channel && peer_user_rules(peer->user, geteuid());
+	peer->trusts_us = !peer->channel && peer_user_rules(geteuid(), peer->user);
 	peer->ports = 0;
 	peer->users = 1;
 	peer->gone = false;
@@ -133,13 +134,23 @@ bool peers_note_port(uint64_t token, uid_t user, in_port_t port)
 	bool found = false;
 
 	TAILQ_FOREACH(peer, &peers, link) {
-		if (peer->token != token || peer->user != user)
+		if (peer->channel || peer->token != token || peer->user != user)
 			continue;
 		peer->ports |= port_bit(port);
 		peers_ports |= port_bit(port);
 		found = true;
 	}
 	return found;
+}
+
+bool peers_have_foreign(uint64_t token)
+{
+	const struct peer *peer;
+
+	TAILQ_FOREACH(peer, &peers, link)
+		if (peer->channel && peer->token == token)
+			return true;
+	return false;
 }
 
 void peers_part(void)

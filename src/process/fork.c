@@ -94,7 +94,8 @@ void process_forked_child(void)
 	run_hooks(IN_CHILD);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+/* Ahead of the shim's constructors, which may need self_id. */
+__attribute__((constructor(101))) static void watch_forks(void)
 {
 	self_id = getpid();
 	if (libc_is_glibc())

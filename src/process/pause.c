@@ -4,8 +4,10 @@
 #include "core/guard.h"
 #include "core/log.h"
 #include "core/os.h"
+#include "core/sandbox.h"
 #include "epoll/yield.h"
 #include "fd/sock.h"
+#include "lane/flow.h"
 #include "peer/peer.h"
 #include "process/process.h"
 #include "rdma/rdma.h"
@@ -148,10 +150,21 @@ void process_give_way(void)
 	guard_leave();
 }
 
+void process_start_early(void)
+{
+	if (!guard_enter())
+		return;
+	if (!self_pauses && !guard_in_handler() &&
+	    !flow_is_hopeless(&(struct flow){ .terms = lane_usual_terms }) &&
+	    sandbox_allows_lanes() && budget_has_fds(1))
+		service_start();
+	guard_leave();
+}
+
 void process_restrict(enum reason reason)
 {
 	self_pauses++;
-	call_hand_over_all(reason, false);
+	call_hand_over_all(reason);
 	process_flush(reason);
 	process_pause(reason, -1);
 	if (!guard_enter())

@@ -17,6 +17,8 @@ void process_pause(enum reason reason, int fd);
 void process_resume(void);
 /* Returns every lane to TCP and closes our fds, until budget_has_fds finds room for them again. */
 void process_give_way(void);
+/* Starts the service thread now, since the program is about to forbid itself new threads. */
+void process_start_early(void);
 /* Hands every socket over to TCP, and makes no system call of our own from then on. */
 void process_restrict(enum reason reason);
 

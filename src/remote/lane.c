@@ -37,7 +37,7 @@ struct lane *remote_open(struct flow *flow, struct owner *owner)
 	remote->idle_check_at = flow->terms.idle_span == NEVER ? NEVER : 1;
 	remote->quiet_check_at = 1;
 	remote->turn_until = clock_now() + flow_turn(flow);
-	remote->lane = (struct lane){ .flow = flow, .identity = flow_identity(flow->fd) };
+	remote->lane = (struct lane){ .flow = flow, .identity = os_socket_cookie(flow->fd) };
 	remote->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
 	remote->route = route;
 	return &remote->lane;

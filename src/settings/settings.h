@@ -28,8 +28,9 @@ enum setting {
 	SETTING_MEMORY = RULE_SETTINGS,
 	SETTING_SPIN,
 	SETTING_COUNTERS,
-	SETTING_LOG, /* it and the next may have a path */
+	SETTING_LOG, /* it and the rest may have a path */
 	SETTING_KEY_FILE,
+	SETTING_DIRECTORY,
 	SETTINGS,
 };
 
@@ -129,6 +130,8 @@ void settings_apply_rules(const struct settings *settings, const union addr *pee
 
 static inline const char *settings_path(const struct settings *settings, enum setting setting)
 {
+	if (setting == SETTING_DIRECTORY && settings->values[setting].source == FROM_DEFAULT)
+		return setting_table[setting].preset;
 	return setting < SETTING_LOG ? "" : settings->paths[setting - SETTING_LOG];
 }
 

@@ -243,6 +243,18 @@ static void format_path(char *text, size_t size, int64_t number, const char *pat
 	snprintf(text, size, "%s", path);
 }
 
+static const char *const none[] = { "none", NULL };
+
+static bool parse_directory(const char *text, int64_t *number, const char **path)
+{
+	return parse_path(word_find(none, text, strlen(text)) ? text : "", number, path);
+}
+
+static void format_directory(char *text, size_t size, int64_t number, const char *path)
+{
+	format_path(text, size, number, *path ? path : none[0]);
+}
+
 const struct setting_info setting_table[SETTINGS] = {
 	[SETTING_MODE] = { .name = "mode",
 			   .variable = "SIDELANE_MODE",
@@ -375,4 +387,15 @@ const struct setting_info setting_table[SETTINGS] = {
 			       .help = "Only ends with the same key, or both with none, get a lane.",
 			       .parse = parse_path,
 			       .format = format_path },
+	[SETTING_DIRECTORY] = { .name = "directory",
+				.variable = "SIDELANE_DIRECTORY",
+				.argument = "DIR",
+				.preset = "/run/sidelane",
+				.takes = "none, or a directory",
+				.summary = "where containers on one host find each other",
+				.help = "Sidelane never creates it. If it exists, and the other end of a connection "
+					"sees the same directory, the two get a lane in shared memory across network "
+					"namespaces.",
+				.parse = parse_directory,
+				.format = format_directory },
 };

@@ -45,6 +45,36 @@ enum {
 	SLOT_IDLE = 64,
 	SLOT_FOR_GOOD = 128,
 	SLOT_ASTRAY = 256, /* TCP has raw bytes whose place is unknown, so nobody may read them */
+	/* These are for the challenge between foreign peers. */
+	SLOT_CLAIMED = 512,
+	SLOT_PLEDGED = 1024,
+	SLOT_SEED_SHOWN = 2048,
+	SLOT_SALT_SHOWN = 4096,
+	SLOT_CONVINCED = 8192, /* the peer has proved that it holds the other end */
+};
+
+/* The values of slot.turn. The owner of the slot is the prover, and its peer the checker. */
+enum {
+	TURN_IDLE,
+	TURN_OPENED,   /* the prover has a send to make rounds of */
+	TURN_TAKEN,    /* by the checker, after which the prover may not withdraw */
+	TURN_ANSWERED, /* the checker has looked at its socket, and drawn a nonce */
+	TURN_FAILED,   /* the checker has not seen the piece */
+	TURN_ASKED,    /* plus the bits of the piece that is to follow, or 0 if none is */
+};
+
+#define CHALLENGE_WORD 16U
+
+/* What an end tells its peer during the challenge, before the slot carries any bytes. */
+struct challenge_notes {
+	_Atomic uint32_t head_size;	    /* how many of its first bytes the claims cover */
+	uint8_t claim[CHALLENGE_WORD];	    /* to know the first bytes of both directions */
+	uint8_t commitment[CHALLENGE_WORD]; /* to the seed */
+	uint8_t seed[CHALLENGE_WORD];	    /* of the sizes that it sends */
+	uint8_t position[CHALLENGE_WORD];   /* a tag of how many bytes it has transmitted */
+	uint8_t nonce[CHALLENGE_WORD];	    /* for the peer's next size */
+	uint8_t pledge[CHALLENGE_WORD];	    /* to the sizes that it has seen */
+	uint8_t salt[CHALLENGE_WORD];	    /* of that pledge */
 };
 
 /* A connection, as both ends see it. Index the arrays by whether that end accepted. */
@@ -63,6 +93,7 @@ struct slot {
 	_Atomic uint64_t tcp_read;  /* the bytes that the owner has read from TCP */
 	_Atomic uint32_t first;	    /* the chunk that follows bytes */
 	_Atomic uint32_t unchecked; /* a raw write may have come before the last send */
+	_Atomic uint32_t turn;	    /* a futex, for the rounds of a challenge */
 
 	/* The peer reads this line for every message, and it seldom changes. */
 	alignas(CACHE_LINE) _Atomic uint32_t bell; /* one more than the doorbell to ring, or 0 */
@@ -76,7 +107,10 @@ struct slot {
 	_Atomic uint64_t room_at; /* one more than the count consumed at which to ring, or 0 */
 	struct slot_name name;
 
-	alignas(CACHE_LINE) uint8_t bytes[SLOT_BYTES];
+	union {
+		alignas(CACHE_LINE) uint8_t bytes[SLOT_BYTES];
+		struct challenge_notes notes;
+	};
 };
 
 _Static_assert(sizeof(struct slot) == KIB(1), "the manual gives this size");

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/un.h>
 
 #define BACKLOG 4
 #define FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -20,32 +19,39 @@
 static PER_PROCESS atomic_int closers;
 
 /* Two of the longest addresses just fit. */
-static socklen_t name_for(struct sockaddr_un *name, const union addr *client,
-			  const union addr *server)
+struct shm_name shm_name_of(const union addr *client, const union addr *server)
 {
+	struct shm_name name = { .address.sun_family = AF_UNIX };
+	char *text = name.address.sun_path + 1;
 	char from[ADDR_TEXT_MAX];
-	char to[ADDR_TEXT_MAX];
-	int size;
+	char to[ADDR_TEXT_MAX] = "*";
 
 	addr_text(client, from);
-	addr_text(server, to);
-	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	size = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "sidelane2 %s %s", from,
-			to);
-	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
-			   MIN((size_t)size, sizeof(name->sun_path) - 2));
+	if (server)
+		addr_text(server, to);
+	snprintf(text, sizeof(name.address.sun_path) - 1, SHM_PROTOCOL " %.47s %.47s", from, to);
+	name.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(text));
+	return name;
 }
 
-static int open_socket(const union addr *client, const union addr *server, bool listens)
+struct shm_name shm_name_at(int fd, const char *entry)
+{
+	struct shm_name name = { .address.sun_family = AF_UNIX, .size = sizeof(name.address) };
+
+	snprintf(name.address.sun_path, sizeof(name.address.sun_path),
+		 "/proc/thread-self/fd/%d%s%s", fd, *entry ? "/" : "", entry);
+	return name;
+}
+
+static int open_socket(const struct shm_name *name, bool listens)
 {
 	int fd = os_private_add(os_socket(AF_UNIX, SOCK_SEQPACKET | FLAGS, 0));
-	struct sockaddr_un name;
-	socklen_t size = name_for(&name, client, server);
 	int rc;
 
 	if (fd < 0)
 		return fd;
-	rc = listens ? os_call(bind, fd, &name, size) : os_call(connect, fd, &name, size);
+	rc = listens ? os_call(bind, fd, &name->address, name->size)
+		     : os_call(connect, fd, &name->address, name->size);
 	if (!rc && listens)
 		rc = os_call(listen, fd, BACKLOG);
 	if (!rc)
@@ -54,14 +60,14 @@ static int open_socket(const union addr *client, const union addr *server, bool 
 	return rc;
 }
 
-int shm_listen(const union addr *client, const union addr *server)
+int shm_listen(struct shm_name name)
 {
-	return open_socket(client, server, true);
+	return open_socket(&name, true);
 }
 
-int shm_dial(const union addr *client, const union addr *server)
+int shm_dial(struct shm_name name)
 {
-	return open_socket(client, server, false);
+	return open_socket(&name, false);
 }
 
 int shm_accept(int listener)

@@ -4,12 +4,24 @@
 
 #include "core/addr.h"
 
+#include <sys/un.h>
+
+/* Every name starts with this, so releases that differ in their shared memory never meet. */
+#define SHM_PROTOCOL "sidelane3"
 /* The most fds in a message of ours. */
 #define SHM_FDS 2
 
-/* These two use an abstract name, which is made of a TCP connection's addresses. */
-int shm_listen(const union addr *client, const union addr *server);
-int shm_dial(const union addr *client, const union addr *server);
+struct shm_name {
+	struct sockaddr_un address;
+	socklen_t size;
+};
+
+/* An abstract name, made of a TCP connection's addresses. server is NULL if NAT has changed it. */
+struct shm_name shm_name_of(const union addr *client, const union addr *server);
+/* The path of an entry in an open directory, or with "" that of the open file itself. */
+struct shm_name shm_name_at(int fd, const char *entry);
+int shm_listen(struct shm_name name);
+int shm_dial(struct shm_name name);
 int shm_accept(int listener);
 int shm_open_pair(int fds[2]);
 int shm_send(int socket, const void *message, size_t size, const int *fds, size_t fd_count);

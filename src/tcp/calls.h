@@ -4,13 +4,15 @@
 
 #include "core/reason.h"
 
+#include <stdint.h>
 #include <sys/socket.h>
 
 /* open.c: the first three follow a call that libc has made. */
 
 void call_tcp_created(int fd, int family, int type, int protocol);
 void call_tcp_accepted(int listener, int fd, int flags);
-void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size);
+/* began is from flow_time_connect. */
+void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size, uint32_t began);
 /* Whether a lane knows that the connection has ended, although the kernel does not. */
 bool call_tcp_has_ended(int fd);
 /* The kernel's own sendfile where that will do, and otherwise CALL_PASS. */
@@ -18,11 +20,20 @@ ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size);
 /* Whether a lane has anything to do with this option. */
 bool tcp_minds_option(int level, int name);
 
+/* adopt.c: these follow the TCP connections among fds that have come from another process. */
+
+void call_tcp_adopt(int fd);
+/* Call once, as the program starts. */
+void call_tcp_adopt_inherited(void);
+
 /* handover.c: brings connections back to TCP before a call that a lane could not survive. */
 
+/* These two are for good. */
 void call_hand_over(int fd, enum reason reason);
-/* The same for every socket, or for those that another program would inherit. */
-void call_hand_over_all(enum reason reason, bool only_inheritable);
+void call_hand_over_all(enum reason reason);
+/* These two are for sockets that only change hands, and so may move again. */
+void call_lend(int fd, enum reason reason);
+void call_lend_inheritable(enum reason reason);
 
 /* The rest need the guard. This leaves nothing that would be lost with the process's memory. */
 void tcp_flush_lanes(enum reason reason);

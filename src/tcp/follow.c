@@ -37,12 +37,22 @@ static void note_waits(struct tcp *tcp)
 	lane_note_waits(tcp->lane, waits);
 }
 
-/* Only a lane that has yet to touch the stream is ever refused, so giving up is enough. */
+void tcp_follow_withdrawal(struct tcp *tcp)
+{
+	if (share_is_withdrawn_for_good(tcp) || share_is_owned_elsewhere(tcp))
+		flow_give_up(&tcp->flow, REASON_FORK);
+	else if (!tcp->is_set_aside)
+		flow_lend(&tcp->flow, REASON_FORK);
+	tcp->is_set_aside = true;
+	if (tcp->lane)
+		lane_request_return(tcp->lane, RETURN_HAND_OVER, REASON_FORK);
+}
+
+/* Only a lane that has yet to touch the stream is ever refused, so ending it is enough. */
 static void engage(struct tcp *tcp)
 {
 	if (tcp->sock.state != STATE_PLAIN || !share_engage(tcp)) {
-		flow_give_up(&tcp->flow, REASON_FORK);
-		lane_request_return(tcp->lane, RETURN_UNLINK, REASON_FORK);
+		tcp_follow_withdrawal(tcp);
 		return;
 	}
 	tcp->sock.state = STATE_ENGAGED;
@@ -156,10 +166,8 @@ static void follow_lane(struct tcp *tcp)
 	uint32_t edges;
 	int64_t due;
 
-	if (share_is_withdrawn(tcp)) {
-		flow_give_up(&tcp->flow, REASON_FORK);
-		lane_request_return(lane, RETURN_HAND_OVER, REASON_FORK);
-	}
+	if (share_is_withdrawn(tcp))
+		tcp_follow_withdrawal(tcp);
 	do {
 		note_waits(tcp);
 		lane_step(lane);

@@ -5,7 +5,9 @@
 
 #include <fcntl.h>
 
-void call_hand_over(int fd, enum reason reason)
+typedef void handover_start(struct tcp *tcp, int fd, enum reason reason);
+
+static void hand_over(int fd, handover_start *start, enum reason reason)
 {
 	struct sock *sock;
 
@@ -13,14 +15,15 @@ void call_hand_over(int fd, enum reason reason)
 		return;
 	sock = table_acquire(fd, false);
 	if (sock) {
-		handover_complete(tcp_of(sock), fd, reason);
+		start(tcp_of(sock), fd, reason);
+		handover_complete(tcp_of(sock), fd);
 		sock_unlock(sock);
 	}
 	guard_leave();
 }
 
 /* In two passes, so that all return at once. */
-void call_hand_over_all(enum reason reason, bool only_inheritable)
+static void hand_over_all(handover_start *start, enum reason reason, bool only_inheritable)
 {
 	if (!guard_enter())
 		return;
@@ -31,13 +34,35 @@ void call_hand_over_all(enum reason reason, bool only_inheritable)
 			if (!sock)
 				continue;
 			if ((!tcp_of(sock)->flow.for_good || sock->state >= STATE_PLAIN) &&
-			    (!only_inheritable || !os_fcntl(fd, F_GETFD, 0)))
-				(pass ? handover_complete : handover_begin)(tcp_of(sock), fd,
-									    reason);
+			    (!only_inheritable || !os_fcntl(fd, F_GETFD, 0))) {
+				start(tcp_of(sock), fd, reason);
+				if (pass)
+					handover_complete(tcp_of(sock), fd);
+			}
 			sock_unlock(sock);
 		}
 	}
 	guard_leave();
+}
+
+void call_hand_over(int fd, enum reason reason)
+{
+	hand_over(fd, handover_begin, reason);
+}
+
+void call_hand_over_all(enum reason reason)
+{
+	hand_over_all(handover_for_life, reason, false);
+}
+
+void call_lend(int fd, enum reason reason)
+{
+	hand_over(fd, handover_lend, reason);
+}
+
+void call_lend_inheritable(enum reason reason)
+{
+	hand_over_all(handover_lend, reason, true);
 }
 
 static bool awaits_no_record(const struct tcp *tcp)

@@ -1,4 +1,4 @@
-/* Adds a connection's lanes to what TCP_INFO says of it, so that it does not look dead. */
+/* Adds a connection's lanes to what TCP_INFO and TCP_INQ say of it. */
 #include "core/clock.h"
 #include "tcp/tcp.h"
 
@@ -60,4 +60,26 @@ void tcp_correct_info(struct tcp *tcp, void *value, socklen_t size)
 	info.tcpi_last_ack_recv = MIN(info.tcpi_last_ack_recv,
 				      MIN(info.tcpi_last_data_recv, info.tcpi_last_data_sent));
 	memcpy(value, &info, size);
+}
+
+/* As in the kernel, an end of stream counts as a byte, so that the program reads on to find it. */
+static int count_unread(const struct tcp *tcp)
+{
+	bool engaged = tcp_is_engaged(tcp);
+	size_t unread;
+
+	if (!engaged && tcp->flow.unread >= 0)
+		return tcp->flow.unread;
+	unread = engaged ? lane_unread(tcp->lane) : flow_queued(&tcp->flow);
+	if (unread)
+		return (int)unread;
+	return !!((engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow)) & POLLRDHUP);
+}
+
+void tcp_tell_unread(struct tcp *tcp, struct io *io)
+{
+	int unread = io->message->msg_control ? count_unread(tcp) : 0;
+
+	io->control_size = 0;
+	io_add_control(io, IPPROTO_TCP, TCP_CM_INQ, &unread, sizeof(unread));
 }

@@ -101,6 +101,8 @@ int tcp_receive(struct sock *sock, struct io *io)
 				      : flow_receive(&tcp->flow, &io->data, io->flags);
 		int rc;
 
+		if (engaged)
+			tcp->flow.unread = -1;
 		if (!got && io->data.left && !io->done && tcp->flow.error != EPIPE)
 			got = -flow_take_error(&tcp->flow);
 		if (got > 0 && !(io->flags & MSG_PEEK))
@@ -110,6 +112,8 @@ int tcp_receive(struct sock *sock, struct io *io)
 		if (tcp->waits.empty_reads == 1 && tcp_may_wait_unseen(tcp))
 			tcp_update_fully(tcp);
 		rc = conclude(tcp, io, got);
+		if (got >= 0 && tcp->flow.counts_unread)
+			tcp_tell_unread(tcp, io);
 		if (got > 0 && (io->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
 		    io->data.left)
 			rc = -EAGAIN;
@@ -251,7 +255,7 @@ static ssize_t transfer(struct tcp *tcp, struct io *io)
 	tcp_use(tcp);
 	may_block = io_may_block(sock, io->flags);
 	tcp->waits.seen |= may_block && io->events == POLLIN;
-	if (may_block)
+	if (may_block || io->message->msg_controllen)
 		tcp_learn_options(tcp);
 	if (sock->state < STATE_PLAIN)
 		return CALL_PASS;
@@ -277,8 +281,9 @@ ssize_t tcp_transfer(struct sock *sock, struct io *io)
 	if (io->events == POLLIN && (io->flags & MSG_ERRQUEUE))
 		return CALL_PASS;
 	if (io->flags & tcp_only) {
-		handover_complete(tcp, tcp->flow.fd,
-				  io->flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
+		handover_begin(tcp, tcp->flow.fd,
+			       io->flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
+		handover_complete(tcp, tcp->flow.fd);
 		return CALL_PASS;
 	}
 	if (io->message->msg_controllen && tcp->options >= OPTIONS_ADD_CONTROL &&

@@ -4,6 +4,8 @@
 #include "core/sandbox.h"
 #include "tcp/tcp.h"
 
+#include <netinet/tcp.h>
+
 void tcp_learn_options(struct tcp *tcp)
 {
 	struct sock *sock = &tcp->sock;
@@ -18,6 +20,7 @@ void tcp_learn_options(struct tcp *tcp)
 		sock->send_timeout = option_timeout(tcp->flow.fd, SO_SNDTIMEO);
 	if (!tcp->flow.mark_lowered)
 		flow_learn_low_water(&tcp->flow);
+	tcp->flow.counts_unread = os_get_int(tcp->flow.fd, IPPROTO_TCP, TCP_INQ) > 0;
 }
 
 static bool is_glancing(const struct tcp *tcp)
@@ -43,7 +46,9 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 		return;
 	}
 	tcp_learn_options(tcp);
-	reason = flow_begin_attempt(flow, asked);
+	reason = flow->is_lent && !flow_is_hopeless(flow) ? tcp_take_back(tcp) : REASON_NONE;
+	if (!reason)
+		reason = flow_begin_attempt(flow, asked);
 	if (!reason && !tcp->lane && !service_start())
 		tcp->lane = (flow->carrier == SIDELANE_SHM ? local_open
 							   : remote_open)(flow, &tcp->sock.owner);
@@ -73,14 +78,30 @@ void tcp_note_traffic(struct tcp *tcp)
 
 void tcp_claim(struct tcp *tcp)
 {
-	if (share_is_shared(tcp) && !share_claim(tcp))
-		handover_begin(tcp, tcp->flow.fd, REASON_FORK);
+	if (!share_is_shared(tcp) || share_claim(tcp))
+		return;
+	if (share_is_owned_elsewhere(tcp) || share_is_withdrawn_for_good(tcp) || tcp->flow.error) {
+		handover_for_life(tcp, tcp->flow.fd, REASON_FORK);
+	} else if (!tcp->is_set_aside) {
+		tcp_follow_withdrawal(tcp);
+		tcp_update(tcp);
+	}
+}
+
+static void announce(struct tcp *tcp, int fd)
+{
+	if (!tcp->is_announced)
+		flow_announce_holder(fd);
+	tcp->is_announced = true;
 }
 
 void tcp_use(struct tcp *tcp)
 {
 	tcp_claim(tcp);
-	if (tcp->flow.attempts)
+	if (tcp->flow.is_lent)
+		announce(tcp, tcp->flow.fd);
+	/* Even in eager mode, only a busy spell shows that no other holder is using the socket. */
+	if (tcp->flow.attempts || (tcp->flow.is_lent && tcp->flow.terms.eager))
 		return;
 	/* Where no lane is to be had, the attempt gives the socket to the kernel at once. */
 	if (tcp->flow.terms.eager ? !tcp_has_waited_unseen || !tcp_may_wait_unseen(tcp)
@@ -119,13 +140,42 @@ static void update_or_delegate(struct tcp *tcp)
 		service_schedule(&tcp->sock.owner.task, clock_now());
 }
 
-COLD void handover_begin(struct tcp *tcp, int fd, enum reason reason)
+static void give_up(struct tcp *tcp, int fd, enum reason reason, enum withdrawal span)
 {
-	share_withdraw(tcp, fd);
+	share_withdraw(tcp, fd, span);
 	flow_give_up(&tcp->flow, reason);
 	if (tcp->lane)
 		lane_request_return(tcp->lane, RETURN_HAND_OVER, reason);
 	update_or_delegate(tcp);
+}
+
+COLD void handover_begin(struct tcp *tcp, int fd, enum reason reason)
+{
+	give_up(tcp, fd, reason, WITHDRAW_FOR_GOOD);
+}
+
+COLD void handover_for_life(struct tcp *tcp, int fd, enum reason reason)
+{
+	give_up(tcp, fd, reason, WITHDRAW_FOR_LIFE);
+}
+
+COLD void handover_lend(struct tcp *tcp, int fd, enum reason reason)
+{
+	if (tcp->sock.state < STATE_PLAIN) {
+		handover_begin(tcp, fd, reason);
+	} else {
+		share_withdraw(tcp, fd, WITHDRAW_FOR_NOW);
+		flow_lend(&tcp->flow, reason);
+		flow_leave_heads(&tcp->flow, fd);
+		tcp->is_set_aside = true;
+		if (tcp->lane)
+			lane_request_return(tcp->lane, RETURN_HAND_OVER, reason);
+		update_or_delegate(tcp);
+	}
+	if (reason == REASON_EXEC || !self_is_owner())
+		flow_announce_successor(fd);
+	else
+		announce(tcp, fd);
 }
 
 /* Naps, since a sleep would need one more fd at a time when we may be giving them up. */
@@ -147,16 +197,21 @@ static bool is_plain(const struct tcp *tcp)
 	return !tcp_is_engaged(tcp);
 }
 
-bool handover_now(struct tcp *tcp, int fd, enum reason reason)
+static bool await_return(struct tcp *tcp)
 {
-	handover_begin(tcp, fd, reason);
 	return handover_await(tcp, is_plain, clock_now() + LANE_PATIENCE + SECOND);
 }
 
-/* The next holder must not take a connection that has failed for one that has ended. */
-void handover_complete(struct tcp *tcp, int fd, enum reason reason)
+bool handover_now(struct tcp *tcp, int fd, enum reason reason)
 {
-	if (!handover_now(tcp, fd, reason) || !tcp->flow.error)
+	handover_begin(tcp, fd, reason);
+	return await_return(tcp);
+}
+
+/* The next holder must not take a connection that has failed for one that has ended. */
+void handover_complete(struct tcp *tcp, int fd)
+{
+	if (!await_return(tcp) || !tcp->flow.error)
 		return;
 	flow_reset(fd);
 	flow_take_error(&tcp->flow);

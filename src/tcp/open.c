@@ -7,8 +7,7 @@
 
 #include <netinet/tcp.h>
 
-/* Returns the socket locked, or NULL, which leaves the fd to the kernel. */
-static struct tcp *track(int fd, int flags)
+struct tcp *tcp_track(int fd, bool nonblock)
 {
 	struct sock *made = self_stays_on_tcp ? NULL : sock_new_for(fd, &tcp_type, &tcp_kind);
 	struct tcp *tcp;
@@ -16,7 +15,7 @@ static struct tcp *track(int fd, int flags)
 	if (!made)
 		return NULL;
 	sandbox_look();
-	made->nonblock = flags & SOCK_NONBLOCK;
+	made->nonblock = nonblock;
 	tcp = tcp_of(made);
 	tcp->flow = (struct flow){
 		.fd = fd, .reason = REASON_SHORT, .low_water = 1, .terms = lane_usual_terms
@@ -43,15 +42,16 @@ void call_tcp_created(int fd, int family, int type, int protocol)
 
 	if (!guard_enter())
 		return;
-	tcp = !call_check_socket(family, type, protocol) && (type & SOCK_STREAM) ? track(fd, type)
-										 : NULL;
+	tcp = !call_check_socket(family, type, protocol) && (type & SOCK_STREAM)
+		      ? tcp_track(fd, type & SOCK_NONBLOCK)
+		      : NULL;
 	if (tcp)
 		tcp->options_known = true;
 	install(fd, tcp);
 	guard_leave();
 }
 
-/* Whether nobody can have set a time-out or a low-water mark for its connections to inherit. */
+/* Whether nobody can have set an option of OPTIONS_ALTER_CALLS for its connections to inherit. */
 static bool has_usual_options(const struct tcp *listener)
 {
 	return listener->options == OPTIONS_USUAL && !share_is_shared(listener) &&
@@ -74,8 +74,9 @@ void call_tcp_accepted(int listener, int fd, int flags)
 		usual = has_usual_options(tcp_of(known));
 		sock_unlock(known);
 	}
-	tcp = known || os_get_int(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP ? track(fd, flags)
-									      : NULL;
+	tcp = known || os_get_int(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP
+		      ? tcp_track(fd, flags & SOCK_NONBLOCK)
+		      : NULL;
 	if (tcp) {
 		tcp->flow.accepted = true;
 		flow_take_terms(&tcp->flow, NULL);
@@ -89,7 +90,7 @@ void call_tcp_accepted(int listener, int fd, int flags)
 	guard_leave();
 }
 
-void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size)
+void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size, uint32_t began)
 {
 	union addr remote;
 	struct tcp *tcp;
@@ -102,6 +103,7 @@ void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size)
 	/* The program may be repeating a connect to see it end, or trying anew after a failure. */
 	if (!tcp->lane && !flow->accepted && !flow->sent.bytes && !flow->received.bytes) {
 		flow->local.sa.sa_family = AF_UNSPEC;
+		flow->stamp = flow->stamp ? flow->stamp : began;
 		/* The wildcard means this host, at an address that the kernel picks. */
 		flow->remote = addr_is_any(&remote) ? (union addr){ 0 } : remote;
 		flow_take_terms(flow, &remote);

@@ -2,6 +2,7 @@
 #include "core/os.h"
 #include "tcp/tcp.h"
 
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 
@@ -36,6 +37,9 @@ static enum concern concern_of(int64_t option)
 	case OPTION(IPPROTO_IP, IP_TOS):
 	case OPTION(IPPROTO_IPV6, IPV6_TCLASS):
 	case OPTION(IPPROTO_TCP, TCP_INFO):
+	case OPTION(IPPROTO_TCP, TCP_INQ):
+	case OPTION(IPPROTO_TCP, TCP_SAVE_SYN):
+	case OPTION(IPPROTO_TCP, TCP_SAVED_SYN):
 	case OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE):
 		return FOLLOWED;
 	case OPTION(SOL_SOCKET, SO_LINGER):
@@ -47,7 +51,6 @@ static enum concern concern_of(int64_t option)
 	case OPTION(SOL_SOCKET, SO_TIMESTAMP_NEW):
 	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_OLD):
 	case OPTION(SOL_SOCKET, SO_TIMESTAMPNS_NEW):
-	case OPTION(IPPROTO_TCP, TCP_INQ):
 		return ADDS_CONTROL;
 	case OPTION(SOL_SOCKET, SO_PEEK_OFF):
 	case OPTION(SOL_SOCKET, SO_ATTACH_FILTER):
@@ -105,6 +108,31 @@ static bool needs_tcp(struct tcp *tcp, int64_t option, const void *value, sockle
 	return number;
 }
 
+/* The kernel does not show a socket's keys, so an option that means nothing to TCP marks it. */
+static void mark_as_unfit(int fd)
+{
+	os_set_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP, 0);
+}
+
+bool tcp_has_unfit_option(int fd)
+{
+	static const struct {
+		int level;
+		int name;
+	} flags[] = {
+		{ SOL_SOCKET, SO_TIMESTAMP_OLD },    { SOL_SOCKET, SO_TIMESTAMP_NEW },
+		{ SOL_SOCKET, SO_TIMESTAMPNS_OLD },  { SOL_SOCKET, SO_TIMESTAMPNS_NEW },
+		{ SOL_SOCKET, SO_TIMESTAMPING_OLD }, { IPPROTO_TCP, TCP_ULP },
+		{ IPPROTO_TCP, TCP_REPAIR },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
+		if (os_get_int(fd, flags[i].level, flags[i].name) > 0)
+			return true;
+	return !os_get_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP) ||
+	       os_get_int(fd, SOL_SOCKET, SO_PEEK_OFF) >= 0 || (os_fcntl(fd, F_GETFL, 0) & O_ASYNC);
+}
+
 static bool is_borrowable(int64_t option)
 {
 	return concern_of(option) == BORROWED;
@@ -147,21 +175,25 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	struct tcp *tcp = tcp_of(sock);
 	int64_t option = OPTION(level, name);
 	int64_t *timeout = timeout_set_by(tcp, option);
-	bool alters_waits = timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT);
+	bool alters_calls = timeout || option == OPTION(SOL_SOCKET, SO_RCVLOWAT) ||
+			    option == OPTION(IPPROTO_TCP, TCP_INQ);
 	bool borrowed;
 	int rc;
 
 	if (option == OPTION(SOL_RDMA, SIDELANE_CARRIER))
 		return ask_for_carrier(tcp, value, size);
+	if (option == OPTION(IPPROTO_TCP, TCP_SAVE_SYN))
+		flow_leaves_syns = true;
 	if (needs_tcp(tcp, option, value, size)) {
 		tcp->options = OPTIONS_NEED_TCP;
+		mark_as_unfit(fd);
 		if (!handover_now(tcp, fd, REASON_OPTION))
 			return -EBADF;
 	}
 	if (is_borrowable(option) && share_is_engaged_elsewhere(tcp))
 		tcp_claim(tcp);
 	/* The owning process would go on with the old value. */
-	if (alters_waits && share_is_owned_elsewhere(tcp))
+	if (alters_calls && share_is_owned_elsewhere(tcp))
 		tcp_claim(tcp);
 	borrowed = is_borrowable(option) && tcp->flow.options.borrowed;
 	rc = borrowed ? flow_set_borrowed(&tcp->flow, level, name, value, size)
@@ -171,8 +203,8 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 			remote_unsettle(lane_as_remote(tcp->lane));
 		tcp_update_fully(tcp);
 	}
-	if (alters_waits)
-		tcp->options = MAX(tcp->options, OPTIONS_ALTER_WAITS);
+	if (alters_calls)
+		tcp->options = MAX(tcp->options, OPTIONS_ALTER_CALLS);
 	if (!rc && concern_of(option) == ADDS_CONTROL)
 		tcp->options = MAX(tcp->options, OPTIONS_ADD_CONTROL);
 	if (tcp->lane && level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
@@ -185,6 +217,8 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 	}
 	if (!rc && option == OPTION(SOL_SOCKET, SO_RCVLOWAT))
 		follow_low_water(tcp, fd);
+	if (!rc && option == OPTION(IPPROTO_TCP, TCP_INQ))
+		tcp->flow.counts_unread = os_get_int(fd, level, name) > 0;
 	if (!rc && timeout) {
 		if (option_timeout_is_negative(value, size))
 			*timeout = 0;
@@ -267,5 +301,7 @@ int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, 
 		correct(tcp, option, value, size);
 	if (!rc && option == OPTION(IPPROTO_TCP, TCP_INFO))
 		tcp_correct_info(tcp, value, *size);
+	if (!rc && option == OPTION(IPPROTO_TCP, TCP_SAVED_SYN))
+		flow_note_syn(&tcp->flow, value, *size);
 	return rc;
 }

@@ -2,7 +2,8 @@
  * Decides which of the processes that hold a TCP socket may move it. Each socket has a share, in
  * memory that a fork does not copy, so a fork need not touch any socket. The first process to use
  * the socket after a fork claims it. A second withdraws it, and waits for the first one's lane to
- * return. A process that leaves it alone costs it nothing.
+ * return. The first may renew the share once the second has ended. A process that leaves the socket
+ * alone costs it nothing.
  */
 #include "core/os.h"
 #include "core/pool.h"
@@ -18,6 +19,9 @@
 #define AREA_MAX KIB(256)
 #define WITHDRAWN 1U
 #define ENGAGED 2U
+/* The rest of the flags are the pid of a withdrawal that lasts for a life, or else all the same. */
+#define WITHDRAWER_SHIFT 2
+#define WITHDRAWN_FOR_GOOD (~ENGAGED)
 /* What the socket's maker adds to holders. It is more than any number of forks. */
 #define MAKER (INT64_C(1) << 40)
 
@@ -235,12 +239,48 @@ static void put_error_back(struct tcp *tcp, int fd)
 		tcp->share->will.error = rest.error;
 }
 
+/* Whether a withdrawal that these flags record is another process's, and still stands. */
+static bool is_withdrawn_elsewhere(unsigned int flags)
+{
+	pid_t withdrawer = (pid_t)(flags >> WITHDRAWER_SHIFT);
+
+	if ((flags & WITHDRAWN_FOR_GOOD) == WITHDRAWN_FOR_GOOD)
+		return true;
+	return withdrawer && withdrawer != self_id && !os_process_has_ended(withdrawer);
+}
+
+/* There is room for one process's name, so a second makes the withdrawal last for good. */
+static unsigned int add_withdrawal(unsigned int flags, enum withdrawal span)
+{
+	if (span == WITHDRAW_FOR_NOW)
+		return flags | WITHDRAWN;
+	if (span == WITHDRAW_FOR_GOOD || is_withdrawn_elsewhere(flags))
+		return flags | WITHDRAWN_FOR_GOOD;
+	return (flags & ENGAGED) | WITHDRAWN | (unsigned int)self_id << WITHDRAWER_SHIFT;
+}
+
+bool share_renew(struct tcp *tcp)
+{
+	unsigned int flags = tcp->share->flags;
+
+	return !(flags & ENGAGED) && !share_is_owned_elsewhere(tcp) &&
+	       !is_withdrawn_elsewhere(flags) &&
+	       atomic_compare_exchange_strong(&tcp->share->flags, &flags, 0);
+}
+
+bool share_is_withdrawn_for_good(const struct tcp *tcp)
+{
+	return (tcp->share->flags & WITHDRAWN_FOR_GOOD) == WITHDRAWN_FOR_GOOD;
+}
+
 /* The lock stays held: in this process nothing can be done with the socket meanwhile. */
-void share_withdraw(struct tcp *tcp, int fd)
+void share_withdraw(struct tcp *tcp, int fd, enum withdrawal span)
 {
 	struct share *share = tcp->share;
+	unsigned int flags = share->flags;
 
-	atomic_fetch_or(&share->flags, WITHDRAWN);
+	while (!atomic_compare_exchange_weak(&share->flags, &flags, add_withdrawal(flags, span)))
+		continue;
 	if (is_engaged_elsewhere(share)) {
 		bool is_whole;
 
@@ -319,6 +359,8 @@ bool share_has_other_holders(const struct tcp *tcp)
 {
 	int64_t holders = tcp->share->holders;
 
+	if (tcp->flow.is_lent)
+		return true;
 	if (tcp->holder != HOLDER_MAKER)
 		return !counts_as_child(tcp) || holders > !tcp->released;
 	if (!share_is_shared(tcp) || (children && !children->holders))

@@ -53,6 +53,7 @@ static void lose_fd(struct sock *sock, int fd)
 		tcp->flow.fd = -1;
 		return;
 	}
+	tcp->is_announced = false;
 	/* A child that waits on our set must put back the registrations that we took from the
 	 * kernel. */
 	if (closes && tcp_is_engaged(tcp) && !LIST_EMPTY(&sock->watchers))
@@ -128,7 +129,7 @@ static void inherit(struct sock *sock, unsigned int forks)
 	tcp->lane = NULL;
 	tcp->flow.entry = NULL;
 	tcp->flow.options.borrowed = tcp->flow.mark_lowered = false;
-	tcp->wants_one_shots = false;
+	tcp->wants_one_shots = tcp->is_announced = false;
 	tcp->due = NEVER;
 	tcp->watched_fd = -1;
 	if (sock->state == STATE_ENGAGED) {

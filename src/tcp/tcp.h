@@ -15,7 +15,7 @@
  */
 enum tcp_options {
 	OPTIONS_USUAL,
-	OPTIONS_ALTER_WAITS, /* a time-out or a low-water mark has been set */
+	OPTIONS_ALTER_CALLS, /* a time-out, a low-water mark or TCP_INQ has been set */
 	OPTIONS_ADD_CONTROL, /* a recvmsg with room for ancillary data needs TCP */
 	OPTIONS_NEED_TCP,
 };
@@ -48,6 +48,13 @@ enum holder {
 	HOLDER_UNCOUNTED,
 };
 
+/* How long a socket must stay on TCP in all the processes that share it. */
+enum withdrawal {
+	WITHDRAW_FOR_NOW,  /* until its owner renews the share */
+	WITHDRAW_FOR_LIFE, /* that of this process, at least */
+	WITHDRAW_FOR_GOOD,
+};
+
 struct tcp {
 	struct sock sock;
 	struct flow flow;
@@ -66,11 +73,13 @@ struct tcp {
 	struct shown shown;
 	struct waits waits;
 	enum tcp_options options;
-	bool options_known;   /* the time-outs and the low-water mark */
+	bool options_known;   /* the time-outs, the low-water mark and TCP_INQ */
 	bool shares_error;    /* flow.error is a copy of the share's */
 	bool own_fd;	      /* flow.fd is a private copy */
 	bool wants_one_shots; /* it stays engaged, to keep a one-shot that we have taken over */
 	bool released;	      /* this process no longer counts among the holders of its share */
+	bool is_set_aside;    /* flow_lend has been told of the share's present withdrawal */
+	bool is_announced;    /* by flow_announce_holder, which still stands */
 	bool just_received;   /* from a steady lane, and it has not sent since */
 };
 
@@ -102,9 +111,12 @@ bool share_is_shared(const struct tcp *tcp);
 /* Makes the socket this process's. Returns false if another process has used it. */
 bool share_claim(struct tcp *tcp);
 bool share_has_forked_since_claim(const struct tcp *tcp);
-/* Puts the socket on TCP for good in every process, and waits for another's lane to return. */
-void share_withdraw(struct tcp *tcp, int fd);
+/* Puts the socket on TCP in every process, and waits for another's lane to return. */
+void share_withdraw(struct tcp *tcp, int fd, enum withdrawal span);
 bool share_is_withdrawn(const struct tcp *tcp);
+bool share_is_withdrawn_for_good(const struct tcp *tcp);
+/* Ends a withdrawal. Returns false if another process still needs the socket on TCP. */
+bool share_renew(struct tcp *tcp);
 /* Returns false if the socket has been withdrawn. */
 bool share_engage(struct tcp *tcp);
 void share_disengage(struct tcp *tcp);
@@ -130,6 +142,8 @@ void tcp_update_for_io(struct tcp *tcp);
  */
 bool tcp_poll_quickly(struct tcp *tcp);
 bool tcp_notify_quickly(struct tcp *tcp);
+/* Puts the socket on TCP for as long as another process has withdrawn it. */
+void tcp_follow_withdrawal(struct tcp *tcp);
 /* Starts to hold the first bytes, if that is worth it. */
 void tcp_prepare_to_send(struct tcp *tcp);
 /* Whether the program may be waiting for the socket by raw system calls or io_uring. */
@@ -157,18 +171,30 @@ void tcp_use(struct tcp *tcp);
 void tcp_begin_wait(struct sock *sock, uint32_t epoll_events);
 /* Starts a return to TCP for good. fd is the caller's own, even in a vfork child. */
 void handover_begin(struct tcp *tcp, int fd, enum reason reason);
+/* The same for a reason that is this process's alone, so that others may move it after our end. */
+void handover_for_life(struct tcp *tcp, int fd, enum reason reason);
+/* The same for a socket that only changes hands, and so may move again. */
+void handover_lend(struct tcp *tcp, int fd, enum reason reason);
 /* Waits without the lock until is_met or the deadline. False if the socket was closed meanwhile. */
 bool handover_await(struct tcp *tcp, bool (*is_met)(const struct tcp *), int64_t deadline);
 /* Begins the return and waits for it. False if the socket was closed meanwhile. */
 bool handover_now(struct tcp *tcp, int fd, enum reason reason);
-/* The same, for a socket that is about to pass to code that we do not control. */
-void handover_complete(struct tcp *tcp, int fd, enum reason reason);
+/* Waits for a return that has begun, before the socket passes to code that we do not control. */
+void handover_complete(struct tcp *tcp, int fd);
+
+/* open.c: returns the socket locked and not yet in the fd table, or NULL. */
+struct tcp *tcp_track(int fd, bool nonblock);
+
+/* adopt.c: readies a socket that has changed hands for an attempt, or says why it must wait. */
+enum reason tcp_take_back(struct tcp *tcp);
 
 /* info.c */
 
 void tcp_note_progress(struct tcp *tcp, int64_t now);
 /* value holds the kernel's struct tcp_info, or as much of it as size says. */
 void tcp_correct_info(struct tcp *tcp, void *value, socklen_t size);
+/* Adds the ancillary data of TCP_INQ to a receive that has succeeded. */
+void tcp_tell_unread(struct tcp *tcp, struct io *io);
 
 /* io.c, plain.c and options.c: operations of tcp_type and tcp_kind. */
 
@@ -184,6 +210,8 @@ int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument);
 int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *value,
 		   socklen_t size);
 int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size);
+/* Whether any holder of the socket has set an option that no lane can honour. */
+bool tcp_has_unfit_option(int fd);
 
 /* As sock_enter. A library that has TCP sockets has no other sockets. */
 static inline int tcp_enter(int fd, struct tcp **tcp)

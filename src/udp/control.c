@@ -68,34 +68,17 @@ static unsigned int device_with(struct udp *udp, const union addr *address)
 	return known->index;
 }
 
-/* As the kernel does, it cuts off what does not fit. */
-static void put(struct io *io, int level, int type, const void *value, size_t size)
-{
-	size_t room = io->message->msg_control ? io->message->msg_controllen - io->control_size : 0;
-	struct cmsghdr header = { MIN(CMSG_LEN(size), room), level, type };
-	uint8_t *place;
-
-	if (room < CMSG_LEN(size))
-		io->result_flags |= MSG_CTRUNC;
-	if (room < sizeof(header))
-		return;
-	place = (uint8_t *)io->message->msg_control + io->control_size;
-	memcpy(place, &header, sizeof(header));
-	memcpy(place + sizeof(header), value, header.cmsg_len - sizeof(header));
-	io->control_size += MIN(CMSG_SPACE(size), room);
-}
-
 void control_describe_arrival(struct udp *udp, struct io *io, const union addr *destination)
 {
 	if (udp->wants_ip6_info) {
 		struct in6_pktinfo info = { addr_ip6(destination), device_with(udp, destination) };
 
-		put(io, IPPROTO_IPV6, IPV6_PKTINFO, &info, sizeof(info));
+		io_add_control(io, IPPROTO_IPV6, IPV6_PKTINFO, &info, sizeof(info));
 	}
 	if (udp->wants_ip_info && destination->sa.sa_family == AF_INET) {
 		struct in_pktinfo info = { (int)device_with(udp, destination),
 					   destination->in.sin_addr, destination->in.sin_addr };
 
-		put(io, IPPROTO_IP, IP_PKTINFO, &info, sizeof(info));
+		io_add_control(io, IPPROTO_IP, IP_PKTINFO, &info, sizeof(info));
 	}
 }

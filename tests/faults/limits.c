@@ -41,7 +41,11 @@ static void set_soft_limit(rlim_t value)
 
 	assert_ok(getrlimit(limit->resource, &both));
 	both.rlim_cur = MIN(value, both.rlim_max);
-	assert_ok(setrlimit(limit->resource, &both));
+	/* If the shim saw this limit coming, it would start its thread first. */
+	if (limit->resource == RLIMIT_NPROC)
+		assert_ok(plain_call(SYS_setrlimit, limit->resource, (long)&both, 0));
+	else
+		assert_ok(setrlimit(limit->resource, &both));
 }
 
 static void use_it_up(void)

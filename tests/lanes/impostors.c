@@ -30,7 +30,7 @@ static int open_name(int client, bool listens)
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
 	socklen_t size = sizeof(name.sun_family) + 1 +
 			 snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1,
-				  "sidelane2 127.0.0.1:%d 127.0.0.1:%d", ntohs(port_of(client)),
+				  "sidelane3 127.0.0.1:%d 127.0.0.1:%d", ntohs(port_of(client)),
 				  ntohs(peer_of(client).in.sin_port));
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 
@@ -43,7 +43,8 @@ static int open_name(int client, bool listens)
 
 static void greet(int fd, enum greeting_type type, uid_t from, const int fds[2])
 {
-	struct greeting greeting = { type, true, 1, { SLOTS_MIN, CHUNKS_MIN }, { 0 } };
+	struct greeting greeting = { type, GREETING_ACCEPTED, 1,    1, { SLOTS_MIN, CHUNKS_MIN },
+				     from, geteuid(),	      { 0 } };
 	union {
 		struct cmsghdr header;
 		char space[CMSG_SPACE(2 * sizeof(int))];
@@ -54,7 +55,7 @@ static void greet(int fd, enum greeting_type type, uid_t from, const int fds[2])
 				  .msg_control = &control,
 				  .msg_controllen = fds ? sizeof(control) : 0 };
 
-	greeting_make_tag(&greeting, from, geteuid(), greeting.tag);
+	greeting_make_tag(&greeting, greeting.tag);
 	if (fds)
 		memcpy(control.space + CMSG_LEN(0), fds, 2 * sizeof(int));
 	ck_assert_int_eq(sendmsg(fd, &message, 0), sizeof(greeting));
@@ -147,22 +148,6 @@ TEST_LOOP(memory_that_could_fault_is_refused_and_counted, FLAWS)
 		assert_eventually(count_fds("memfd:sidelane (") == 1 && find_area().start);
 	else
 		assert_refused_and_whole(client, listener);
-}
-
-/* A relay can pass a greeting on, but not make it name the relay's own user. */
-TEST(a_greeting_that_another_user_made_is_refused)
-{
-	int listener = new_listener();
-	int client = connect_to(name_of(listener));
-	int fd;
-
-	hold_clock();
-	ask_for(client, api.lanes);
-	fd = open_name(client, false);
-	greet(fd, GREETING_HELLO, OTHER_USER, NULL);
-	ck_assert_int_eq(hear(fd), GREETING_WRONG_KEY);
-	await_tcp(client, "proof");
-	assert_refused_and_whole(client, listener);
 }
 
 TEST_LOOP(only_a_process_with_the_key_becomes_a_peer, 3)

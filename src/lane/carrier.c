@@ -1,0 +1,83 @@
+/* Decides whether an attempt seeks its peer on this host or over RDMA. */
+#include "core/os.h"
+#include "lane/flow.h"
+#include "peer/peer.h"
+
+#include <sys/resource.h>
+
+/* Less fits no lane, and makes libibverbs print a warning. */
+#define LOCKED_MEMORY_MIN KIB(64)
+/* For both families. Netfilter's headers clash with libc's. */
+#define SO_ORIGINAL_DST 80
+
+union addr flow_original_server(const struct flow *flow)
+{
+	union addr server;
+	socklen_t size = sizeof(server);
+	int level = flow->local.sa.sa_family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6;
+
+	if (!flow->accepted)
+		return flow->remote;
+	return os_getsockopt(flow->fd, level, SO_ORIGINAL_DST, &server, &size)
+		       ? flow->local
+		       : addr_from(&server.sa);
+}
+
+static bool is_redirected_to_us(const struct flow *flow)
+{
+	union addr server = flow_original_server(flow);
+
+	return flow->accepted && !addr_equal(&server, &flow->local);
+}
+
+/* Finds what it can without the RDMA libraries, which cost a thread and may print. */
+static enum reason check_rdma(const struct flow *flow, bool asked)
+{
+	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
+	enum reason reason = flow_forbids_rdma(flow, addr_is_loopback(&flow->local) ||
+							     addr_is_loopback(&flow->remote));
+
+	if (reason)
+		return reason;
+	if (!host_has_device())
+		return REASON_NO_RDMA;
+	if (flow->is_headless)
+		return REASON_UNSEEN;
+	/* Only a lane in shared memory can deliver what stdio or another process writes. */
+	if (flow->is_lent && (flow->is_standard || flow_has_outside_holder(flow)))
+		return flow->is_standard ? REASON_STDIO : REASON_FORK;
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	if (limit.rlim_cur < LOCKED_MEMORY_MIN && geteuid())
+		return REASON_LOCK_LIMIT;
+	return flow->accepted && !asked && flow_host_is_silent(flow) ? REASON_NO_ANSWER
+								     : REASON_NONE;
+}
+
+/*
+ * An address that is not this namespace's may be a container's, or a proxy here may have taken the
+ * connection. RDMA goes first where it can, and the two then take turns until one has worked.
+ */
+static bool may_be_nearby(const struct flow *flow, bool rdma_is_possible)
+{
+	in_port_t port = flow_service_port(flow);
+	bool rdma_has_failed = flow->carrier == SIDELANE_RDMA && flow->setbacks &&
+			       !peer_recall(PEER_MOVES, &flow->remote, port);
+
+	return peer_recall(PEER_NEARBY, &flow->remote, port) ||
+	       ((!rdma_is_possible || rdma_has_failed) && directory_exists()) ||
+	       (!flow->accepted && introduction_is_awaited(&flow->local));
+}
+
+enum reason flow_choose_carrier(struct flow *flow, bool asked)
+{
+	bool is_here = flow->terms.shm && peer_is_on_this_host(&flow->local, &flow->remote);
+	enum reason against_rdma = is_here ? REASON_NONE : check_rdma(flow, asked);
+
+	flow->is_near = is_here && !is_redirected_to_us(flow);
+	if (is_here || (flow->terms.shm && may_be_nearby(flow, !against_rdma))) {
+		flow->carrier = SIDELANE_SHM;
+		return flow->is_headless && !flow->is_near ? REASON_UNSEEN : REASON_NONE;
+	}
+	flow->carrier = SIDELANE_RDMA;
+	return against_rdma;
+}

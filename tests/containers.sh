@@ -1,0 +1,387 @@
+#!/bin/bash
+# Runs Debian's servers between containers that are made of namespaces, by each route, and checks
+# their bytes and how few of them crossed the containers' devices. Then it tries to confuse the shim.
+#
+#   tests/containers.sh [TEXT]   the checks whose name contains TEXT
+set -uo pipefail
+# shellcheck source=tests/support/tap.sh
+. "$(dirname "$0")/support/tap.sh"
+# shellcheck source=scripts/lib/containers.sh
+. "$top/scripts/lib/containers.sh"
+# shellcheck source=scripts/lib/unpack.sh
+. "$top/scripts/lib/unpack.sh"
+
+if [[ ! -v CONTAINERS_HAVE_USERS ]]; then
+	need_packages_for containers
+	"$top/tests/servers.sh" --prepare && exec "${on_own_host[@]}" "$0" "$@"
+	die "could not prepare the servers"
+fi
+
+readonly wanted=${1-} client_limit=60 service_address=10.96.0.1 mesh_address=10.96.0.2 proxy_port=15001
+readonly twin_network=10.99.0 rows=4000
+port=7000 finding='' started=() on_server=() on_client=() inside=()
+
+explain() {
+	local file
+
+	[[ -z $finding ]] || echo "$finding"
+	for file in *.err; do
+		[[ ! -s $file ]] || tail -n 5 "$file" | cut -c -200 | sed "s/^/$file: /"
+	done
+}
+
+found() {
+	finding=$1
+	return 1
+}
+
+stop_programs() {
+	local pid
+
+	for pid in "${started[@]}"; do
+		stop_inside "$pid"
+	done
+	started=()
+}
+
+# with_shim ARRAY CONTAINER [VARIABLE=VALUE...]
+with_shim() {
+	local -n command=$1
+
+	enter "$1" "$2"
+	command+=("LD_PRELOAD=$work/shim.so" SIDELANE_LOG=info "${@:3}")
+}
+
+# start NAME COMMAND...: its output goes to NAME.out and NAME.err.
+start() {
+	timeout -s KILL 200 "${@:2}" </dev/null >"$1.out" 2>"$1.err" &
+	started+=($!)
+}
+
+# serve COMMAND...
+serve() {
+	start server "${on_server[@]}" "$@"
+	eventually container_listens server "$port"
+}
+
+client() {
+	timeout -s KILL $client_limit "${on_client[@]}" "$@" >client.out 2>>client.err ||
+		found "${1##*/} failed with status $?"
+}
+
+received() {
+	cmp -s "$1" client.out || found "the client got wrong bytes: $(cmp "$1" client.out 2>&1)"
+}
+
+prints() {
+	# shellcheck disable=SC2053 # It is a pattern.
+	[[ $(<"${2:-client.out}") == $1 ]] || found "it printed '$(<"${2:-client.out}")', not '$1'"
+}
+
+# Each route sets `to` and `to_port`, at which the client reaches the server's port.
+
+by_bridge() {
+	to=${address_of[server]} to_port=$port
+}
+
+# translate ADDRESS: also gives the connection a random source port, at the bridge's address.
+translate() {
+	local rule="ip daddr $1 tcp dport $((port + 1000)) dnat to ${address_of[server]}:$port"
+
+	to=$1 to_port=$((port + 1000))
+	nft "add rule nat prerouting $rule; add rule nat output $rule"
+}
+
+by_service_address() {
+	translate $service_address
+}
+
+by_published_port() {
+	translate $bridge_address
+}
+
+# A sidecar in the client's network namespace takes the connection, and makes one of its own.
+by_mesh() {
+	to=$mesh_address to_port=$port
+	with_shim inside sidecar "$@"
+	start proxy "${inside[@]}" socat -b 65536 -t 100 \
+		"TCP4-LISTEN:$proxy_port,fork,reuseaddr,nodelay" "TCP4:${address_of[server]}:$port,nodelay"
+	eventually container_listens client $proxy_port
+}
+
+bytes_on_tcp() {
+	echo $(($(container_counter client eth0 bytes) + $(container_counter client lo bytes)))
+}
+
+# on_lanes ROUTE CASE...: a case sets `payload` to the bytes that it moved.
+on_lanes() {
+	local before payload
+
+	before=$(bytes_on_tcp)
+	"$1" && "${@:2}" || return
+	before=$(($(bytes_on_tcp) - before))
+	((before < payload / 10)) || found "TCP carried $before bytes for a payload of $payload"
+}
+
+# Whether each of the client's hops has moved.
+has_moved() {
+	grep -qs 'on a lane' client.err && [[ ! -e proxy.err || $(grep -c 'on a lane' proxy.err) -ge 2 ]]
+}
+
+# requests LIGHT HEAVY: prints the first at a slow pace until the connection has moved, and then the
+# second many times. So the result does not depend on how fast this host is.
+# shellcheck disable=SC2046 # Each number is one repeat.
+requests() {
+	local deadline=$((SECONDS + client_limit / 2))
+
+	until has_moved || ((SECONDS >= deadline)); do
+		printf "$1\n%.0s" {1..5}
+		sleep 0.005
+	done
+	printf "$2\n%.0s" $(seq $rows)
+}
+
+# Without the answers to the light requests.
+received_pages() {
+	yes "$(<page)" | head -n $rows >expected
+	payload=$(stat -c %s expected)
+	sed -i '/^light$/d' client.out && received expected
+}
+
+redis_answers() {
+	serve "$work/root/usr/bin/redis-server" --port "$port" --protected-mode no --save '' &&
+		client redis-cli -h "$to" -p "$to_port" set key "$(<page)" &&
+		client redis-cli -h "$to" -p "$to_port" < <(requests 'echo light' 'get key') && received_pages
+}
+
+postgres_answers() {
+	rm -rf cluster
+	tar -xf "$build/servers/cluster.tar" --no-same-owner && echo 'host all all all trust' >>cluster/pg_hba.conf || return
+	((!CONTAINERS_HAVE_USERS)) || chown -R "${user_of[server]}" cluster
+	serve "$work/root/$postgres_bin/postgres" -D cluster -h '*' -p "$port" -k '' -F -c jit=off \
+		-c shared_buffers=1MB -c dynamic_shared_memory_type=mmap -c "test.page=$(<page)" &&
+		eventually grep -q 'ready to accept connections' server.err &&
+		client "$work/root/$postgres_bin/psql" -XAt -h "$to" -p "$to_port" -U postgres \
+			< <(requests "select 'light';" 'show test.page;') && received_pages
+}
+
+start_nginx() {
+	local kind
+
+	{
+		echo "daemon off; worker_processes 2; pid $work/spool/nginx.pid; error_log stderr; events {}"
+		echo "http { access_log off; sendfile on; keepalive_requests 100000;"
+		for kind in client_body fastcgi proxy scgi uwsgi; do
+			echo "${kind}_temp_path $work/spool/$kind;"
+		done
+		echo "server { listen $port; root $work; } }"
+	} >nginx.conf
+	serve "$work/root/usr/sbin/nginx" -e stderr -c "$work/nginx.conf"
+}
+
+# The requests are pipelined, and the server closes after the last.
+nginx_answers() {
+	local version=$' HTTP/1.1\nHost: server\n'
+
+	start_nginx && client socat -t $client_limit - "TCP4:$to:$to_port,nodelay,shut-none" < <(
+		requests "HEAD /page$version" "GET /page$version"
+		echo $'HEAD /page HTTP/1.0\n'
+	) || return
+	sed -i '/\r$/d' client.out && received_pages
+}
+
+# Reads slowly until the connection has moved.
+take_download() {
+	until has_moved; do
+		dd bs=256k count=1 status=none | tee chunk
+		[[ -s chunk ]] || return
+		sleep 0.002
+	done
+	cat
+}
+
+# No request follows the first, so the client has no bytes to prove itself with.
+nginx_sends_one_file() {
+	local before
+
+	before=$(bytes_on_tcp)
+	start_nginx && "${on_client[@]}" curl -qsSf -m $client_limit --noproxy '*' "http://$to:$to_port/large" 2>client.err |
+		take_download >client.out
+	received large && has_moved && (($(bytes_on_tcp) - before < $(stat -c %s large) * 3 / 4))
+}
+
+# talks PATTERN ask|stream [SERVER-ARGUMENT]
+talks() {
+	serve "$work/talk" serve "$port" server "${@:3}" && client "$work/talk" "$2" "$to" "$to_port" 0 "${patience:-30}" &&
+		prints "$1"
+}
+
+# by ROUTE COMMAND...
+by() {
+	"$1" && "${@:2}"
+}
+
+# in_directory DIRECTORY COMMAND...
+in_directory() {
+	on_server+=("SIDELANE_DIRECTORY=$1") on_client+=("SIDELANE_DIRECTORY=$1")
+	"${@:2}"
+}
+
+mesh_needs_no_directory() {
+	by_mesh SIDELANE_DIRECTORY=none && in_directory none talks 'server shm' "$1"
+}
+
+client_is_on_the_host() {
+	on_client=(env "LD_PRELOAD=$work/shim.so")
+	by_published_port && talks 'server shm' ask
+}
+
+without_timestamps() {
+	local status=0
+
+	on_network_of client sysctl -qw net.ipv4.tcp_timestamps="$1" && "${@:2}" || status=$?
+	on_network_of client sysctl -qw net.ipv4.tcp_timestamps=1
+	return "$status"
+}
+
+# unusable MOUNT-OPTIONS
+unusable() {
+	local directory=/run/unusable-$port
+
+	mount --mkdir -t tmpfs -o "$1" tmpfs $directory && by_bridge &&
+		patience=2 in_directory $directory talks 'server seeking' ask
+}
+
+# The entries of a server that was killed while it listened, under the names that the next will need.
+stale_entries_go() {
+	local directory=/run/stale
+
+	mkdir -m 777 $directory && by_bridge || return
+	timeout 0.2 socat "UNIX-LISTEN:$directory/sidelane3-old,unlink-close=0" - </dev/null
+	cp -a $directory/sidelane3-old $directory/sidelane3-recent
+	cp -a $directory/sidelane3-old $directory/another-programs
+	touch -d '2 minutes ago' $directory/{sidelane3-old,another-programs}
+	in_directory $directory talks 'server shm' ask && ls $directory >client.out &&
+		prints $'another-programs\nsidelane3-recent'
+}
+
+# An entry that is a link to another socket must not be dialled, nor one to a file be opened to all.
+links_are_not_followed() {
+	local directory=/run/links from=$((port + 20000))
+
+	mkdir -m 777 $directory && by_bridge || return
+	start bait socat -u "UNIX-LISTEN:/run/bait,type=5,perm=666" -
+	eventually test -S /run/bait && ln -s /run/bait "$directory/sidelane3-$(printf %x $from)" || return
+	in_directory $directory serve "$work/talk" serve "$port" server &&
+		client "$work/talk" ask "$to" "$to_port" $from && prints 'server shm' && prints '' bait.out
+}
+
+# third_container_fails MODE ask|stream: only the stranger can bring the two ends together.
+third_container_fails() {
+	local servers=/run/servers-$port clients=/run/clients-$port
+
+	mkdir -m 777 $servers $clients && by_bridge || return
+	enter inside stranger
+	start stranger "${inside[@]}" "$work/stranger" "$1" $servers $clients
+	on_server+=(SIDELANE_MEMORY=64k "SIDELANE_DIRECTORY=$servers")
+	on_client+=(SIDELANE_MEMORY=64k "SIDELANE_DIRECTORY=$clients")
+	patience=3 talks 'server !(shm)' "$2" unsplit && prints '' stranger.err && prints 'has met both*' stranger.out || return
+	[[ $1 == stall ]] || grep -qE '\((proof|peer)\)' client.err || found "the two ends never got as far as the proof"
+}
+
+# twins PATTERN ask|stream DIRECTORY...: of the first client, its server, the second client and its server.
+twins() {
+	local directories=("${@:3}") twin clients=()
+
+	mkdir -p -m 1777 "${directories[@]}"
+	for twin in 0 1; do
+		with_shim inside "server$twin" "SIDELANE_DIRECTORY=${directories[2 * twin + 1]}"
+		start "server$twin" "${inside[@]}" "$work/talk" serve "$port" "server$twin"
+		eventually container_listens "server$twin" "$port" || return
+	done
+	for twin in 0 1; do
+		with_shim inside "client$twin" "SIDELANE_DIRECTORY=${directories[2 * twin]}"
+		timeout -s KILL $client_limit "${inside[@]}" "$work/talk" "$2" $twin_network.1 "$port" $((port + 20000)) \
+			"${patience:-30}" >"client$twin.out" 2>"client$twin.err" &
+		clients+=($!)
+	done
+	wait "${clients[@]}"
+	prints "server0 $1" client0.out && prints "server1 $1" client1.out
+}
+
+# Each client shares a directory only with the other's server.
+crossed_twins() {
+	patience=3 twins '!(shm)' "$1" /run/{one,other,other,one} || return
+	grep -qE '\((proof|peer)\)' client0.err || found "the wrong ends never met"
+}
+
+add_twins() {
+	local twin
+
+	for twin in 0 1; do
+		add_namespace "server$twin" && add_namespace "client$twin" &&
+			ip link add eth0 netns "${holder_of[server$twin]}" type veth \
+				peer name eth0 netns "${holder_of[client$twin]}" &&
+			give_address "server$twin" $twin_network.1 && give_address "client$twin" $twin_network.2 || return
+	done
+}
+
+set_up() {
+	work=$(mktemp -d)
+	trap 'stop_programs; stop_containers; umount -q "$work/root"; rm -rf "$work"' EXIT
+	umask 022
+	# Other users may be unable to reach the build directory.
+	chmod 755 "$work" && cd "$work" && mkdir -m 777 spool && cp "$shim" shim.so &&
+		mount --bind --mkdir "$build/servers/root" root &&
+		cc -I "$top/include" "$top/tests/containers/talk.c" -o talk &&
+		cc -D_GNU_SOURCE -I "$top/src" "$top/tests/containers/stranger.c" -o stranger &&
+		head -c 64M /dev/urandom >large && { head -c 3k large | base64 -w 0 && echo; } >page &&
+		start_bridge "$work" && add_container server && add_container client && add_container stranger &&
+		add_twins || return
+	holder_of[sidecar]=${holder_of[client]} user_of[sidecar]=1337
+	ip route add ${service_address%.*}.0/24 dev bridge0 &&
+		nft "add table nat; add chain nat prerouting { type nat hook prerouting priority -100; }
+			add chain nat output { type nat hook output priority -100; }
+			add chain nat postrouting { type nat hook postrouting priority 100; }
+			add rule nat postrouting ct status dnat masquerade fully-random" &&
+		on_network_of client nft "add table nat; add chain nat output { type nat hook output priority -100; }
+			add rule nat output ip daddr $mesh_address ip protocol tcp redirect to :$proxy_port"
+}
+
+try() {
+	[[ $1 == *"$wanted"* ]] || return 0
+	with_shim on_server server
+	with_shim on_client client
+	finding='' port=$((port + 1))
+	rm -f ./*.{out,err}
+	check "$@"
+	stop_programs
+}
+
+set_up || die "could not make the containers"
+for route in bridge service_address published_port mesh; do
+	try "Redis by ${route/_/ }" on_lanes "by_$route" redis_answers
+	try "PostgreSQL by ${route/_/ }" on_lanes "by_$route" postgres_answers
+	try "nginx by ${route/_/ }" on_lanes "by_$route" nginx_answers
+	try "one download from nginx by ${route/_/ }" by "by_$route" nginx_sends_one_file
+done
+for kind in ask stream; do
+	try "messages arrive whole, and a killed peer ends the stream ($kind)" by by_service_address \
+		talks 'server shm' $kind unsplit
+	try "twins get lanes of their own ($kind)" twins shm $kind /run/{sidelane,sidelane,sidelane,sidelane}
+	try "twins that meet each other's ends stay on TCP ($kind)" crossed_twins $kind
+	try "a third container that relays gets nothing ($kind)" third_container_fails relay $kind
+done
+try "a third container that spoils the memory resets nothing" third_container_fails scribble ask
+try "a third container that answers nobody holds nothing up" third_container_fails stall ask
+try "a mesh's redirect needs no directory" mesh_needs_no_directory ask
+try "a client on the host reaches a published port" client_is_on_the_host
+try "a server that reads its own SYNs gets them, and lanes" by by_service_address talks 'server shm' ask keeping-syns
+try "without timestamps the port is enough" without_timestamps 0 by by_bridge talks 'server shm' ask
+try "timestamps without an offset will do" without_timestamps 2 by by_service_address talks 'server shm' ask
+try "without the directory it stays on TCP" in_directory /run/missing by by_bridge talks 'server no-device' ask
+try "a read-only directory means TCP" unusable ro
+try "a full directory means TCP" unusable nr_inodes=1
+try "stale entries are removed, and no others" stale_entries_go
+try "links in the directory are not followed" links_are_not_followed
+finish

@@ -1,0 +1,133 @@
+/*
+ * A third container that stands between the two ends of a connection.
+ *
+ *   stranger relay|scribble|stall SERVERS-DIRECTORY CLIENTS-DIRECTORY
+ *
+ * It copies each entry of the server's directory to the client's. With relay it then passes on all
+ * that the two say, and keeps their shared memory. With scribble it also spoils that memory. With
+ * stall it answers nobody. It prints a line for each of these, and one if it finds talk.c's bytes.
+ * The ends must have the smallest memory setting.
+ */
+#include "shm/layout.h"
+
+#include <dirent.h>
+#include <err.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define LIMIT_SECONDS 60
+#define PAGE 4096UL
+#define TABLES (3 * PAGE)
+#define HALF (TABLES + SLOTS_MIN * sizeof(struct slot) + CHUNKS_MIN * PAGE)
+#define MEMORY_SIZE (PAGE + 2 * HALF)
+
+static const char *mode;
+static uint8_t *memory;
+
+static struct sockaddr_un path_of(const char *directory, const char *name)
+{
+	struct sockaddr_un path = { .sun_family = AF_UNIX };
+
+	snprintf(path.sun_path, sizeof(path.sun_path), "%.60s/%.40s", directory, name);
+	return path;
+}
+
+/* Returns false at the end. The first message with two fds brings the memory. */
+static bool pass_on(int from, int to)
+{
+	char bytes[256], control[CMSG_SPACE(2 * sizeof(int))];
+	struct iovec part = { bytes, sizeof(bytes) };
+	struct msghdr message = { NULL, 0, &part, 1, control, sizeof(control), 0 };
+	ssize_t size = recvmsg(from, &message, 0);
+	struct stat status;
+	int fd;
+
+	if (size <= 0)
+		return false;
+	if (!memory && message.msg_controllen == sizeof(control) &&
+	    CMSG_FIRSTHDR(&message)->cmsg_len == CMSG_LEN(2 * sizeof(int))) {
+		memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(fd));
+		if (fstat(fd, &status) || status.st_size != MEMORY_SIZE)
+			errx(1, "the memory has another size");
+		memory = mmap(NULL, MEMORY_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		puts("has the memory");
+	}
+	part.iov_len = size;
+	return sendmsg(to, &message, MSG_NOSIGNAL) == size;
+}
+
+/* Each of these would make a peer that had proved itself reset the connection. */
+static void scribble(void)
+{
+	for (int i = 0; i < 2 * (int)SLOTS_MIN; i++) {
+		struct slot *slot = (struct slot *)(memory + PAGE + i % 2 * HALF + TABLES) + i / 2;
+
+		slot->state |= SLOT_READY | SLOT_SWITCHED | SLOT_ASTRAY | SLOT_CONVINCED;
+		slot->written = slot->consumed = UINT64_C(1) << 40;
+	}
+}
+
+static void stand_between(int client, int server)
+{
+	struct pollfd ends[] = { { client, POLLIN, 0 }, { server, POLLIN, 0 } };
+	bool scribbles = !strcmp(mode, "scribble");
+
+	while (poll(ends, 2, scribbles ? 0 : 1) >= 0 &&
+	       (!ends[0].revents || pass_on(client, server)) &&
+	       (!ends[1].revents || pass_on(server, client))) {
+		if (memory && scribbles)
+			scribble();
+		else if (memory && memmem(memory, MEMORY_SIZE, "is the same", 11))
+			errx(1, "found the connection's bytes");
+	}
+}
+
+static void pose_as(const char *name, char **directories)
+{
+	struct sockaddr_un servers = path_of(directories[0], name);
+	struct sockaddr_un clients = path_of(directories[1], name);
+	int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	int server = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	int client;
+
+	if (bind(listener, (void *)&clients, sizeof(clients)) || listen(listener, 1) || fork()) {
+		close(listener);
+		close(server);
+		return;
+	}
+	client = accept(listener, NULL, NULL);
+	unlink(clients.sun_path);
+	if (connect(server, (void *)&servers, sizeof(servers)))
+		exit(0);
+	puts("has met both");
+	if (!strcmp(mode, "stall"))
+		pause();
+	stand_between(client, server);
+	exit(0);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 4)
+		errx(2, "usage: stranger relay|scribble|stall SERVERS-DIRECTORY CLIENTS-DIRECTORY");
+	mode = argv[1];
+	setlinebuf(stdout);
+	umask(0);
+	for (int turn = 0; turn < LIMIT_SECONDS * 1000; turn++) {
+		DIR *directory = opendir(argv[2]);
+
+		for (struct dirent *entry; (entry = readdir(directory));)
+			if (entry->d_type == DT_SOCK)
+				pose_as(entry->d_name, argv + 2);
+		closedir(directory);
+		usleep(1000);
+	}
+	return 0;
+}

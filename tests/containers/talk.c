@@ -1,0 +1,119 @@
+/*
+ * The two ends of a connection whose bytes are the same in every run, but for the server's name.
+ *
+ *   talk serve PORT NAME [keeping-syns|unsplit]
+ *   talk ask|stream ADDRESS PORT [FROM-PORT [SECONDS]]
+ *
+ * The client goes on until it has a lane, or has given up, or the time is over. It then sends a
+ * secret, and prints the server's name and what carries the connection: "shm", or the reason for
+ * TCP. The server is killed as soon as it has answered, and the client expects an end of file.
+ * An unsplit server fails if a question comes in pieces.
+ */
+#include <arpa/inet.h>
+#include <err.h>
+#include <netinet/tcp.h>
+#include <sidelane/rsocket.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define LIMIT_SECONDS 60
+#define MESSAGE 32
+#define BATCH 50
+
+static const char question[MESSAGE] = "? is the same in each container";
+static const char filler[MESSAGE] = "- and so is this, with no reply";
+static const char secret[MESSAGE] = "! for the server's eyes only";
+
+#define need(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
+
+static struct sockaddr_in address_of(const char *ip, const char *port)
+{
+	return (struct sockaddr_in){
+		AF_INET, htons(strtol(port, NULL, 10)), { inet_addr(ip) }, { 0 }
+	};
+}
+
+static void answer(int fd, const char *name, bool is_unsplit)
+{
+	char message[MESSAGE];
+
+	while (recv(fd, message, MESSAGE, MSG_PEEK) > 0 && *message != *secret) {
+		need(recv(fd, message, MESSAGE,
+			  is_unsplit && *message != *filler ? 0 : MSG_WAITALL) == MESSAGE);
+		need(!memcmp(message, *message == *filler ? filler : question, MESSAGE));
+		need(*message == *filler || write(fd, message, MESSAGE) == MESSAGE);
+	}
+	need(recv(fd, message, MESSAGE, MSG_WAITALL) == MESSAGE && !strcmp(message, secret));
+	need(write(fd, name, strlen(name)) > 0);
+	raise(SIGKILL);
+}
+
+static void serve(const char *port, const char *name, const char *manner)
+{
+	bool keeps_syns = !strcmp(manner, "keeping-syns");
+	struct sockaddr_in address = address_of("0.0.0.0", port);
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+	need(!bind(listener, (void *)&address, sizeof(address)) && !listen(listener, BATCH));
+	need(!keeps_syns ||
+	     !setsockopt(listener, IPPROTO_TCP, TCP_SAVE_SYN, &(int){ 1 }, sizeof(int)));
+	for (;;) {
+		int fd = accept(listener, NULL, NULL);
+		char syn[128];
+		socklen_t size = sizeof(syn);
+
+		need(!keeps_syns ||
+		     (!getsockopt(fd, IPPROTO_TCP, TCP_SAVED_SYN, syn, &size) && size));
+		if (!fork())
+			answer(fd, name, !strcmp(manner, "unsplit"));
+		close(fd);
+	}
+}
+
+static struct sidelane_lane talk(int fd, bool streams, time_t until)
+{
+	struct sidelane_lane lane;
+	socklen_t size = sizeof(lane);
+	char reply[MESSAGE];
+
+	do {
+		for (int i = 0; i < BATCH; i++) {
+			need(write(fd, streams ? filler : question, MESSAGE) == MESSAGE);
+			need(streams || (recv(fd, reply, MESSAGE, MSG_WAITALL) == MESSAGE &&
+					 !memcmp(reply, question, MESSAGE)));
+		}
+		need(!getsockopt(fd, SOL_RDMA, SIDELANE_LANE, &lane, &size));
+	} while (!(lane.lane_sent && (streams || lane.lane_received)) && !lane.for_good &&
+		 time(NULL) < until);
+	return lane;
+}
+
+int main(int argc, char **argv)
+{
+	struct sockaddr_in from = address_of("0.0.0.0", argc > 4 ? argv[4] : "0");
+	struct sockaddr_in to;
+	struct sidelane_lane lane;
+	char name[MESSAGE] = "";
+	int fd;
+
+	need(argc > 3);
+	if (!strcmp(argv[1], "serve"))
+		serve(argv[2], argv[3], argc > 4 ? argv[4] : "");
+	alarm(LIMIT_SECONDS);
+	to = address_of(argv[2], argv[3]);
+	fd = socket(AF_INET, SOCK_STREAM, 0);
+	need(!from.sin_port || !bind(fd, (void *)&from, sizeof(from)));
+	need(!connect(fd, (void *)&to, sizeof(to)));
+	lane = talk(fd, !strcmp(argv[1], "stream"),
+		    time(NULL) + (argc > 5 ? strtol(argv[5], NULL, 10) : LIMIT_SECONDS / 2));
+	need(write(fd, secret, MESSAGE) == MESSAGE && read(fd, name, MESSAGE - 1) > 0);
+	need(read(fd, &(char){ 0 }, 1) == 0);
+	printf("%s %s\n", name, lane.moves ? "shm" : lane.reason);
+	return 0;
+}
