@@ -97,8 +97,6 @@ async function serve() {
 }
 
 if (cluster.isPrimary) {
-  // Each worker accepts for itself. A socket that the primary passed on would stay on TCP.
-  cluster.schedulingPolicy = cluster.SCHED_NONE;
   for (let i = 0; i < WORKERS; i++) cluster.fork();
 } else {
   serve();

@@ -3,6 +3,9 @@
 #include "lane/flow.h"
 #include "shim.h"
 
+/* Each fd that is looked at adds to the start of every program. */
+#define INHERITED_MAX 63
+
 bool shim_is_active(void)
 {
 	return shim_mode() >= MODE_DIRECT && !guard.inside && !self_restricted && shim_is_owner();
@@ -22,13 +25,13 @@ static void choose_floor(void)
 void shim_adopt(int fd)
 {
 	if (shim_follows_tcp())
-		call_tcp_adopt(fd);
+		call_tcp_adopt(fd, fd);
 }
 
 __attribute__((constructor)) static void adopt_inherited(void)
 {
 	if (shim_mode() == MODE_LANES)
-		call_tcp_adopt_inherited();
+		call_tcp_adopt(0, INHERITED_MAX);
 }
 
 int shim_socket(int family, int type, int protocol)

@@ -73,6 +73,16 @@ survives_the_loss_of() {
 	((${#fatal[@]} == 0))
 }
 
+# It must also start with no signal blocked.
+inherits_sockets() {
+	local kind
+
+	for kind in UNIX-SENDTO:/nowhere UDP4-SENDTO:127.0.0.1:9; do
+		output=$(timeout 100 socat "$kind" "SYSTEM:exec $programs/confine kill ${number_of[getsockopt]} \
+			/bin/grep SigBlk /proc/self/status >&2,nofork" 2>&1) && [[ $output == SigBlk:?+(0) ]] || return
+	done
+}
+
 # It judges by the loopback device's packets, so it needs that device to itself.
 php_keeps_its_lane() {
 	local alone=(unshare -rn sh -c 'ip link set lo up && exec "$@"' sh)
@@ -96,6 +106,7 @@ if [[ -n ${SIDELANE_LAB-} ]]; then
 		getdents64 getrandom ioctl madvise memfd_create readlink sendmsg
 else
 	check "the loss of any one system call kills nothing" survives_the_loss_of "${!number_of[@]}"
+	check "a filter that forbids socket calls spares a program that inherits sockets" inherits_sockets
 	check "a library may call dlopen before the shim has started" says lane \
 		env LD_PRELOAD="$shim" "$programs/loads-early"
 	for program in gcc-asan clang-asan; do

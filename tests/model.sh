@@ -1,8 +1,8 @@
 #!/bin/bash
 # Checks the rules of docs/lanes.md and docs/one-host.md with spin: they keep the promises, and
 # breaking one does not. With arguments, such as `CLOSE KILL BYTES0=1`, searches that one configuration
-# of tests/model/lane.pml and prints the steps that lead to a violation. Put `local` first for
-# tests/model/local.pml, as in `local KILL=1 RETURN=3`.
+# of tests/model/lane.pml and prints the steps that lead to a violation. Put `local` or `challenge`
+# first for another model, as in `local KILL=1 RETURN=3`.
 set -u
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$(realpath "$0")")/support/tap.sh"
@@ -10,7 +10,7 @@ set -u
 need_packages_for model
 work=$(mktemp -d) || die "cannot create a temporary directory"
 trap 'rm -rf "$work"' EXIT
-cp "$top"/tests/model/{lane,local}.pml "$work" || die "cannot copy the models"
+cp "$top"/tests/model/*.pml "$work" || die "cannot copy the models"
 cd "$work" || die "cannot enter $work"
 model=lane.pml
 
@@ -42,7 +42,7 @@ fails() {
 }
 
 if (($#)); then
-	[[ $1 != local ]] || { model=local.pml && shift; }
+	[[ $1 != @(local|challenge) ]] || { model=$1.pml && shift; }
 	check "$*" holds "$@"
 	[[ ! -f $model.trail ]] || timeout 600 spin "${@/#/-D}" -T -t "$model" | grep '^end' | uniq
 	finish
@@ -153,4 +153,15 @@ in_full broken_on_one_host TRUST_FUTEX KILL=1 FUTEX=2
 in_full broken_on_one_host LOSE_ERROR FORKED KILL=1 CLOSE=2 BYTES1=2
 in_full broken_on_one_host KEEP_RESENT KILL=1 UNLINK=2
 in_full broken_on_one_host HASTY_END MOVING CLOSE=1 BYTES0=0 BYTES1=1
+
+model=challenge.pml
+
+check "neither a third container nor a twin passes a challenge" holds ONE_WAY
+in_full check "in a conversation, not even one that watches the byte counts does" holds WATCHER
+check "spin finds that such a watcher can make a one-way stream's pledge" fails ONE_WAY WATCHER
+check "in a challenge, spin finds a violation with NO_CHANNEL" fails BROKEN=NO_CHANNEL ONE_WAY
+for rule in LATE_COMMITMENT LATE_PLEDGE TRUST_HINTS HEED_UNPROVEN; do
+	in_full check "in a challenge, spin finds a violation with $rule" fails BROKEN=$rule ONE_WAY
+done
+in_full check "in a challenge, spin finds a violation with ANY_PLEDGE" fails BROKEN=ANY_PLEDGE WATCHER
 finish

@@ -2,12 +2,14 @@
 # shellcheck shell=bash disable=SC2154 # bench/compare and its libraries set the variables.
 
 # The cores are the server's and the client's.
-section host host sockperf iperf3 redis-tools
+section host host sockperf iperf3 redis-tools iproute2
 row ping-pong '>=20' 'sockperf, 64 B round trip' against_tcp 0,1 sockperf ping-pong
 row messages '>=15' 'sockperf, 64 B messages' against_tcp 0,1 sockperf throughput
 row iperf3 '>=3' 'iperf3, writes of 128 KiB' against_tcp 0,1 iperf3
 row redis-1 '>=8' 'Redis GET, 1 client' against_tcp 0,1 redis -c 1
 row redis-50 '>=6' 'Redis GET, 50 clients' against_tcp 0,1 redis -c 50
+row bridge-1 '>=8' 'Redis GET between two containers, 1 client' against_tcp 0,1 bridge 1
+row bridge-50 '>=5' 'Redis GET between two containers, 50 clients' against_tcp 0,1 bridge 50
 row redis-one-core '>=1' 'Redis GET, both on one core' against_tcp 0,0 redis -c 1
 row redis-connect '>=0.95' 'Redis GET, a connection each' against_tcp 0,1 redis -c 1 -k 0
 row visits-1 '>=0.95' 'Connections of one 64 B round trip' against_tcp 0,1 visits 1
@@ -82,6 +84,19 @@ host_redis() {
 	[[ $* != *'-c 50'* ]] || requests=$((3 * requests))
 	start_redis && run_host_client redis-benchmark "${to[@]}" "$@" -n "$requests" -t get --csv || return
 	rate=$(awk -F '"' '$2 == "GET" { print $4 }' "$work/client.out")
+}
+
+# host_bridge CLIENTS
+host_bridge() {
+	local preload=''
+
+	requests=$((60000 * ($1 > 1 ? 3 : 1)))
+	[[ $side != shm ]] || preload=$work/${shim##*/} requests=$((5 * requests))
+	configure_redis
+	as_client=("${on_own_host[@]}")
+	run_host_client "$top/bench/lib/redis-on-bridge" "$work" "$preload" -c "$1" -n $requests -t get --csv || return
+	rate=$(awk -F '"' '$2 == "GET" { print $4 }' "$work/client.out")
+	packets=$(awk '$1 == "packets" { print $2 }' "$work/client.out")
 }
 
 # host_visits ROUND-TRIPS: a request is a whole connection.

@@ -75,7 +75,7 @@ declare -rA packages_for=(
 	[lint]='git clang-format clang-tidy shellcheck nodejs libc6-dev check libibverbs-dev librdmacm-dev
 		libjansson-dev'
 	[command]='bsdutils gdb iproute2 jq procps socat'
-	[hosts]='clang libclang-rt-dev iproute2 musl-tools php-cli'
+	[hosts]='clang libclang-rt-dev iproute2 musl-tools php-cli socat'
 	[containers]='curl iproute2 nftables procps redis-tools socat util-linux'
 	[reach]='git iproute2 liblua5.3-0 libopentracing-c-wrapper0 python3-grpcio util-linux'
 	[model]='spin gcc libc6-dev'

@@ -41,11 +41,8 @@ static enum reason check_rdma(const struct flow *flow, bool asked)
 		return reason;
 	if (!host_has_device())
 		return REASON_NO_RDMA;
-	if (flow->is_headless)
-		return REASON_UNSEEN;
-	/* Only a lane in shared memory can deliver what stdio or another process writes. */
-	if (flow->is_lent && (flow->is_standard || flow_has_outside_holder(flow)))
-		return flow->is_standard ? REASON_STDIO : REASON_FORK;
+	if (flow->against_rdma)
+		return flow->against_rdma;
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_cur < LOCKED_MEMORY_MIN && geteuid())
 		return REASON_LOCK_LIMIT;

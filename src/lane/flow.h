@@ -78,7 +78,7 @@ struct flow {
 	bool is_near;	/* at its last attempt, the other end seemed to be in this network namespace
 			 */
 	bool is_lent;	/* it has changed hands, so a process that we cannot see may hold it */
-	bool is_standard;   /* it was on fd 0, 1 or 2 at its last attempt */
+	enum reason against_rdma; /* what such a holder does, as of the last attempt */
 	bool is_headless;   /* its first bytes passed in a process that has not left them for us */
 	bool counts_unread; /* the program has set TCP_INQ */
 	int unread;	    /* what TCP_INQ said at the last receive from the kernel */
@@ -251,18 +251,21 @@ enum reason flow_choose_carrier(struct flow *flow, bool asked);
 
 /* holders.c: what the holders of a socket tell each other, if they share no memory. */
 
-/* Names this process and the children that it will fork. Call once, as the program starts. */
-void flow_found_family(void);
+/* Holders that have a share in common are a family, with a number below this. */
+#define FLOW_FAMILIES (UINT64_C(1) << 62)
+/* For a holder that may use the socket without the shim's knowledge. */
+#define FLOW_NO_FAMILY 0U
+
 /* Lasts until this process ends, or closes any fd of the socket. */
-void flow_announce_holder(int fd);
-/* The same for the program that this process is about to run, which may lack the shim. */
-void flow_announce_successor(int fd);
+void flow_announce_holder(int fd, uint64_t family);
+/* Whether another process, of another family or of none, has announced itself. */
+bool flow_has_outside_holder(int fd, uint64_t family);
+/* Whether this process seems to have announced itself already. */
+bool flow_may_be_held_here(int fd);
 /* Leaves the first bytes of each direction with the socket, where only its holders can get them. */
 void flow_leave_heads(const struct flow *flow, int fd);
 /* Returns false if nobody has left any. */
 bool flow_fetch_heads(struct flow *flow);
-/* Whether a process that is not of our family has announced itself. */
-bool flow_has_outside_holder(const struct flow *flow);
 
 /* ipsec.c: REASON_NONE only if IPsec is known not to protect the connection. */
 enum reason flow_check_ipsec(const struct flow *flow);

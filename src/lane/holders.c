@@ -1,52 +1,50 @@
 /*
  * Lets the holders of a socket tell each other things through the socket itself. Each shows itself
- * by a POSIX record lock, which the kernel keeps through exec and drops at its death. Processes
- * that are related by fork alone have a share to go by, and so lock one byte between them: that of
- * their family.
+ * by POSIX record locks, which the kernel keeps through exec and drops at the holder's death.
  */
 #include "core/os.h"
+#include "core/self.h"
 #include "lane/flow.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
-/* No family has this byte. */
-#define UNKNOWN_PROGRAM 0
+/* Each family locks its byte below this, and each process the byte that is its pid above it. */
+#define PROCESSES ((off_t)FLOW_FAMILIES)
 
-static off_t family;
-
-void flow_found_family(void)
-{
-	family = getpid();
-}
-
-/* A size of 0 reaches to the end. Returns the type of lock that the kernel reports. */
-static short use_lock(int fd, int command, short type, off_t start, off_t size)
+/* Returns the type of lock that the kernel reports. */
+static short use_lock(int fd, int command, short type, off_t start, off_t end)
 {
 	struct flock lock = {
-		.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = size
+		.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = end - start
 	};
 
-	os_call(fcntl, fd, command, &lock);
+	if (start == end || os_call(fcntl, fd, command, &lock))
+		return F_UNLCK;
 	return lock.l_type;
 }
 
-void flow_announce_holder(int fd)
+void flow_announce_holder(int fd, uint64_t family)
 {
-	use_lock(fd, F_SETLK, F_RDLCK, family, 1);
-	use_lock(fd, F_SETLK, F_UNLCK, UNKNOWN_PROGRAM, family);
-	use_lock(fd, F_SETLK, F_UNLCK, family + 1, 0);
+	off_t byte = (off_t)family;
+
+	use_lock(fd, F_SETLK, F_RDLCK, byte, byte + 1);
+	use_lock(fd, F_SETLK, F_UNLCK, 0, byte);
+	use_lock(fd, F_SETLK, F_UNLCK, byte + 1, PROCESSES);
+	use_lock(fd, F_SETLK, F_RDLCK, PROCESSES + self_id, PROCESSES + self_id + 1);
 }
 
-void flow_announce_successor(int fd)
+bool flow_has_outside_holder(int fd, uint64_t family)
 {
-	use_lock(fd, F_SETLK, F_RDLCK, UNKNOWN_PROGRAM, 1);
+	return use_lock(fd, F_GETLK, F_WRLCK, 0, (off_t)family) != F_UNLCK ||
+	       use_lock(fd, F_GETLK, F_WRLCK, (off_t)family + 1, PROCESSES) != F_UNLCK;
 }
 
-bool flow_has_outside_holder(const struct flow *flow)
+/* Only a question on behalf of the open file shows a process its own locks. */
+bool flow_may_be_held_here(int fd)
 {
-	return use_lock(flow->fd, F_GETLK, F_WRLCK, UNKNOWN_PROGRAM, family) != F_UNLCK ||
-	       use_lock(flow->fd, F_GETLK, F_WRLCK, family + 1, 0) != F_UNLCK;
+	return use_lock(fd, F_OFD_GETLK, F_WRLCK, PROCESSES + self_id, PROCESSES + self_id + 1) !=
+	       F_UNLCK;
 }
 
 /* A pair of Fast Open keys has just their size, and means nothing to a connected socket. */

@@ -64,6 +64,15 @@ void receiving_look(struct local *local)
 	}
 }
 
+/* We have read bytes that the sender has not counted. That does no harm while the lane is empty. */
+static void overrule_switch(struct local *local)
+{
+	pipe_seal(local->in.slot);
+	reader_look(&local->in);
+	local->in.spoiled |= local->in.arrived != 0;
+	local->tcp_until = local->lane.flow->received.bytes;
+}
+
 static void follow_switch(struct local *local)
 {
 	const struct flow *flow = local->lane.flow;
@@ -72,8 +81,8 @@ static void follow_switch(struct local *local)
 		local->tcp_until = atomic_load(&local->in.slot->switch_at);
 		local->rx = IN_LANE;
 		/* A sender that froze an untouched lane may be far along TCP by now. */
-		local->in.spoiled |=
-			local->tcp_until < flow->received.bytes && !pipe_is_frozen(local->in.slot);
+		if (local->tcp_until < flow->received.bytes && !pipe_is_frozen(local->in.slot))
+			overrule_switch(local);
 	}
 	if (local->rx == IN_LANE && (local->peer_state & SLOT_FIN) &&
 	    !(local->ending & ENDED_PEER)) {

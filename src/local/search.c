@@ -137,7 +137,7 @@ static void link_with(struct local *local, uint32_t slot)
 	local->try_at = local_is_holding(local) ? local->linked_at + REDIAL_FIRST : NEVER;
 	flow->attempts += !local->insists;
 	flow->carrier = SIDELANE_SHM;
-	if (flow->is_marked)
+	if (flow->is_marked || flow->is_lent)
 		peer_mark_left(flow->fd, false);
 	flow->is_marked = false;
 }

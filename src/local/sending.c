@@ -296,7 +296,8 @@ static bool leave_rest_to_peer(struct local *local)
 /* The peer takes the rest from the lane if it can. Otherwise the connection is reset. */
 static void return_after_raw_write(struct local *local)
 {
-	local_has_seen_raw_write = true;
+	if (!local->lane.flow->is_lent)
+		local_has_seen_raw_write = true;
 	flow_give_up(local->lane.flow, REASON_UNSEEN);
 	if (leave_rest_to_peer(local))
 		return;

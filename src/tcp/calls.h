@@ -20,11 +20,8 @@ ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size);
 /* Whether a lane has anything to do with this option. */
 bool tcp_minds_option(int level, int name);
 
-/* adopt.c: these follow the TCP connections among fds that have come from another process. */
-
-void call_tcp_adopt(int fd);
-/* Call once, as the program starts. */
-void call_tcp_adopt_inherited(void);
+/* adopt.c: follows the TCP connections among these fds, which have come from another process. */
+void call_tcp_adopt(int first, int last);
 
 /* handover.c: brings connections back to TCP before a call that a lane could not survive. */
 

@@ -34,7 +34,8 @@ static void hand_over_all(handover_start *start, enum reason reason, bool only_i
 			if (!sock)
 				continue;
 			if ((!tcp_of(sock)->flow.for_good || sock->state >= STATE_PLAIN) &&
-			    (!only_inheritable || !os_fcntl(fd, F_GETFD, 0))) {
+			    (!only_inheritable || tcp_of(sock)->was_in_spawn ||
+			     !os_fcntl(fd, F_GETFD, 0))) {
 				start(tcp_of(sock), fd, reason);
 				if (pass)
 					handover_complete(tcp_of(sock), fd);

@@ -2,6 +2,7 @@
 #include "core/clock.h"
 #include "tcp/tcp.h"
 
+#include <linux/bpf.h> /* for the states, since netinet/tcp.h clashes with the next */
 #include <linux/tcp.h>
 #include <string.h>
 
@@ -62,18 +63,23 @@ void tcp_correct_info(struct tcp *tcp, void *value, socklen_t size)
 	memcpy(value, &info, size);
 }
 
-/* As in the kernel, an end of stream counts as a byte, so that the program reads on to find it. */
-static int count_unread(const struct tcp *tcp)
+/* As in the kernel, the peer's FIN counts as a byte, so that the program reads on to find it. */
+static int count_unread(struct tcp *tcp)
 {
 	bool engaged = tcp_is_engaged(tcp);
 	size_t unread;
+	int state;
 
 	if (!engaged && tcp->flow.unread >= 0)
 		return tcp->flow.unread;
 	unread = engaged ? lane_unread(tcp->lane) : flow_queued(&tcp->flow);
-	if (unread)
+	if (unread && engaged)
+		tcp->lane->has_shown = true;
+	if (unread || (engaged && !(lane_events(tcp->lane) & POLLRDHUP)))
 		return (int)unread;
-	return !!((engaged ? lane_events(tcp->lane) : flow_events(&tcp->flow)) & POLLRDHUP);
+	state = engaged ? lane_tcp_state(tcp->lane) : flow_state(&tcp->flow);
+	return state != BPF_TCP_ESTABLISHED && state != BPF_TCP_FIN_WAIT1 &&
+	       state != BPF_TCP_FIN_WAIT2;
 }
 
 void tcp_tell_unread(struct tcp *tcp, struct io *io)

@@ -173,8 +173,9 @@ HOT ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, in
 		return -EAGAIN;
 	if (!tcp->waits.seen || tcp->flow.low_water > 1 || !tcp_poll_quickly(tcp))
 		return 0;
+	/* Another holder may have changed whether the socket blocks. */
 	if (!lane_unread(tcp->lane))
-		return -EAGAIN;
+		return tcp->flow.is_lent && !(flags & MSG_DONTWAIT) ? 0 : -EAGAIN;
 	if ((flags & MSG_WAITALL) && lane_unread(tcp->lane) < size)
 		return 0;
 	size = lane_receive_quickly(tcp->lane, buffer, size);
@@ -253,6 +254,8 @@ static ssize_t transfer(struct tcp *tcp, struct io *io)
 	ssize_t rc;
 
 	tcp_use(tcp);
+	if (tcp->flow.is_lent && !(io->flags & MSG_DONTWAIT))
+		tcp_relearn(tcp);
 	may_block = io_may_block(sock, io->flags);
 	tcp->waits.seen |= may_block && io->events == POLLIN;
 	if (may_block || io->message->msg_controllen)

@@ -45,8 +45,8 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 		handover_begin(tcp, flow->fd, REASON_SECCOMP);
 		return;
 	}
-	tcp_learn_options(tcp);
 	reason = flow->is_lent && !flow_is_hopeless(flow) ? tcp_take_back(tcp) : REASON_NONE;
+	tcp_learn_options(tcp);
 	if (!reason)
 		reason = flow_begin_attempt(flow, asked);
 	if (!reason && !tcp->lane && !service_start())
@@ -88,18 +88,11 @@ void tcp_claim(struct tcp *tcp)
 	}
 }
 
-static void announce(struct tcp *tcp, int fd)
-{
-	if (!tcp->is_announced)
-		flow_announce_holder(fd);
-	tcp->is_announced = true;
-}
-
 void tcp_use(struct tcp *tcp)
 {
 	tcp_claim(tcp);
-	if (tcp->flow.is_lent)
-		announce(tcp, tcp->flow.fd);
+	if (tcp->flow.is_lent && !tcp->is_announced)
+		tcp_announce(tcp, tcp->flow.fd);
 	/* Even in eager mode, only a busy spell shows that no other holder is using the socket. */
 	if (tcp->flow.attempts || (tcp->flow.is_lent && tcp->flow.terms.eager))
 		return;
@@ -163,19 +156,24 @@ COLD void handover_lend(struct tcp *tcp, int fd, enum reason reason)
 {
 	if (tcp->sock.state < STATE_PLAIN) {
 		handover_begin(tcp, fd, reason);
-	} else {
-		share_withdraw(tcp, fd, WITHDRAW_FOR_NOW);
-		flow_lend(&tcp->flow, reason);
-		flow_leave_heads(&tcp->flow, fd);
-		tcp->is_set_aside = true;
-		if (tcp->lane)
-			lane_request_return(tcp->lane, RETURN_HAND_OVER, reason);
-		update_or_delegate(tcp);
+		return;
 	}
-	if (reason == REASON_EXEC || !self_is_owner())
-		flow_announce_successor(fd);
+	share_withdraw(tcp, fd, WITHDRAW_FOR_NOW);
+	flow_lend(&tcp->flow, reason);
+	tcp->is_set_aside = true;
+	tcp->was_in_spawn |= reason == REASON_SPAWN;
+	if (tcp->lane)
+		lane_request_return(tcp->lane, RETURN_HAND_OVER, reason);
+	update_or_delegate(tcp);
+	/* A vfork child may have given that number to another file. */
+	if (flow_state(&(struct flow){ .fd = fd }) != TCP_ESTABLISHED)
+		return;
+	flow_leave_heads(&tcp->flow, fd);
+	tcp->is_announced = false;
+	if (reason == REASON_EXEC || reason == REASON_STDIO || !self_is_owner())
+		flow_announce_holder(fd, FLOW_NO_FAMILY);
 	else
-		announce(tcp, fd);
+		tcp_announce(tcp, fd);
 }
 
 /* Naps, since a sleep would need one more fd at a time when we may be giving them up. */

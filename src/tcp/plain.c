@@ -67,13 +67,16 @@ static ssize_t transfer_blocking(struct tcp *tcp, void *buffer, size_t size, int
 	return rc;
 }
 
-/* The general path looks after eager mode's first bytes, and programs that wait past the shim. */
+/*
+ * The general path looks after eager mode's first bytes, programs that wait past the shim, and
+ * sockets that other holders can make block.
+ */
 static ssize_t transfer_at_once(struct tcp *tcp, void *buffer, size_t size, int flags, bool sending)
 {
 	int fd = tcp->flow.fd;
 	int rc;
 
-	if (!tcp->waits.seen || tcp->flow.terms.eager || self_exiting)
+	if (!tcp->waits.seen || tcp->flow.terms.eager || tcp->flow.is_lent || self_exiting)
 		return CALL_PASS;
 	/* This finds out whether another process has made the socket block since a fork. */
 	tcp_use(tcp);

@@ -29,7 +29,9 @@ struct share {
 	_Atomic uint64_t claim; /* a pid, and that process's fork_count at the time */
 	/* MAKER until the maker lets go, when it adds its forks instead. Each child takes 1 off. */
 	_Atomic int64_t holders;
+	_Atomic uint64_t family; /* for flow_announce_holder, or 0 until it is needed */
 	atomic_uint flags;
+	atomic_uint waiters; /* for the lane to return, whose withdrawal a renewal must not undo */
 	struct flow_will will;
 };
 
@@ -263,9 +265,21 @@ bool share_renew(struct tcp *tcp)
 {
 	unsigned int flags = tcp->share->flags;
 
-	return !(flags & ENGAGED) && !share_is_owned_elsewhere(tcp) &&
+	return !(flags & ENGAGED) && !tcp->share->waiters && !share_is_owned_elsewhere(tcp) &&
 	       !is_withdrawn_elsewhere(flags) &&
 	       atomic_compare_exchange_strong(&tcp->share->flags, &flags, 0);
+}
+
+/* The clock's nanoseconds tell one family from another well enough. */
+uint64_t share_family(struct tcp *tcp)
+{
+	uint64_t none = 0;
+
+	if (!tcp->share->family)
+		atomic_compare_exchange_strong(
+			&tcp->share->family, &none,
+			((uint64_t)clock_now() ^ (uint64_t)self_id << 40) % FLOW_FAMILIES | 1);
+	return tcp->share->family;
 }
 
 bool share_is_withdrawn_for_good(const struct tcp *tcp)
@@ -279,6 +293,7 @@ void share_withdraw(struct tcp *tcp, int fd, enum withdrawal span)
 	struct share *share = tcp->share;
 	unsigned int flags = share->flags;
 
+	share->waiters++;
 	while (!atomic_compare_exchange_weak(&share->flags, &flags, add_withdrawal(flags, span)))
 		continue;
 	if (is_engaged_elsewhere(share)) {
@@ -292,6 +307,7 @@ void share_withdraw(struct tcp *tcp, int fd, enum withdrawal span)
 			put_error_back(tcp, fd);
 		}
 	}
+	share->waiters--;
 	/* As on TCP, the first holder to be given an error is the only one. */
 	if (share->will.error || tcp->shares_error) {
 		tcp->flow.error = share->will.error;

@@ -79,6 +79,7 @@ struct tcp {
 	bool wants_one_shots; /* it stays engaged, to keep a one-shot that we have taken over */
 	bool released;	      /* this process no longer counts among the holders of its share */
 	bool is_set_aside;    /* flow_lend has been told of the share's present withdrawal */
+	bool was_in_spawn;    /* so it may be named in a list of actions that is used again */
 	bool is_announced;    /* by flow_announce_holder, which still stands */
 	bool just_received;   /* from a steady lane, and it has not sent since */
 };
@@ -114,6 +115,7 @@ bool share_has_forked_since_claim(const struct tcp *tcp);
 /* Puts the socket on TCP in every process, and waits for another's lane to return. */
 void share_withdraw(struct tcp *tcp, int fd, enum withdrawal span);
 bool share_is_withdrawn(const struct tcp *tcp);
+uint64_t share_family(struct tcp *tcp);
 bool share_is_withdrawn_for_good(const struct tcp *tcp);
 /* Ends a withdrawal. Returns false if another process still needs the socket on TCP. */
 bool share_renew(struct tcp *tcp);
@@ -185,8 +187,14 @@ void handover_complete(struct tcp *tcp, int fd);
 /* open.c: returns the socket locked and not yet in the fd table, or NULL. */
 struct tcp *tcp_track(int fd, bool nonblock);
 
-/* adopt.c: readies a socket that has changed hands for an attempt, or says why it must wait. */
+/* adopt.c: for a socket that has changed hands. */
+
+/* Readies it for an attempt, or says why that must wait. */
 enum reason tcp_take_back(struct tcp *tcp);
+/* Shows its other holders that this process has it. */
+void tcp_announce(struct tcp *tcp, int fd);
+/* Reads again what another holder may have changed. */
+void tcp_relearn(struct tcp *tcp);
 
 /* info.c */
 

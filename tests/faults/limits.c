@@ -4,6 +4,7 @@
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #define FD_LIMIT 256
 #define EXIT_UNHINDERED 3

@@ -260,7 +260,7 @@ static _Atomic uint64_t *find_offer(struct area area, bool *second)
 /*
  * It is a peer by an honest connection, and then answers the offer of one that it has not proved.
  */
-static int claim_next_connection(int listener, int cue)
+static int claim_next_connection(int listener, int cue, bool spoils)
 {
 	int honest = accept_from(listener);
 	_Atomic uint64_t *offer;
@@ -280,7 +280,7 @@ static int claim_next_connection(int listener, int cue)
 	slots[1].name = slots[0].name;
 	memcpy(slots[1].name.ports[0], &port, sizeof(port));
 	slots[1].partner = *offer;
-	slots[1].state = SLOT_READY;
+	slots[1].state = SLOT_READY | (spoils ? SLOT_ASTRAY : 0);
 	*offer += 2;
 	assert_eventually(slots[1].partner & 0xffff);
 	give_cue(cue);
@@ -289,7 +289,8 @@ static int claim_next_connection(int listener, int cue)
 	return slots_of(area, second)[1].written > SEALED;
 }
 
-TEST_LOOP(a_peer_gets_no_byte_of_a_connection_that_it_has_not_proved_to_hold, geteuid() == 0)
+TEST_LOOP(a_peer_can_neither_read_nor_reset_a_connection_that_it_has_not_proved_to_hold,
+	  geteuid() ? 0 : 2)
 {
 	int listener = new_listener();
 	int cue[2], honest, target;
@@ -299,7 +300,7 @@ TEST_LOOP(a_peer_gets_no_byte_of_a_connection_that_it_has_not_proved_to_hold, ge
 	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, cue));
 	child = fork();
 	if (!child)
-		_exit(become(OTHER_USER) || claim_next_connection(listener, cue[0]));
+		_exit(become(OTHER_USER) || claim_next_connection(listener, cue[0], _i));
 	honest = connect_to(name_of(listener));
 	move_end(honest);
 	target = connect_to(name_of(listener));
