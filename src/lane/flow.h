@@ -77,7 +77,9 @@ struct flow {
 	bool pending;	/* its attempt holds a place */
 	bool is_near;	/* at its last attempt, the other end seemed to be in this network namespace
 			 */
-	bool is_lent;	/* it has changed hands, so a process that we cannot see may hold it */
+	bool is_unproven; /* its attempt has met a foreign peer, which has yet to pass the challenge
+			   */
+	bool is_lent;	  /* it has changed hands, so a process that we cannot see may hold it */
 	enum reason against_rdma; /* what such a holder does, as of the last attempt */
 	bool is_headless;   /* its first bytes passed in a process that has not left them for us */
 	bool counts_unread; /* the program has set TCP_INQ */
@@ -100,6 +102,7 @@ struct flow {
 	struct flow_will *will;
 	struct tally sent;
 	struct tally received;
+	uint64_t sent_when_taken_back; /* after it last changed hands */
 	/* Traffic since the last attempt. */
 	uint32_t calls;
 	uint64_t bytes_before;
@@ -350,7 +353,9 @@ void flow_note_return(struct flow *flow, int64_t lasted, enum reason reason);
 void flow_note_refusal(struct flow *flow);
 /* Accounts for a connection that ends without ever having tried. */
 void flow_note_end(struct flow *flow);
-/* Whether holding this flow's first bytes for a lane is likely to be in vain. */
+/* Whether, in eager mode, its next bytes should wait for a lane. */
+bool flow_should_hold(const struct flow *flow);
+/* Whether a search for its peer is likely to be in vain. */
 bool flow_peer_seems_plain(const struct flow *flow);
 void flow_note_plain_peer(const struct flow *flow);
 

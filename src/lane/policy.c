@@ -15,6 +15,9 @@
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
 #define STEADY_CALLS 6U
+/* In eager mode, for a connection that has returned or changed hands. It is more than a greeting.
+ */
+#define EAGER_BUSY_BYTES KIB(64)
 /*
  * A search that finds nobody takes some dozens of system calls, which is little beside this many.
  */
@@ -69,6 +72,12 @@ static bool service_gives_lanes(const struct flow *flow)
 bool flow_peer_seems_plain(const struct flow *flow)
 {
 	return peer_recall(PEER_PLAIN, &flow->remote, flow_service_port(flow));
+}
+
+bool flow_should_hold(const struct flow *flow)
+{
+	return flow->terms.eager && flow->sent.bytes == flow->sent_when_taken_back &&
+	       !flow_peer_seems_plain(flow) && flow_state(flow) == TCP_ESTABLISHED;
 }
 
 void flow_note_plain_peer(const struct flow *flow)
@@ -164,6 +173,7 @@ bool flow_has_become_busy(struct flow *flow)
 	needed = calls_to_be_busy(flow);
 	return now >= flow->rest_until &&
 	       (flow->calls >= needed || bytes >= flow->terms.busy_bytes ||
+		(flow->terms.eager && bytes >= EAGER_BUSY_BYTES) ||
 		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
 }
 
@@ -228,6 +238,7 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 	enum reason reason;
 
 	flow->attempts++;
+	flow->is_unproven = false;
 	flow->pending = false; /* a parent's, if it is set */
 	flow_learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
@@ -270,7 +281,8 @@ void flow_give_up(struct flow *flow, enum reason reason)
 void flow_lend(struct flow *flow, enum reason reason)
 {
 	flow->is_lent = true;
-	flow->rest_until = MAX(flow->rest_until, clock_coarse() + LENT_REST);
+	if (!flow->terms.eager)
+		flow->rest_until = MAX(flow->rest_until, clock_coarse() + LENT_REST);
 	start_counting(flow);
 	if (flow->for_good || flow->reason == reason)
 		return;
@@ -287,6 +299,8 @@ static bool is_lending(enum reason reason)
 /* What has never worked for a connection is not tried for ever. */
 static bool is_final(const struct flow *flow, enum reason reason)
 {
+	if (flow->is_unproven && (reason == REASON_PROOF || reason == REASON_PEER))
+		return !flow->moves && flow->setbacks >= MISMATCHES_MAX;
 	switch (reason) {
 	case REASON_DISABLED:
 	case REASON_RULE:
@@ -304,10 +318,6 @@ static bool is_final(const struct flow *flow, enum reason reason)
 		/* A peer that gives others lanes may just have had no place for this one. */
 		return !flow->moves && flow->setbacks >= MISSES_MAX && !service_gives_lanes(flow);
 	case REASON_PROOF:
-		return !flow->moves &&
-		       flow->setbacks >= (flow->carrier == SIDELANE_SHM && !flow->is_near
-						  ? MISMATCHES_MAX
-						  : MISSES_MAX);
 	case REASON_PORT_TAKEN:
 	case REASON_KEY:
 		return !flow->moves && flow->setbacks >= MISSES_MAX;
@@ -321,14 +331,14 @@ static void count_setback(struct flow *flow, enum reason reason)
 	/* The dialling end sets the pace. The other must be listening whenever it dials. */
 	bool rests = (flow->accepted && reason != REASON_IDLE) || reason == REASON_LOCK_LIMIT ||
 		     reason == REASON_RESOURCES || reason == REASON_NO_RDMA ||
-		     reason == REASON_PORT_TAKEN;
+		     reason == REASON_PORT_TAKEN || flow->is_unproven;
 
 	/* A peer with another key may give up first, and its absence then tells nothing new. */
 	if (reason == REASON_NO_PEER && flow->reason == REASON_KEY)
 		reason = REASON_KEY;
-	/* The first attempt after a hand-over often finds only the last holder's bytes. */
+	/* A hand-over is one setback, and finding the last holder's bytes is often a second. */
 	if (is_lending(reason))
-		rests = flow->setbacks;
+		rests = flow->setbacks >= 2;
 	flow->setbacks = reason == REASON_IDLE ? 0 : flow->setbacks + 1;
 	if (reason == REASON_NO_PEER)
 		peer_remember(PEER_NEARBY, &flow->remote, flow_service_port(flow), false);

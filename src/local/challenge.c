@@ -54,6 +54,7 @@ struct challenge {
 	bool takes_pledges;    /* in place of the peer's own pieces, on a one-way stream */
 	uint8_t head_sizes[2]; /* by whether the sender accepted; the peer's is a least at first */
 	uint8_t misplacements;
+	uint8_t empty_turns; /* of the peer's, which had no round */
 	bool claim_holds;    /* the peer's */
 	size_t unsent;	     /* by the kernel, at the last tick */
 	int64_t rest_until;  /* no round begins before this */
@@ -173,6 +174,11 @@ void challenge_close(struct local *local)
 	local->challenge = NULL;
 }
 
+bool challenge_is_under_way(const struct local *local)
+{
+	return local->challenge && local->challenge->claim_holds;
+}
+
 static bool may_wait(int64_t now)
 {
 	return paid_until - now < SLOW_SHARE * CHALLENGE_BURST;
@@ -210,9 +216,8 @@ static uint32_t await_turn(_Atomic uint32_t *turn, uint32_t one, uint32_t other,
 
 static bool is_proving(const struct local *local)
 {
-	return local->challenge && local->challenge->claim_holds &&
-	       local->lane.requested == RETURN_NONE && !(local->peer_state & SLOT_CONVINCED) &&
-	       bits_wanted(&local->challenge->sent);
+	return challenge_is_under_way(local) && local->lane.requested == RETURN_NONE &&
+	       !(local->peer_state & SLOT_CONVINCED) && bits_wanted(&local->challenge->sent);
 }
 
 static bool may_ask(const struct local *local, int64_t now)
@@ -269,7 +274,10 @@ static bool send_pieces(struct local *local, struct cursor *from, int64_t deadli
 {
 	struct challenge *challenge = local->challenge;
 	struct flow *flow = local->lane.flow;
-	unsigned int bits = bits_for(local, from->left);
+	/* It does not follow the sizes, since each round's bits would then tell of the last piece.
+	 */
+	size_t budget = from->left;
+	unsigned int bits = bits_for(local, budget);
 
 	if (await_turn(&local->out.slot->turn, TURN_TAKEN, TURN_TAKEN, deadline) != TURN_ANSWERED)
 		return false;
@@ -289,7 +297,8 @@ static bool send_pieces(struct local *local, struct cursor *from, int64_t deadli
 			return false;
 		flow_push(flow);
 		add_round(&challenge->sent, bits, size);
-		bits = bits_for(local, from->left);
+		budget -= 1U << bits;
+		bits = bits_for(local, budget);
 		if (!ask(local, bits, deadline))
 			return false;
 	}
@@ -407,13 +416,16 @@ static bool answer_rounds(struct local *local, int64_t deadline)
 static bool check_rounds(struct local *local)
 {
 	_Atomic uint32_t *turn = &local->in.slot->turn;
+	struct challenge *challenge = local->challenge;
+	uint8_t before = challenge->seen.count;
 	uint32_t asked = TURN_OPENED;
 	int64_t start = atomic_load(turn) == asked ? clock_now() : 0;
 	bool is_sound;
 
 	if (!start || !may_wait(start) || !atomic_compare_exchange_strong(turn, &asked, TURN_TAKEN))
 		return true;
-	is_sound = answer_rounds(local, start + CHALLENGE_SPAN);
+	is_sound = answer_rounds(local, start + CHALLENGE_SPAN) &&
+		   (challenge->seen.count > before || ++challenge->empty_turns < MISPLACEMENTS_MAX);
 	if (!is_sound) {
 		/* This ends the prover's wait, and it then sends the rest at once. */
 		pass_turn(turn, TURN_FAILED);
@@ -452,7 +464,8 @@ static void tell(struct local *local, uint32_t flag)
 
 /*
  * A claim is no proof, since the first bytes may be easy to guess. It keeps other strangers from
- * making us split our sends. Returns false if the peer's is wrong.
+ * making us split our sends. The end that connected shows its claim second, because any local user
+ * can get it to dial, and could test guesses against that. Returns false if the peer's is wrong.
  */
 static bool exchange_claims(struct local *local)
 {
@@ -468,14 +481,18 @@ static bool exchange_claims(struct local *local)
 		challenge->head_sizes[!flow->accepted] = (uint8_t)size;
 		if (flow->received.bytes < size)
 			return true;
+	}
+	if (local->peer_state & SLOT_CLAIMED) {
+		make_claim(local, false, claim);
+		if (!key_same_tag(claim, local->in.slot->notes.claim))
+			return false;
+		challenge->claim_holds = true;
+	}
+	if (!(local->state & SLOT_CLAIMED) && (flow->accepted || challenge->claim_holds)) {
 		make_claim(local, true, local->out.slot->notes.claim);
 		tell(local, SLOT_CLAIMED);
 	}
-	if (!(local->peer_state & SLOT_CLAIMED))
-		return true;
-	make_claim(local, false, claim);
-	challenge->claim_holds = key_same_tag(claim, local->in.slot->notes.claim);
-	return challenge->claim_holds;
+	return true;
 }
 
 static void show_seed(struct local *local)

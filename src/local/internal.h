@@ -222,6 +222,8 @@ enum challenge_result {
  */
 bool challenge_open(struct local *local, bool takes_pledges);
 void challenge_close(struct local *local);
+/* Whether the peer has shown that it knows the first bytes, so that rounds may begin. */
+bool challenge_is_under_way(const struct local *local);
 enum challenge_result challenge_step(struct local *local);
 /* flow_send, with as many rounds as the bytes allow. It waits for the peer, for a bounded time. */
 ssize_t challenge_send(struct local *local, struct cursor *from, int flags);

@@ -73,9 +73,11 @@ bool local_note_leaving(struct local *local, bool leaving)
 	return is_news;
 }
 
+/* A peer can keep a sleeper on a shared futex from ever waking, so it must be proved first. */
 static bool can_be_woken(const struct local *local)
 {
-	return local_is_linked(local) && !local->peer->gone && local->rx < IN_KEPT;
+	return local_is_linked(local) && local->phase >= LOCAL_MOVING && !local->peer->gone &&
+	       local->rx < IN_KEPT;
 }
 
 int local_wait_fd(const struct local *local)
@@ -116,7 +118,7 @@ bool local_arm_futex(struct local *local, struct futex_wait *wait)
 bool local_needs_engaging(const struct local *local)
 {
 	if (local->phase < LOCAL_RETURNING)
-		return local->phase >= (local->challenge ? LOCAL_PROVING : LOCAL_MOVING) ||
+		return local->phase >= LOCAL_MOVING || challenge_is_under_way(local) ||
 		       local_is_holding(local) || local->fin_due;
 	return local->tx != OUT_DONE || local->rx != IN_DONE || local->answer_by != NEVER ||
 	       (lane_keeps_error(&local->lane) && !local->closed && !local->leaving);

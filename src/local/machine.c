@@ -25,7 +25,9 @@ static enum reason peers_reason(const struct local *local)
 		return REASON_PEER;
 	if (local_is_linked(local) &&
 	    (local->in.sealed || local->peer->gone || local->peer_is_ousted))
-		return local->peer_state & SLOT_IDLE ? REASON_IDLE : REASON_PEER;
+		return local->phase >= LOCAL_MOVING && (local->peer_state & SLOT_IDLE)
+			       ? REASON_IDLE
+			       : REASON_PEER;
 	if (local->tcp_events & FLOW_ENDED)
 		return local->tcp_events & POLLERR ? REASON_PEER_GONE : REASON_HALF_CLOSED;
 	return REASON_NONE;
@@ -39,7 +41,7 @@ static void report_return(struct local *local, enum reason reason)
 		flow_note_return(flow, clock_now() - local->linked_at, reason);
 	if (local_is_linked(local) && !local->insists)
 		flow_note_worth(flow, local->calls);
-	if (local->peer_state & SLOT_FOR_GOOD)
+	if ((local->peer_state & SLOT_FOR_GOOD) && !flow->is_unproven)
 		flow_give_up(flow, local->closed ? REASON_CLOSED : REASON_PEER);
 	/* A glance that has found nobody leaves no trace. */
 	if (local_is_linked(local) || local->insists)

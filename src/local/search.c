@@ -62,21 +62,22 @@ static bool is_plausible(struct local *local, struct peer *peer)
 }
 
 /*
- * If the other socket is in this network namespace, its inode is a proof too. Its owner, like
- * whoever the operator has given the directory, may pass with a pledge.
+ * If the other socket is in this network namespace, its inode is a proof too. A pledge will do from
+ * root, the owner of either socket, and whoever the operator has given the directory.
  */
 static bool open_challenge(struct local *local)
 {
-	const struct flow *flow = flow_of(local);
+	struct flow *flow = flow_of(local);
+	uid_t user = local->peer->user;
 	union addr server = flow_original_server(flow);
 	struct far_end far;
 	bool is_here =
 		peer_find_far_end(flow->accepted ? &server : &flow->local, &flow->remote, &far);
 
 	local->far_inode = is_here ? far.inode : 0;
-	return challenge_open(local,
-			      local->in_directory ||
-				      (is_here && peer_user_rules(local->peer->user, far.owner)));
+	flow->is_unproven = true;
+	return challenge_open(local, local->in_directory || peer_user_rules(user, geteuid()) ||
+					     (is_here && peer_user_rules(user, far.owner)));
 }
 
 static void drop_slot(struct local *local)
@@ -119,7 +120,7 @@ static void stop_looking(struct local *local)
 		offer_withdraw(&local->search);
 	if (local->introduction)
 		introduction_end(local->introduction);
-	local->has_offered = false;
+	local->has_offered = local->has_dialled_past_nat = false;
 	local->introduction = NULL;
 }
 
@@ -388,10 +389,8 @@ bool local_wants_to_hold(const struct local *local)
 
 	if (local->challenge)
 		return challenge_wants_to_drain(local);
-	return flow->terms.eager && flow->is_near && !local->search.token &&
-	       local->phase < LOCAL_RETURNING && local->tx == OUT_TCP && !local_is_holding(local) &&
-	       !flow->sent.bytes && !flow_peer_seems_plain(flow) &&
-	       flow_state(flow) == TCP_ESTABLISHED;
+	return local->phase < LOCAL_RETURNING && local->tx == OUT_TCP && flow->is_near &&
+	       !local->search.token && !local_is_holding(local) && flow_should_hold(flow);
 }
 
 void local_hold_first_bytes(struct local *local)
@@ -421,6 +420,7 @@ static bool show_socket(struct local *local)
 static void accept_proof(struct local *local)
 {
 	local->phase = LOCAL_MOVING;
+	flow_of(local)->is_unproven = false;
 	local->deadline = NEVER;
 }
 

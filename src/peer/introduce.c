@@ -51,12 +51,17 @@ static void close_watched(int *fd)
 	*fd = -1;
 }
 
-static void conclude(struct introduction *introduction, enum reason result)
+static void close_sockets(struct introduction *introduction)
 {
 	if (introduction->listener >= 0 && introduction->wanted.venue == VENUE_DIRECTORY)
 		directory_unlist(&introduction->wanted.hints);
 	close_watched(&introduction->listener);
 	close_watched(&introduction->socket);
+}
+
+static void conclude(struct introduction *introduction, enum reason result)
+{
+	close_sockets(introduction);
 	service_cancel(&introduction->task);
 	LIST_REMOVE(introduction, link);
 	places_taken--;
@@ -348,7 +353,7 @@ static bool start(struct introduction *introduction, bool may_listen)
 	os_release_forks();
 	introduction->task.run = attend;
 	if (fd < 0 || service_watch(&introduction->task, fd, EPOLLIN)) {
-		shm_close_socket(fd);
+		close_sockets(introduction);
 		return false;
 	}
 	introduction->state =

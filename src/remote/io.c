@@ -3,10 +3,8 @@
 
 bool remote_wants_to_hold(const struct remote *remote)
 {
-	return remote->lane.flow->terms.eager && remote->phase <= PHASE_MEETING &&
-	       remote->tx == TX_TCP && !remote->lane.flow->sent.bytes &&
-	       !flow_peer_seems_plain(remote->lane.flow) &&
-	       flow_state(remote->lane.flow) == TCP_ESTABLISHED && !flow_queued(remote->lane.flow);
+	return remote->phase <= PHASE_MEETING && remote->tx == TX_TCP &&
+	       flow_should_hold(remote->lane.flow) && !flow_queued(remote->lane.flow);
 }
 
 void remote_hold_first_bytes(struct remote *remote)

@@ -180,10 +180,11 @@ enum reason tcp_take_back(struct tcp *tcp)
 		return REASON_FORK;
 	tcp->is_set_aside = tcp->options_known = false;
 	tcp_relearn(tcp);
-	flow->against_rdma = find_reason_against_rdma(tcp);
 	match = flow_match_counts(flow);
 	if (match == FLOW_DIFFERS && flow_ask_counts(flow, &counts))
 		take_counts(tcp, &counts);
+	flow->against_rdma = find_reason_against_rdma(tcp);
+	flow->sent_when_taken_back = flow->sent.bytes;
 	/* The attempt itself tells of a connection that has ended. */
 	return match == FLOW_MATCHES || flow_state(flow) != TCP_ESTABLISHED ? REASON_NONE
 									    : REASON_FORK;

@@ -28,6 +28,17 @@ struct poller {
 	uint32_t engagements; /* as of the last scan */
 };
 
+/* A program may list a socket twice, to read and to write. A byte on TCP then ends both waits. */
+static uint32_t asked_of_fd(const struct poller *poller, nfds_t i)
+{
+	const struct pollfd *fds = poller->fds;
+	uint32_t asked = 0;
+
+	for (nfds_t near = i - !!i; near <= i + 1 && near < poller->count; near++)
+		asked |= fds[near].fd == fds[i].fd ? (uint16_t)fds[near].events : 0U;
+	return asked;
+}
+
 /*
  * Looks at one of our sockets, or returns false if the kernel must. With a sleep, one that is not
  * ready is left armed and watched.
@@ -44,7 +55,7 @@ static bool look(struct poller *poller, nfds_t i, struct sock *sock, struct slee
 	/* Looking may itself have ended a lane. */
 	if (sock_is_plain(sock)) {
 		if (sleep)
-			sleep_watch_kernel(sleep, i, sock, sock_edges_for(mask));
+			sleep_watch_kernel(sleep, i, sock, sock_edges_for(asked_of_fd(poller, i)));
 		return false;
 	}
 	sock->was_ready |= entry->revents;
