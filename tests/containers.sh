@@ -46,10 +46,10 @@ stop_programs() {
 
 # with_shim ARRAY CONTAINER [VARIABLE=VALUE...]
 with_shim() {
-	local -n command=$1
+	local -n shimmed=$1
 
 	enter "$1" "$2"
-	command+=("LD_PRELOAD=$work/shim.so" SIDELANE_LOG=info "${@:3}")
+	shimmed+=("LD_PRELOAD=$work/shim.so" SIDELANE_LOG=info "${@:3}")
 }
 
 # start NAME COMMAND...: its output goes to NAME.out and NAME.err.
@@ -293,7 +293,7 @@ third_container_fails() {
 twins() {
 	local directories=("${@:3}") twin clients=()
 
-	mkdir -p -m 1777 "${directories[@]}"
+	install -d -m 1777 "${directories[@]}"
 	for twin in 0 1; do
 		with_shim inside "server$twin" "SIDELANE_DIRECTORY=${directories[2 * twin + 1]}"
 		start "server$twin" "${inside[@]}" "$work/talk" serve "$port" "server$twin"

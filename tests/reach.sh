@@ -110,8 +110,8 @@ haproxy_forwards() {
 }
 
 is_hardened() {
-	grep -qE '^Max processes +0 +0 ' "/proc/$1/limits" && grep -qP '^NoNewPrivs:\t1' "/proc/$1/status" &&
-		[[ /proc/$1/root -ef jail ]] || found "HAProxy has lost some of its hardening"
+	[[ $(<"/proc/$1/limits") == *'Max processes'+( )'0'+( )'0 '* && $(<"/proc/$1/status") == *NoNewPrivs:?1* &&
+		/proc/$1/root -ef jail ]] || found "HAProxy has lost some of its hardening"
 }
 
 # The hook only gives the pack a slow start.
@@ -140,7 +140,7 @@ sshd_echoes() {
 	start_sshd && client "${ssh[@]}" cat < <(start_slowly 0.002 large) && received expected
 }
 
-ip link set lo up && mount -t tmpfs tmpfs /run && cp /etc/passwd /run && mount --bind /run/passwd /etc/passwd ||
+{ ip link set lo up && mount -t tmpfs tmpfs /run && cp /etc/passwd /run && mount --bind /run/passwd /etc/passwd; } ||
 	die "could not set up the namespaces"
 set_up_servers "${1-}" 127.0.0.1
 usual=("${auto[@]}")

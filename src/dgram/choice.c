@@ -21,7 +21,7 @@ static void note_send(struct dgram *dgram, struct peer *peer)
 	int64_t now = clock_coarse();
 	bool is_stale = now - peer->confirmed > ROUTE_LIFETIME;
 
-	/* A steady stream goes on while a silent peer is asked again. One that has paused does not.
+	/* While a silent peer is asked again, a steady sender stays on RDMA. Others use the kernel.
 	 */
 	if (now - peer->last_sent > ROUTE_LIFETIME) {
 		choice->sent = 0;
@@ -92,7 +92,7 @@ void dgram_note_kernel_sender(struct dgram *dgram, const union addr *sender)
 
 /*
  * Datagrams that came through the kernel show that the firewall lets this peer in, that no other
- * socket gets them, and that the program reads through us. If it has stopped doing that since the
+ * socket gets them, and that the program reads through us. If it has read none through us since the
  * peer's last request, someone else may be reading the kernel's socket.
  */
 bool choice_admits(struct dgram *dgram, const union addr *asker)

@@ -269,6 +269,16 @@ static bool is_in_step(const struct local *local)
 	return key_same_tag(position, local->in.slot->notes.position);
 }
 
+/* The kernel's pacing, as under BBR, can hold a segment back for a moment. */
+static void transmit(const struct flow *flow, int64_t deadline)
+{
+	struct naps naps = { .deadline = deadline };
+
+	flow_push(flow);
+	while (flow_unsent(flow) && os_nap(&naps))
+		continue;
+}
+
 /* Returns false if the peer has failed. */
 static bool send_pieces(struct local *local, struct cursor *from, int64_t deadline)
 {
@@ -295,7 +305,7 @@ static bool send_pieces(struct local *local, struct cursor *from, int64_t deadli
 			flow->error = (int)-sent;
 		if (sent != size + 1)
 			return false;
-		flow_push(flow);
+		transmit(flow, deadline);
 		add_round(&challenge->sent, bits, size);
 		budget -= 1U << bits;
 		bits = bits_for(local, budget);
@@ -332,7 +342,7 @@ ssize_t challenge_send(struct local *local, struct cursor *from, int flags)
 		rc = from->left ? flow_send(flow, from, flags) : 0;
 	if (rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT && from->left < wanted)
 		flow->error = (int)-rc;
-	flow_push(flow);
+	transmit(flow, from->left || wanted > WINDOW_MIN ? 0 : start + CHALLENGE_SPAN);
 	pass_turn(&local->out.slot->turn, TURN_IDLE);
 	return from->left < wanted ? (ssize_t)(wanted - from->left) : rc;
 }
@@ -520,6 +530,7 @@ static bool check_peer(struct local *local)
 	if (!(local->state & SLOT_PLEDGED)) {
 		make_pledge(local, true, challenge->salt, notes->pledge);
 		tell(local, SLOT_PLEDGED);
+		return true;
 	}
 	if (!(local->peer_state & SLOT_SEED_SHOWN))
 		return true;

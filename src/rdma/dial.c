@@ -50,7 +50,7 @@ static void *connect_slowly(void *argument)
 
 struct dial *dial_start(struct cm *cm, const struct rdma_conn_param *param)
 {
-	/* Moving the id would wait for the connect too. */
+	/* The id is moved first, since rdma_migrate_id would block until rdma_connect returns. */
 	struct dial *dial = cm_share(cm) ? NULL : calloc(1, sizeof(*dial));
 
 	if (!dial)

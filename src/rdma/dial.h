@@ -9,7 +9,7 @@
 struct dial *dial_start(struct cm *cm, const struct rdma_conn_param *param);
 /* Call once the outcome has come. dial may be NULL. */
 void dial_end(struct dial *dial);
-/* Call in place of that to give up sooner. It takes over the id and the resources, and frees them.
+/* Gives a connect up before its outcome. It takes over the CM id and the resources, and frees them.
  */
 void dial_abandon(struct dial *dial, struct cm *cm, struct resources left);
 

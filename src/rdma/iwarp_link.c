@@ -25,8 +25,8 @@ static struct ibv_send_wr send_of_word(const struct link_write *write, struct ib
 }
 
 /*
- * The peer answers only after all that came before. A read of nothing would need no key, but
- * Soft-iWARP in Linux 6.1 can end the connection over one.
+ * A read completes only after the earlier writes have arrived, so it confirms them. A read of
+ * nothing would need no key, but Soft-iWARP in Linux 6.1 can end the connection over one.
  */
 static struct ibv_send_wr small_read(const struct rc *rc, struct ibv_sge *part)
 {

@@ -11,9 +11,9 @@
 static atomic_bool is_in_use;
 
 /*
- * The driver takes a queue that the kernel maps at page 144 for a failure. The kernel always picks
- * the lowest free page, so every later queue would fail too. A queue that spans the page prevents
- * it.
+ * Soft-iWARP's driver mistakes an mmap offset of page 144 for an error. The kernel always picks
+ * the lowest free page, so every later queue would fail too. A queue that spans the page keeps any
+ * other from starting there.
  */
 struct ibv_cq *siw_prepare(struct ibv_context *context, const struct ibv_device_attr *limits)
 {

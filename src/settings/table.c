@@ -269,7 +269,7 @@ const struct setting_info setting_table[SETTINGS] = {
 				   "its first send, receive or wait, and its first bytes wait up to a second "
 				   "for the lane, after loading RDMA. On one host, a few go ahead on TCP. "
 				   "That is for peers that are known to run Sidelane. In direct, there is no "
-				   "TCP, except on loopback addresses.",
+				   "TCP, except on loopback addresses. Only direct uses iWARP or carries UDP.",
 			   .words = modes,
 			   .parse = parse_mode,
 			   .format = format_mode },

@@ -2,7 +2,6 @@
 #include "core/os.h"
 #include "tcp/tcp.h"
 
-#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 
@@ -108,31 +107,6 @@ static bool needs_tcp(struct tcp *tcp, int64_t option, const void *value, sockle
 	return number;
 }
 
-/* The kernel does not show a socket's keys, so an option that means nothing to TCP marks it. */
-static void mark_as_unfit(int fd)
-{
-	os_set_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP, 0);
-}
-
-bool tcp_has_unfit_option(int fd)
-{
-	static const struct {
-		int level;
-		int name;
-	} flags[] = {
-		{ SOL_SOCKET, SO_TIMESTAMP_OLD },    { SOL_SOCKET, SO_TIMESTAMP_NEW },
-		{ SOL_SOCKET, SO_TIMESTAMPNS_OLD },  { SOL_SOCKET, SO_TIMESTAMPNS_NEW },
-		{ SOL_SOCKET, SO_TIMESTAMPING_OLD }, { IPPROTO_TCP, TCP_ULP },
-		{ IPPROTO_TCP, TCP_REPAIR },
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
-		if (os_get_int(fd, flags[i].level, flags[i].name) > 0)
-			return true;
-	return !os_get_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP) ||
-	       os_get_int(fd, SOL_SOCKET, SO_PEEK_OFF) >= 0 || (os_fcntl(fd, F_GETFL, 0) & O_ASYNC);
-}
-
 static bool is_borrowable(int64_t option)
 {
 	return concern_of(option) == BORROWED;
@@ -186,7 +160,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 		flow_leaves_syns = true;
 	if (needs_tcp(tcp, option, value, size)) {
 		tcp->options = OPTIONS_NEED_TCP;
-		mark_as_unfit(fd);
+		tcp_mark_as_unfit(fd);
 		if (!handover_now(tcp, fd, REASON_OPTION))
 			return -EBADF;
 	}

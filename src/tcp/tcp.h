@@ -187,7 +187,7 @@ void handover_complete(struct tcp *tcp, int fd);
 /* open.c: returns the socket locked and not yet in the fd table, or NULL. */
 struct tcp *tcp_track(int fd, bool nonblock);
 
-/* adopt.c: for a socket that has changed hands. */
+/* lent.c: for a socket that has changed hands. */
 
 /* Readies it for an attempt, or says why that must wait. */
 enum reason tcp_take_back(struct tcp *tcp);
@@ -195,6 +195,11 @@ enum reason tcp_take_back(struct tcp *tcp);
 void tcp_announce(struct tcp *tcp, int fd);
 /* Reads again what another holder may have changed. */
 void tcp_relearn(struct tcp *tcp);
+/* Takes the kernel's counts for its own. */
+void tcp_take_counts(struct tcp *tcp, const struct counts *counts);
+/* Tells later holders that it has an option which no lane can honour. */
+void tcp_mark_as_unfit(int fd);
+bool tcp_has_unfit_option(int fd);
 
 /* info.c */
 
@@ -218,8 +223,6 @@ int tcp_ioctl(struct sock *sock, int fd, unsigned long request, void *argument);
 int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *value,
 		   socklen_t size);
 int tcp_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *size);
-/* Whether any holder of the socket has set an option that no lane can honour. */
-bool tcp_has_unfit_option(int fd);
 
 /* As sock_enter. A library that has TCP sockets has no other sockets. */
 static inline int tcp_enter(int fd, struct tcp **tcp)

@@ -20,9 +20,9 @@ void call_udp_bound(int fd, bool names_port);
 void call_udp_connected(int fd);
 /* Leaves the socket to the kernel for good, since it is about to be used where we cannot see. */
 void call_udp_leave(int fd);
-/* The same for all of them, or for those without close-on-exec. */
+/* Leaves every UDP socket to the kernel for good, or only those without close-on-exec. */
 void call_udp_leave_all(bool only_inheritable);
-/* The same for all of them, inside the guard. */
+/* Leaves every UDP socket to the kernel, for a caller that has called guard_enter. */
 void udp_leave_all(void);
 
 #endif

@@ -24,7 +24,7 @@ static int wait_for_kernel(const struct udp *udp, struct io *io)
 	return -EAGAIN;
 }
 
-/* False if RDMA could not take it there, which includes every address that the kernel refuses. */
+/* Returns false if RDMA cannot reach the destination, or the kernel would refuse the address. */
 static bool find_destination(const struct udp *udp, const struct io *io, union addr *to)
 {
 	int family = io->to ? addr_family_of(io->to, io->to_size) : 0;

@@ -46,7 +46,7 @@ static struct dgram_config config_of(const struct udp *udp)
 	};
 }
 
-/* It needs no lock, if the owner is busy. Returns NULL if there is no RDMA for this name. */
+/* Opens the RDMA side for a local address, or returns NULL. With owner.is_busy it needs no lock. */
 static struct dgram *build(struct udp *udp, const union addr *name, struct dgram_config config)
 {
 	struct dgram *dgram = calloc(1, sizeof(*dgram));
@@ -170,7 +170,7 @@ static bool finished(const struct sock *sock)
 	return !dgram || (dgram->has_left == udp_of(sock)->is_leaving && dgram_finished(dgram));
 }
 
-/* A side that has left is kept while a peer may still send to it, to say goodbye to that one. */
+/* A socket that has left RDMA keeps its queue pairs, to answer late senders with a goodbye. */
 static bool has_backlog(const struct sock *sock)
 {
 	const struct dgram *dgram = udp_rdma_side(udp_of(sock));
@@ -178,7 +178,7 @@ static bool has_backlog(const struct sock *sock)
 	return dgram && (dgram->has_left || dgram_has_backlog(dgram));
 }
 
-/* Leaves the work to the service thread. */
+/* Has the service thread take the socket off RDMA. */
 static void leave_later(struct udp *udp)
 {
 	if (udp->dgram && !udp->is_leaving)

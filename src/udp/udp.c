@@ -135,7 +135,8 @@ void call_udp_leave_all(bool only_inheritable)
 {
 	if (!made_here || !guard_enter())
 		return;
-	/* A vfork child's exec leaves its parent the others. */
+	/* A vfork child's exec takes no socket that has close-on-exec, so its parent keeps those.
+	 */
 	leave_each(only_inheritable || !self_is_owner());
 	guard_leave();
 }

@@ -50,8 +50,7 @@ struct udp {
 
 #define udp_of(base) container_of(base, struct udp, sock)
 
-/* NULL unless it is open, and while the service thread builds its first queue pair without the
- * lock. */
+/* Returns the RDMA side, or NULL if that is closed or still being built. */
 static inline struct dgram *udp_rdma_side(const struct udp *udp)
 {
 	return udp->sock.owner.is_busy ? NULL : udp->dgram;
@@ -75,12 +74,12 @@ extern const struct sock_kind kind_udp;
 /* Counts a datagram that the kernel has carried, and has the side opened after a few. */
 void side_count_datagram(struct udp *udp);
 void side_open_now(struct udp *udp);
-/* After a connect. */
+/* Gives the RDMA side the addresses that a connect has given the socket. */
 void side_follow_names(struct udp *udp);
 void side_leave(struct udp *udp);
 /* Takes in what has come over RDMA, and then does side_update. */
 void side_progress(struct udp *udp);
-/* Says whether the kernel's socket is full, so that its room makes an edge. */
+/* Notes whether the kernel's send buffer is full, so that EPOLLET fires when it has room. */
 void side_await_room(struct udp *udp, bool awaits_room);
 /* Acts on whatever the side has done since the last call. */
 void side_update(struct udp *udp);

@@ -13,7 +13,7 @@ readonly sample=$top/tests/configs/format-1.conf
 # values FILE FLAG...: prints the values on one line.
 values() {
 	try "$sidelane" config --json --config "$@"
-	((status == 0)) && jq -r '[.settings[] | select(.name != "bypass_ipsec" and .name != "traffic_class").value] | join("|")' out
+	((status == 0)) && jq -r '[.settings[] | select(.name | IN("bypass_ipsec", "traffic_class", "directory") | not).value] | join("|")' out
 }
 
 # means EXPECTED FLAG...
@@ -86,6 +86,13 @@ prints_a_table() {
 	try "$sidelane" config --config "$sample"
 	grep -qE "^idle +5m +file $sample:2$" out && grep -qE '^key_file .* default$' out &&
 		grep -qF '[port 6379-6390, 11211] busy_bytes = 4 KiB' out
+}
+
+# directory_is EXPECTED TEXT: of a file.
+directory_is() {
+	printf '%b\n' "$2" >directory.conf
+	try "$sidelane" config --json --config directory.conf
+	[[ $(jq -r '.settings[] | select(.name == "directory").value' out) == "$1" ]]
 }
 
 paths_start_at_the_file() {
@@ -219,6 +226,9 @@ check "a variable beats that" comes_from variable SIDELANE_IDLE "${in_order[@]}"
 check "a flag beats that" comes_from flag --idle "${in_order[@]}" --idle 5s
 check "a connection's rule beats all" comes_from rule order.conf:4 "${in_order[@]}" --idle 5s --port 1
 check "the table has values, sources and rules" prints_a_table
+check "the directory has a default" directory_is /run/sidelane ''
+check "it can be another" directory_is "$work/my lanes" 'directory = "my lanes"\r'
+check "or none" directory_is none 'directory = None'
 check "a relative path starts at the file" paths_start_at_the_file
 as_root "/etc/sidelane.conf is read" reads_the_usual_file
 as_root "a setuid program reads that alone" setuid_ignores_variables

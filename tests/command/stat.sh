@@ -54,14 +54,13 @@ a_plain_client_is_no_peer() {
 	connect_pair wrapped plain && is_on "$server_pid" tcp no-peer && counts 0
 }
 
-an_inherited_socket_is_unfollowed() {
+an_unfound_socket_is_unfollowed() {
 	let_go
 	next_port
 	hold "${holder[@]}" serve "$address" "$port"
 	eventually listening || return
-	# shellcheck disable=SC2016 # The inner shell expands it.
-	hold bash -c 'exec 3<>"/dev/tcp/$1/$2"; exec "${@:3}"' sh "$address" "$port" "${wrapped[@]}" \
-		bash -c 'for _ in {1..3000}; do printf %70000s >&3; done; read -r -t 100 <&3'
+	hold bash -c "exec 100<>/dev/tcp/$address/$port; exec \"\$@\"" sh "${wrapped[@]}" \
+		bash -c "for _ in {1..3000}; do printf %70000s >&100; done; read -r -t 100 <&100"
 	is_on "$held" tcp unfollowed
 }
 
@@ -223,7 +222,7 @@ on_loopback() {
 	check "and one on loopback without shared memory" stays loopback SIDELANE_LANES=rdma
 	check "and one with bad settings" stays settings SIDELANE_MODE=eagre
 	check "and one with its counters off" stays uncounted SIDELANE_COUNTERS=off
-	check "and one that was inherited" an_inherited_socket_is_unfollowed
+	check "and one that was inherited at a number too high to be found" an_unfound_socket_is_unfollowed
 	check "a socket that two hold is listed once" is_listed_once_after_a_fork
 	check "the counters outlive a dup2 onto their fd" outlives_dup2
 	check "odd names stay text in every format" odd_names_stay_text

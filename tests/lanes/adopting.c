@@ -372,7 +372,7 @@ TEST_LOOP(a_program_that_forbids_itself_threads_gets_lanes, api.lanes != SIDELAN
 	struct echoed echoed = new_echoed(true);
 
 	limit_locked_memory(SIZE_MAX);
-	assert_ok(setrlimit(RLIMIT_NPROC, &(struct rlimit){ 0, 0 }));
+	assert_ok(prlimit(0, RLIMIT_NPROC, &(struct rlimit){ 0, 0 }, NULL));
 	keep_busy_until_on_lane(echoed.fd);
 	ck_assert_int_eq(fork(), -1);
 	finish(echoed);
@@ -381,7 +381,7 @@ TEST_LOOP(a_program_that_forbids_itself_threads_gets_lanes, api.lanes != SIDELAN
 TEST(only_libuv_is_refused_a_ring)
 {
 	long plain = plain_call(SYS_io_uring_setup, 256, (long)&(struct io_uring_params){ 0 }, 0);
-	long ours = syscall(SYS_io_uring_setup, 256, &(struct io_uring_params){ 0 });
+	long ours = syscall(SYS_io_uring_setup, 256, &(struct io_uring_params){ 0 }, 0, 0, 0, 0);
 
 	ck_assert(plain >= 0 ? ours >= 0 : ours == -1 && errno == -plain);
 }

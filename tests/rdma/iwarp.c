@@ -259,10 +259,10 @@ TEST_LOOP(messages_that_have_arrived_outlast_a_refused_post, 2)
 		context->ops.post_send = refuse_sends;
 	else
 		context->ops.post_recv = refuse_receives;
-	if (_i)
-		rsend(pair.server, "x", 1, MSG_NOSIGNAL);
+	/* Either makes the server post, even if its service thread has replaced every receive. */
+	rsend(_i ? pair.server : pair.client, "x", 1, MSG_NOSIGNAL);
 	expect_pattern(pair.server, 0, 300);
-	ck_assert_uint_gt(refusals, 0);
+	assert_eventually((events_now(pair.client), events_now(pair.server), refusals));
 }
 
 /* Soft-iWARP's driver fails for a queue at one place in its mappings, which some of these reach. */

@@ -1,0 +1,117 @@
+/*
+ * A socket that has changed hands, and that a process which we cannot see may hold. Any holder may
+ * try for a lane, after a busy spell in which it alone used the socket.
+ */
+#include "core/os.h"
+#include "tcp/tcp.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <stdio_ext.h>
+
+/* The kernel does not show a socket's keys, so an option that means nothing to TCP marks it. */
+void tcp_mark_as_unfit(int fd)
+{
+	os_set_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP, 0);
+}
+
+bool tcp_has_unfit_option(int fd)
+{
+	static const struct {
+		int level;
+		int name;
+	} flags[] = {
+		{ SOL_SOCKET, SO_TIMESTAMP_OLD },    { SOL_SOCKET, SO_TIMESTAMP_NEW },
+		{ SOL_SOCKET, SO_TIMESTAMPNS_OLD },  { SOL_SOCKET, SO_TIMESTAMPNS_NEW },
+		{ SOL_SOCKET, SO_TIMESTAMPING_OLD }, { IPPROTO_TCP, TCP_ULP },
+		{ IPPROTO_TCP, TCP_REPAIR },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
+		if (os_get_int(fd, flags[i].level, flags[i].name) > 0)
+			return true;
+	return !os_get_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP) ||
+	       os_get_int(fd, SOL_SOCKET, SO_PEEK_OFF) >= 0 || (os_fcntl(fd, F_GETFL, 0) & O_ASYNC);
+}
+
+void tcp_take_counts(struct tcp *tcp, const struct counts *counts)
+{
+	struct flow *flow = &tcp->flow;
+	uint64_t sent = counts->written - !flow->accepted;
+
+	if ((flow->sent.bytes < FLOW_HEAD && flow->sent.bytes != sent) ||
+	    (flow->received.bytes < FLOW_HEAD && flow->received.bytes != counts->read))
+		flow->is_headless = !flow_fetch_heads(flow);
+	tcp->bytes_written += sent - flow->sent.bytes;
+	tcp->bytes_read += counts->read - flow->received.bytes;
+	flow->sent.bytes = sent;
+	flow->received.bytes = counts->read;
+}
+
+static bool is_on_fd(const struct tcp *tcp, int fd)
+{
+	return table_get(fd) == &tcp->sock;
+}
+
+static bool is_standard_stream(const struct tcp *tcp)
+{
+	return is_on_fd(tcp, STDIN_FILENO) || is_on_fd(tcp, STDOUT_FILENO) ||
+	       is_on_fd(tcp, STDERR_FILENO);
+}
+
+void tcp_announce(struct tcp *tcp, int fd)
+{
+	flow_announce_holder(fd, fd <= STDERR_FILENO || is_standard_stream(tcp)
+					 ? FLOW_NO_FAMILY
+					 : share_family(tcp));
+	tcp->is_announced = true;
+}
+
+/* The options take several calls, so they are read again only while the socket is set aside. */
+void tcp_relearn(struct tcp *tcp)
+{
+	tcp->sock.nonblock = os_fcntl(tcp->flow.fd, F_GETFL, 0) & O_NONBLOCK;
+	tcp->options_known &= !tcp->is_set_aside;
+}
+
+/* A lane would make each of stdio's reads late. Its writes only end the lane. */
+static bool is_buffered_by_stdio(const struct tcp *tcp)
+{
+	return (is_on_fd(tcp, STDIN_FILENO) && __fbufsize(stdin)) ||
+	       (is_on_fd(tcp, STDOUT_FILENO) && __fpending(stdout));
+}
+
+/* Only a lane in shared memory can deliver what stdio or another process writes. */
+static enum reason find_reason_against_rdma(struct tcp *tcp)
+{
+	if (tcp->flow.is_headless)
+		return REASON_UNSEEN;
+	if (is_standard_stream(tcp))
+		return REASON_STDIO;
+	return flow_has_outside_holder(tcp->flow.fd, share_family(tcp)) ? REASON_FORK : REASON_NONE;
+}
+
+enum reason tcp_take_back(struct tcp *tcp)
+{
+	struct flow *flow = &tcp->flow;
+	enum flow_match match;
+	struct counts counts;
+
+	if (is_buffered_by_stdio(tcp) || tcp_has_unfit_option(flow->fd)) {
+		share_withdraw(tcp, flow->fd, WITHDRAW_FOR_GOOD);
+		flow_give_up(flow, is_buffered_by_stdio(tcp) ? REASON_STDIO : REASON_OPTION);
+		return flow->reason;
+	}
+	if (share_is_withdrawn(tcp) && !share_renew(tcp))
+		return REASON_FORK;
+	tcp->is_set_aside = tcp->options_known = false;
+	tcp_relearn(tcp);
+	match = flow_match_counts(flow);
+	if (match == FLOW_DIFFERS && flow_ask_counts(flow, &counts))
+		tcp_take_counts(tcp, &counts);
+	flow->against_rdma = find_reason_against_rdma(tcp);
+	flow->sent_when_taken_back = flow->sent.bytes;
+	/* The attempt itself tells of a connection that has ended. */
+	return match == FLOW_MATCHES || flow_state(flow) != TCP_ESTABLISHED ? REASON_NONE
+									    : REASON_FORK;
+}
