@@ -100,6 +100,21 @@ by_published_port() {
 	translate $bridge_address
 }
 
+by_ipv6_service_address() {
+	local name
+
+	to=fd00:96::1 to_port=$((port + 1000))
+	echo 1 >/proc/sys/net/ipv6/conf/all/forwarding && ip address add fd00:88::1/64 dev bridge0 nodad || return
+	for name in server client; do
+		on_network_of $name ip address add "fd00:88::${address_of[$name]##*.}/64" dev eth0 nodad &&
+			on_network_of $name ip route add default via fd00:88::1 || return
+	done
+	nft "add table ip6 nat; add chain ip6 nat prerouting { type nat hook prerouting priority -100; }
+		add chain ip6 nat postrouting { type nat hook postrouting priority 100; }
+		add rule ip6 nat prerouting ip6 daddr $to tcp dport $to_port dnat to [fd00:88::${address_of[server]##*.}]:$port
+		add rule ip6 nat postrouting ct status dnat masquerade fully-random"
+}
+
 # A sidecar in the client's network namespace takes the connection, and makes one of its own.
 by_mesh() {
 	to=$mesh_address to_port=$port
@@ -365,6 +380,7 @@ for route in bridge service_address published_port mesh; do
 	try "nginx by ${route/_/ }" on_lanes "by_$route" nginx_answers
 	try "one download from nginx by ${route/_/ }" by "by_$route" nginx_sends_one_file
 done
+try "Redis by an IPv6 service address" on_lanes by_ipv6_service_address redis_answers
 for kind in ask stream; do
 	try "messages arrive whole, and a killed peer ends the stream ($kind)" by by_service_address \
 		talks 'server shm' $kind unsplit
