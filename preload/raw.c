@@ -1,5 +1,6 @@
 /* libc's syscall function, through which runtimes make the calls that their libc once lacked. */
 #include "core/os.h"
+#include "lane/flow.h"
 #include "shim.h"
 
 #include <dlfcn.h>
@@ -169,7 +170,7 @@ static bool is_libuvs_epoll_ring(uint32_t entries, const void *caller)
 	void *object;
 	bool is_libuv;
 
-	if (entries != LIBUV_EPOLL_RING || !dladdr(caller, &callers))
+	if (entries != LIBUV_EPOLL_RING || !lanes_are_allowed() || !dladdr(caller, &callers))
 		return false;
 	/* This fails for the program itself, and a handle of NULL then searches that first. */
 	object = REAL(dlopen)(callers.dli_fname, RTLD_LAZY | RTLD_NOLOAD);

@@ -82,7 +82,7 @@ int shim_listen(int fd, int backlog)
 {
 	if (is_direct(fd))
 		return call_listen(fd, backlog);
-	if (shim_has_tcp() && lane_usual_terms.shm)
+	if (shim_has_tcp())
 		flow_save_syns(fd);
 	return CALL_PASS;
 }

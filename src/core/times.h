@@ -46,12 +46,11 @@
 #define THREAD_GONE_WAIT SECOND		      /* for the kernel to forget the joined thread */
 
 /* When to try for a lane. */
-#define STEADY_SPAN (500 * MILLISECOND) /* a few calls over this long count as busy */
-#define REST_FIRST (125 * MILLISECOND)	/* after a failed attempt; it doubles */
-#define LENT_REST (50 * MILLISECOND)	/* after a hand-over, for the new holder to start */
-#define REDIRECT_REST \
-	(250 * MILLISECOND)	      /* between looks for a proxy that has taken the connection */
-#define WORTHWHILE_LIFE (10 * SECOND) /* a lane this old resets that doubling */
+#define STEADY_SPAN (500 * MILLISECOND)	 /* a few calls over this long count as busy */
+#define REST_FIRST (125 * MILLISECOND)	 /* after a failed attempt; it doubles */
+#define LENT_REST (50 * MILLISECOND)	 /* after a hand-over, for the new holder to start */
+#define PROXY_REST (250 * MILLISECOND)	 /* between looks for a proxy on this host */
+#define WORTHWHILE_LIFE (10 * SECOND)	 /* a lane this old resets that doubling */
 #define CROWDED_REST (250 * MILLISECOND) /* when too many attempts are pending */
 #define LISTEN_TURN (2 * SECOND)	 /* a listening end keeps a place that others want */
 #define DIAL_TURN (250 * MILLISECOND)	 /* a dialling end does */
@@ -99,16 +98,16 @@
 #define TRIM_INTERVAL (3 * SECOND)	 /* free chunks lose their pages */
 #define MARKED_FIN_WAIT_SECONDS 1	 /* in FIN_WAIT2, for a socket whose owner was lost */
 #define MARKED_FIN_WAIT_MAX_MS 4000U /* the kernel raises that to 3.5 retransmission time-outs */
-#define STALE_ENTRY_SECONDS 60	     /* an entry of the shared directory has outlived any search */
-#define CHALLENGE_TAKE_SPAN                                                                   \
-	(2 * MILLISECOND)		  /* a send waits for the peer to take up a challenge \
-					   */
-#define CHALLENGE_SPAN (20 * MILLISECOND) /* the longest that a challenge holds up one send */
-#define CHALLENGE_USUAL_SPAN (500 * MICROSECOND) /* what takes longer counts against the next */
-#define CHALLENGE_BURST (100 * MILLISECOND) /* of such time; then it is limited to a fiftieth */
-#define DRAIN_CHECK MILLISECOND		    /* while sends pause for a challenge */
-#define CHALLENGE_REST (10 * MILLISECOND)   /* after the peer has not taken one up */
-#define PEER_LIFETIME (30 * SECOND)	    /* without a lane */
+#define PEER_LIFETIME (30 * SECOND)  /* without a lane */
+
+/* Between containers. */
+#define STALE_ENTRY_SECONDS 60 /* an entry of the shared directory has outlived any search */
+#define CHALLENGE_TAKE_SPAN (2 * MILLISECOND)	 /* a send waits for the checker to begin */
+#define CHALLENGE_REST (10 * MILLISECOND)	 /* after the checker has not begun */
+#define CHALLENGE_SPAN (20 * MILLISECOND)	 /* for all the rounds of one send */
+#define CHALLENGE_USUAL_SPAN (500 * MICROSECOND) /* time beyond this counts as slow */
+#define CHALLENGE_BURST (100 * MILLISECOND)	 /* of slow time, before it is rationed */
+#define DRAIN_CHECK MILLISECOND			 /* while sends pause for a challenge */
 
 /* RDMA. */
 #define RESOLVE_TIMEOUT_MS 3000	     /* as long as the kernel's TCP waits for ARP */

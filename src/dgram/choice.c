@@ -21,8 +21,7 @@ static void note_send(struct dgram *dgram, struct peer *peer)
 	int64_t now = clock_coarse();
 	bool is_stale = now - peer->confirmed > ROUTE_LIFETIME;
 
-	/* While a silent peer is asked again, a steady sender stays on RDMA. Others use the kernel.
-	 */
+	/* While a silent peer is asked again, only a steady sender stays on RDMA. */
 	if (now - peer->last_sent > ROUTE_LIFETIME) {
 		choice->sent = 0;
 		choice->uses_rdma &= !is_stale;

@@ -59,15 +59,13 @@ struct io {
 	bool short_of_bytes;  /* fewer than wanted have come, which may leave that fd readable */
 };
 
-/* Appends ancillary data to a receive's message. As the kernel does, it cuts off what does not fit.
- */
+/* Appends ancillary data to a receive's message, and cuts off what does not fit. */
 void io_add_control(struct io *io, int level, int type, const void *value, size_t size);
 
 /* One try. Returns 0 or an error when the call is complete, or -EAGAIN to wait and try again. */
 typedef int io_step(struct sock *sock, struct io *io);
 
-/* The product that a sock belongs to: a TCP or UDP socket, an rsocket or a set. All need its lock.
- */
+/* What a sock is for good: a TCP or UDP socket, an rsocket or a set. All need its lock. */
 struct sock_type {
 	size_t size; /* of the product's struct */
 	bool is_set;

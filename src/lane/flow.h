@@ -67,25 +67,23 @@ struct flow_will {
 
 /* The owner's lock guards it. */
 struct flow {
-	int fd;		/* any fd of the socket, or -1; the owner keeps it current */
-	bool accepted;	/* so this end dials */
-	bool for_good;	/* it will never move again */
-	bool is_asked;	/* the program has asked for a lane, and so vouches for its peer */
-	bool jammed;	/* a pause has come to nothing */
-	bool is_marked; /* by peer_mark_left, when its last lane ended */
-	bool is_wary;	/* its service seems to be plain, so it takes more calls to be busy */
-	bool pending;	/* its attempt holds a place */
-	bool is_near;	/* at its last attempt, the other end seemed to be in this network namespace
-			 */
-	bool is_unproven; /* its attempt has met a foreign peer, which has yet to pass the challenge
-			   */
-	bool is_lent;	  /* it has changed hands, so a process that we cannot see may hold it */
-	enum reason against_rdma; /* what such a holder does, as of the last attempt */
+	int fd;		    /* any fd of the socket, or -1; the owner keeps it current */
+	bool accepted;	    /* so this end dials */
+	bool for_good;	    /* it will never move again */
+	bool is_asked;	    /* the program has asked for a lane, and so vouches for its peer */
+	bool jammed;	    /* a pause has come to nothing */
+	bool is_marked;	    /* by peer_mark_left, when its last lane ended */
+	bool is_wary;	    /* its service seems to be plain, so it takes more calls to be busy */
+	bool pending;	    /* its attempt holds a place */
+	bool is_near;	    /* its other end seems to be in this network namespace */
+	bool is_unproven;   /* its attempt has met a foreign peer that has yet to pass */
+	bool is_lent;	    /* it has changed hands, so a process that we cannot see may hold it */
 	bool is_headless;   /* its first bytes passed in a process that has not left them for us */
 	bool counts_unread; /* the program has set TCP_INQ */
 	int unread;	    /* what TCP_INQ said at the last receive from the kernel */
 	enum reason reason; /* why it is on TCP */
-	int error;	    /* taken from the kernel, and not yet given to the program */
+	enum reason against_rdma;      /* from tcp_take_back, for a socket that is lent */
+	int error;		       /* taken from the kernel, and not yet given to the program */
 	enum sidelane_carrier carrier; /* of the last attempt */
 	int low_water;		       /* the program's SO_RCVLOWAT */
 	/*
@@ -254,14 +252,14 @@ enum reason flow_choose_carrier(struct flow *flow, bool asked);
 
 /* holders.c: what the holders of a socket tell each other, if they share no memory. */
 
-/* Holders that have a share in common are a family, with a number below this. */
+/* Holders that have a share in common are a family, with a number from 1 to below this. */
 #define FLOW_FAMILIES (UINT64_C(1) << 62)
-/* For a holder that may use the socket without the shim's knowledge. */
-#define FLOW_NO_FAMILY 0U
 
 /* Lasts until this process ends, or closes any fd of the socket. */
 void flow_announce_holder(int fd, uint64_t family);
-/* Whether another process, of another family or of none, has announced itself. */
+/* The same for a process that may use the socket past the shim, until flow_announce_holder. */
+void flow_announce_unseen_holder(int fd);
+/* Whether another process has announced itself as unseen, or as of another family. */
 bool flow_has_outside_holder(int fd, uint64_t family);
 /* Whether this process seems to have announced itself already. */
 bool flow_may_be_held_here(int fd);
@@ -291,6 +289,8 @@ bool flow_put_back(const struct flow *flow, const struct rest *rest);
 
 /* destination is NULL for a connection that was accepted. */
 void flow_take_terms(struct flow *flow, const union addr *destination);
+/* Whether the settings allow a lane for any connection. */
+bool lanes_are_allowed(void);
 bool host_has_device(void);
 /* Whether its terms or the host rule every lane out. It is cheap, and may be a second late. */
 bool flow_is_hopeless(const struct flow *flow);

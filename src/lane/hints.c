@@ -18,7 +18,8 @@ atomic_bool flow_leaves_syns;
 
 void flow_save_syns(int listener)
 {
-	if (directory_exists() && !os_get_int(listener, IPPROTO_TCP, TCP_SAVE_SYN))
+	if (lanes_are_allowed() && directory_exists() &&
+	    !os_get_int(listener, IPPROTO_TCP, TCP_SAVE_SYN))
 		os_set_int(listener, IPPROTO_TCP, TCP_SAVE_SYN, 1);
 }
 

@@ -9,7 +9,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
-/* Each family locks its byte below this, and each process the byte that is its pid above it. */
+/* Unseen holders lock byte 0, each family its byte below this, and each process one above it. */
 #define PROCESSES ((off_t)FLOW_FAMILIES)
 
 /* Returns the type of lock that the kernel reports. */
@@ -32,6 +32,11 @@ void flow_announce_holder(int fd, uint64_t family)
 	use_lock(fd, F_SETLK, F_UNLCK, 0, byte);
 	use_lock(fd, F_SETLK, F_UNLCK, byte + 1, PROCESSES);
 	use_lock(fd, F_SETLK, F_RDLCK, PROCESSES + self_id, PROCESSES + self_id + 1);
+}
+
+void flow_announce_unseen_holder(int fd)
+{
+	use_lock(fd, F_SETLK, F_RDLCK, 0, 1);
 }
 
 bool flow_has_outside_holder(int fd, uint64_t family)

@@ -15,8 +15,7 @@
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
 #define STEADY_CALLS 6U
-/* In eager mode, for a connection that has returned or changed hands. It is more than a greeting.
- */
+/* In eager mode, this many bytes start a later attempt. It is more than a greeting. */
 #define EAGER_BUSY_BYTES KIB(64)
 /*
  * A search that finds nobody takes some dozens of system calls, which is little beside this many.
@@ -399,7 +398,7 @@ static void end_turn(struct flow *flow)
 void flow_set_back(struct flow *flow, enum reason reason)
 {
 	if (looks_for_proxy(flow, reason)) {
-		put_off(flow, reason, REDIRECT_REST);
+		put_off(flow, reason, PROXY_REST);
 		flow->for_good |= ++flow->setbacks >= MISSES_MAX;
 	} else if (reason != REASON_CROWDED) {
 		count_setback(flow, reason);

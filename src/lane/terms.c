@@ -22,6 +22,11 @@ void flow_take_terms(struct flow *flow, const union addr *destination)
 	flow->terms = lane_terms_by_rules(&flow->remote, addr_port(&flow->local));
 }
 
+bool lanes_are_allowed(void)
+{
+	return lane_usual_terms.shm || lane_usual_terms.rdma || lane_terms_by_rules;
+}
+
 bool host_has_device(void)
 {
 	return !faccessat(AT_FDCWD, "/dev/infiniband/rdma_cm", R_OK | W_OK, AT_EACCESS);

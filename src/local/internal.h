@@ -122,6 +122,11 @@ static inline bool local_is_linked(const struct local *local)
 	return local->in.slot;
 }
 
+static inline uint32_t local_slot_number(const struct local *local)
+{
+	return (uint32_t)(local->out.slot - local->peer->arena.ours.slots);
+}
+
 static inline bool local_is_holding(const struct local *local)
 {
 	return local->hold_until != NEVER;
@@ -201,13 +206,19 @@ static inline void local_tell_tcp_read(struct local *local)
 
 enum reason search_step(struct local *local);
 enum reason search_tick(struct local *local, int64_t now);
-enum reason search_check_proof(struct local *local);
-enum reason search_follow_challenge(struct local *local);
 /* Stops looking. The lane may turn out to be linked, or the other end to have another key. */
 enum reason search_end(struct local *local);
-/* Parts from a peer that has not proved itself, so that none of its words can harm the connection.
- */
-void search_forsake(struct local *local);
+
+/* trust.c */
+
+/* For a peer that is not foreign, before a slot is taken: whether it may hold the other end. */
+bool trust_is_plausible(struct local *local, struct peer *peer);
+/* For a foreign peer, once a slot has been taken. */
+bool trust_open_challenge(struct local *local);
+enum reason trust_check_proof(struct local *local);
+enum reason trust_follow_challenge(struct local *local);
+/* Parts from an unproved peer, so that nothing it writes can harm the connection. */
+void trust_forsake(struct local *local);
 
 /* challenge.c */
 
@@ -218,19 +229,21 @@ enum challenge_result {
 	CHALLENGE_PLEDGED, /* the peer has only seen ours */
 };
 
-/* Needs our slot, before the peer knows of it. Even after a failure, challenge_close must follow.
- */
+/* Call before the peer knows of our slot. challenge_close must follow even a failure. */
 bool challenge_open(struct local *local, bool takes_pledges);
 void challenge_close(struct local *local);
 /* Whether the peer has shown that it knows the first bytes, so that rounds may begin. */
 bool challenge_is_under_way(const struct local *local);
 enum challenge_result challenge_step(struct local *local);
+
+/* rounds.c */
+
 /* flow_send, with as many rounds as the bytes allow. It waits for the peer, for a bounded time. */
-ssize_t challenge_send(struct local *local, struct cursor *from, int flags);
+ssize_t rounds_send(struct local *local, struct cursor *from, int flags);
 /* Whether sends should pause, since no round can begin while the kernel has bytes to transmit. */
-bool challenge_wants_to_drain(const struct local *local);
+bool rounds_want_drain(const struct local *local);
 /* Ends that pause once the kernel has transmitted all, or makes no progress. */
-void challenge_tick(struct local *local, int64_t now);
+void rounds_tick(struct local *local, int64_t now);
 
 /* sending.c */
 

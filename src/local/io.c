@@ -104,7 +104,7 @@ static ssize_t send_on_tcp(struct local *local, struct cursor *from, int flags)
 
 	local->lane.tcp_news = true;
 	if (!local_is_holding(local) || !from->left)
-		return challenge_send(local, from, flags);
+		return rounds_send(local, from, flags);
 	rc = flow_send_at_most(local->lane.flow, from, local->allowance, flags);
 	local->allowance -= (uint32_t)MAX(rc, 0);
 	return rc;

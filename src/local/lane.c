@@ -38,8 +38,7 @@ void local_free(struct local *local)
 		}
 		if (local_is_linked(local))
 			local->in.slot->released = true;
-		arena_retire_slot(&peer->arena,
-				  (uint32_t)(local->out.slot - peer->arena.ours.slots));
+		arena_retire_slot(&peer->arena, local_slot_number(local));
 		peer_release(peer);
 	}
 	pool_give(&pool, local);

@@ -76,7 +76,7 @@ static void begin_return(struct local *local, enum reason reason)
 	pipe_seal(local->in.slot);
 	pipe_seal(local->out.slot);
 	if (!is_proven)
-		search_forsake(local);
+		trust_forsake(local);
 	/* A close depends on what is unread, which is final only now. */
 	receiving_look(local);
 }
@@ -117,9 +117,9 @@ static enum reason advance(struct local *local)
 	if (local->phase == LOCAL_SEEKING)
 		reason = search_step(local);
 	if (!reason && local->challenge && local_is_linked(local))
-		reason = search_follow_challenge(local);
+		reason = trust_follow_challenge(local);
 	else if (!reason && local->phase == LOCAL_PROVING)
-		reason = search_check_proof(local);
+		reason = trust_check_proof(local);
 	if (!reason)
 		reason = sending_step(local);
 	if (local->phase == LOCAL_MOVING && (local->tx != OUT_TCP || local->rx == IN_LANE))

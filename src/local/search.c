@@ -1,6 +1,4 @@
-/*
- * Finds the other end of the connection among the peers, links the two slots, and checks the proof.
- */
+/* Finds the other end of the connection among the peers, and links the two slots. */
 #include "local/internal.h"
 
 #include <string.h>
@@ -23,11 +21,6 @@ static struct flow *flow_of(const struct local *local)
 	return local->lane.flow;
 }
 
-static uint32_t slot_number(const struct local *local)
-{
-	return (uint32_t)(local->out.slot - local->peer->arena.ours.slots);
-}
-
 /*
  * Only one established connection can have these addresses. Each end checks that its own socket is
  * established after it has seen the other's word, so neither can mean an earlier one.
@@ -45,46 +38,11 @@ static enum reason check_socket(struct local *local)
 	return flow_match_counts(flow) == FLOW_DIFFERS ? REASON_UNSEEN : REASON_NONE;
 }
 
-static bool is_plausible(struct local *local, struct peer *peer)
-{
-	struct flow *flow = flow_of(local);
-	struct far_end far = { 0 };
-
-	if (!peer_user_is_plausible(peer->user, &flow->local, &flow->remote, &far)) {
-		flow_note_refusal(flow);
-		return false;
-	}
-	local->far_inode = far.inode;
-	/* Whoever gets our proof could pass it on, so only the far end's own user gets it first. */
-	local->has_shown_proof = peer->trusts_us;
-	local->shows_first = peer->is_trusted || far.owner == peer->user;
-	return true;
-}
-
-/*
- * If the other socket is in this network namespace, its inode is a proof too. A pledge will do from
- * root, the owner of either socket, and whoever the operator has given the directory.
- */
-static bool open_challenge(struct local *local)
-{
-	struct flow *flow = flow_of(local);
-	uid_t user = local->peer->user;
-	union addr server = flow_original_server(flow);
-	struct far_end far;
-	bool is_here =
-		peer_find_far_end(flow->accepted ? &server : &flow->local, &flow->remote, &far);
-
-	local->far_inode = is_here ? far.inode : 0;
-	flow->is_unproven = true;
-	return challenge_open(local, local->in_directory || peer_user_rules(user, geteuid()) ||
-					     (is_here && peer_user_rules(user, far.owner)));
-}
-
 static void drop_slot(struct local *local)
 {
 	challenge_close(local);
 	local->out.slot->released = true;
-	arena_retire_slot(&local->peer->arena, slot_number(local));
+	arena_retire_slot(&local->peer->arena, local_slot_number(local));
 	peer_release(local->peer);
 	local->peer = NULL;
 }
@@ -95,7 +53,7 @@ static enum reason take_slot(struct local *local, struct peer *peer, bool makes_
 	enum reason reason;
 	int slot;
 
-	if (!makes_sense || (!peer->channel && !is_plausible(local, peer))) {
+	if (!makes_sense || (!peer->channel && !trust_is_plausible(local, peer))) {
 		offer_distrust(&local->search, peer);
 		peer_release(peer);
 		return REASON_NONE;
@@ -108,7 +66,7 @@ static enum reason take_slot(struct local *local, struct peer *peer, bool makes_
 	}
 	local->peer = peer;
 	writer_open(&local->out, &peer->arena, &peer->arena.ours.slots[slot]);
-	if (!peer->channel || open_challenge(local))
+	if (!peer->channel || trust_open_challenge(local))
 		return REASON_NONE;
 	drop_slot(local);
 	return REASON_RESOURCES;
@@ -163,7 +121,7 @@ static enum reason seek_answer(struct local *local)
 	memcpy(&name, &theirs->name, sizeof(name));
 	if (!memcmp(&name, &local->search.name, sizeof(name)) &&
 	    atomic_compare_exchange_strong(&theirs->partner, &offer,
-					   offer + slot_number(local) + 1)) {
+					   offer + local_slot_number(local) + 1)) {
 		link_with(local, answer);
 		local->owes_summons = local->insists || !peer->is_trusted;
 	} else {
@@ -197,7 +155,7 @@ static enum reason seek_offer(struct local *local)
 
 	if (peer) {
 		if (!follow_answer(local, peer->gone) && local->peer)
-			offer_answer(&local->search, peer, slot_number(local), false);
+			offer_answer(&local->search, peer, local_slot_number(local), false);
 		return REASON_NONE;
 	}
 	peer = offer_find(&local->search);
@@ -208,7 +166,7 @@ static enum reason seek_offer(struct local *local)
 		return reason;
 	local->out.slot->name = local->search.name;
 	local->out.slot->partner = local->search.offer;
-	offer_answer(&local->search, peer, slot_number(local), local->insists);
+	offer_answer(&local->search, peer, local_slot_number(local), local->insists);
 	return REASON_NONE;
 }
 
@@ -275,8 +233,7 @@ static void seek_introduction(struct local *local)
 				  effort);
 }
 
-/* The end that connected cannot tell where NAT has taken it, so it dials in the other venues too.
- */
+/* The client cannot tell where NAT has taken its connection, so it tries each venue. */
 static void dial_past_nat(struct local *local)
 {
 	struct introduction *dialled;
@@ -352,7 +309,7 @@ enum reason search_tick(struct local *local, int64_t now)
 	if (now >= local->deadline)
 		return local->phase == LOCAL_SEEKING ? REASON_NO_PEER : REASON_PROOF;
 	if (local->challenge && local_is_linked(local)) {
-		challenge_tick(local, now);
+		rounds_tick(local, now);
 		return REASON_NONE;
 	}
 	if (now >= local->hold_until) {
@@ -388,7 +345,7 @@ bool local_wants_to_hold(const struct local *local)
 	const struct flow *flow = flow_of(local);
 
 	if (local->challenge)
-		return challenge_wants_to_drain(local);
+		return rounds_want_drain(local);
 	return local->phase < LOCAL_RETURNING && local->tx == OUT_TCP && flow->is_near &&
 	       !local->search.token && !local_is_holding(local) && flow_should_hold(flow);
 }
@@ -401,75 +358,6 @@ void local_hold_first_bytes(struct local *local)
 	local->hold_until = clock_now() + (local->challenge ? DRAIN_SPAN : LANE_HOLD_SPAN);
 	local->try_at = MIN(local->try_at, clock_now() + REDIAL_FIRST);
 	local->allowance = local->challenge ? 0 : ALLOWANCE;
-}
-
-static bool has_shown_socket(const struct local *local)
-{
-	return local->far_inode &&
-	       local->peer->arena.tenants[slot_number(local)].proof == local->far_inode;
-}
-
-static bool show_socket(struct local *local)
-{
-	local->has_shown_proof = true;
-	return peer_show_proof(local->peer,
-			       (uint32_t)(local->in.slot - local->peer->arena.theirs.slots),
-			       flow_of(local)->fd);
-}
-
-static void accept_proof(struct local *local)
-{
-	local->phase = LOCAL_MOVING;
-	flow_of(local)->is_unproven = false;
-	local->deadline = NEVER;
-}
-
-enum reason search_check_proof(struct local *local)
-{
-	bool proven = local->peer->is_trusted || has_shown_socket(local);
-
-	if (!local->has_shown_proof && (proven || local->shows_first) && !show_socket(local))
-		return REASON_RESOURCES;
-	if (proven)
-		accept_proof(local);
-	return REASON_NONE;
-}
-
-/* A foreign peer is shown our socket only once it has passed, so that it cannot pose as us. */
-enum reason search_follow_challenge(struct local *local)
-{
-	enum challenge_result result = challenge_step(local);
-
-	if (result == CHALLENGE_FAILED)
-		return REASON_PROOF;
-	if (result == CHALLENGE_PASSED && !local->in_directory)
-		show_socket(local);
-	if (local->phase == LOCAL_PROVING &&
-	    (result != CHALLENGE_OPEN || has_shown_socket(local))) {
-		accept_proof(local);
-		local_say(local, SLOT_CONVINCED, 0);
-		local->owes_summons = true;
-	}
-	if (local->state & local->peer_state & SLOT_CONVINCED) {
-		challenge_close(local);
-		local->lane.changed |= local_is_holding(local);
-		local->hold_until = local->try_at = NEVER;
-	}
-	return REASON_NONE;
-}
-
-void search_forsake(struct local *local)
-{
-	local_say(local, SLOT_DONE, 0);
-	if (!peer_is_dead(local->peer)) {
-		doorbell_wake(local->peer, local->in.slot);
-		local_summon_peer(local);
-	}
-	local->in.slot->released = true;
-	local->in = (struct reader){ 0 };
-	local->out.spoiled = local->peer_is_dead = local->peer_is_ousted = false;
-	local->owes_wake = local->owes_summons = false;
-	local->peer_state = 0;
 }
 
 enum reason search_end(struct local *local)

@@ -154,9 +154,8 @@ void process_start_early(void)
 {
 	if (!guard_enter())
 		return;
-	if (!self_pauses && !guard_in_handler() &&
-	    !flow_is_hopeless(&(struct flow){ .terms = lane_usual_terms }) &&
-	    sandbox_allows_lanes() && budget_has_fds(1))
+	if (!self_pauses && !guard_in_handler() && lanes_are_allowed() && sandbox_allows_lanes() &&
+	    budget_has_fds(1))
 		service_start();
 	guard_leave();
 }

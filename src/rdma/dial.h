@@ -9,8 +9,7 @@
 struct dial *dial_start(struct cm *cm, const struct rdma_conn_param *param);
 /* Call once the outcome has come. dial may be NULL. */
 void dial_end(struct dial *dial);
-/* Gives a connect up before its outcome. It takes over the CM id and the resources, and frees them.
- */
+/* Gives a connect up before its outcome, and frees its CM id and these resources. */
 void dial_abandon(struct dial *dial, struct cm *cm, struct resources left);
 
 #endif

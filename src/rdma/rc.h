@@ -82,8 +82,7 @@ int rc_post_receives(struct rc *rc);
 /* Fills in a plain write, unsignalled. parts has room for two. */
 void rc_describe_write(const struct rc *rc, const struct link_write *write, struct ibv_send_wr *wr,
 		       struct ibv_sge *parts);
-/* Counts a write of the link's, whose completion wr is to report. Returns the flag for that, or 0.
- */
+/* Counts a write of the link's. Returns the flag that has wr report its completion, or 0. */
 unsigned int rc_number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark, bool confirms);
 void rc_note_delivery(struct rc *rc, const struct ibv_wc *wc);
 /*

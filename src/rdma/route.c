@@ -76,8 +76,7 @@ static enum reason coarsen(enum reason reason)
 	}
 }
 
-/* iWARP shares TCP's ports, so the port at which the two ends would meet is the connection's own.
- */
+/* iWARP shares TCP's ports, so the connection holds the port at which its ends would meet. */
 static int bind_for_lane(struct cm *cm, const union addr *local, bool reuse)
 {
 	int rc = cm_bind(cm, local, reuse, true);

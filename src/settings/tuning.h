@@ -1,5 +1,4 @@
-/* The settings of rdma-core's rsocket: its tuning files, and the variables of its preload library.
- */
+/* The settings of rdma-core's rsocket: its tuning files, and librspreload's variables. */
 #ifndef SIDELANE_SETTINGS_TUNING_H
 #define SIDELANE_SETTINGS_TUNING_H
 

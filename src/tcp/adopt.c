@@ -1,5 +1,4 @@
-/* Follows the TCP connections that a process has inherited or been sent, with the kernel's counts.
- */
+/* Follows the TCP connections that a process has inherited or been sent. */
 #include "core/guard.h"
 #include "core/os.h"
 #include "core/sandbox.h"
@@ -39,7 +38,7 @@ static void follow_connection(int fd)
 
 	if (tcp_has_unfit_option(fd) || !flow_ask_counts(&(struct flow){ .fd = fd }, &counts) ||
 	    counts.written - counts.payload > 1) {
-		flow_announce_holder(fd, FLOW_NO_FAMILY);
+		flow_announce_unseen_holder(fd);
 		return;
 	}
 	if (!os_private_floor)
@@ -97,7 +96,7 @@ void call_tcp_adopt(int first, int last)
 {
 	int saved_errno = errno;
 
-	if (!guard_enter())
+	if (!lanes_are_allowed() || !guard_enter())
 		return;
 	for (int fd = first, gap = 0; fd <= last && gap < GAP_MAX; fd++)
 		gap = adopt(fd) ? 0 : gap + 1;

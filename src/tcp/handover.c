@@ -7,6 +7,13 @@
 
 typedef void handover_start(struct tcp *tcp, int fd, enum reason reason);
 
+static void complete(struct tcp *tcp, int fd, handover_start *start, enum reason reason)
+{
+	if (start == handover_lend)
+		tcp_brief_next_holder(tcp, fd, reason);
+	handover_complete(tcp, fd);
+}
+
 static void hand_over(int fd, handover_start *start, enum reason reason)
 {
 	struct sock *sock;
@@ -16,7 +23,7 @@ static void hand_over(int fd, handover_start *start, enum reason reason)
 	sock = table_acquire(fd, false);
 	if (sock) {
 		start(tcp_of(sock), fd, reason);
-		handover_complete(tcp_of(sock), fd);
+		complete(tcp_of(sock), fd, start, reason);
 		sock_unlock(sock);
 	}
 	guard_leave();
@@ -38,7 +45,7 @@ static void hand_over_all(handover_start *start, enum reason reason, bool only_i
 			     !os_fcntl(fd, F_GETFD, 0))) {
 				start(tcp_of(sock), fd, reason);
 				if (pass)
-					handover_complete(tcp_of(sock), fd);
+					complete(tcp_of(sock), fd, start, reason);
 			}
 			sock_unlock(sock);
 		}

@@ -61,10 +61,29 @@ static bool is_standard_stream(const struct tcp *tcp)
 
 void tcp_announce(struct tcp *tcp, int fd)
 {
-	flow_announce_holder(fd, fd <= STDERR_FILENO || is_standard_stream(tcp)
-					 ? FLOW_NO_FAMILY
-					 : share_family(tcp));
+	flow_announce_holder(fd, share_family(tcp));
+	if (fd <= STDERR_FILENO || is_standard_stream(tcp))
+		flow_announce_unseen_holder(fd);
 	tcp->is_announced = true;
+}
+
+/* A server may have thousands of sockets and spawn often, so this repeats nothing that stands. */
+void tcp_brief_next_holder(struct tcp *tcp, int fd, enum reason reason)
+{
+	struct flow *flow = &tcp->flow;
+	bool is_vfork_child = !self_is_owner();
+
+	/* Such a child may have given that number to another file. */
+	if (!flow->is_lent ||
+	    (is_vfork_child && flow_state(&(struct flow){ .fd = fd }) != TCP_ESTABLISHED))
+		return;
+	if (!tcp->has_left_heads)
+		flow_leave_heads(flow, fd);
+	tcp->has_left_heads = flow->sent.bytes >= FLOW_HEAD && flow->received.bytes >= FLOW_HEAD;
+	if (is_vfork_child || reason == REASON_EXEC || reason == REASON_STDIO)
+		flow_announce_unseen_holder(fd);
+	else if (!tcp->is_announced)
+		tcp_announce(tcp, fd);
 }
 
 /* The options take several calls, so they are read again only while the socket is set aside. */

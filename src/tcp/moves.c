@@ -165,15 +165,6 @@ COLD void handover_lend(struct tcp *tcp, int fd, enum reason reason)
 	if (tcp->lane)
 		lane_request_return(tcp->lane, RETURN_HAND_OVER, reason);
 	update_or_delegate(tcp);
-	/* A vfork child may have given that number to another file. */
-	if (flow_state(&(struct flow){ .fd = fd }) != TCP_ESTABLISHED)
-		return;
-	flow_leave_heads(&tcp->flow, fd);
-	tcp->is_announced = false;
-	if (reason == REASON_EXEC || reason == REASON_STDIO || !self_is_owner())
-		flow_announce_holder(fd, FLOW_NO_FAMILY);
-	else
-		tcp_announce(tcp, fd);
 }
 
 /* Naps, since a sleep would need one more fd at a time when we may be giving them up. */

@@ -19,7 +19,7 @@
 #define AREA_MAX KIB(256)
 #define WITHDRAWN 1U
 #define ENGAGED 2U
-/* The rest of the flags are the pid of a withdrawal that lasts for a life, or else all the same. */
+/* The higher bits hold the pid for WITHDRAW_FOR_LIFE, and are all set for WITHDRAW_FOR_GOOD. */
 #define WITHDRAWER_SHIFT 2
 #define WITHDRAWN_FOR_GOOD (~ENGAGED)
 /* What the socket's maker adds to holders. It is more than any number of forks. */

@@ -79,6 +79,7 @@ struct tcp {
 	bool wants_one_shots; /* it stays engaged, to keep a one-shot that we have taken over */
 	bool released;	      /* this process no longer counts among the holders of its share */
 	bool is_set_aside;    /* flow_lend has been told of the share's present withdrawal */
+	bool has_left_heads;  /* whole, by flow_leave_heads */
 	bool was_in_spawn;    /* so it may be named in a list of actions that is used again */
 	bool is_announced;    /* by flow_announce_holder, which still stands */
 	bool just_received;   /* from a steady lane, and it has not sent since */
@@ -193,6 +194,8 @@ struct tcp *tcp_track(int fd, bool nonblock);
 enum reason tcp_take_back(struct tcp *tcp);
 /* Shows its other holders that this process has it. */
 void tcp_announce(struct tcp *tcp, int fd);
+/* Leaves with the socket what the process that is about to get it must know. */
+void tcp_brief_next_holder(struct tcp *tcp, int fd, enum reason reason);
 /* Reads again what another holder may have changed. */
 void tcp_relearn(struct tcp *tcp);
 /* Takes the kernel's counts for its own. */

@@ -135,8 +135,7 @@ void call_udp_leave_all(bool only_inheritable)
 {
 	if (!made_here || !guard_enter())
 		return;
-	/* A vfork child's exec takes no socket that has close-on-exec, so its parent keeps those.
-	 */
+	/* A vfork child's exec leaves its parent the sockets that have close-on-exec. */
 	leave_each(only_inheritable || !self_is_owner());
 	guard_leave();
 }

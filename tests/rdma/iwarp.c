@@ -1,5 +1,4 @@
-/* What is particular to iWARP: its ports and its connect are TCP's, and no word is ever repeated.
- */
+/* What is particular to iWARP: its ports and its connect are TCP's, and no word is repeated. */
 #include "support/test.h"
 
 #include <dlfcn.h>

@@ -35,8 +35,7 @@ static struct pair acquainted_pair(void)
 	return pair;
 }
 
-/* The goodbye of the server's socket has reached the client if its next datagram takes the kernel.
- */
+/* The server's goodbye has reached the client if that sends through the kernel again. */
 static void await_goodbye(struct pair pair)
 {
 	uint64_t posts = 0;
