@@ -237,6 +237,7 @@ static bool pledge_suffices(struct local *local)
 	if (!challenge->takes_pledges || flow->sent.bytes - challenge->quiet_from < ONE_WAY_BYTES ||
 	    !(local->state & SLOT_SEED_SHOWN) || !(local->peer_state & SLOT_SALT_SHOWN))
 		return false;
+	/* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): the lane is linked. */
 	memcpy(salt, local->in.slot->notes.salt, TOKEN_SIZE);
 	make_pledge(local, false, salt, pledge);
 	return key_same_tag(pledge, challenge->pledge);
