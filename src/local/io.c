@@ -396,6 +396,11 @@ bool local_is_steady(const struct local *local)
 	       !peer_is_dead(local->peer) && !local->peer->gone;
 }
 
+bool local_progress_steadily(struct local *local)
+{
+	return local_progress(local) && local_is_steady(local);
+}
+
 uint32_t local_take_link_edges(struct local *local)
 {
 	uint32_t edges = local->lane.edges;
@@ -417,11 +422,12 @@ bool local_send_quickly(struct local *local, const void *bytes, size_t size, boo
 	return true;
 }
 
-size_t local_receive_quickly(struct local *local, void *buffer, size_t size)
+size_t local_receive_quickly(struct local *local, void *buffer, size_t size, bool *is_quiet)
 {
 	struct iovec part;
 	struct cursor to = cursor_over(&part, buffer, size);
 
+	*is_quiet = false;
 	size = MIN(size, reader_unread(&local->in));
 	if (!take(local, &to, size, 0))
 		return 0;

@@ -161,6 +161,15 @@ bool remote_is_steady(const struct remote *remote)
 	       !stream->unfetched && !stream->growth.is_due && stream->tx.writable;
 }
 
+/* Mere bytes leave a steady lane steady, so the check need not stand between them and the program.
+ */
+bool remote_progress_steadily(struct remote *remote)
+{
+	if (!remote_is_steady(remote))
+		return remote_progress(remote) && remote_is_steady(remote);
+	return stream_progress(remote->stream) != NEWS_ANY || remote_is_steady(remote);
+}
+
 uint32_t remote_take_link_edges(struct remote *remote)
 {
 	uint32_t edges = remote->stream->edges;
@@ -182,12 +191,13 @@ void remote_post_held(struct remote *remote)
 	stream_flush(remote->stream);
 }
 
-size_t remote_receive_quickly(struct remote *remote, void *buffer, size_t size)
+size_t remote_receive_quickly(struct remote *remote, void *buffer, size_t size, bool *is_quiet)
 {
 	size = MIN(size, stream_unread(remote->stream));
 	if (!size || !stream_peek_whole(remote->stream, buffer, size))
 		return 0;
-	stream_consume(remote->stream, size);
+	if (stream_consume(remote->stream, size) || remote->quiet_check_at == NEVER)
+		*is_quiet = false;
 	count_consumed(remote, size);
 	return size;
 }

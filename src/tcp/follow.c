@@ -196,22 +196,29 @@ static void follow_lane(struct tcp *tcp)
 }
 
 /* An edge with no watcher needs no telling: a new watcher looks at the socket first. */
-bool tcp_notify_quickly(struct tcp *tcp)
+static void tell_link_edges(struct tcp *tcp)
 {
-	uint32_t edges;
+	uint32_t edges = lane_take_link_edges(tcp->lane);
 
-	if (!lane_is_steady(tcp->lane))
-		return false;
-	edges = lane_take_link_edges(tcp->lane);
 	if (edges && !LIST_EMPTY(&tcp->sock.watchers))
 		sock_notify(&tcp->sock, edges);
+}
+
+bool tcp_notify_quickly(struct tcp *tcp)
+{
+	if (!lane_is_steady(tcp->lane))
+		return false;
+	tell_link_edges(tcp);
 	return true;
 }
 
 bool tcp_poll_quickly(struct tcp *tcp)
 {
-	return tcp->lane && !share_is_withdrawn(tcp) && !tcp->flow.error &&
-	       lane_progress(tcp->lane) && tcp_notify_quickly(tcp);
+	if (!tcp->lane || share_is_withdrawn(tcp) || tcp->flow.error ||
+	    !lane_progress_steadily(tcp->lane))
+		return false;
+	tell_link_edges(tcp);
+	return true;
 }
 
 APART void tcp_update_fully(struct tcp *tcp)

@@ -167,6 +167,7 @@ void tcp_post_held(struct sock *sock)
 HOT ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
 {
 	struct tcp *tcp = tcp_of(sock);
+	bool is_quiet = true;
 
 	if (lane_as_local(tcp->lane) && io_may_block(sock, flags) &&
 	    local_is_gathering(lane_as_local(tcp->lane)))
@@ -178,10 +179,10 @@ HOT ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, in
 		return tcp->flow.is_lent && !(flags & MSG_DONTWAIT) ? 0 : -EAGAIN;
 	if ((flags & MSG_WAITALL) && lane_unread(tcp->lane) < size)
 		return 0;
-	size = lane_receive_quickly(tcp->lane, buffer, size);
+	size = lane_receive_quickly(tcp->lane, buffer, size, &is_quiet);
 	tcp->bytes_read += size;
 	tcp->just_received = true;
-	if (!tcp_notify_quickly(tcp))
+	if (!is_quiet && !tcp_notify_quickly(tcp))
 		tcp_update_fully(tcp);
 	return (ssize_t)size;
 }
