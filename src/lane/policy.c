@@ -11,6 +11,7 @@
 #include "peer/peer.h"
 
 #include <netinet/tcp.h>
+#include <sys/random.h>
 
 /* A connection is busy after this many calls, or bytes, or after a few calls over some time. */
 #define BUSY_CALLS 100U
@@ -37,7 +38,7 @@
 #define REST_DOUBLINGS_MAX 8U
 #define MISSES_MAX 3U
 /* In the shared directory, a connection may meet the other end of one that has the same hints. */
-#define MISMATCHES_MAX 8U
+#define MISMATCHES_MAX 16U
 /*
  * In a crowd the two ends seldom pick the same connections. So dials take short turns, and reach
  * many listeners during one turn of theirs. The turns of one miss add up to a whole search.
@@ -325,6 +326,20 @@ static bool is_final(const struct flow *flow, enum reason reason)
 	}
 }
 
+/*
+ * Two ends that do not belong together fail together, and after equal rests they would meet again.
+ * So their rests differ at random. Each try may well fail, so those rests also grow slowly.
+ */
+static int64_t rest_after_setback(const struct flow *flow)
+{
+	uint32_t chance = 0;
+
+	if (!flow->is_unproven)
+		return REST_FIRST << MIN(flow->setbacks, REST_DOUBLINGS_MAX);
+	os_call(getrandom, &chance, sizeof(chance), GRND_NONBLOCK);
+	return (REST_FIRST << MIN(flow->setbacks / 2, REST_DOUBLINGS_MAX)) + chance % REST_FIRST;
+}
+
 static void count_setback(struct flow *flow, enum reason reason)
 {
 	/* The dialling end sets the pace. The other must be listening whenever it dials. */
@@ -353,8 +368,7 @@ static void count_setback(struct flow *flow, enum reason reason)
 	}
 	start_counting(flow);
 	if (rests)
-		flow->rest_until =
-			clock_coarse() + (REST_FIRST << MIN(flow->setbacks, REST_DOUBLINGS_MAX));
+		flow->rest_until = clock_coarse() + rest_after_setback(flow);
 }
 
 /* It is no fault of this connection's, so its rests do not grow, and one line tells of it. */

@@ -31,10 +31,11 @@ static struct scene greeted_scene(bool by_client)
 	struct scene scene = { pair, by_client ? pair.client : pair.server,
 			       by_client ? pair.server : pair.client };
 
-	/* An attempt that began now would leave a dial in flight, for the actor to answer in vain.
-	 */
-	ask_for(scene.target, SIDELANE_TCP);
 	send_text(scene.target, GREETING);
+	assert_as_time_passes(100, lane_of(scene.target).tcp_sent == strlen(GREETING));
+	/* So that the next attempt has all of its time. */
+	ask_for(scene.target, SIDELANE_TCP);
+	assert_eventually(!lane_of(scene.target).changing);
 	return scene;
 }
 

@@ -390,7 +390,10 @@ TEST(a_signal_handler_sends_through_the_kernel)
 	handled = acquainted_pair();
 	assert_ok(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = send_from_handler }, NULL));
 	raise(SIGUSR1);
-	set_nonblocking(handled.server);
+	/* A busy kernel delivers after the send has returned. */
+	ck_assert_int_eq(plain_call(SYS_poll, (long)&(struct pollfd){ handled.server, POLLIN, 0 },
+				    1, PATIENCE_MS),
+			 1);
 	expect_in_kernel(handled.server, "x");
 }
 
