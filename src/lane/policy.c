@@ -39,6 +39,7 @@
 #define MISSES_MAX 3U
 /* In the shared directory, a connection may meet the other end of one that has the same hints. */
 #define MISMATCHES_MAX 16U
+#define MISMATCH_DOUBLINGS_MAX 2U
 /*
  * In a crowd the two ends seldom pick the same connections. So dials take short turns, and reach
  * many listeners during one turn of theirs. The turns of one miss add up to a whole search.
@@ -328,16 +329,16 @@ static bool is_final(const struct flow *flow, enum reason reason)
 
 /*
  * Two ends that do not belong together fail together, and after equal rests they would meet again.
- * So their rests differ at random. Each try may well fail, so those rests also grow slowly.
+ * So the whole of such a rest is random, and it is too short for the other end's search to run out.
  */
 static int64_t rest_after_setback(const struct flow *flow)
 {
 	uint32_t chance = 0;
 
-	if (!flow->is_unproven)
+	if (!flow->is_unproven || flow->setbacks >= MISMATCHES_MAX)
 		return REST_FIRST << MIN(flow->setbacks, REST_DOUBLINGS_MAX);
 	os_call(getrandom, &chance, sizeof(chance), GRND_NONBLOCK);
-	return (REST_FIRST << MIN(flow->setbacks / 2, REST_DOUBLINGS_MAX)) + chance % REST_FIRST;
+	return chance % (REST_FIRST << MIN(flow->setbacks, MISMATCH_DOUBLINGS_MAX));
 }
 
 static void count_setback(struct flow *flow, enum reason reason)
