@@ -30,11 +30,6 @@ explain() {
 	done
 }
 
-found() {
-	finding=$1
-	return 1
-}
-
 stop_programs() {
 	local pid
 

@@ -59,12 +59,6 @@ explain() {
 	done
 }
 
-# found TEXT: fails, and leaves the reason for `explain`.
-found() {
-	finding=$1
-	return 1
-}
-
 # client COMMAND...: its output goes to client.out and client.err.
 client() {
 	timeout -k 2 $client_limit "${on_client[@]}" "$@" >client.out 2>>client.err ||

@@ -44,6 +44,13 @@ in_full() {
 	is_quick || "$@"
 }
 
+# found TEXT: fails, and leaves the reason for `explain`.
+found() {
+	# shellcheck disable=SC2034 # the test's own `explain` prints it
+	finding=$1
+	return 1
+}
+
 # within SECONDS COMMAND...: waits for the command to succeed.
 within() {
 	local deadline=$((SECONDS + $1))
