@@ -117,13 +117,14 @@ struct lane {
 	X(bool, progress, , (), ()) \
 	/* Whether there are only bytes to think of, so that a step would change nothing. */ \
 	X(bool, is_steady, const, (), ()) \
-	/* The two in turn. */ \
+	/* Does lane_progress, and returns whether the lane is then up and steady. */ \
 	X(bool, progress_steadily, , (), ()) \
 	/* For a steady lane: takes the link's new poll events. */ \
 	X(uint32_t, take_link_edges, , (), ()) \
 	/* Sends all of the bytes or none. With hold, they wait for remote_post_held. */ \
 	X(bool, send_quickly, , (, const void *bytes, size_t size, bool hold), (, bytes, size, hold)) \
-	/* Returns 0 if the caller must use lane_receive. Clears *is_quiet if it may have unsteadied the lane. */ \
+	/* Returns 0 if the caller must use lane_receive. */ \
+	/* Clears *is_quiet if the lane may no longer be steady. */ \
 	X(size_t, receive_quickly, , (, void *buffer, size_t size, bool *is_quiet), (, buffer, size, is_quiet))
 
 #define X(result, name, qualifier, parameters, arguments) \

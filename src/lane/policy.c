@@ -318,8 +318,8 @@ static bool is_final(const struct flow *flow, enum reason reason)
 	case REASON_NO_ANSWER:
 		/* A peer that gives others lanes may just have had no place for this one. */
 		return !flow->moves && flow->setbacks >= MISSES_MAX && !service_gives_lanes(flow);
-	case REASON_PROOF:
 	case REASON_PORT_TAKEN:
+	case REASON_PROOF:
 	case REASON_KEY:
 		return !flow->moves && flow->setbacks >= MISSES_MAX;
 	default:
@@ -329,7 +329,7 @@ static bool is_final(const struct flow *flow, enum reason reason)
 
 /*
  * Two ends that do not belong together fail together, and after equal rests they would meet again.
- * So the whole of such a rest is random, and it is too short for the other end's search to run out.
+ * So each rests for a random time, too short for the other end's search to run out.
  */
 static int64_t rest_after_setback(const struct flow *flow)
 {

@@ -161,8 +161,7 @@ bool remote_is_steady(const struct remote *remote)
 	       !stream->unfetched && !stream->growth.is_due && stream->tx.writable;
 }
 
-/* Mere bytes leave a steady lane steady, so the check need not stand between them and the program.
- */
+/* Checking before the poll lets bytes reach the program sooner. Only other news needs a recheck. */
 bool remote_progress_steadily(struct remote *remote)
 {
 	if (!remote_is_steady(remote))
