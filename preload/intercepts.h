@@ -10,7 +10,52 @@
 #define SIDELANE_PRELOAD_INTERCEPTS_H
 
 /* clang-format off */
-#define INTERCEPTS(X) \
+#define INTERCEPTS(X) TRANSFER_INTERCEPTS(X) CONTROL_INTERCEPTS(X)
+
+/* These return a number of bytes, and have an argument named fd. */
+#define TRANSFER_INTERCEPTS(X) \
+	X(ssize_t, read, call_read, (int fd, void *buffer, size_t size), \
+	  (fd, buffer, size), is_carried(fd)) \
+	X(ssize_t, readv, call_readv, (int fd, const struct iovec *parts, int count), \
+	  (fd, parts, count), is_carried(fd)) \
+	X(ssize_t, recv, call_recv, (int fd, void *buffer, size_t size, int flags), \
+	  (fd, buffer, size, flags), is_carried(fd)) \
+	X(ssize_t, recvfrom, call_recvfrom, \
+	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
+	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
+	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
+	  (fd, message, flags), is_carried(fd) || shim_minds_received_fds()) \
+	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
+	  (fd, buffer, size), carries_write(fd)) \
+	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \
+	  (fd, parts, count), carries_write(fd)) \
+	X(ssize_t, send, call_send, (int fd, const void *buffer, size_t size, int flags), \
+	  (fd, buffer, size, flags), carries_write(fd)) \
+	X(ssize_t, sendto, shim_sendto, \
+	  (int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to, \
+	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), carries_write(fd)) \
+	X(ssize_t, sendmsg, shim_sendmsg, (int fd, const struct msghdr *message, int flags), \
+	  (fd, message, flags), carries_write(fd) || shim_has_real_sockets()) \
+	X(ssize_t, sendfile, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
+	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
+	X(ssize_t, sendfile64, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
+	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
+	V2_CALL(X, preadv2, shim_preadv2) \
+	V2_CALL(X, preadv64v2, shim_preadv2) \
+	V2_CALL(X, pwritev2, shim_pwritev2) \
+	V2_CALL(X, pwritev64v2, shim_pwritev2) \
+	\
+	/* A fortified call that would overflow is left to libc, which stops the program. */ \
+	X(ssize_t, __read_chk, READ_CHK, (int fd, void *buffer, size_t size, size_t room), \
+	  (fd, buffer, size, room), is_carried(fd) && size <= room) \
+	X(ssize_t, __recv_chk, RECV_CHK, (int fd, void *buffer, size_t size, size_t room, int flags), \
+	  (fd, buffer, size, room, flags), is_carried(fd) && size <= room) \
+	X(ssize_t, __recvfrom_chk, RECVFROM_CHK, \
+	  (int fd, void *buffer, size_t size, size_t room, int flags, struct sockaddr *from, \
+	   socklen_t *from_size), \
+	  (fd, buffer, size, room, flags, from, from_size), is_carried(fd) && size <= room)
+
+#define CONTROL_INTERCEPTS(X) \
 	X(int, socket, shim_socket, (int family, int type, int protocol), \
 	  (family, type, protocol), shim_is_active()) \
 	X(int, bind, direct_bind, (int fd, const struct sockaddr *addr, socklen_t size), \
@@ -34,54 +79,15 @@
 	  (int fd, int level, int name, void *value, socklen_t *size), \
 	  (fd, level, name, value, size), minds_option(fd, level, name)) \
 	\
-	X(ssize_t, read, call_read, (int fd, void *buffer, size_t size), \
-	  (fd, buffer, size), is_carried(fd)) \
-	X(ssize_t, readv, call_readv, (int fd, const struct iovec *parts, int count), \
-	  (fd, parts, count), is_carried(fd)) \
-	X(ssize_t, recv, call_recv, (int fd, void *buffer, size_t size, int flags), \
-	  (fd, buffer, size, flags), is_carried(fd)) \
-	X(ssize_t, recvfrom, call_recvfrom, \
-	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
-	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
-	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
-	  (fd, message, flags), is_carried(fd) || shim_minds_received_fds()) \
 	X(int, recvmmsg, shim_recvmmsg, \
 	  (int fd, struct mmsghdr *list, unsigned int count, int flags, struct timespec *timeout), \
 	  (fd, list, count, flags, timeout), is_carried(fd) || shim_minds_received_fds()) \
-	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
-	  (fd, buffer, size), carries_write(fd)) \
-	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \
-	  (fd, parts, count), carries_write(fd)) \
-	X(ssize_t, send, call_send, (int fd, const void *buffer, size_t size, int flags), \
-	  (fd, buffer, size, flags), carries_write(fd)) \
-	X(ssize_t, sendto, shim_sendto, \
-	  (int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to, \
-	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), carries_write(fd)) \
-	X(ssize_t, sendmsg, shim_sendmsg, (int fd, const struct msghdr *message, int flags), \
-	  (fd, message, flags), carries_write(fd) || shim_has_real_sockets()) \
 	X(int, sendmmsg, shim_sendmmsg, (int fd, struct mmsghdr *list, unsigned int count, int flags), \
 	  (fd, list, count, flags), is_carried(fd) || shim_has_real_sockets()) \
-	X(ssize_t, sendfile, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
-	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
-	X(ssize_t, sendfile64, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
-	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
-	X(ssize_t, splice, SPLICE, \
+	X(ssize_t, splice, shim_splice, \
 	  (int in, loff_t *in_at, int out, loff_t *out_at, size_t size, unsigned int flags), \
-	  (in, in_at, out, out_at, size, flags), is_carried(in) || is_carried(out)) \
-	V2_CALL(X, preadv2, shim_preadv2) \
-	V2_CALL(X, preadv64v2, shim_preadv2) \
-	V2_CALL(X, pwritev2, shim_pwritev2) \
-	V2_CALL(X, pwritev64v2, shim_pwritev2) \
+	  (in, in_at, out, out_at, size, flags), is_socket(in) || is_socket(out)) \
 	\
-	/* A fortified call that would overflow is left to libc, which stops the program. */ \
-	X(ssize_t, __read_chk, READ_CHK, (int fd, void *buffer, size_t size, size_t room), \
-	  (fd, buffer, size, room), is_carried(fd) && size <= room) \
-	X(ssize_t, __recv_chk, RECV_CHK, (int fd, void *buffer, size_t size, size_t room, int flags), \
-	  (fd, buffer, size, room, flags), is_carried(fd) && size <= room) \
-	X(ssize_t, __recvfrom_chk, RECVFROM_CHK, \
-	  (int fd, void *buffer, size_t size, size_t room, int flags, struct sockaddr *from, \
-	   socklen_t *from_size), \
-	  (fd, buffer, size, room, flags, from, from_size), is_carried(fd) && size <= room) \
 	X(int, __poll_chk, POLL_CHK, (struct pollfd *fds, nfds_t count, int timeout, size_t room), \
 	  (fds, count, timeout, room), count <= room / sizeof(*fds) && shim_polls_ours(fds, count)) \
 	X(int, __ppoll_chk, PPOLL_CHK, \
@@ -333,7 +339,6 @@
 #define ACCEPT(...) shim_accept(__VA_ARGS__, 0, false)
 #define ACCEPT4(...) shim_accept(__VA_ARGS__, true)
 #define WRITE(...) call_send(__VA_ARGS__, 0)
-#define SPLICE(in, in_at, out, ...) shim_splice(in, out)
 #define READ_CHK(fd, buffer, size, room) call_read(fd, buffer, size)
 #define RECV_CHK(fd, buffer, size, room, flags) call_recv(fd, buffer, size, flags)
 #define RECVFROM_CHK(fd, buffer, size, room, ...) call_recvfrom(fd, buffer, size, __VA_ARGS__)

@@ -231,6 +231,14 @@ static ssize_t copy_from(int fd, int file, off_t *offset, size_t size)
 	return rc;
 }
 
+static int leave_to_kernel(int in, int out)
+{
+	if (is_direct(in) || is_direct(out))
+		return -EINVAL;
+	shim_hand_over(in, REASON_SPLICE);
+	return shim_hand_over(out, REASON_SPLICE);
+}
+
 ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size)
 {
 	int saved_errno = errno;
@@ -240,17 +248,23 @@ ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size)
 		return is_direct(fd) ? copy_from(fd, file, offset, size) : CALL_PASS;
 	if (is_carried(file) || (!offset && lseek(file, 0, SEEK_CUR) < 0 && errno == ESPIPE)) {
 		errno = saved_errno;
-		return shim_splice(file, fd);
+		return leave_to_kernel(file, fd);
 	}
 	errno = saved_errno;
 	rc = call_tcp_sendfile(fd, file, offset, size);
 	return rc == CALL_PASS ? copy_from(fd, file, offset, size) : rc;
 }
 
-int shim_splice(int in, int out)
+ssize_t shim_splice(int in, loff_t *in_at, int out, loff_t *out_at, size_t size, unsigned int flags)
 {
-	if (is_direct(in) || is_direct(out))
-		return -EINVAL;
-	shim_hand_over(in, REASON_SPLICE);
-	return shim_hand_over(out, REASON_SPLICE);
+	ssize_t rc = is_carried(in) || is_carried(out) ? leave_to_kernel(in, out) : CALL_PASS;
+
+	if (rc != CALL_PASS)
+		return rc;
+	rc = REAL(splice)(in, in_at, out, out_at, size, flags);
+	if (rc <= 0)
+		return rc ? last_error() : 0;
+	call_tcp_count(in, (size_t)rc);
+	call_tcp_count(out, (size_t)rc);
+	return rc;
 }

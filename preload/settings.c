@@ -45,9 +45,11 @@ static void warn_once(const char *text, void *context)
 {
 	bool *warned = context;
 
-	if (!*warned)
-		log_complaint("%s; staying on TCP", text);
+	if (*warned)
+		return;
 	*warned = true;
+	log_complaint("%s; staying on TCP", text);
+	locator_note_fault(text);
 }
 
 static void give_up_lanes(void)
@@ -73,10 +75,13 @@ static enum mode take_effect(void)
 	if (settings.values[SETTING_SPIN].source != FROM_DEFAULT)
 		spin_setting = settings.values[SETTING_SPIN].number;
 	self_has_lanes = !direct;
-	if (direct)
+	if (direct) {
 		rdma_usual_traffic_class = (int)settings.values[SETTING_TRAFFIC_CLASS].number;
-	else
+	} else {
 		service_stop_for_good = give_up_lanes;
+		service_follow_switch = process_follow_switch;
+	}
+	locator_note_settings(&settings);
 	lane_usual_terms = terms_of(settings.values);
 	if (settings.rule_count)
 		lane_terms_by_rules = terms_by_rules;
@@ -89,7 +94,9 @@ COLD __attribute__((constructor)) void settings_read(void)
 	static atomic_flag begun = ATOMIC_FLAG_INIT;
 	int saved_errno = errno;
 	bool warned = false;
-	const struct settings_request request = { .complain = warn_once, .context = &warned };
+	const struct settings_request request = { .complain = warn_once,
+						  .on_rule = locator_note_rule,
+						  .context = &warned };
 	enum mode mode;
 
 	if (atomic_flag_test_and_set(&begun))

@@ -4,6 +4,7 @@
 
 #include "core/budget.h"
 #include "core/guard.h"
+#include "core/locator.h"
 #include "core/opening.h"
 #include "epoll/epoll.h"
 #include "epoll/pace.h"
@@ -78,13 +79,6 @@ void libc_look_up(void);
 
 /* settings.c */
 
-enum mode {
-	MODE_UNREAD,
-	MODE_KERNEL,
-	MODE_DIRECT,
-	MODE_LANES,
-};
-
 extern _Atomic enum mode current_mode;
 
 void settings_read(void);
@@ -95,6 +89,15 @@ static inline enum mode shim_mode(void)
 		settings_read();
 	return current_mode;
 }
+
+/* locator.c */
+
+struct rule_line;
+struct settings;
+
+void locator_note_fault(const char *text);
+void locator_note_rule(const struct rule_line *line, void *unused);
+void locator_note_settings(const struct settings *settings);
 
 /* fds.c has this. */
 bool shim_has_no_real_socket(int fd);
@@ -259,7 +262,8 @@ int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 		  struct timespec *timeout);
 int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags);
 ssize_t shim_sendfile(int fd, int file, off_t *offset, size_t size);
-int shim_splice(int in, int out);
+ssize_t shim_splice(int in, loff_t *in_at, int out, loff_t *out_at, size_t size,
+		    unsigned int flags);
 
 /* waits.c */
 

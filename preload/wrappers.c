@@ -2,7 +2,7 @@
 #include "shim.h"
 
 /* In two parts, so that a call that is not ours saves no register and ends in a jump to libc. */
-#define X(result, name, handler, parameters, arguments, needed)                           \
+#define DISPATCH(result, name, handler, parameters, arguments, needed)                    \
 	APART static result handle_##name parameters                                      \
 	{                                                                                 \
 		long rc = handler arguments;                                              \
@@ -15,7 +15,7 @@
 		return REAL(name) arguments;                                              \
 	}                                                                                 \
                                                                                           \
-	result wrap_##name parameters                                                     \
+	static inline result dispatch_##name parameters                                   \
 	{                                                                                 \
 		result(*real) parameters;                                                 \
                                                                                           \
@@ -24,7 +24,33 @@
 		real = atomic_load_explicit(&libc.name, memory_order_acquire);            \
 		return real ? real arguments : pass_first_##name arguments;               \
 	}
-INTERCEPTS(X)
+INTERCEPTS(DISPATCH)
+
+#define X(result, name, handler, parameters, arguments, needed) \
+	result wrap_##name parameters                           \
+	{                                                       \
+		return dispatch_##name arguments;               \
+	}
+CONTROL_INTERCEPTS(X)
+#undef X
+
+/* The core counts the bytes of every other TCP socket. */
+#define X(result, name, handler, parameters, arguments, needed)               \
+	APART static result count_##name parameters                           \
+	{                                                                     \
+		result rc = dispatch_##name arguments;                        \
+                                                                              \
+		if (rc > 0)                                                   \
+			call_tcp_count(fd, (size_t)rc);                       \
+		return rc;                                                    \
+	}                                                                     \
+                                                                              \
+	result wrap_##name parameters                                         \
+	{                                                                     \
+		return table_is_left_to_libc(fd) ? count_##name arguments     \
+						 : dispatch_##name arguments; \
+	}
+TRANSFER_INTERCEPTS(X)
 #undef X
 
 /* As in libc, the argument is read as a word whether or not the command has one. */

@@ -19,7 +19,7 @@
 #define FIRST_ENTRIES 128U
 #define PARTS_MAX 11U
 
-_Static_assert(sizeof(struct board_entry) == 96 && sizeof(struct board) == 1576,
+_Static_assert(sizeof(struct board_entry) == 96 && offsetof(struct board, memory) == 1576,
 	       "other releases read this layout");
 _Static_assert(FIRST_ENTRIES << (PARTS_MAX - 1) == BOARD_ENTRIES_MAX, "the parts cover the board");
 
@@ -176,6 +176,8 @@ static bool open_board(void)
 	made = (struct board *)parts[0].start;
 	made->header_size = sizeof(struct board);
 	made->entry_size = sizeof(struct board_entry);
+	made->memory = usage_memory;
+	usage_start_board(&made->usage);
 	made->magic = BOARD_MAGIC;
 	board = made;
 	return true;

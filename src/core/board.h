@@ -9,6 +9,7 @@
 #define SIDELANE_CORE_BOARD_H
 
 #include "core/addr.h"
+#include "core/usage.h"
 
 #include <stdatomic.h>
 #include <stddef.h>
@@ -64,7 +65,10 @@ struct board {
 	_Atomic uint32_t closings;	  /* odd while bytes pass from an entry to closed_bytes */
 	_Atomic uint64_t closed_bytes[2]; /* as an entry's, of the connections that have ended */
 	struct board_total totals[BOARD_TOTALS];
-	/* The entries follow in the file, but not in our memory. */
+	/* The first release's header ends here. */
+	_Atomic uint64_t memory; /* as usage_memory */
+	struct usage usage;	 /* of this process alone, with the reasons of totals */
+				 /* The entries follow in the file, but not in our memory. */
 };
 
 /* NULL until the first entry is taken. */

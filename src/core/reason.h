@@ -54,6 +54,7 @@
 	X(CLASS, "class", 0, "the program changed its traffic class")                             \
 	X(CLOSED, "closed", 0, "it was closed")                                                   \
 	X(ASKED, "asked", 0, "the program asked for TCP")                                         \
+	X(OFF, "off", 0, "sidelane off has switched this process off")                            \
 	X(CREDENTIALS, "credentials", 0, "the process changed its user, groups or capabilities")  \
 	X(NAMESPACE, "namespace", 0, "the process changed a namespace")                           \
 	X(FD_TAKEN, "fd-taken", 0, "the program took the number of an fd of ours")                \

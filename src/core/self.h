@@ -17,6 +17,8 @@ extern atomic_bool self_restricted;
 extern atomic_bool self_stays_on_tcp;
 /* The shim follows real TCP sockets, and is not in direct mode. */
 extern bool self_has_lanes;
+/* The operator's switch, as the service thread last saw it. No other thread writes it. */
+extern atomic_bool self_is_off;
 /* How many calls have paused the lanes, and are yet to resume them. */
 extern atomic_int self_pauses;
 extern atomic_bool self_exiting;

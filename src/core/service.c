@@ -32,6 +32,7 @@ static PER_PROCESS struct {
 } service = { .set = -1, .eventfd = -1 };
 
 void (*service_stop_for_good)(void);
+void (*service_follow_switch)(bool is_new_thread);
 
 static void check_company(struct task *task, bool readable);
 
@@ -143,9 +144,10 @@ static int await_events(struct epoll_event *events, int64_t until)
 	} else if (left_ms <= 0) {
 		struct pollfd set = { .fd = service.set, .events = POLLIN };
 		struct timespec left = clock_until(until);
+		int rc = os_result(os_ppoll(&set, 1, &left, NULL));
 
-		if (os_ppoll(&set, 1, &left, NULL) <= 0)
-			return 0;
+		if (rc <= 0)
+			return rc == -EINTR ? rc : 0;
 		left_ms = 0;
 	}
 	return os_epoll_wait(service.set, events, EVENT_BATCH, (int)MIN(left_ms, INT_MAX));
@@ -256,11 +258,14 @@ __attribute__((constructor)) static void watch_main_thread(void)
 static void *serve(void *unused)
 {
 	struct epoll_event events[EVENT_BATCH];
+	int64_t checked_at = clock_coarse();
 	int count;
 
 	guard_enter();
 	atomic_store(&service.thread_id, os_call(gettid));
 	pthread_setname_np(pthread_self(), "sidelane");
+	if (service_follow_switch)
+		service_follow_switch(true);
 	/* Any other error means that the program has closed our set: stop, rather than spin. */
 	while ((count = await_events(events, run_timers())) >= 0 || count == -EINTR) {
 		for (int i = 0; i < count; i++) {
@@ -275,6 +280,12 @@ static void *serve(void *unused)
 		}
 		if (atomic_load(&service.stopping))
 			break;
+		/* A signal that came while this thread was awake has interrupted nothing. */
+		if (service_follow_switch &&
+		    (count == -EINTR || clock_coarse() - checked_at >= SWITCH_CHECK)) {
+			checked_at = clock_coarse();
+			service_follow_switch(false);
+		}
 	}
 	pthread_mutex_lock(&service.lock);
 	service.wakes_at = 0;

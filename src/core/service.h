@@ -28,6 +28,8 @@ void service_stop(void);
  * tell when ours is the last.
  */
 extern void (*service_stop_for_good)(void);
+/* The shim sets this too. The thread calls it at its start, when interrupted, and now and then. */
+extern void (*service_follow_switch)(bool is_new_thread);
 /* While stopped: lets go of fd if it is the service's own. If idle, nothing is being watched. */
 void service_vacate(int fd, bool idle);
 /* Runs the task at that time, or earlier if it is already due earlier. */

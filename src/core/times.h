@@ -45,6 +45,12 @@
 #define LAST_THREAD_CHECK (200 * MILLISECOND) /* once the main thread has ended */
 #define THREAD_GONE_WAIT SECOND		      /* for the kernel to forget the joined thread */
 
+/* The operator's switch. */
+#define SWITCH_CHECK SECOND	     /* the service thread looks at it, if it is awake anyway */
+#define OFF_REST (250 * MILLISECOND) /* a busy connection looks at it again */
+#define OFF_SWEEP_FIRST MILLISECOND  /* between looks for lanes that are left; it doubles */
+#define OFF_SWEEP_MAX (2 * SECOND)
+
 /* When to try for a lane. */
 #define STEADY_SPAN (500 * MILLISECOND)	 /* a few calls over this long count as busy */
 #define REST_FIRST (125 * MILLISECOND)	 /* after a failed attempt; it doubles */

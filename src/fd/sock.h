@@ -16,6 +16,7 @@
 #include "core/cursor.h"
 #include "core/os.h"
 #include "core/owner.h"
+#include "core/reason.h"
 #include "core/self.h"
 
 #include <poll.h>
@@ -166,6 +167,7 @@ struct sock {
 	struct sock *next_free; /* guarded by the free lists' lock */
 	uint32_t generation;	/* changes at close, and again when freed */
 	atomic_uint forks; /* self_forks, unless this process has yet to use what it inherited */
+	_Atomic enum reason left_for; /* why a TCP socket is in STATE_KERNEL */
 
 	/* From here to the end of the product's struct, zeroed for each use. */
 	const struct sock_kind *kind; /* NULL when free */

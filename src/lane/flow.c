@@ -101,6 +101,8 @@ static ssize_t transfer(struct flow *flow, struct cursor *cursor, int flags, boo
 	} while ((size_t)rc == size && cursor->left);
 	if (done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT)
 		flow->error = -rc;
+	if (done)
+		usage_count_tcp(flow->reason, (size_t)done);
 	return done ? done : rc;
 }
 
@@ -141,6 +143,8 @@ ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size)
 	int rc = os_call(sendfile, flow->fd, file, offset, size);
 
 	flow->sent.bytes += (uint64_t)MAX(rc, 0);
+	if (rc > 0)
+		usage_count_tcp(flow->reason, (size_t)rc);
 	return rc;
 }
 

@@ -313,6 +313,7 @@ static inline void flow_count_sent(struct flow *flow, size_t size)
 {
 	flow->lane_sent += size;
 	savings_add(size);
+	usage_count_lane(size);
 	board_count(flow->entry, BOARD_SENT, size);
 }
 
@@ -320,6 +321,7 @@ static inline void flow_count_received(struct flow *flow, size_t size)
 {
 	flow->lane_received += size;
 	savings_add(size);
+	usage_count_lane(size);
 	board_count(flow->entry, BOARD_RECEIVED, size);
 }
 

@@ -7,6 +7,7 @@
 #include "core/probe.h"
 #include "core/sandbox.h"
 #include "core/self.h"
+#include "core/switch.h"
 #include "lane/flow.h"
 #include "peer/peer.h"
 
@@ -137,7 +138,8 @@ static bool is_plainly_on_this_host(const struct flow *flow)
 static void introduce(const struct flow *flow, enum effort effort)
 {
 	if (!self_pauses && !self_exiting && !self_restricted && sandbox_allows_lanes() &&
-	    budget_has_fds(1) && (service_is_running() || !guard_in_handler()) && !service_start())
+	    !switch_is_off() && budget_has_fds(1) &&
+	    (service_is_running() || !guard_in_handler()) && !service_start())
 		introduction_begin(NULL,
 				   &(struct wanted){ .local = flow->local,
 						     .remote = flow->remote,
@@ -193,7 +195,7 @@ bool flow_should_glance(struct flow *flow)
 	static PER_PROCESS atomic_uint connections;
 	bool samples;
 
-	if (!flow->terms.shm || flow->is_lent || flow->calls < GLANCE_CALL ||
+	if (!flow->terms.shm || flow->is_lent || self_is_off || flow->calls < GLANCE_CALL ||
 	    flow->calls > LATE_GLANCE_CALL)
 		return false;
 	samples = flow->calls == GLANCE_CALL && !flow->attempts &&
@@ -244,6 +246,8 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 	flow_learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
 		 (long long)(clock_now() / MILLISECOND));
+	if (!flow_is_hopeless(flow) && switch_is_off())
+		return REASON_OFF;
 	reason = flow_choose_carrier(flow, asked);
 	/* A lane to a known peer needs no fd. */
 	if (!reason && (!flow->is_near || !search_has_candidates(flow_service_port(flow))) &&
@@ -412,7 +416,9 @@ static void end_turn(struct flow *flow)
 
 void flow_set_back(struct flow *flow, enum reason reason)
 {
-	if (looks_for_proxy(flow, reason)) {
+	if (reason == REASON_OFF) {
+		put_off(flow, reason, OFF_REST);
+	} else if (looks_for_proxy(flow, reason)) {
 		put_off(flow, reason, PROXY_REST);
 		flow->for_good |= ++flow->setbacks >= MISSES_MAX;
 	} else if (reason != REASON_CROWDED) {

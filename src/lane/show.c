@@ -23,6 +23,7 @@ void flow_count(enum reason reason)
 {
 	atomic_fetch_add_explicit(counts_on_board ? &board->totals[reason].count : &counts[reason],
 				  1, memory_order_relaxed);
+	usage_count_reason(reason);
 }
 
 static const char *name_of_total(enum reason reason)

@@ -45,6 +45,7 @@ void process_finish(void)
 	/* An exit handler that runs after ours may need the other threads. */
 	if (self_hold_until)
 		self_hold_until = clock_now() + EXIT_THREAD_HOLD;
+	usage_flush();
 	flow_log_totals();
 	guard_leave();
 }

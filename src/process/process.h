@@ -21,5 +21,7 @@ void process_give_way(void);
 void process_start_early(void);
 /* Hands every socket over to TCP, and makes no system call of our own from then on. */
 void process_restrict(enum reason reason);
+/* For service_follow_switch. */
+void process_follow_switch(bool is_new_thread);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "core/budget.h"
 #include "core/os.h"
+#include "core/usage.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -197,6 +198,8 @@ void arena_unmap(struct arena *arena)
 	munmap(arena->mapping, arena->size);
 	budget_give_space(arena->size);
 	budget_give_memory((size_t)arena->populated * CHUNK_SIZE);
+	usage_count_memory(-(int64_t)((size_t)arena->populated * CHUNK_SIZE +
+				      arena->slots_made * sizeof(struct slot)));
 	arena->mapping = NULL;
 }
 
@@ -249,6 +252,7 @@ static int find_slot(struct arena *arena)
 	if (arena->slots_made == arena->plan.slots ||
 	    ((uintptr_t)fresh % (uintptr_t)getpagesize() == 0 && !populate(fresh, sizeof(*fresh))))
 		return -1;
+	usage_count_memory(sizeof(*fresh));
 	return (int)arena->slots_made++;
 }
 
@@ -301,6 +305,7 @@ static bool populate_more(struct arena *arena)
 		return false;
 	}
 	arena->populated += POPULATE_STEP;
+	usage_count_memory((int64_t)size);
 	return true;
 }
 
@@ -397,6 +402,7 @@ bool arena_trim(struct arena *arena)
 	/* Locked pages refuse the advice. */
 	if (spare && !madvise(arena->ours.chunks + (size_t)kept * CHUNK_SIZE, spare, MADV_REMOVE)) {
 		budget_give_memory(spare);
+		usage_count_memory(-(int64_t)spare);
 		arena->populated = kept;
 	}
 	arena->reach = highest_taken(arena);

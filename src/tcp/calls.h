@@ -17,6 +17,8 @@ void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size, uint
 bool call_tcp_has_ended(int fd);
 /* The kernel's own sendfile where that will do, and otherwise CALL_PASS. */
 ssize_t call_tcp_sendfile(int fd, int file, off_t *offset, size_t size);
+/* Counts a send or a receive that libc has made, if fd is a TCP socket that is left to it. */
+void call_tcp_count(int fd, size_t size);
 /* Whether a lane has anything to do with this option. */
 bool tcp_minds_option(int level, int name);
 
@@ -34,6 +36,8 @@ void call_lend_inheritable(enum reason reason);
 
 /* The rest need the guard. This leaves nothing that would be lost with the process's memory. */
 void tcp_flush_lanes(enum reason reason);
+/* Asks every lane to return, and waits for none. Returns whether any is left. */
+bool tcp_return_lanes(enum reason reason);
 /* Ends every link. Returns whether any lane is still on its way back to TCP. */
 bool tcp_unlink_lanes(enum reason reason);
 /* Undoes both, since the process has stayed. */

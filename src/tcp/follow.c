@@ -232,7 +232,7 @@ APART void tcp_update_fully(struct tcp *tcp)
 	/* We keep the calls to report an error that we took, or at exit to hold back SIGPIPE. */
 	if (tcp->sock.state == STATE_PLAIN && tcp->flow.for_good && !tcp->flow.error &&
 	    !self_exiting && !share_is_engaged_elsewhere(tcp))
-		tcp->sock.state = STATE_KERNEL;
+		tcp_stay_plain(tcp);
 }
 
 void tcp_prepare_to_send(struct tcp *tcp)

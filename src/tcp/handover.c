@@ -118,6 +118,23 @@ void tcp_flush_lanes(enum reason reason)
 	share_note_leaving(reason == REASON_EXEC);
 }
 
+bool tcp_return_lanes(enum reason reason)
+{
+	bool any = false;
+
+	FOR_EACH_SOCK(sock, &tcp_type) {
+		struct tcp *tcp = tcp_of(sock);
+
+		/* The lane of a closed socket ends by itself. */
+		if (!tcp->lane || sock->closed_by)
+			continue;
+		lane_request_return(tcp->lane, RETURN_ORDERLY, reason);
+		tcp_update(tcp);
+		any |= tcp->lane != NULL;
+	}
+	return any;
+}
+
 bool tcp_unlink_lanes(enum reason reason)
 {
 	FOR_EACH_SOCK(sock, &tcp_type) {

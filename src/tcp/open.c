@@ -84,7 +84,7 @@ void call_tcp_accepted(int listener, int fd, int flags)
 		tcp->options_known = usual;
 		if (options == OPTIONS_NEED_TCP)
 			flow_give_up(&tcp->flow, REASON_OPTION);
-		tcp->sock.state = tcp->flow.for_good ? STATE_KERNEL : STATE_PLAIN;
+		tcp_stay_plain(tcp);
 	}
 	install(fd, tcp);
 	guard_leave();
@@ -109,7 +109,7 @@ void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size, uint
 		flow_take_terms(flow, &remote);
 		if (!flow->terms.shm && (addr_is_loopback(&remote) || addr_is_any(&remote)))
 			flow_give_up(flow, flow_forbids_rdma(flow, true));
-		tcp->sock.state = flow->for_good ? STATE_KERNEL : STATE_PLAIN;
+		tcp_stay_plain(tcp);
 		/* A socket in an epoll set is being waited on already. */
 		if (!LIST_EMPTY(&tcp->sock.watchers))
 			tcp_use(tcp);

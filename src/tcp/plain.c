@@ -30,6 +30,7 @@ static void count(struct tcp *tcp, const void *buffer, size_t size, bool sending
 	if (tally->bytes < FLOW_HEAD)
 		memcpy(tally->head + tally->bytes, buffer, MIN(size, FLOW_HEAD - tally->bytes));
 	tally->bytes += size;
+	usage_count_tcp(tcp->flow.reason, size);
 	if (sending) {
 		tcp->bytes_written += size;
 	} else {
@@ -105,4 +106,13 @@ HOT ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, i
 		return rc;
 	flow_give_up(&tcp->flow, REASON_UNSEEN);
 	return CALL_PASS;
+}
+
+void call_tcp_count(int fd, size_t size)
+{
+	const struct sock *sock = table_get(fd);
+	enum reason reason = sock && sock->state == STATE_KERNEL ? sock->left_for : REASON_NONE;
+
+	if (reason)
+		usage_count_tcp(reason, size);
 }

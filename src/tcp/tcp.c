@@ -10,6 +10,7 @@ static void note_end(struct tcp *tcp)
 {
 	if (tcp->sock.state != STATE_NEW && !share_has_other_holders(tcp))
 		flow_note_end(&tcp->flow);
+	usage_flush();
 }
 
 static void on_news(struct sock *sock)

@@ -95,6 +95,13 @@ static inline bool tcp_is_engaged(const struct tcp *tcp)
 	return !sock_is_plain(&tcp->sock);
 }
 
+/* For a connection without a lane. It is libc's from now on if it will never move. */
+static inline void tcp_stay_plain(struct tcp *tcp)
+{
+	tcp->sock.left_for = tcp->flow.reason;
+	tcp->sock.state = tcp->flow.for_good ? STATE_KERNEL : STATE_PLAIN;
+}
+
 /* Whether a move or a return is under way. */
 static inline bool tcp_is_changing(const struct tcp *tcp)
 {

@@ -1,6 +1,7 @@
 /* Lets a thread spin on its savings, while its waits are short. */
 #include "core/os.h"
 #include "core/savings.h"
+#include "core/usage.h"
 #include "wait/wait.h"
 
 /* The longest spin, in units of savings. It must outlast a peer's waking, which takes five. */
@@ -15,6 +16,8 @@
 #define CALLS_AFTER_LOST_TURN 65536
 /* A receive polls this often before it waits. That takes less than a unit, and no clock. */
 #define TRIES 64
+/* The tries of one receive in this many are timed, for the count of time spent spinning. */
+#define TIMED_RECEIVES 17
 
 /* How the thread's last wait ended. */
 enum outcome {
@@ -28,6 +31,8 @@ int64_t spin_setting = SPIN_AUTO;
 static THREAD_LOCAL struct {
 	int64_t began; /* the last wait, but later by the time that it gave to other threads */
 	enum outcome outcome;
+	unsigned int receives; /* that have had to try again */
+	int64_t tried_at;      /* the last try that was timed */
 } spinner;
 
 int64_t spin_begin(int64_t now)
@@ -45,12 +50,26 @@ int64_t spin_begin(int64_t now)
 	return MIN(savings, span);
 }
 
+/* Any time beyond a unit was another thread's. */
+APART static void time_try(unsigned int tries)
+{
+	int64_t now = clock_now();
+
+	if (tries)
+		usage_count_spin(TIMED_RECEIVES * MIN(now - spinner.tried_at, savings_unit()));
+	spinner.tried_at = now;
+}
+
 bool spin_allows_try(unsigned int tries)
 {
 	if (tries >= TRIES || spinner.outcome != SPIN_PAID || guard.shares_cpu ||
 	    (spin_setting == SPIN_AUTO && savings <= 0))
 		return false;
 	savings -= (int64_t)((uint64_t)savings_unit() / TRIES);
+	if (!tries && ++spinner.receives == TIMED_RECEIVES)
+		spinner.receives = 0;
+	if (!spinner.receives)
+		time_try(tries);
 	return true;
 }
 
@@ -99,6 +118,9 @@ void spin_end(bool paid)
 	int64_t now = clock_now();
 
 	savings -= now - spinner.began;
+	/* A spin that has outlasted the longest span has lost its core to another thread. */
+	usage_count_spin(MIN(now - spinner.began,
+			     spin_setting == SPIN_AUTO ? SPAN * savings_unit() : spin_setting));
 	if (!paid)
 		return;
 	/* The spin has spared this thread a sleep, and the peer the cost of waking it. */

@@ -1,0 +1,159 @@
+/* Gathers each thread's counts, and adds them to the program's totals and to the board. */
+#include "core/usage.h"
+
+#include "core/board.h"
+#include "core/clock.h"
+#include "core/self.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* A thread keeps batches for this many reasons at once. */
+#define TCP_BATCHES 4U
+#define SPIN_BATCH (250 * MICROSECOND)
+
+_Static_assert(REASON_COUNT <= USAGE_REASONS, "each reason has its totals");
+
+const char usage_reason_names[USAGE_REASONS][USAGE_NAME_SIZE] = {
+#define X(symbol, name, ...) [REASON_##symbol] = name,
+	REASONS(X, REASON_OMIT)
+#undef X
+};
+
+static struct usage before_any_fork;
+
+struct usage *_Atomic usage = &before_any_fork;
+PER_PROCESS _Atomic uint64_t usage_memory;
+THREAD_LOCAL struct usage_batch usage_on_lanes;
+
+static THREAD_LOCAL struct {
+	struct usage_batch on_tcp[TCP_BATCHES];
+	uint8_t reasons[TCP_BATCHES];
+	int64_t spin;
+} pending;
+
+static void add(_Atomic uint64_t *total, uint64_t amount)
+{
+	if (amount)
+		atomic_fetch_add_explicit(total, amount, memory_order_relaxed);
+}
+
+/* Adds to a field of the program's totals, and to the same field on the board. */
+#define ADD(field, amount)                                \
+	do {                                              \
+		struct board *shown = board;              \
+                                                          \
+		add(&usage->field, amount);               \
+		if (shown)                                \
+			add(&shown->usage.field, amount); \
+	} while (0)
+
+static struct usage_batch take(struct usage_batch *batch)
+{
+	struct usage_batch taken = *batch;
+
+	*batch = (struct usage_batch){ 0 };
+	return taken;
+}
+
+static void flush_tcp(size_t place)
+{
+	struct usage_batch batch = take(&pending.on_tcp[place]);
+
+	ADD(tcp[pending.reasons[place]].traffic.calls, batch.calls);
+	ADD(tcp[pending.reasons[place]].traffic.bytes, batch.bytes);
+}
+
+void usage_flush(void)
+{
+	struct usage_batch batch = take(&usage_on_lanes);
+
+	ADD(lanes.calls, batch.calls);
+	ADD(lanes.bytes, batch.bytes);
+	ADD(spin, (uint64_t)pending.spin);
+	pending.spin = 0;
+	for (size_t place = 0; place < TCP_BATCHES; place++)
+		if (pending.on_tcp[place].calls)
+			flush_tcp(place);
+}
+
+void usage_count_tcp(enum reason reason, size_t size)
+{
+	size_t place = reason % TCP_BATCHES;
+
+	if (pending.reasons[place] != reason) {
+		flush_tcp(place);
+		pending.reasons[place] = (uint8_t)reason;
+	}
+	if (usage_fills_batch(&pending.on_tcp[place], size))
+		usage_flush();
+}
+
+void usage_count_reason(enum reason reason)
+{
+	ADD(tcp[reason].times, 1);
+	usage_flush();
+}
+
+void usage_count_spin(int64_t span)
+{
+	pending.spin += span;
+	if (pending.spin >= SPIN_BATCH)
+		usage_flush();
+}
+
+void usage_count_memory(int64_t change)
+{
+	struct board *shown = board;
+
+	add(&usage_memory, (uint64_t)change);
+	if (shown)
+		shown->memory = usage_memory;
+}
+
+static void add_traffic(struct traffic *to, const struct traffic *from)
+{
+	add(&to->calls, from->calls);
+	add(&to->bytes, from->bytes);
+}
+
+static void add_all(struct usage *to, const struct usage *from)
+{
+	add(&to->spin, from->spin);
+	add_traffic(&to->lanes, &from->lanes);
+	for (size_t reason = 0; reason < REASON_COUNT; reason++) {
+		add_traffic(&to->tcp[reason].traffic, &from->tcp[reason].traffic);
+		add(&to->tcp[reason].times, from->tcp[reason].times);
+	}
+}
+
+/* Totals that are shared do not tell which part is this process's. */
+void usage_start_board(struct usage *shown)
+{
+	if (usage == &before_any_fork)
+		add_all(shown, &before_any_fork);
+}
+
+void usage_share(void)
+{
+	struct usage *shared;
+
+	if (usage != &before_any_fork || !self_has_lanes || self_restricted)
+		return;
+	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		      0);
+	if (shared == MAP_FAILED)
+		return;
+	shared->family = (uint64_t)clock_now() << 16 ^ (uint64_t)self_id;
+	add_all(shared, &before_any_fork);
+	usage = shared;
+}
+
+void usage_begin_child(void)
+{
+	take(&usage_on_lanes);
+	memset(&pending, 0, sizeof(pending));
+	if (usage == &before_any_fork)
+		memset(&before_any_fork, 0, sizeof(before_any_fork));
+}

@@ -1,0 +1,76 @@
+/*
+ * What lanes and TCP have carried for a program since it started, for `sidelane stat --summary`.
+ *
+ * A process shares its totals with all that it forks, so they outlive its workers. Each thread adds
+ * to them in batches, since a shared cache line would cost more than a send on a lane does.
+ */
+#ifndef SIDELANE_CORE_USAGE_H
+#define SIDELANE_CORE_USAGE_H
+
+#include "core/reason.h"
+#include "core/util.h"
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define USAGE_REASONS 64
+#define USAGE_NAME_SIZE 16
+/* A batch is full at this many bytes, where each call counts for USAGE_CALL_WEIGHT more. */
+#define USAGE_BATCH KIB(256)
+#define USAGE_CALL_WEIGHT KIB(4)
+
+/* Of the sends and receives that moved bytes. */
+struct traffic {
+	_Atomic uint64_t calls;
+	_Atomic uint64_t bytes;
+};
+
+/* The command may be of another release, so fields are only ever appended. */
+struct usage {
+	uint64_t family;       /* names the processes that share it, or is 0 before any fork */
+	_Atomic uint64_t spin; /* nanoseconds */
+	struct traffic lanes;
+	struct usage_on_tcp {
+		struct traffic traffic;
+		_Atomic uint64_t times; /* that the reason has come; for REASON_NONE, moves */
+	} tcp[USAGE_REASONS];		/* by enum reason */
+};
+
+struct usage_batch {
+	uint64_t calls;
+	uint64_t bytes;
+};
+
+extern struct usage *_Atomic usage;
+extern const char usage_reason_names[USAGE_REASONS][USAGE_NAME_SIZE];
+/* The bytes of shared memory that this process holds for its lanes. */
+extern _Atomic uint64_t usage_memory;
+extern THREAD_LOCAL struct usage_batch usage_on_lanes;
+
+/* Adds this thread's batches to the totals. */
+void usage_flush(void);
+void usage_count_tcp(enum reason reason, size_t size);
+/* REASON_NONE counts a move. */
+void usage_count_reason(enum reason reason);
+void usage_count_spin(int64_t span);
+void usage_count_memory(int64_t change);
+/* Starts this process's own totals on a new board, for users who may not read its memory. */
+void usage_start_board(struct usage *shown);
+/* Call these two before a fork, one at a time, and in the child. */
+void usage_share(void);
+void usage_begin_child(void);
+
+static inline bool usage_fills_batch(struct usage_batch *batch, size_t size)
+{
+	batch->calls++;
+	batch->bytes += size;
+	return batch->bytes + batch->calls * USAGE_CALL_WEIGHT >= USAGE_BATCH;
+}
+
+static inline void usage_count_lane(size_t size)
+{
+	if (size && usage_fills_batch(&usage_on_lanes, size))
+		usage_flush();
+}
+
+#endif
