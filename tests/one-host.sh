@@ -3,7 +3,7 @@
 #
 #   scripts/lab tests/one-host.sh [SUBJECT...]
 #
-# The subjects are programs, sockets, cards, faults, command, doctor, hosts, servers and disturbed_servers.
+# The subjects are programs, sockets, cards, faults, command, switch, doctor, hosts, servers and disturbed_servers.
 # With scripts/lab --device siw, the one subject is iwarp. The default is programs and sockets, which also run on the host of a real device.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
@@ -112,6 +112,10 @@ test_iwarp() {
 test_command() {
 	part stat.sh "$top/tests/command/stat.sh" rdma
 	part bench.sh "$top/tests/command/bench.sh" rdma
+}
+
+test_switch() {
+	part switch.sh "$top/tests/command/switch.sh" rdma
 }
 
 test_doctor() {

@@ -15,5 +15,10 @@ int run_main(int argc, char **argv);
 void run_help(void);
 int stat_main(int argc, char **argv);
 void stat_help(void);
+int switch_main(int argc, char **argv);
+void off_help(void);
+void on_help(void);
+int top_main(int argc, char **argv);
+void top_help(void);
 
 #endif

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define INTERVAL_MIN 0.1
+#define INTERVAL_MAX 86400
 #define FLAGS_MAX 24
 
 void say_unknown(const char *what, const char *word, const char *const *known, const char *command)
@@ -58,4 +60,14 @@ bool read_whole_number(const char *flag, const char *text, long least, long most
 		return true;
 	say("%s takes a number from %ld to %ld, not '%s'", flag, least, most, text);
 	return false;
+}
+
+bool read_interval(const char *flag, const char *text, double *seconds)
+{
+	char *end;
+
+	*seconds = strtod(text, &end);
+	return (!*end && *seconds >= INTERVAL_MIN && *seconds <= INTERVAL_MAX) ||
+	       !say("%s takes seconds from %g to %d, not '%s'", flag, INTERVAL_MIN, INTERVAL_MAX,
+		    text);
 }

@@ -15,5 +15,7 @@ int next_flag(int argc, char **argv, const char *letters, const struct option *f
 void say_unknown(const char *what, const char *word, const char *const *known, const char *command);
 /* False, with a line said, unless text is a whole number from least to most. */
 bool read_whole_number(const char *flag, const char *text, long least, long most, long *number);
+/* The same for the seconds between two updates of a view. */
+bool read_interval(const char *flag, const char *text, double *seconds);
 
 #endif

@@ -22,6 +22,9 @@ static const struct command {
 } commands[] = {
 	{ "run", "run a program under the shim", run_main, run_help },
 	{ "stat", "list connections, what carries each, and why", stat_main, stat_help },
+	{ "top", "show live what lanes are doing for each program", top_main, top_help },
+	{ "off", "return running programs to TCP, and keep them there", switch_main, off_help },
+	{ "on", "let them use lanes again", switch_main, on_help },
 	{ "doctor", "check this host, or the path to another", doctor_main, doctor_help },
 	{ "config", "show each setting and where it came from", config_main, config_help },
 	{ "bench", "measure latency, throughput, message rate and connection rate", bench_main,
@@ -59,7 +62,7 @@ static int help(const char *name)
 	puts("  help     show this text, or a command's own\n\n"
 	     "Examples:\n"
 	     "  sidelane run -- redis-server\n"
-	     "  sidelane stat\n"
+	     "  sidelane stat --summary\n"
 	     "  sidelane doctor\n"
 	     "  sidelane help stat");
 	return EXIT_SUCCESS;

@@ -1,6 +1,7 @@
 /* sidelane config: each setting's value, and where it came from. */
 #include "colour.h"
 #include "commands.h"
+#include "config/running.h"
 #include "config/setting_flags.h"
 #include "json.h"
 #include "run/program.h"
@@ -14,6 +15,7 @@
 
 enum {
 	FLAG_PROGRAM = FIRST_OWN_FLAG,
+	FLAG_PID,
 	FLAG_PEER,
 	FLAG_PORT,
 	FLAG_REFERENCE,
@@ -23,6 +25,7 @@ struct question {
 	struct settings_request request;
 	union addr peer;
 	long port;
+	long pid;
 	bool json;
 };
 
@@ -30,7 +33,8 @@ void config_help(void)
 {
 	puts("Usage: sidelane config [OPTION...]\n\n"
 	     "Checks the settings, and shows each one's value and where it came from.\n\n"
-	     "  --program NAME       as they are for this program\n"
+	     "  --pid PID            those that this running process uses\n"
+	     "  --program NAME       as they would be for this program\n"
 	     "  --peer ADDRESS       and for a connection to or from this address,\n"
 	     "  --port PORT          whose server has this port\n"
 	     "  -J, --json           print one JSON object\n"
@@ -39,6 +43,7 @@ void config_help(void)
 	print_setting_flags();
 	puts("\nExamples:\n"
 	     "  sidelane config\n"
+	     "  sidelane config --pid 4211\n"
 	     "  sidelane config --config new.conf\n"
 	     "  sidelane config --program postgres --peer 192.0.2.7 --port 5432\n\n"
 	     "The status is 1 if a setting is wrong, and 2 for bad usage. See sidelane.conf(5).");
@@ -128,6 +133,13 @@ static void print_text(const json_t *report)
 	const json_t *each;
 	size_t i;
 
+	if (json_object_get(report, "pid"))
+		printf("Process %d (%s) uses the settings that it read when it started.%s\n\n",
+		       (int)json_integer_value(json_object_get(report, "pid")),
+		       field(texts[0], report, "process", ""),
+		       json_is_true(json_object_get(report, "switched_off"))
+			       ? "\nIt is switched off, and stays on TCP until 'sidelane on'."
+			       : "");
 	print_table(json_object_get(report, "settings"), "SETTING");
 	if (json_array_size(tuning)) {
 		puts("\nrsocket's own settings, for the r* API and direct mode:");
@@ -141,33 +153,69 @@ static void print_text(const json_t *report)
 		       field(texts[2], each, "value", ""));
 }
 
-static int answer(struct question *question)
+static void describe_all(json_t *report, const struct settings *settings)
+{
+	for (enum setting setting = 0; setting < SETTINGS; setting++)
+		json_array_append_new(json_object_get(report, "settings"),
+				      describe(settings, setting));
+	json_object_set_new(report, "file",
+			    settings->file ? json_text(settings->file) : json_null());
+}
+
+static bool describe_defaults_and_process(json_t *report, pid_t pid)
+{
+	static struct settings defaults;
+	const char *path;
+
+	for (enum setting setting = 0; setting < SETTINGS; setting++)
+		setting_table[setting].parse(setting_table[setting].preset,
+					     &defaults.values[setting].number, &path);
+	describe_all(report, &defaults);
+	return describe_running(report, pid);
+}
+
+static bool describe_new_process(json_t *report, struct question *question)
 {
 	static struct settings settings;
-	json_t *rules = json_array();
-	json_t *list = json_array();
-	json_t *tuning = json_array();
-	json_t *report;
 
-	question->request.context = rules;
-	report = json_pack("{so so so}", "settings", list, "rules", rules, "rsocket", tuning);
-	if (!report || settings_load(&settings, &question->request) + describe_tuning(tuning)) {
-		json_decref(report);
-		return EXIT_FAILURE;
-	}
+	question->request.context = json_object_get(report, "rules");
+	if (settings_load(&settings, &question->request) +
+	    describe_tuning(json_object_get(report, "rsocket")))
+		return false;
 	if ((question->peer.sa.sa_family || question->port) &&
 	    settings.values[SETTING_MODE].number != SET_DIRECT)
 		settings_apply_rules(&settings,
 				     question->peer.sa.sa_family ? &question->peer : NULL,
 				     (uint16_t)question->port, settings.values);
-	for (enum setting setting = 0; setting < SETTINGS; setting++)
-		json_array_append_new(list, describe(&settings, setting));
-	json_object_set_new(report, "file", settings.file ? json_text(settings.file) : json_null());
+	describe_all(report, &settings);
+	return true;
+}
+
+static int answer(struct question *question)
+{
+	json_t *report = json_pack("{s[] s[] s[]}", "settings", "rules", "rsocket");
+
+	if (!report || !(question->pid ? describe_defaults_and_process(report, (pid_t)question->pid)
+				       : describe_new_process(report, question))) {
+		json_decref(report);
+		return EXIT_FAILURE;
+	}
 	if (question->json)
 		return json_print(report, false) ? EXIT_SUCCESS : EXIT_FAILURE;
 	print_text(report);
 	json_decref(report);
 	return EXIT_SUCCESS;
+}
+
+/* Whether a flag asks what a new process would use. */
+static bool supposes(const struct question *question)
+{
+	bool any = question->request.file || *question->request.program[0] ||
+		   question->peer.sa.sa_family || question->port;
+
+	for (enum setting setting = 0; setting < SETTINGS; setting++)
+		any |= question->request.flags[setting] != NULL;
+	return any;
 }
 
 static bool read_peer(union addr *peer, const char *text)
@@ -184,6 +232,8 @@ static bool take_flag(struct question *question, int flag)
 {
 	if (flag == FLAG_PROGRAM)
 		program_names(optarg, question->request.program);
+	if (flag == FLAG_PID)
+		return read_whole_number("--pid", optarg, 1, INT_MAX, &question->pid);
 	if (flag == FLAG_PEER)
 		return read_peer(&question->peer, optarg);
 	if (flag == FLAG_PORT)
@@ -198,6 +248,7 @@ int config_main(int argc, char **argv)
 {
 	static const struct option flags[] = {
 		{ "program", required_argument, NULL, FLAG_PROGRAM },
+		{ "pid", required_argument, NULL, FLAG_PID },
 		{ "peer", required_argument, NULL, FLAG_PEER },
 		{ "port", required_argument, NULL, FLAG_PORT },
 		{ "reference", required_argument, NULL, FLAG_REFERENCE },
@@ -221,6 +272,10 @@ int config_main(int argc, char **argv)
 	if (argv[optind + 1]) {
 		say("config takes no argument such as '%s'; try 'sidelane config --help'",
 		    argv[optind + 1]);
+		return EXIT_USAGE;
+	}
+	if (question.pid && supposes(&question)) {
+		say("--pid shows what a process already uses, so only --json goes with it");
 		return EXIT_USAGE;
 	}
 	return answer(&question);

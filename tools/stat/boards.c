@@ -15,6 +15,9 @@
 #define BATCH 64U
 #define TRIES 4
 
+_Static_assert(USAGE_REASONS == BOARD_TOTALS && USAGE_NAME_SIZE == BOARD_WORD,
+	       "a board's totals name the rows of its usage");
+
 /* A file that only has the name could be a FIFO, or on a file system that never answers. */
 static bool is_memfd(int fd)
 {
@@ -46,7 +49,7 @@ static int open_board(int fd_directory, const char *name)
 	return fd;
 }
 
-static void make_word(char word[BOARD_WORD])
+void make_word(char word[BOARD_WORD])
 {
 	word[BOARD_WORD - 1] = '\0';
 	if (word[strspn(word, "abcdefghijklmnopqrstuvwxyz0123456789-")])
@@ -55,8 +58,10 @@ static void make_word(char word[BOARD_WORD])
 
 static bool read_header(int fd, struct board *header)
 {
-	return pread(fd, header, sizeof(*header), 0) == sizeof(*header) &&
-	       header->magic == BOARD_MAGIC && header->header_size >= sizeof(*header) &&
+	const size_t least = offsetof(struct board, memory);
+
+	return pread(fd, header, sizeof(*header), 0) >= (ssize_t)least &&
+	       header->magic == BOARD_MAGIC && header->header_size >= least &&
 	       header->entry_size >= sizeof(struct board_entry) &&
 	       header->entry_size <= ENTRY_SIZE_MAX && header->entry_count <= BOARD_ENTRIES_MAX;
 }
@@ -124,6 +129,33 @@ static bool read_steadily(int fd, struct board *header, struct list *entries)
 	return true;
 }
 
+struct known_usage *usage_of(struct process *process)
+{
+	if (!process->usage)
+		process->usage = allocate(NULL, 1, sizeof(*process->usage));
+	return process->usage;
+}
+
+bool usage_has_calls(const struct usage *totals)
+{
+	uint64_t calls = totals->lanes.calls;
+
+	for (size_t i = 0; i < USAGE_REASONS; i++)
+		calls |= totals->tcp[i].traffic.calls;
+	return calls;
+}
+
+/* A board that has counted no call is the library's, or an earlier release's. */
+static void take_usage(struct process *process, const struct board *header)
+{
+	if (header->header_size < sizeof(*header) || !usage_has_calls(&header->usage))
+		return;
+	memcpy(&usage_of(process)->usage, &header->usage, sizeof(header->usage));
+	for (size_t i = 0; i < USAGE_REASONS; i++)
+		memcpy(process->usage->reasons[i], header->totals[i].cause, BOARD_WORD);
+	process->memory = header->memory;
+}
+
 void board_read(int fd_directory, const char *fd, struct process *process, struct list *entries)
 {
 	int file = open_board(fd_directory, fd);
@@ -135,6 +167,7 @@ void board_read(int fd_directory, const char *fd, struct process *process, struc
 	if (read_steadily(file, &header, entries)) {
 		for (size_t i = 0; i < BOARD_TOTALS; i++)
 			add_total(process, &header.totals[i]);
+		take_usage(process, &header);
 		for (size_t way = 0; way < ARRAY_SIZE(process->lane_bytes); way++) {
 			process->lane_bytes[way] += header.closed_bytes[way];
 			for (size_t i = first; i < entries->count; i++)

@@ -1,4 +1,5 @@
 /* A survey as one JSON object. */
+#include "core/times.h"
 #include "json.h"
 #include "stat/survey.h"
 
@@ -54,6 +55,58 @@ static json_t *describe(const struct survey *survey, const struct connection *co
 		connection->knows_tcp_bytes ? connection->tcp_bytes : NULL);
 }
 
+static json_t *describe_causes(const struct program *program)
+{
+	json_t *list = json_array();
+
+	LIST_EACH(const struct cause, cause, &program->causes)
+		json_array_append_new(
+			list, json_pack("{ss ss so so so so}", "reason", cause->reason, "why",
+					reason_words(cause->reason), "open", count_of(cause->open),
+					"times", count_of(cause->times), "tcp_calls",
+					count_of(cause->on_tcp.calls), "tcp_bytes",
+					count_of(cause->on_tcp.bytes)));
+	return list;
+}
+
+static json_t *describe_program(const struct program *program)
+{
+	const uint64_t lanes = program->open[SIDELANE_SHM] + program->open[SIDELANE_RDMA];
+	const struct {
+		const char *key;
+		uint64_t count;
+	} counts[] = {
+		{ "processes", program->processes },
+		{ "open", lanes + program->open[SIDELANE_TCP] },
+		{ "lanes", lanes },
+		{ "moves", program->moves },
+		{ "lane_bytes", program->on_lanes.bytes },
+		{ "tcp_bytes", program->on_tcp.bytes },
+		{ "lane_calls", program->on_lanes.calls },
+		{ "tcp_calls", program->on_tcp.calls },
+		{ "lane_memory", program->memory },
+	};
+	json_t *object = json_pack("{so}", "program", json_text(program->name));
+
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
+		json_object_set_new(object, counts[i].key, count_of(counts[i].count));
+	json_object_set_new(object, "spin_seconds",
+			    json_real((double)program->spin / (double)SECOND));
+	json_object_set_new(object, "reasons", describe_causes(program));
+	return object;
+}
+
+static json_t *describe_programs(const struct survey *survey)
+{
+	struct list programs = group_programs(survey);
+	json_t *list = json_array();
+
+	LIST_EACH(const struct program, program, &programs)
+		json_array_append_new(list, describe_program(program));
+	programs_free(&programs);
+	return list;
+}
+
 bool print_json(const struct survey *survey, const struct filter *filter, bool brief, bool one_line)
 {
 	struct list groups = summarise(survey, filter);
@@ -72,7 +125,8 @@ bool print_json(const struct survey *survey, const struct filter *filter, bool b
 					     group->carrier, group->reason, group->lane_bytes,
 					     group->tcp_bytes));
 	free(groups.items);
-	report = json_pack("{so* so}", "connections", connections, "totals", totals);
+	report = json_pack("{so* so so*}", "connections", connections, "totals", totals, "programs",
+			   filter_keeps_processes_whole(filter) ? describe_programs(survey) : NULL);
 	if (failed)
 		json_decref(report);
 	return json_print(failed ? NULL : report, one_line);

@@ -9,27 +9,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SIZE_TEXT_MAX 16
-
 struct row {
 	char name[ESCAPED_NAME_MAX];
 	char local[ADDR_TEXT_MAX];
 	char peer[ADDR_TEXT_MAX];
 };
 
-static const char *size_text(char text[SIZE_TEXT_MAX], const uint64_t bytes[2])
+const char *figure_text(char text[FIGURE_MAX], double figure, double unit)
 {
-	static const char units[] = "KMGTPE";
-	double size = (double)bytes[BOARD_SENT] + (double)bytes[BOARD_RECEIVED];
-	int unit = -1;
+	static const char prefixes[] = "KMGTPE";
+	int prefix = -1;
 
-	for (; size >= 1000 && units[unit + 1]; unit++)
-		size /= 1024;
-	if (unit < 0)
-		snprintf(text, SIZE_TEXT_MAX, "%.0f", size);
+	for (; figure >= 1000 && prefixes[prefix + 1]; prefix++)
+		figure /= unit;
+	if (prefix < 0)
+		snprintf(text, FIGURE_MAX, "%.0f", figure);
 	else
-		snprintf(text, SIZE_TEXT_MAX, "%.1f%c", size, units[unit]);
+		snprintf(text, FIGURE_MAX, "%.1f%c", figure, prefixes[prefix]);
 	return text;
+}
+
+static const char *size_text(char text[FIGURE_MAX], const uint64_t bytes[2])
+{
+	return figure_text(text, (double)bytes[BOARD_SENT] + (double)bytes[BOARD_RECEIVED], KIB(1));
 }
 
 static void print_carrier(enum sidelane_carrier carrier)
@@ -57,8 +59,8 @@ void print_connections(const struct survey *survey)
 {
 	int name_width = (int)strlen("PROCESS");
 	int width = (int)strlen("LOCAL");
-	char lane[SIZE_TEXT_MAX];
-	char tcp[SIZE_TEXT_MAX];
+	char lane[FIGURE_MAX];
+	char tcp[FIGURE_MAX];
 	struct row row;
 
 	LIST_EACH(const struct connection, connection, &survey->connections) {
@@ -83,10 +85,17 @@ void print_connections(const struct survey *survey)
 void print_summary(const struct survey *survey, const struct filter *filter)
 {
 	struct list groups = summarise(survey, filter);
-	char lane[SIZE_TEXT_MAX];
-	char tcp[SIZE_TEXT_MAX];
+	char lane[FIGURE_MAX];
+	char tcp[FIGURE_MAX];
 	char times[24];
 
+	if (filter_keeps_processes_whole(filter)) {
+		struct list programs = group_programs(survey);
+
+		print_programs(&programs, 0);
+		putchar('\n');
+		programs_free(&programs);
+	}
 	printf("%sCARRIER %7s %7s %7s %9s  WHY%s\n", colour(COLOUR_BOLD), "OPEN", "ON-LANE",
 	       "ON-TCP", "TIMES", colour(COLOUR_PLAIN));
 	LIST_EACH(const struct group, group, &groups) {

@@ -1,12 +1,10 @@
 /* Finds a process's sockets in /proc, and joins what the kernel and its boards say of them. */
 #include "core/util.h"
-#include "shim_path.h"
 #include "stat/survey.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,103 +18,35 @@
 #define BUSY_SEGMENTS 2000
 #define BUSY_BYTES MIB(16)
 
-enum shim {
-	SHIM_ABSENT,
-	SHIM_PRESENT,
-	SHIM_OFF,
-	SHIM_UNCOUNTED,
-};
-
 struct held_socket {
 	uint64_t inode;
 	int fd;
 };
 
 struct look {
-	int directory;
+	struct target target;
 	struct process process;
 	struct list sockets;
 	struct list entries; /* by inode */
 	unsigned int boards;
-	enum shim shim;
 	bool kernel_knows;
 };
 
-static FILE *open_in(int directory, const char *name)
-{
-	int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
-	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-
-	if (!file && fd >= 0)
-		close(fd);
-	return file;
-}
-
-static void read_name(struct look *look)
-{
-	FILE *file = open_in(look->directory, "comm");
-	size_t size = file ? fread(look->process.name, 1, PROCESS_NAME_MAX - 1, file) : 0;
-
-	/* Only the last line break is the kernel's. */
-	if (size)
-		look->process.name[size - 1] = '\0';
-	if (file)
-		fclose(file);
-}
-
-/* -1 if it has gone. */
-static long status_field(pid_t pid, const char *name)
-{
-	char text[256];
-	FILE *status;
-	long value = -1;
-
-	snprintf(text, sizeof(text), "/proc/%d/status", pid);
-	status = fopen(text, "re");
-	while (status && fgets(text, sizeof(text), status))
-		if (!strncmp(text, name, strlen(name)))
-			value = strtol(text + strlen(name), NULL, 10);
-	if (status)
-		fclose(status);
-	return value;
-}
-
 pid_t process_parent(pid_t pid)
 {
-	return (pid_t)status_field(pid, "PPid:");
-}
+	struct target target;
+	pid_t parent;
 
-static bool is_mark(const char *mapping, enum board_mark mark)
-{
-	const char *access = strstr(mapping, " ---p ");
-
-	return access && strstr(access, " /dev/zero") && strtoull(access + 6, NULL, 16) == mark;
-}
-
-static enum shim find_shim(const struct look *look)
-{
-	FILE *maps = open_in(look->directory, "maps");
-	enum shim shim = SHIM_ABSENT;
-	char *line = NULL;
-	size_t size = 0;
-
-	while (maps && shim <= SHIM_PRESENT && getline(&line, &size, maps) > 0) {
-		if (is_mark(line, BOARD_BAD_SETTINGS))
-			shim = SHIM_OFF;
-		else if (is_mark(line, BOARD_UNWANTED))
-			shim = SHIM_UNCOUNTED;
-		else if (strstr(line, "/" SHIM_NAME))
-			shim = SHIM_PRESENT;
-	}
-	free(line);
-	if (maps)
-		fclose(maps);
-	return shim;
+	if (!target_open(&target, pid))
+		return -1;
+	parent = (pid_t)task_status(target.directory, "PPid:", 10);
+	target_close(&target);
+	return parent;
 }
 
 static bool read_fds(struct look *look)
 {
-	int fd = openat(look->directory, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = openat(look->target.directory, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	DIR *fds = fd < 0 ? NULL : fdopendir(fd);
 
 	if (!fds)
@@ -189,7 +119,7 @@ static void add_socket(struct survey *survey, const struct look *look, struct he
 				    : NULL;
 	struct connection *connection;
 
-	if (known ? !entry && look->shim == SHIM_ABSENT : !entry || look->kernel_knows)
+	if (known ? !entry && look->target.shim < SHIM_PRESENT : !entry || look->kernel_knows)
 		return;
 	connection = add_connection(survey, entry);
 	connection->fd = held.fd;
@@ -202,46 +132,91 @@ static void add_socket(struct survey *survey, const struct look *look, struct he
 	memcpy(connection->tcp_bytes, known->bytes, sizeof(known->bytes));
 	if (!entry)
 		snprintf(connection->reason, BOARD_WORD, "%s",
-			 reason_without_entry(look->shim, known));
+			 reason_without_entry(look->target.shim, known));
+}
+
+/* These totals include the workers that have ended, so they replace the board's. */
+static void read_usage(struct look *look)
+{
+	const struct target *target = &look->target;
+	const struct locator *locator = &target->locator;
+	struct process *process = &look->process;
+	static struct known_usage known;
+	const struct usage *shared;
+
+	if (target->mode != MODE_LANES || target->shim != SHIM_PRESENT ||
+	    !target_read(target, (const void *)locator->usage, (void *)&shared, sizeof(void *)) ||
+	    !target_read(target, shared, &known.usage, sizeof(known.usage)) ||
+	    !target_read(target, locator->reason_names, known.reasons, sizeof(known.reasons)))
+		return;
+	for (size_t i = 0; i < USAGE_REASONS; i++)
+		make_word(known.reasons[i]);
+	memcpy(usage_of(process), &known, sizeof(known));
+	target_read(target, (const void *)locator->memory, &process->memory,
+		    sizeof(process->memory));
+	target_read(target, locator->forks, &process->forks, sizeof(process->forks));
+}
+
+static bool has_carried_anything(const struct process *process)
+{
+	return process->usage && usage_has_calls(&process->usage->usage);
+}
+
+/* The kernel counts what RDMA has pinned, a card's queues included. */
+static void count_lanes(struct look *look)
+{
+	bool has_rdma = false;
+
+	LIST_EACH(const struct board_entry, entry, &look->entries) {
+		look->process.rsockets += entry->inode == BOARD_RSOCKET;
+		look->process.lanes +=
+			entry->inode != BOARD_RSOCKET && entry->carrier != SIDELANE_TCP;
+		has_rdma |= entry->inode == BOARD_RSOCKET || entry->carrier == SIDELANE_RDMA;
+	}
+	if (has_rdma)
+		look->process.memory +=
+			KIB(1) *
+			(uint64_t)MAX(task_status(look->target.directory, "VmPin:", 10), 0);
 }
 
 static void add_process(struct survey *survey, struct look *look)
 {
-	look->shim = look->sockets.count ? find_shim(look) : SHIM_ABSENT;
-	if (look->shim == SHIM_ABSENT && !look->boards)
+	target_inspect(&look->target);
+	if (look->target.shim < SHIM_PRESENT && !look->boards)
 		return;
-	look->kernel_knows = kernel_learn(look->directory);
+	read_usage(look);
+	if (!look->sockets.count && !look->boards && !has_carried_anything(&look->process)) {
+		free(look->process.usage);
+		return;
+	}
+	look->kernel_knows = kernel_learn(look->target.directory);
 	survey->partly_seen += !look->kernel_knows;
-	if (look->entries.count)
-		qsort(look->entries.items, look->entries.count, sizeof(struct board_entry),
-		      by_inode);
+	list_sort(&look->entries, sizeof(struct board_entry), by_inode);
 	LIST_EACH(struct held_socket, held, &look->sockets)
 		add_socket(survey, look, *held);
 	LIST_EACH(struct board_entry, entry, &look->entries)
 		if (entry->inode == BOARD_RSOCKET)
 			add_connection(survey, entry);
+	count_lanes(look);
+	survey->unread += look->target.shim == SHIM_PRESENT && look->target.sight == SIGHT_DENIED;
 	*list_add(&survey->processes, struct process) = look->process;
 }
 
 void process_survey(struct survey *survey, pid_t pid, const struct filter *filter)
 {
 	struct look look = { .process.pid = pid };
-	char path[sizeof("/proc/2147483647")];
 
-	snprintf(path, sizeof(path), "/proc/%d", pid);
-	look.directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (look.directory < 0)
+	if (!target_open(&look.target, pid))
 		return;
-	read_name(&look);
-	if (!filter->program || !fnmatch(filter->program, look.process.name, 0) ||
-	    /* The kernel keeps only the first 15 bytes. */
-	    (strlen(look.process.name) == 15 && !strncmp(filter->program, look.process.name, 15))) {
+	memcpy(look.process.name, look.target.name, sizeof(look.process.name));
+	if (target_is_named(&look.target, filter->program)) {
 		if (read_fds(&look))
 			add_process(survey, &look);
 		else
-			survey->hidden += status_field(pid, "Uid:") == (long)getuid();
+			survey->hidden +=
+				task_status(look.target.directory, "Uid:", 10) == getuid();
 	}
 	free(look.sockets.items);
 	free(look.entries.items);
-	close(look.directory);
+	target_close(&look.target);
 }

@@ -12,9 +12,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define WATCH_MIN 0.1
-#define WATCH_MAX 86400
-
 enum {
 	FLAG_PID = 256,
 	FLAG_PROGRAM,
@@ -63,15 +60,16 @@ void stat_help(void)
 	     "      --carrier WHAT      that rdma, shm or tcp carries\n"
 	     "      --reason NAME       that are on TCP for this reason, as --summary names it\n\n"
 	     "Output:\n"
-	     "  -s, --summary           totals by carrier and reason\n"
+	     "  -s, --summary           what lanes have done for each program, and why not more\n"
 	     "  -w, --watch [SECONDS]   again every second, or at this interval\n"
 	     "  -n, --count N           stop watching after this many times\n"
 	     "  -J, --json              one JSON object; with --watch, one on each line\n"
-	     "      --prometheus        metrics in Prometheus's text format\n\n"
+	     "      --prometheus        metrics in Prometheus's text format; with --summary, only\n"
+	     "                          those by program\n\n"
 	     "Examples:\n"
 	     "  sidelane stat\n"
 	     "  sidelane stat --port 5432 --carrier tcp\n"
-	     "  sidelane stat --summary --watch\n"
+	     "  sidelane stat --summary\n"
 	     "  sidelane stat --prometheus >sidelane.prom");
 }
 
@@ -87,16 +85,13 @@ static bool read_word(const char *what, const char *const *words, const char **c
 }
 
 /* getopt knows an optional value only if it is joined to its flag. */
-static bool read_interval(struct wishes *wishes, char **argv)
+static bool read_watch(struct wishes *wishes, char **argv)
 {
 	const char *text = optarg;
-	char *end;
 
 	if (!text && argv[optind + 1] && argv[optind + 1][0] != '-')
 		text = argv[1 + optind++];
-	wishes->interval = strtod(text ? text : "1", &end);
-	return (!*end && wishes->interval >= WATCH_MIN && wishes->interval <= WATCH_MAX) ||
-	       !say("--watch takes seconds from %g to %d, not '%s'", WATCH_MIN, WATCH_MAX, text);
+	return read_interval("--watch", text ? text : "1", &wishes->interval);
 }
 
 static bool take_flag(struct wishes *wishes, int flag, char **argv)
@@ -121,7 +116,7 @@ static bool take_flag(struct wishes *wishes, int flag, char **argv)
 	case FLAG_REASON:
 		return read_word("reason", reason_names + 1, &filter->reason);
 	case 'w':
-		return read_interval(wishes, argv);
+		return read_watch(wishes, argv);
 	case 'n':
 		return read_whole_number("--count", optarg, 1, INT_MAX, &wishes->count);
 	default:
@@ -142,13 +137,18 @@ static bool make_sense(const struct wishes *wishes, const char *argument)
 	return !wishes->count || wishes->interval || !say("--count needs --watch");
 }
 
-static void explain_gaps(const struct survey *survey, bool for_people)
+static void explain_gaps(const struct survey *survey, const struct wishes *wishes)
 {
+	bool for_people = !wishes->json && !wishes->prometheus;
+
 	if (for_people && !survey->processes.count)
 		say("found no process with sockets under Sidelane; 'sidelane run' starts one%s",
 		    getuid() ? ", and only root sees other users'" : "");
 	if (for_people && survey->hidden)
 		say("only root can look at %zu of your processes", survey->hidden);
+	if (wishes->summary && survey->unread)
+		say("you may not read the memory of %zu processes, so their totals lack some traffic; try as root",
+		    survey->unread);
 	if (survey->partly_seen)
 		say("the kernel did not list the TCP sockets of %zu processes, so some are missing",
 		    survey->partly_seen);
@@ -163,7 +163,7 @@ static bool show(const struct wishes *wishes)
 	if (wishes->json) {
 		shown = print_json(&survey, &wishes->filter, wishes->summary, wishes->interval > 0);
 	} else if (wishes->prometheus) {
-		print_prometheus(&survey);
+		print_prometheus(&survey, &wishes->filter, wishes->summary);
 	} else {
 		if (wishes->interval && isatty(STDOUT_FILENO))
 			fputs("\033[H\033[2J", stdout);
@@ -173,7 +173,7 @@ static bool show(const struct wishes *wishes)
 			print_connections(&survey);
 	}
 	if (!fflush(stdout) && !wishes->interval)
-		explain_gaps(&survey, !wishes->json && !wishes->prometheus);
+		explain_gaps(&survey, wishes);
 	survey_free(&survey);
 	return !ferror(stdout) && shown;
 }
@@ -195,10 +195,8 @@ int stat_main(int argc, char **argv)
 	}
 	if (!make_sense(&wishes, argv[optind + 1]))
 		return EXIT_USAGE;
-	if (wishes.filter.pid && process_parent((pid_t)wishes.filter.pid) < 0) {
-		say("there is no process %ld", wishes.filter.pid);
+	if (!filter_is_possible(&wishes.filter))
 		return EXIT_FAILURE;
-	}
 	setvbuf(stdout, output, _IOFBF, sizeof(output));
 	pause.tv_sec = (time_t)wishes.interval;
 	pause.tv_nsec = (long)((wishes.interval - (double)pause.tv_sec) * 1e9);

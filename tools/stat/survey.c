@@ -5,10 +5,8 @@
 #include "core/util.h"
 #include "say.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Beside the shim's own reasons, those that can be told only from outside. */
 #define ALL_REASONS(X)                                                                             \
@@ -43,17 +41,28 @@ const char *reason_words(const char *reason)
 	return "this release of the command does not know that reason";
 }
 
-void *list_grow(struct list *list, size_t item_size)
+bool filter_is_possible(const struct filter *filter)
 {
-	if (list->count == list->room) {
-		list->room = MAX(2 * list->room, 16);
-		list->items = reallocarray(list->items, list->room, item_size);
-	}
-	if (!list->items) {
-		say("out of memory");
-		exit(EXIT_FAILURE);
-	}
-	return memset((char *)list->items + list->count++ * item_size, 0, item_size);
+	return !filter->pid || process_parent((pid_t)filter->pid) >= 0 ||
+	       !say("there is no process %ld", filter->pid);
+}
+
+bool filter_keeps_processes_whole(const struct filter *filter)
+{
+	return !filter->ports.first && !filter->subnet && !filter->carrier && !filter->reason;
+}
+
+static int by_pid(const void *pid, const void *process)
+{
+	return ORDER(*(const pid_t *)pid, ((const struct process *)process)->pid);
+}
+
+const struct process *survey_find(const struct survey *survey, pid_t pid)
+{
+	const struct list *all = &survey->processes;
+
+	return all->count ? bsearch(&pid, all->items, all->count, sizeof(struct process), by_pid)
+			  : NULL;
 }
 
 const struct process *process_of(const struct survey *survey, const struct connection *connection)
@@ -124,6 +133,12 @@ static void keep_wanted(struct list *list, const struct filter *filter, size_t p
 	qsort(all, kept, sizeof(*all), by_holder);
 }
 
+static void process_free(const struct process *process)
+{
+	free(process->totals.items);
+	free(process->usage);
+}
+
 void survey_take(struct survey *survey, const struct filter *filter)
 {
 	DIR *all = filter->pid ? NULL : opendir("/proc");
@@ -132,12 +147,8 @@ void survey_take(struct survey *survey, const struct filter *filter)
 	*survey = (struct survey){ 0 };
 	if (filter->pid)
 		process_survey(survey, (pid_t)filter->pid, filter);
-	for (const struct dirent *each; all && (each = readdir(all));) {
-		pid_t pid = (pid_t)strtol(each->d_name, NULL, 10);
-
-		if (pid > 0 && pid != getpid())
-			process_survey(survey, pid, filter);
-	}
+	for (pid_t pid; (pid = target_next(all));)
+		process_survey(survey, pid, filter);
 	if (all)
 		closedir(all);
 	wanted = survey->processes.count;
@@ -147,14 +158,13 @@ void survey_take(struct survey *survey, const struct filter *filter)
 	kernel_forget();
 	keep_wanted(&survey->connections, filter, wanted);
 	while (survey->processes.count > wanted)
-		free(((struct process *)survey->processes.items)[--survey->processes.count]
-			     .totals.items);
+		process_free((struct process *)survey->processes.items + --survey->processes.count);
 }
 
 void survey_free(struct survey *survey)
 {
 	LIST_EACH(struct process, process, &survey->processes)
-		free(process->totals.items);
+		process_free(process);
 	free(survey->processes.items);
 	free(survey->connections.items);
 }
@@ -199,8 +209,7 @@ struct list group_connections(const struct connection *connections, size_t count
 			group->tcp_bytes[way] += connections[i].tcp_bytes[way];
 		}
 	}
-	if (groups.count)
-		qsort(groups.items, groups.count, sizeof(struct group), by_size);
+	list_sort(&groups, sizeof(struct group), by_size);
 	return groups;
 }
 

@@ -3,32 +3,24 @@
 #define SIDELANE_TOOLS_SURVEY_H
 
 #include "core/board.h"
+#include "list.h"
 #include "settings/subnet.h"
+#include "target.h"
 
 #include <sidelane/rsocket.h>
 #include <sys/types.h>
 
-#define PROCESS_NAME_MAX 64
-#define ESCAPED_NAME_MAX (4 * PROCESS_NAME_MAX)
-
-/* A growing array. */
-struct list {
-	void *items;
-	size_t count;
-	size_t room;
-};
-
-/* Returns a new zeroed item, and ends the command if memory is short. */
-void *list_grow(struct list *list, size_t item_size);
-#define list_add(list, type) ((type *)list_grow(list, sizeof(type)))
-#define LIST_EACH(type, each, list)                                                            \
-	for (type *each = (list)->items; each && each < (type *)(list)->items + (list)->count; \
-	     each++)
+#define FIGURE_MAX 16
 
 /* Every reason in these is a plain word, whatever a process has put on its board. */
 struct total {
 	char reason[BOARD_WORD];
 	uint64_t count;
+};
+
+struct known_usage {
+	struct usage usage;
+	char reasons[USAGE_REASONS][BOARD_WORD]; /* the names of its rows */
 };
 
 struct process {
@@ -37,6 +29,11 @@ struct process {
 	uint64_t lane_bytes[2];	     /* by enum board_way, since it started */
 	uint64_t moves;
 	struct list totals; /* of the times that a connection stayed on TCP or went back */
+	size_t lanes;	    /* TCP connections that are on a lane now */
+	size_t rsockets;
+	uint64_t memory;	   /* that its lanes hold */
+	unsigned int forks;	   /* since the first process that shared its usage */
+	struct known_usage *usage; /* or NULL if it keeps none */
 };
 
 struct connection {
@@ -64,6 +61,32 @@ struct group {
 	uint64_t times; /* that the reason has come in their processes; for a lane, 0 */
 };
 
+struct amount {
+	uint64_t calls;
+	uint64_t bytes;
+};
+
+/* One reason for which a program's connections are or were on TCP. */
+struct cause {
+	char reason[BOARD_WORD];
+	struct amount on_tcp;
+	uint64_t times;
+	uint64_t open;
+};
+
+/* The processes of one name, with all that they have forked, living or not. */
+struct program {
+	char name[PROCESS_NAME_MAX];
+	size_t processes;
+	uint64_t open[SIDELANE_SHM + 1]; /* connections, by carrier */
+	struct amount on_lanes;
+	struct amount on_tcp;
+	uint64_t moves;
+	uint64_t memory;
+	uint64_t spin;	    /* nanoseconds */
+	struct list causes; /* the one with most calls first */
+};
+
 /* A zero or NULL lets all through. */
 struct filter {
 	long pid;
@@ -75,13 +98,12 @@ struct filter {
 };
 
 struct survey {
-	struct list processes;
+	struct list processes;	 /* by pid */
 	struct list connections; /* by process, and then by fd */
 	size_t hidden;		 /* processes of this user that may not be looked at */
 	size_t partly_seen;	 /* processes whose TCP sockets the kernel did not list */
+	size_t unread;		 /* processes whose memory may not be read */
 };
-
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* survey.c */
 
@@ -90,8 +112,14 @@ extern const char *const carrier_names[];
 extern const char *const reason_names[];
 
 const char *reason_words(const char *reason);
+/* Says so if it names a process that does not exist. */
+bool filter_is_possible(const struct filter *filter);
+/* Whether it picks by process alone, so that totals of whole processes answer it. */
+bool filter_keeps_processes_whole(const struct filter *filter);
 void survey_take(struct survey *survey, const struct filter *filter);
 void survey_free(struct survey *survey);
+/* NULL if the survey does not have it. */
+const struct process *survey_find(const struct survey *survey, pid_t pid);
 const struct process *process_of(const struct survey *survey, const struct connection *connection);
 /* Of count connections, most first. The caller frees its items. */
 struct list group_connections(const struct connection *connections, size_t count);
@@ -117,6 +145,11 @@ void kernel_forget(void);
 
 /* Adds the totals of the board that has this fd, and a copy of each entry that is in use. */
 void board_read(int fd_directory, const char *fd, struct process *process, struct list *entries);
+/* Puts a name from another process right, so that it is safe to print. */
+void make_word(char word[BOARD_WORD]);
+bool usage_has_calls(const struct usage *totals);
+/* Gives process->usage room, if it has none, and returns it. */
+struct known_usage *usage_of(struct process *process);
 
 /* processes.c */
 
@@ -126,12 +159,25 @@ void process_survey(struct survey *survey, pid_t pid, const struct filter *filte
 /* -1 if there is no such process. */
 pid_t process_parent(pid_t pid);
 
+/* programs.c */
+
+/* Returns a list of struct program, by name. */
+struct list group_programs(const struct survey *survey);
+void programs_free(struct list *programs);
+/* Leaves what the program has done since that earlier list was made. */
+void program_subtract(struct program *program, const struct list *earlier);
+
 /* The printers. */
 
+/* Shortens a number with K, M and so on, where each is unit times the last. Returns text. */
+const char *figure_text(char text[FIGURE_MAX], double figure, double unit);
+/* With seconds of 0 it prints totals, and otherwise rates. */
+void print_programs(const struct list *programs, double seconds);
 void print_connections(const struct survey *survey);
 void print_summary(const struct survey *survey, const struct filter *filter);
 bool print_json(const struct survey *survey, const struct filter *filter, bool brief,
 		bool one_line);
-void print_prometheus(const struct survey *survey);
+/* With brief, only the series by program. */
+void print_prometheus(const struct survey *survey, const struct filter *filter, bool brief);
 
 #endif

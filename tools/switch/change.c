@@ -1,0 +1,215 @@
+/* Sets the switch of each process that an order names, and waits for their answers. */
+#include "switch/change.h"
+
+#include "core/clock.h"
+#include "core/switch.h"
+#include "stat/survey.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A child that is forked during one pass over the processes is found in the next. */
+#define PASSES_MAX 8
+#define ASK_GAP_FIRST (2 * MILLISECOND)
+#define ASK_GAP_MAX (100 * MILLISECOND)
+
+enum answer {
+	NO_THREAD, /* and so no lane */
+	SAYS_ON,
+	SAYS_OFF,
+};
+
+static int by_pid(const void *a, const void *b)
+{
+	return ORDER(((const struct change *)a)->pid, ((const struct change *)b)->pid);
+}
+
+static struct change *find(const struct list *changes, size_t sorted, pid_t pid)
+{
+	struct change key = { .pid = pid };
+
+	return sorted ? bsearch(&key, changes->items, sorted, sizeof(key), by_pid) : NULL;
+}
+
+/* Without glibc's handler the signal would kill. One that is pending already will do as well. */
+static void interrupt(pid_t pid, pid_t thread, int directory)
+{
+	const long long bit = 1LL << (SWITCH_SIGNAL - 1);
+	long long caught = task_status(directory, "SigCgt:", 16);
+	siginfo_t info = { .si_signo = SWITCH_SIGNAL, .si_code = SI_QUEUE };
+
+	if (caught >= 0 && (caught & bit) && !(task_status(directory, "SigPnd:", 16) & bit))
+		syscall(SYS_rt_tgsigqueueinfo, pid, thread, SWITCH_SIGNAL, &info);
+}
+
+static enum answer answer_of(int thread)
+{
+	char name[PROCESS_NAME_MAX];
+
+	task_read_name(thread, name);
+	if (!strcmp(name, SWITCH_NAME_OFF))
+		return SAYS_OFF;
+	return strcmp(name, SWITCH_NAME_ON) != 0 ? NO_THREAD : SAYS_ON;
+}
+
+/*
+ * Reads the name of the service thread, and interrupts that thread unless it says what is wanted.
+ * The threads that it starts inherit its name, but are listed after it.
+ */
+static enum answer ask(const struct target *target, enum answer wanted)
+{
+	int tasks = openat(target->directory, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *all = tasks < 0 ? NULL : fdopendir(tasks);
+	enum answer answer = NO_THREAD;
+
+	for (const struct dirent *each; all && !answer && (each = readdir(all));) {
+		pid_t id = (pid_t)strtol(each->d_name, NULL, 10);
+		int thread = id > 0 && id != target->pid
+				     ? openat(tasks, each->d_name, O_PATH | O_CLOEXEC)
+				     : -1;
+
+		if (thread < 0)
+			continue;
+		answer = answer_of(thread);
+		if (answer && answer != wanted)
+			interrupt(target->pid, id, thread);
+		close(thread);
+	}
+	if (all)
+		closedir(all);
+	return answer;
+}
+
+static enum outcome await_one(const struct target *target, bool off)
+{
+	enum answer wanted = off ? SAYS_OFF : SAYS_ON;
+	enum answer answer = ask(target, wanted);
+
+	if (!answer || answer == wanted)
+		return OUTCOME_DONE;
+	return task_is_stopped(target->directory) ? OUTCOME_STOPPED : OUTCOME_SILENT;
+}
+
+static size_t count_lanes(const struct survey *survey, pid_t pid, bool *has_rsockets)
+{
+	const struct process *process = survey_find(survey, pid);
+
+	*has_rsockets = process && process->rsockets;
+	return process ? process->lanes : 0;
+}
+
+/* If its memory is closed to us, a process is known by having lanes that no thread answers for. */
+static enum outcome find_obstacle(const struct target *target, size_t lanes, bool has_rsockets)
+{
+	if (target->sight != SIGHT_DENIED)
+		return target->sight == SIGHT_NONE   ? OUTCOME_OLD
+		       : target->mode == MODE_DIRECT ? OUTCOME_DIRECT
+						     : OUTCOME_DONE;
+	if ((!lanes && !has_rsockets) || ask(target, SAYS_ON))
+		return OUTCOME_DONE;
+	return lanes ? OUTCOME_OLD : OUTCOME_DIRECT;
+}
+
+static void set_switch(struct change *change, const struct target *target, bool off)
+{
+	int rc = target_get_switch(target);
+
+	change->was_needed = rc >= 0 && rc != off;
+	if (change->was_needed)
+		rc = target_set_switch(target, off);
+	change->error = MAX(-rc, 0);
+	if (rc < 0)
+		change->outcome = rc == -ESRCH ? OUTCOME_GONE : OUTCOME_REFUSED;
+	else
+		change->outcome = await_one(target, off);
+}
+
+/* Returns whether it has moved a switch. */
+static bool change_one(struct list *changes, pid_t pid, const struct order *order,
+		       const struct survey *survey)
+{
+	struct change *change = NULL;
+	struct target target;
+	bool has_rsockets;
+
+	if (!target_open(&target, pid))
+		return false;
+	if (target_is_named(&target, order->program))
+		target_inspect(&target);
+	if (target.shim >= SHIM_PRESENT) {
+		change = list_add(changes, struct change);
+		change->pid = pid;
+		memcpy(change->name, target.name, sizeof(change->name));
+		change->lanes = count_lanes(survey, pid, &has_rsockets);
+		/* A process that cannot be switched off is on, as `sidelane on` wants it. */
+		if (order->off)
+			change->outcome = find_obstacle(&target, change->lanes, has_rsockets);
+		if (!change->outcome)
+			set_switch(change, &target, order->off);
+	}
+	target_close(&target);
+	return change && change->was_needed;
+}
+
+static bool make_pass(struct list *changes, const struct order *order, const struct survey *survey)
+{
+	DIR *all = opendir("/proc");
+	size_t sorted = changes->count;
+	bool any = false;
+
+	for (pid_t pid; (pid = target_next(all));)
+		if (!find(changes, sorted, pid))
+			any |= change_one(changes, pid, order, survey);
+	if (all)
+		closedir(all);
+	list_sort(changes, sizeof(struct change), by_pid);
+	return any;
+}
+
+/* Returns whether any is still silent. */
+static bool ask_again(const struct list *changes, bool off)
+{
+	bool any = false;
+
+	LIST_EACH(struct change, change, changes) {
+		struct target target;
+
+		if (change->outcome != OUTCOME_SILENT)
+			continue;
+		change->outcome = OUTCOME_GONE;
+		if (!target_open(&target, change->pid))
+			continue;
+		change->outcome = await_one(&target, off);
+		any |= change->outcome == OUTCOME_SILENT;
+		target_close(&target);
+	}
+	return any;
+}
+
+struct list change_all(const struct order *order, size_t *hidden)
+{
+	struct list changes = { 0 };
+	struct survey survey;
+	int64_t gap = ASK_GAP_FIRST;
+	int64_t deadline;
+
+	survey_take(&survey, &(struct filter){ .pid = order->pid, .program = order->program });
+	*hidden = survey.hidden;
+	if (order->pid)
+		change_one(&changes, (pid_t)order->pid, order, &survey);
+	for (int pass = 0; !order->pid && pass < PASSES_MAX; pass++)
+		if (!make_pass(&changes, order, &survey))
+			break;
+	survey_free(&survey);
+	deadline = clock_now() + order->seconds * SECOND;
+	while (ask_again(&changes, order->off) && clock_now() < deadline) {
+		nanosleep(&(struct timespec){ .tv_nsec = gap }, NULL);
+		gap = MIN(2 * gap, ASK_GAP_MAX);
+	}
+	return changes;
+}
