@@ -8,9 +8,10 @@ static const struct {
 	const char *name;
 	int error;
 	const char *text;
+	const char *advice;
 } reasons[] = {
-#define X(symbol, name, error, text) [REASON_##symbol] = { name, error, text },
-#define RSOCKET(symbol, ...) X(symbol, "", __VA_ARGS__)
+#define X(symbol, name, error, text, advice) [REASON_##symbol] = { name, error, text, advice },
+#define RSOCKET(symbol, ...) X(symbol, "", __VA_ARGS__, "")
 	REASONS(X, RSOCKET)
 #undef X
 };
@@ -28,6 +29,11 @@ const char *reason_name(enum reason reason)
 const char *reason_text(enum reason reason)
 {
 	return reasons[reason].text;
+}
+
+const char *reason_advice(enum reason reason)
+{
+	return reasons[reason].advice;
 }
 
 void failure_describe(struct failure failure, char *text, size_t size)

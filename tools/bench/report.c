@@ -17,7 +17,7 @@ const char *explain_reason(const char *reason)
 	} reasons[] = {
 		/* We set SIDELANE_LANES ourselves, so the shim's own words would mislead. */
 		{ "disabled", "shared memory needs both ends in one network namespace" },
-#define X(id, name, error, text) { name, text },
+#define X(id, name, error, text, advice) { name, text },
 		REASONS(X, REASON_OMIT)
 #undef X
 			{ "no-shim", "the shim was not loaded, or refused its settings" },

@@ -13,17 +13,20 @@
 /* Beside the shim's own reasons, those that can be told only from outside. */
 #define ALL_REASONS(X)                                                                             \
 	REASONS(X, REASON_OMIT)                                                                    \
-	X(SETTINGS, "settings", 0, "a setting is wrong, so the shim is off in this process")       \
-	X(UNCOUNTED, "uncounted", 0, "counters are off in this process, so a lane would not show") \
+	X(SETTINGS, "settings", 0, "a setting is wrong, so Sidelane is off in this process",       \
+	  "run sidelane config in the environment of the program")                                 \
+	X(UNCOUNTED, "uncounted", 0, "counters are off in this process, so a lane would not show", \
+	  "turn the counters setting on, or read the log")                                         \
 	X(UNFOLLOWED, "unfollowed", 0,                                                             \
-	  "the shim does not follow it: it was inherited or passed, or is used without libc")
+	  "it is busy, but Sidelane sees none of its sends and receives in this process",          \
+	  "turn off io_uring or raw system calls in the program, if it has such an option")
 
 const char *const carrier_names[] = {
 	[SIDELANE_TCP] = "tcp", [SIDELANE_RDMA] = "rdma", [SIDELANE_SHM] = "shm", NULL
 };
 
 const char *const reason_names[] = {
-#define X(symbol, name, error, text) name,
+#define X(symbol, name, error, text, advice) name,
 	ALL_REASONS(X)
 #undef X
 		NULL
@@ -32,7 +35,7 @@ const char *const reason_names[] = {
 const char *reason_words(const char *reason)
 {
 	static const char *const texts[] = {
-#define X(symbol, name, error, text) text,
+#define X(symbol, name, error, text, advice) text,
 		ALL_REASONS(X)
 #undef X
 	};
