@@ -38,7 +38,8 @@ ruled_out_connections_count() {
 	start_echoes env && visit 2 500 &&
 		totals "$client_name" '.tcp_bytes == 200000 and (.reasons[0] | .reason == "disabled" and .tcp_calls == 2000)' &&
 		try "$sidelane" stat --summary --pid "$client" &&
-		grep -qE "^$client_name +1 +0 +0 +195.3K +0% +2.0K +0% +0 +0.00s  disabled 100%$" out
+		grep -qE "^$client_name +1 +0 +0 +195.3K +0% +2.0K +0% +0 +0.00s  disabled 100%$" out &&
+		grep -A 1 '^What to do:$' out | grep -qE '^  disabled: .{20}'
 }
 
 metric() {

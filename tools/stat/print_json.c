@@ -27,10 +27,11 @@ static json_t *add_carriage(json_t *object, enum sidelane_carrier carrier, const
 			    const uint64_t *lane, const uint64_t *tcp)
 {
 	json_t *more = json_pack(
-		"{ss ss? ss? so so so so}", "carrier", carrier_names[carrier], "reason",
-		*reason ? reason : NULL, "why", *reason ? reason_words(reason) : NULL, "lane_sent",
-		count_of(lane[BOARD_SENT]), "lane_received", count_of(lane[BOARD_RECEIVED]),
-		"tcp_sent", tcp ? count_of(tcp[BOARD_SENT]) : json_null(), "tcp_received",
+		"{ss ss? ss? ss? so so so so}", "carrier", carrier_names[carrier], "reason",
+		*reason ? reason : NULL, "why", *reason ? reason_words(reason) : NULL, "advice",
+		*reason ? reason_next_step(reason) : NULL, "lane_sent", count_of(lane[BOARD_SENT]),
+		"lane_received", count_of(lane[BOARD_RECEIVED]), "tcp_sent",
+		tcp ? count_of(tcp[BOARD_SENT]) : json_null(), "tcp_received",
 		tcp ? count_of(tcp[BOARD_RECEIVED]) : json_null());
 
 	if (json_object_update(object, more)) {
@@ -61,10 +62,11 @@ static json_t *describe_causes(const struct program *program)
 
 	LIST_EACH(const struct cause, cause, &program->causes)
 		json_array_append_new(
-			list, json_pack("{ss ss so so so so}", "reason", cause->reason, "why",
-					reason_words(cause->reason), "open", count_of(cause->open),
-					"times", count_of(cause->times), "tcp_calls",
-					count_of(cause->on_tcp.calls), "tcp_bytes",
+			list, json_pack("{ss ss ss so so so so}", "reason", cause->reason, "why",
+					reason_words(cause->reason), "advice",
+					reason_next_step(cause->reason), "open",
+					count_of(cause->open), "times", count_of(cause->times),
+					"tcp_calls", count_of(cause->on_tcp.calls), "tcp_bytes",
 					count_of(cause->on_tcp.bytes)));
 	return list;
 }

@@ -47,6 +47,18 @@ static void end_row(const char *reason)
 	putchar('\n');
 }
 
+static void print_next_steps(const struct list *groups)
+{
+	const char *heading = "\nWhat to do:\n";
+
+	LIST_EACH(const struct group, group, groups) {
+		if (!*group->reason)
+			continue;
+		printf("%s  %s: %s\n", heading, group->reason, reason_next_step(group->reason));
+		heading = "";
+	}
+}
+
 static void fill_row(struct row *row, const struct survey *survey,
 		     const struct connection *connection)
 {
@@ -57,6 +69,8 @@ static void fill_row(struct row *row, const struct survey *survey,
 
 void print_connections(const struct survey *survey)
 {
+	struct list groups =
+		group_connections(survey->connections.items, survey->connections.count);
 	int name_width = (int)strlen("PROCESS");
 	int width = (int)strlen("LOCAL");
 	char lane[FIGURE_MAX];
@@ -80,6 +94,8 @@ void print_connections(const struct survey *survey)
 		       connection->knows_tcp_bytes ? size_text(tcp, connection->tcp_bytes) : "-");
 		end_row(connection->reason);
 	}
+	print_next_steps(&groups);
+	free(groups.items);
 }
 
 void print_summary(const struct survey *survey, const struct filter *filter)
@@ -105,5 +121,6 @@ void print_summary(const struct survey *survey, const struct filter *filter)
 		       size_text(tcp, group->tcp_bytes), group->times ? times : "-");
 		end_row(group->reason);
 	}
+	print_next_steps(&groups);
 	free(groups.items);
 }

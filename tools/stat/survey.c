@@ -30,18 +30,34 @@ const char *const reason_names[] = {
 		NULL
 };
 
+static const struct explanation {
+	const char *words;
+	const char *next_step;
+} explanations[] = {
+#define X(symbol, name, error, text, advice) { text, advice },
+	ALL_REASONS(X)
+#undef X
+		{ "this release of the command does not know that reason",
+		  "use the sidelane command of the release that the process runs" }
+};
+
+static const struct explanation *explain(const char *reason)
+{
+	size_t i = 0;
+
+	while (reason_names[i] && strcmp(reason, reason_names[i]) != 0)
+		i++;
+	return &explanations[i];
+}
+
 const char *reason_words(const char *reason)
 {
-	static const char *const texts[] = {
-#define X(symbol, name, error, text, advice) text,
-		ALL_REASONS(X)
-#undef X
-	};
+	return explain(reason)->words;
+}
 
-	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
-		if (!strcmp(reason, reason_names[i]))
-			return texts[i];
-	return "this release of the command does not know that reason";
+const char *reason_next_step(const char *reason)
+{
+	return explain(reason)->next_step;
 }
 
 bool filter_is_possible(const struct filter *filter)

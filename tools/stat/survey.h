@@ -112,6 +112,7 @@ extern const char *const carrier_names[];
 extern const char *const reason_names[];
 
 const char *reason_words(const char *reason);
+const char *reason_next_step(const char *reason);
 /* Says so if it names a process that does not exist. */
 bool filter_is_possible(const struct filter *filter);
 /* Whether it picks by process alone, so that totals of whole processes answer it. */
