@@ -3,16 +3,13 @@
  * no quotes, and takes an indented line for the rest of the one before.
  */
 #include "core/os.h"
-#include "settings/internal.h"
+#include "settings/names.h"
+#include "settings/text.h"
 #include "settings/words.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/auxv.h>
 
-#define BLANKS " \t"
-#define QUOTES "\"'"
 #define COMMENTS "#;"
 #define RULE_SHOWN 200
 
@@ -30,77 +27,18 @@ struct parser {
 	struct loader *loader;
 	size_t size;
 	struct clause *clauses; /* the next free one */
+	struct own_names own_names;
 	/* Of the present section. */
 	char title[RULE_SHOWN];
-	bool names_programs;
-	bool names_us;
+	struct name_list programs;
+	const char *lone_address; /* the title's last word, if that is an address without /BITS */
 	bool is_bad;
 	struct rule rule;
 };
 
-static char *put_utf8(char *to, unsigned int code)
-{
-	static const unsigned int marks[] = { 0, 0xc0, 0xe0, 0xf0 };
-	int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-
-	*to++ = (char)(marks[more] | code >> 6 * more);
-	while (more--)
-		*to++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-	return to;
-}
-
-/* Returns the size of the UTF-8, which for any text is at most twice that of its UTF-16. */
-static size_t from_utf16(char *to, const uint8_t *from, size_t size)
-{
-	size_t high = from[0] == 0xff;
-	unsigned int last = 0;
-	char *at = to;
-
-	for (size_t i = 2; i + 1 < size; i += 2) {
-		unsigned int code = (unsigned int)from[i + high] << 8 | from[i + 1 - high];
-
-		/* The second of a surrogate pair replaces the three bytes of the first. */
-		if ((last & ~0x3ffU) == 0xd800 && (code & ~0x3ffU) == 0xdc00)
-			at = put_utf8(at - 3, 0x10000 + ((last & 0x3ff) << 10 | (code & 0x3ff)));
-		else
-			at = put_utf8(at, code);
-		last = code;
-	}
-	return (size_t)(at - to);
-}
-
-/* Undoes what editors do: marks of byte order, other line ends, and fine spaces and quotes. */
-static void make_plain(char *text)
-{
-	static const char *const swaps[][2] = {
-		{ "\r\n", "\n" },   { "\r", "\n" },	{ "\ufeff", "" },  { "\u00a0", " " },
-		{ "\u201c", "\"" }, { "\u201d", "\"" }, { "\u2018", "'" }, { "\u2019", "'" },
-	};
-	char *to = text;
-
-	while (*text) {
-		size_t i = *text == '\r' || (*text & 0x80) ? 0 : ARRAY_SIZE(swaps);
-
-		while (i < ARRAY_SIZE(swaps) &&
-		       strncmp(text, swaps[i][0], strlen(swaps[i][0])) != 0)
-			i++;
-		if (i == ARRAY_SIZE(swaps)) {
-			*to++ = *text++;
-			continue;
-		}
-		text += strlen(swaps[i][0]);
-		to = mempcpy(to, swaps[i][1], strlen(swaps[i][1]));
-	}
-	*to = '\0';
-}
-
 static char *trim(char *text)
 {
-	char *end = text + strlen(text);
-
-	while (end > text && strchr(BLANKS, end[-1]))
-		*--end = '\0';
-	return text + strspn(text, BLANKS);
+	return text_strip(text, BLANKS, BLANKS);
 }
 
 static bool is_one_of(char letter, const char *letters)
@@ -112,31 +50,6 @@ static bool is_rest_blank(const char *text)
 {
 	text += strspn(text, BLANKS);
 	return !*text || strchr(COMMENTS, *text);
-}
-
-static bool matches(const char *pattern, const char *path)
-{
-	return path && !fnmatch(pattern, strchr(pattern, '/') ? path : basename(path), 0);
-}
-
-/* Whoever starts a setuid program chooses all its names but the last. */
-static bool is_our_name(const struct settings_request *request, const char *pattern)
-{
-	char file[PATH_MAX];
-	ssize_t size;
-
-	for (size_t i = 0; i < PROGRAM_NAMES; i++)
-		if (matches(pattern, request->program[i]))
-			return true;
-	if (request->program[0])
-		return false;
-	if (!getauxval(AT_SECURE) &&
-	    (matches(pattern, program_invocation_name) ||
-	     matches(pattern, (const char *)getauxval(AT_EXECFN)))) /* NOLINT(*-no-int-to-ptr) */
-		return true;
-	size = readlink("/proc/self/exe", file, sizeof(file) - 1);
-	file[MAX(size, 0)] = '\0';
-	return matches(pattern, file);
 }
 
 static bool make_room_for_rules(struct parser *parser)
@@ -153,10 +66,41 @@ static bool make_room_for_rules(struct parser *parser)
 	return settings->rules;
 }
 
-static bool add_clause(struct parser *parser, enum keyword keyword, const char *word)
+/* Applies a netmask such as 255.255.0.0 to the address before it. False if the word is none. */
+static bool take_netmask(struct parser *parser, const char *word)
+{
+	struct subnet *last = parser->lone_address ? &parser->clauses[-1].subnet : NULL;
+	struct subnet mask;
+	uint32_t hosts;
+
+	if (!last || !IN6_IS_ADDR_V4MAPPED(&last->ip) || strncmp(word, "255.", 4) != 0 ||
+	    strchr(word, '/') || !subnet_parse(&mask, word))
+		return false;
+	hosts = ~ntohl(mask.ip.s6_addr32[3]);
+	if (hosts & (hosts + 1))
+		return false;
+	last->bits -= (unsigned int)__builtin_popcount(hosts);
+	parser->lone_address = NULL;
+	return true;
+}
+
+/* An address that ends in zero, with no netmask after it, was probably meant as a network. */
+static void end_address(struct parser *parser)
+{
+	if (parser->lone_address && !parser->clauses[-1].subnet.ip.s6_addr[15])
+		loader_warn(parser->loader,
+			    "\"" SHOWN "\" is one address: add its /BITS, as in 192.0.2.0/24",
+			    parser->lone_address);
+	parser->lone_address = NULL;
+}
+
+static bool add_clause(struct parser *parser, enum keyword keyword, char *word)
 {
 	struct clause clause = { .is_subnet = keyword == BY_SUBNET };
 
+	if (clause.is_subnet && take_netmask(parser, word))
+		return true;
+	end_address(parser);
 	/* Or the rule would hold for more than was meant. */
 	if (keyword == BY_PROGRAM &&
 	    (subnet_parse(&clause.subnet, word) || port_range_parse(&clause.ports, word))) {
@@ -165,10 +109,10 @@ static bool add_clause(struct parser *parser, enum keyword keyword, const char *
 		return false;
 	}
 	if (keyword == BY_PROGRAM) {
-		parser->names_programs = true;
-		parser->names_us |= is_our_name(parser->loader->request, word);
+		name_list_add(&parser->programs, parser->loader, &parser->own_names, word);
 		return true;
 	}
+	name_list_end(&parser->programs, parser->loader);
 	if (clause.is_subnet ? !subnet_parse(&clause.subnet, word)
 			     : !port_range_parse(&clause.ports, word)) {
 		loader_complain(parser->loader, word_nearest(keywords, word, strlen(word), NULL),
@@ -183,6 +127,8 @@ static bool add_clause(struct parser *parser, enum keyword keyword, const char *
 	if (!parser->rule.clause_count++)
 		parser->rule.clauses = parser->clauses;
 	*parser->clauses++ = clause;
+	if (clause.is_subnet && !strchr(word, '/'))
+		parser->lone_address = word;
 	return true;
 }
 
@@ -215,6 +161,36 @@ static int next_keyword(char **text)
 	return keyword;
 }
 
+/* Reads the rest of a rule's title, whose first keyword has been passed. */
+static bool parse_rule(struct parser *parser, int keyword, char *text)
+{
+	unsigned int ended = 0; /* a bit for each keyword that another has followed */
+
+	for (bool owed = true; owed || text[strspn(text, BLANKS ",")] != '#';) {
+		int next = owed ? -1 : next_keyword(&text);
+		char *word = next < 0 ? next_word(&text) : NULL;
+
+		if (next >= GENERAL || (!word && owed)) {
+			loader_complain(parser->loader, NULL, "[" SHOWN "] is incomplete",
+					parser->title);
+			return false;
+		}
+		owed = next >= 0;
+		if (!owed && (!word || !add_clause(parser, (enum keyword)keyword, word)))
+			return !word;
+		if (!owed || next == keyword)
+			continue;
+		if (ended & 1U << next)
+			loader_warn(
+				parser->loader,
+				"\"%s\" comes twice, but a title is one rule: give each its own section",
+				keywords[next]);
+		ended = ended & 1U << next ? 0 : ended | 1U << keyword;
+		keyword = next;
+	}
+	return true;
+}
+
 static bool parse_title(struct parser *parser, char *text)
 {
 	int keyword = next_keyword(&text);
@@ -230,25 +206,16 @@ static bool parse_title(struct parser *parser, char *text)
 			parser->title);
 		return false;
 	}
-	for (bool owed = true;;) {
-		int next = owed ? -1 : next_keyword(&text);
-		char *word = next < 0 ? next_word(&text) : NULL;
-
-		if (next >= GENERAL || (!word && owed)) {
-			loader_complain(parser->loader, NULL, "[" SHOWN "] is incomplete",
-					parser->title);
-			return false;
-		}
-		if (next < 0 && (!word || !add_clause(parser, (enum keyword)keyword, word)))
-			return !word;
-		keyword = next < 0 ? keyword : next;
-		owed = next >= 0;
-	}
+	if (!parse_rule(parser, keyword, text))
+		return false;
+	end_address(parser);
+	name_list_end(&parser->programs, parser->loader);
+	return true;
 }
 
 static bool section_applies(const struct parser *parser)
 {
-	return !parser->is_bad && (!parser->names_programs || parser->names_us);
+	return !parser->is_bad && name_list_has_us(&parser->programs);
 }
 
 static void end_section(struct parser *parser)
@@ -258,7 +225,8 @@ static void end_section(struct parser *parser)
 	if (parser->rule.clause_count && section_applies(parser))
 		settings->rules[settings->rule_count++] = parser->rule;
 	parser->rule = (struct rule){ 0 };
-	parser->names_programs = parser->names_us = false;
+	parser->programs = (struct name_list){ 0 };
+	parser->lone_address = NULL;
 }
 
 static void begin_section(struct parser *parser, char *text)
@@ -275,9 +243,9 @@ static void begin_section(struct parser *parser, char *text)
 	text = trim(text + 1);
 	snprintf(parser->title, sizeof(parser->title), "%s", text);
 	parser->is_bad = !parse_title(parser, text);
-	parser->loader->source = parser->rule.clause_count ? FROM_CONNECTION_RULE
-				 : parser->names_programs  ? FROM_PROGRAM_RULE
-							   : FROM_FILE;
+	parser->loader->source = parser->rule.clause_count	  ? FROM_CONNECTION_RULE
+				 : parser->programs.words.has_any ? FROM_PROGRAM_RULE
+								  : FROM_FILE;
 }
 
 /*
@@ -374,18 +342,24 @@ void file_parse(struct loader *loader, char *bytes, size_t size)
 {
 	struct parser parser = { .loader = loader, .size = size };
 
-	if (size >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2))) {
-		const uint8_t *wide = (const uint8_t *)bytes;
+	if (text_is_utf16(bytes, size)) {
+		int converted = text_from_utf16(bytes + size, bytes, size);
 
+		if (converted < 0) {
+			loader_complain(
+				loader, NULL,
+				"iconv cannot convert it from UTF-16: save it as UTF-8 text");
+			return;
+		}
 		bytes += size;
-		size = from_utf16(bytes, wide, size);
+		size = (size_t)converted;
 	}
 	if (memchr(bytes, '\0', size)) {
 		loader_complain(loader, NULL, "it has NUL bytes: save it as UTF-8 text");
 		return;
 	}
 	bytes[size] = '\0';
-	make_plain(bytes);
+	text_make_plain(bytes);
 	for (char *line; (line = strsep(&bytes, "\n"));) {
 		loader->line++;
 		line = trim(line);

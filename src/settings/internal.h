@@ -1,4 +1,4 @@
-/* What load.c and file.c share. */
+/* What load.c shares with the files that parse the config file. */
 #ifndef SIDELANE_SETTINGS_INTERNAL_H
 #define SIDELANE_SETTINGS_INTERNAL_H
 
@@ -18,6 +18,9 @@ struct loader {
 /* nearest may be NULL. A line of the file is named. */
 void loader_complain(struct loader *loader, const char *nearest, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
+/* Reports a line of the file that is valid, but probably does not do what its writer meant. */
+void loader_warn(struct loader *loader, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 /* Complains if it fails. */
 bool loader_parse(struct loader *loader, enum setting setting, const char *text, int64_t *number,
 		  const char **path);

@@ -14,23 +14,45 @@
 #define PREFIX "SIDELANE_"
 #define PREFIX_SIZE (sizeof(PREFIX) - 1)
 #define COMPLAINT_MAX 440
+#define NAME_SIZE 32
 
 static bool is_in_file(const struct loader *loader)
 {
 	return loader->source != FROM_VARIABLE && loader->source != FROM_FLAG;
 }
 
-void loader_complain(struct loader *loader, const char *nearest, const char *format, ...)
+__attribute__((format(printf, 3, 0))) static void compose(const struct loader *loader,
+							  char text[COMPLAINT_MAX],
+							  const char *format, va_list arguments)
 {
-	char text[COMPLAINT_MAX] = "";
-	va_list arguments;
-
+	*text = '\0';
 	if (is_in_file(loader))
-		snprintf(text, sizeof(text),
+		snprintf(text, COMPLAINT_MAX,
 			 loader->line ? "%.180s:%u: " : "%.180s: ", loader->settings->file,
 			 loader->line);
+	vsnprintf(text + strlen(text), COMPLAINT_MAX - strlen(text), format, arguments);
+}
+
+void loader_warn(struct loader *loader, const char *format, ...)
+{
+	char text[COMPLAINT_MAX];
+	va_list arguments;
+
+	if (!loader->request->warn)
+		return;
 	va_start(arguments, format);
-	vsnprintf(text + strlen(text), sizeof(text) - strlen(text), format, arguments);
+	compose(loader, text, format, arguments);
+	va_end(arguments);
+	loader->request->warn(text, loader->request->context);
+}
+
+void loader_complain(struct loader *loader, const char *nearest, const char *format, ...)
+{
+	char text[COMPLAINT_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	compose(loader, text, format, arguments);
 	va_end(arguments);
 	if (nearest)
 		snprintf(text + strlen(text), sizeof(text) - strlen(text),
@@ -52,17 +74,25 @@ static const char *suggest(const struct setting_info *info, const char *text)
 	return NULL;
 }
 
-static void refuse(struct loader *loader, enum setting setting, const char *text)
+/* The setting's name as its present source spells it. */
+static const char *spell(const struct loader *loader, enum setting setting, char name[NAME_SIZE])
 {
 	const struct setting_info *info = &setting_table[setting];
-	char name[32];
 
-	snprintf(name, sizeof(name), "%s%s", loader->source == FROM_FLAG ? "--" : "",
+	snprintf(name, NAME_SIZE, "%s%s", loader->source == FROM_FLAG ? "--" : "",
 		 loader->source == FROM_VARIABLE ? info->variable : info->name);
 	if (loader->source == FROM_FLAG && strchr(name, '_'))
 		*strchr(name, '_') = '-';
-	loader_complain(loader, suggest(info, text), "%s is \"" SHOWN "\", but takes %s", name,
-			text, info->takes);
+	return name;
+}
+
+static void refuse(struct loader *loader, enum setting setting, const char *text)
+{
+	const struct setting_info *info = &setting_table[setting];
+	char name[NAME_SIZE];
+
+	loader_complain(loader, suggest(info, text), "%s is \"" SHOWN "\", but takes %s",
+			spell(loader, setting, name), text, info->takes);
 }
 
 bool loader_parse(struct loader *loader, enum setting setting, const char *text, int64_t *number,
@@ -186,11 +216,19 @@ static void read_variables(struct loader *loader)
 			check_variable_name(loader, *entry);
 }
 
+static const char *explain_key(int size)
+{
+	if (size == -EFBIG || size > (int)KEY_MAX)
+		return "it has more than 4096 bytes";
+	return size < 0 ? explain_reading(size) : "it has fewer than 16 bytes";
+}
+
 static void read_key(struct loader *loader)
 {
 	struct settings *settings = loader->settings;
 	const struct value *value = &settings->values[SETTING_KEY_FILE];
 	const char *path = settings_path(settings, SETTING_KEY_FILE);
+	char name[NAME_SIZE];
 	int size;
 
 	if (value->source == FROM_DEFAULT || !*path)
@@ -203,7 +241,23 @@ static void read_key(struct loader *loader)
 	if (size >= (int)KEY_MIN && size <= (int)KEY_MAX)
 		settings->key_size = (size_t)size;
 	else
-		refuse(loader, SETTING_KEY_FILE, path);
+		loader_complain(loader, NULL, "%s is \"%.160s\", which cannot be used: %s",
+				spell(loader, SETTING_KEY_FILE, name), path, explain_key(size));
+}
+
+static void read_flags(struct loader *loader)
+{
+	for (enum setting setting = 0; setting < SETTINGS; setting++)
+		take(loader, FROM_FLAG, setting, loader->request->flags[setting]);
+}
+
+unsigned int settings_check_flags(const struct settings_request *request)
+{
+	struct settings unused = { .file = NULL };
+	struct loader loader = { .settings = &unused, .request = request };
+
+	read_flags(&loader);
+	return loader.faults;
 }
 
 unsigned int settings_load(struct settings *settings, const struct settings_request *request)
@@ -214,8 +268,7 @@ unsigned int settings_load(struct settings *settings, const struct settings_requ
 		take(&loader, FROM_DEFAULT, setting, setting_table[setting].preset);
 	read_file(&loader);
 	read_variables(&loader);
-	for (enum setting setting = 0; setting < SETTINGS; setting++)
-		take(&loader, FROM_FLAG, setting, request->flags[setting]);
+	read_flags(&loader);
 	read_key(&loader);
 	return loader.faults;
 }

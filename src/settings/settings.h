@@ -1,6 +1,7 @@
 /*
  * The shim's settings, from flags, variables and the config file. Nothing here calls malloc or
- * opens a stream, since the shim may need them from inside any libc call.
+ * opens a stream, since the shim may need them from inside any libc call. The one exception is
+ * iconv, which runs only for a config file in UTF-16.
  */
 #ifndef SIDELANE_SETTINGS_SETTINGS_H
 #define SIDELANE_SETTINGS_SETTINGS_H
@@ -11,6 +12,8 @@
 #include <stddef.h>
 
 #define CONFIG_VARIABLE "SIDELANE_CONFIG"
+/* sidelane run sets it once it has printed the faults, so that the shim does not repeat them. */
+#define REPORTED_VARIABLE "SIDELANE_REPORTED"
 #define CONFIG_DEFAULT "/etc/sidelane.conf"
 #define CONFIG_SIZE_MAX (1U << 20)
 #define KEY_MIN 16U
@@ -116,6 +119,8 @@ struct settings_request {
 	const char *file;
 	const char *program[PROGRAM_NAMES]; /* by default, this process's */
 	void (*complain)(const char *text, void *context);
+	/* Told of a rule that loads, but probably does not match what its writer meant. */
+	void (*warn)(const char *text, void *context);
 	void (*on_rule)(const struct rule_line *line, void *context);
 	void *context;
 };
@@ -124,6 +129,8 @@ struct settings_request {
 
 /* Returns the number of faults, each of which it has complained of. */
 unsigned int settings_load(struct settings *settings, const struct settings_request *request);
+/* As settings_load, but checks only the flags' values, and opens no file that they name. */
+unsigned int settings_check_flags(const struct settings_request *request);
 /* Lays a connection's rules over values. peer may be NULL. port is the server's, in host order. */
 void settings_apply_rules(const struct settings *settings, const union addr *peer, uint16_t port,
 			  struct value values[RULE_SETTINGS]);

@@ -261,15 +261,19 @@ const struct setting_info setting_table[SETTINGS] = {
 			   .argument = "MODE",
 			   .preset = "auto",
 			   .takes = "auto, eager or direct",
-			   .summary = "when a connection tries for a lane",
-			   .help = "In auto, it tries in the background once it is busy: after 100 sends "
-				   "and receives, or 6 over half a second, or busy_bytes. Between processes "
-				   "of one host that have met before, 3 are enough, and 100 becomes 1,000 for a "
-				   "host and server port that lately had no Sidelane peer. In eager, it tries at "
-				   "its first send, receive or wait, and its first bytes wait up to a second "
-				   "for the lane, after loading RDMA. On one host, a few go ahead on TCP. "
-				   "That is for peers that are known to run Sidelane. In direct, there is no "
-				   "TCP, except on loopback addresses. Only direct uses iWARP or carries UDP.",
+			   .summary = "when a connection moves to a lane",
+			   .help = "With auto, a connection starts on TCP and moves in the "
+				   "background once it is busy: after 100 sends and receives, "
+				   "after 6 that span half a second, or after busy_bytes. It needs "
+				   "only 3 if the two processes are on one host and have found "
+				   "each other before, and 1,000 in place of 100 if that host and "
+				   "server port recently had no Sidelane. With eager, a connection "
+				   "tries to move as soon as it is used, which can delay its "
+				   "first bytes by about a second, so use eager only if the peers "
+				   "run Sidelane. With direct, the program uses RDMA in place of "
+				   "TCP from the start, except on loopback addresses, and cannot "
+				   "fall back to TCP. Only direct works on iWARP cards or carries "
+				   "UDP.",
 			   .words = modes,
 			   .parse = parse_mode,
 			   .format = format_mode },
@@ -278,8 +282,10 @@ const struct setting_info setting_table[SETTINGS] = {
 			    .argument = "LIST",
 			    .preset = "shm,rdma",
 			    .takes = "none, or any of shm and rdma with commas between",
-			    .summary = "the lanes that may be used",
-			    .help = "Two ends on one host must agree on whether shm is allowed.",
+			    .summary = "which kinds of lane a connection may use",
+			    .help = "shm is shared memory, within one host, and rdma is RDMA. With "
+				    "none, every connection stays on TCP. Two programs on one host "
+				    "must both allow shm, or both leave it out, to get a lane.",
 			    .words = lanes,
 			    .parse = parse_lanes,
 			    .format = format_lanes },
@@ -288,10 +294,11 @@ const struct setting_info setting_table[SETTINGS] = {
 			   .argument = "TIME",
 			   .preset = "30s",
 			   .takes = "never, or a time such as 500ms, 30s, 5m or 1h, from 100ms up",
-			   .summary = "how long an idle lane is kept",
-			   .help = "After that, or up to a quarter later, it returns to TCP and frees its "
-				   "memory. It moves again once it is busy. With never at both ends, the "
-				   "first message after a pause stays fast.",
+			   .summary = "how long an unused lane is kept",
+			   .help = "After that time without traffic, or up to a quarter longer, "
+				   "the connection returns to TCP and frees the lane's memory. It "
+				   "moves again when it is next busy. Set never at both ends if "
+				   "the first message after a pause must be fast.",
 			   .words = never,
 			   .parse = parse_idle,
 			   .format = format_idle },
@@ -300,8 +307,9 @@ const struct setting_info setting_table[SETTINGS] = {
 				 .argument = "SIZE",
 				 .preset = "1 MiB",
 				 .takes = "a size such as 4096, 64k or 2 MiB, up to 1 GiB",
-				 .summary = "the bytes that make a connection busy",
-				 .help = "They are counted in both directions. Every unit is a power of 1024.",
+				 .summary = "how many bytes make a connection busy",
+				 .help = "Bytes sent and bytes received both count. Every unit is a "
+					 "power of 1024, so 64k is 65,536 bytes.",
 				 .parse = parse_size,
 				 .format = format_size },
 	[SETTING_BYPASS_IPSEC] = { .name = "bypass_ipsec",
@@ -309,9 +317,10 @@ const struct setting_info setting_table[SETTINGS] = {
 				   .argument = "on|off",
 				   .preset = "off",
 				   .takes = "on or off",
-				   .summary = "whether RDMA may carry what IPsec protects",
-				   .help = "An RDMA card does not apply the host's IPsec policies, so with on at both ends "
-					   "those bytes cross the network in clear.",
+				   .summary = "whether a connection under IPsec may move to RDMA",
+				   .help = "An RDMA card does not apply the host's IPsec policies. If both "
+					   "ends set on, such a connection's bytes cross the network "
+					   "unencrypted.",
 				   .words = switches,
 				   .parse = parse_switch,
 				   .format = format_switch },
@@ -322,9 +331,11 @@ const struct setting_info setting_table[SETTINGS] = {
 				    .takes =
 					    "auto, a number from 0 to 255, or dscp N with N from 0 to 63",
 				    .summary = "the class of service of RDMA packets",
-				    .help = "The number is the IP header's whole ToS byte, so dscp 26 is 104. Set it if the "
-					    "network is lossless for one class only. In auto, a connection has its socket's "
-					    "IP_TOS or IPV6_TCLASS. A class of 0 leaves the choice to the host or the peer.",
+				    .help = "Set it if your network is lossless for one class only. The "
+					    "number is the IP header's whole ToS byte, so dscp 26 is the "
+					    "same as 104. With auto, a lane uses the IP_TOS or IPV6_TCLASS "
+					    "that the program set on its socket. A class of 0 leaves the "
+					    "choice to the host's RDMA settings or to the peer.",
 				    .words = automatic,
 				    .parse = parse_class,
 				    .format = format_class },
@@ -333,11 +344,13 @@ const struct setting_info setting_table[SETTINGS] = {
 			     .argument = "SIZE",
 			     .preset = "auto",
 			     .takes = "auto, or a size such as 512k or 8 MiB, from 64 KiB to 1 GiB",
-			     .summary = "the most bytes in flight on shm lanes",
-			     .help = "It counts what the whole process has sent and its peers have not yet "
-				     "read. Past it, bytes go on TCP. auto is 32 MiB, or less under a limit on "
-				     "the cgroup's memory, on address space or, after mlockall, on locked "
-				     "memory. A size is rounded down to a multiple of 64 KiB.",
+			     .summary = "how much unread data a process may have in shared memory",
+			     .help = "It limits the bytes that the process has sent on all its shm "
+				     "lanes and that its peers have not yet read. Further bytes go "
+				     "over TCP. auto means 32 MiB, or less if there is a tight limit "
+				     "on the cgroup's memory, on address space or, in a program "
+				     "that calls mlockall, on locked memory. A size is rounded down "
+				     "to a multiple of 64 KiB.",
 			     .words = automatic,
 			     .parse = parse_memory,
 			     .format = format_memory },
@@ -346,11 +359,12 @@ const struct setting_info setting_table[SETTINGS] = {
 			   .argument = "TIME",
 			   .preset = "auto",
 			   .takes = "auto, off, or a time such as 50us or 2ms, up to 1s",
-			   .summary = "how long a wait on a lane polls before it sleeps",
-			   .help = "In auto, a thread spins only while its waits are short, and only with "
-				   "CPU time that its lanes have saved. With a time, every wait spins for "
-				   "that long. Replies then come sooner, but each waiting thread can use "
-				   "a whole core.",
+			   .summary = "how long a thread polls a lane for data before it sleeps",
+			   .help = "Polling makes replies arrive sooner, and costs CPU time. With "
+				   "auto, a thread polls only while data keeps arriving quickly, "
+				   "and spends no more CPU time than its lanes have saved over "
+				   "TCP. With a time, every wait polls for up to that long, so "
+				   "each waiting thread can use a whole core.",
 			   .words = spins,
 			   .parse = parse_spin,
 			   .format = format_spin },
@@ -359,8 +373,10 @@ const struct setting_info setting_table[SETTINGS] = {
 			       .argument = "on|off",
 			       .preset = "on",
 			       .takes = "on or off",
-			       .summary = "whether sidelane stat can see the connections",
-			       .help = "They cost an fd.",
+			       .summary = "whether a process keeps counters for sidelane stat",
+			       .help = "The counters take one file descriptor in each process. Without "
+				       "them, sidelane stat cannot tell which of that process's "
+				       "connections are on a lane.",
 			       .words = switches,
 			       .parse = parse_switch,
 			       .format = format_switch },
@@ -368,12 +384,14 @@ const struct setting_info setting_table[SETTINGS] = {
 			  .variable = "SIDELANE_LOG",
 			  .argument = "LEVEL[:FILE]",
 			  .preset = "off",
-			  .takes = "off, error, info or debug, and then perhaps :FILE",
+			  .takes = "off, error, info or debug, with :FILE after it to log to a "
+				   "file",
 			  .summary = "what to log, and where",
-			  .help = "info gives a line for each move and each reason, and totals at exit. "
-				  "Lines go to standard error, or are appended to FILE. That is opened "
-				  "for each line, so every user that the program becomes must be able to "
-				  "write it.",
+			  .help = "With info, the log tells when a connection moves to a lane or "
+				  "returns to TCP, and why. Lines go to standard error, or are "
+				  "appended to FILE, as in info:/var/log/sidelane.log. FILE is "
+				  "opened anew for each line, so a program that changes user must "
+				  "be able to write it as each user.",
 			  .words = levels,
 			  .parse = parse_log,
 			  .format = format_log },
@@ -383,8 +401,9 @@ const struct setting_info setting_table[SETTINGS] = {
 			       .preset = "",
 			       .takes =
 				       "a regular file that this user can read, of 16 to 4096 bytes",
-			       .summary = "the file that holds the shared key",
-			       .help = "Only ends with the same key, or both with none, get a lane.",
+			       .summary = "the file that holds a secret key shared with the peers",
+			       .help = "A connection moves to a lane only if both ends have the same "
+				       "key, or neither has one.",
 			       .parse = parse_path,
 			       .format = format_path },
 	[SETTING_DIRECTORY] = { .name = "directory",
@@ -393,9 +412,10 @@ const struct setting_info setting_table[SETTINGS] = {
 				.preset = "/run/sidelane",
 				.takes = "none, or a directory",
 				.summary = "where containers on one host find each other",
-				.help = "Sidelane never creates it. If it exists, and the other end of a connection "
-					"sees the same directory, the two get a lane in shared memory across network "
-					"namespaces.",
+				.help = "Two programs in different network namespaces can use a lane in "
+					"shared memory if both see this directory. Sidelane never "
+					"creates it: create it yourself, and mount it into each "
+					"container.",
 				.parse = parse_directory,
 				.format = format_directory },
 };

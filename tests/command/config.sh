@@ -44,6 +44,59 @@ reads_a_surrogate_pair() {
 	[[ $(values variant.conf) == *$'|info:/var/log/\xf0\xa0\xae\xb7|'* ]]
 }
 
+# reads_damaged_utf16 BEFORE AFTER: those bytes are in a comment before the sample, and at its end.
+reads_damaged_utf16() {
+	{
+		printf '\xff\xfe#\0%b\n\0' "$1"
+		{ printf '#%40000s\n' '' && cat "$sample" && printf '#'; } | iconv -t UTF-16LE
+		printf '%b' "$2"
+	} >variant.conf
+	[[ $(values variant.conf "${question[@]}") == "$(values "$sample" "${question[@]}")" ]]
+}
+
+# loads_a_converter ENCODING: the shim has loaded one of iconv's modules to read such a file.
+loads_a_converter() {
+	iconv -t "$1" <<<'idle = 5m' >encoded.conf
+	try env SIDELANE_CONFIG=encoded.conf LD_PRELOAD="$shim" cat /proc/self/maps
+	[[ ! -s err ]] && grep -q /gconv/ out
+}
+
+utf8_needs_no_converter() {
+	! loads_a_converter UTF-8 && [[ ! -s err ]]
+}
+
+# obeys TITLE FLAG...: prints yes if that rule holds for the flags, and otherwise no.
+obeys() {
+	printf '[%s]\nidle = never\n' "$1" >title.conf
+	case $(values title.conf "${@:2}") in
+	*'|never|'*) echo yes ;;
+	*'|30s|'*) echo no ;;
+	esac
+}
+
+# selects TITLE FLAG 'VALUE...' 'VALUE...': with no warning, it holds for the first and not the second.
+selects() {
+	local value
+
+	for value in $3; do
+		[[ $(obeys "$1" "$2" "$value") == yes && ! -s err ]] || return
+	done
+	for value in $4; do
+		[[ $(obeys "$1" "$2" "$value") == no ]] || return
+	done
+}
+
+# doubts TITLE ANSWER FLAG...: the file loads with one warning, and the rule holds or not.
+doubts() {
+	[[ $(obeys "$1" "${@:3}") == "$2" && $(wc -l <err) == 1 && $(<err) == 'sidelane: warning: title.conf:1: '* ]]
+}
+
+a_bare_preload_keeps_doubts_quiet() {
+	echo '[program ^true]' >title.conf
+	try env SIDELANE_CONFIG=title.conf LD_PRELOAD="$shim" true
+	((status == 0)) && [[ ! -s err ]]
+}
+
 bypasses_ipsec_by_rule_alone() {
 	local query='.settings[] | select(.name == "bypass_ipsec").value'
 
@@ -152,10 +205,54 @@ check "a rule by port" means 'auto|shm,rdma|5m|4 KiB' --port 6390
 check "a rule by all three" means 'eager|none|never|64 KiB' "${question[@]}"
 check "it needs all three" means 'eager|shm,rdma|never|64 KiB' --program postgres --peer 192.0.2.127 --port 5432
 
+for list in '"postgres, psql"' 'postgres; psql' 'postgres;psql' "'postgres;psql'" '“postgres, psql”' 'postgres|psql' \
+	'postgres and psql' '"postgres or psql"' 'postgres / psql' '{postgres,psql}' '(postgres | psql)' \
+	'" postgres " "psql' '„postgres“ «psql»' 'postgres，psql' 'postgres psql # not pgbench' \
+	'postgres psql # pgbench' 'p* except pgbench' 'p*, !pgbench' 'postgres or program psql'; do
+	check "[program $list] is a list" selects "program $list" --program 'postgres psql' 'pgbench and or nginx'
+done
+for list in 'not postgres, psql' '!postgres !psql' 'all but postgres and psql' '* except "postgres; psql"'; do
+	check "[program $list] leaves them out" selects "program $list" --program nginx 'postgres psql'
+done
+check "[program all] holds for any" selects 'program all' --program nginx ''
+check "but not with a name" selects 'program any postgres' --program postgres nginx
+check "a quoted blank parts no names" selects 'program "my program"' --program '' 'my program'
+check "a name may have a plus" selects 'program g++' --program g++ g
+check "a fine dash is a dash" selects 'program redis–server' --program redis-server redis
+check "a name may be cut as ps cuts it" selects 'program systemd-resolve' --program systemd-resolved systemd-resolv
+check "a shorter one is whole" selects 'program systemd-resolv' --program systemd-resolv systemd-resolved
+check "so is a longer one" selects 'program systemd-resolved' --program systemd-resolved systemd-resolver
+for directory in /opt/app /opt/app/ '/opt/a?p/'; do
+	check "$directory holds what is below it" selects "program $directory" --program /opt/app/bin/x /opt/apple/x
+done
+mkdir real && ln -s real linked && cp holder real/one && ln real/one real/two
+check "a path may lead through a link" selects "program $work/linked/one" --program "$work/real/one" "$work/real/two"
+check "a subnet may have a netmask" selects 'subnet 192.0.2.0 255.255.255.128' --peer 192.0.2.127 192.0.2.128
+check "/32 says that one address is meant" selects 'subnet 192.0.2.0/32' --peer 192.0.2.0 192.0.2.1
+# shellcheck disable=SC2016,SC2088 # No shell is to expand these.
+for list in '$PROGRAM' '^postgres$' '~/postgres' bin/postgres postgres/psql postgres:5432 name=postgres '""' \
+	postgres.service '"postgres, 5432"' 'postgres;port=5432' '"postgres port 5432"' '"postgres -D data"' \
+	'pg{bench,postgres}' '#postgres' '192.0.2.*' 'postgres;port'; do
+	check "[program $list] loads with a warning" doubts "program $list" no --program postgres
+done
+for title in 'program postgres -D' 'program postgres or port 1' 'program postgres not port 1' \
+	'program postgres port 2, program psql port 1'; do
+	check "[$title] holds as it did, with a warning" doubts "$title" yes --program postgres --port 1
+done
+for subnet in 192.0.2.0 0.0.0.0 2001:db8:: '192.0.2.0 port 1'; do
+	check "[subnet $subnet] loads with a warning" doubts "subnet $subnet" no --peer 192.0.2.7 --port 1
+done
+check "the shim prints no such warning" a_bare_preload_keeps_doubts_quiet
+
 check "CRLF reads the same" reads_alike sed 's/$/\r/'
 check "CR reads the same" reads_alike tr '\n' '\r'
 check "a byte-order mark reads the same" reads_alike with_bom
 check "UTF-16 reads the same" reads_alike iconv -t UTF-16
+check "so does big-endian UTF-16" reads_alike sh -c 'printf "\376\377" && iconv -t UTF-16BE'
+check "half a surrogate pair is passed over" reads_damaged_utf16 '\0\xd8x\0\0\xdc' '\0\xd8'
+check "so is an odd last byte" reads_damaged_utf16 '' '\n'
+check "the shim reads UTF-16 with iconv" loads_a_converter UTF-16
+check "and loads nothing for UTF-8" utf8_needs_no_converter
 check "UTF-16 may hold any character" reads_a_surrogate_pair
 check "no last newline reads the same" reads_alike without_last_newline
 check "capitals read the same" reads_alike sed '/^log\|^\[program/! s/.*/\U&/'
@@ -276,6 +373,7 @@ as_root "the default mode does not read them" warns_of_tuning auto 0
 environment=()
 check "the shim obeys a rule by port" ruled '[port PORT]\nlanes = none' tcp rule
 check "and by program" ruled '[program hold*]\nlanes = none' tcp rule
+check "and by a list of programs" ruled '[program "psql, holder"]\nlanes = none' tcp rule
 check "and by subnet, whatever the variable" a_rule_beats_a_variable
 check "and not those for others" ruled '[port 1]\nlanes=none\n[program x]\nlanes=none\n[subnet ::/0]\nlanes=none' shm
 check "a rule can allow a lane" ruled 'lanes = none\n[port PORT]\nlanes = shm' shm

@@ -36,12 +36,33 @@ gives_json() {
 	jq -e '.ok == false and (.findings[0] | .check == "settings" and .fixes[0].command)' out >/dev/null
 }
 
+is_well_on_shared_memory() {
+	finds 0 '^ok +device +this host has no RDMA device' "$@" && grep -q 'rdma link add rxe0 type rxe netdev' out &&
+		grep -q '^0 problems and 0 warnings\. Shared memory works' out
+}
+
+has_only_a_bad_setting() {
+	finds 1 '^problem  settings ' --config absent && [[ $(grep -c ^problem out) == 1 ]]
+}
+
+without_a_device() {
+	check "shared memory alone is healthy" is_well_on_shared_memory
+	check "so it is with the example's lanes" is_well_on_shared_memory --lanes shm,rdma
+	check "and with a low lock limit" eval '(ulimit -Sl 64 && is_well_on_shared_memory)'
+	check "--json agrees" finds 0 '"ok": ?true' --json
+	check "a bad setting is then the only problem" has_only_a_bad_setting
+	check "lanes = rdma needs a device" finds 1 'fix: .*rdma link add rxe0 type rxe netdev' --lanes rdma
+	check "so does direct mode" finds 1 '^problem  device ' --mode direct
+	printf '[subnet 192.0.2.0/24]\nlanes = rdma\n' >rule.conf
+	check "and a rule that allows only RDMA" finds 1 '^problem  device ' --config rule.conf
+}
+
 on_loopback() {
 	need_packages_for command
 	check "shared memory is tried" finds 0 '^ok +shm +shared memory carried verified' --lanes shm
-	if [[ ! -e /sys/class/infiniband ]]; then
-		check "no device is named, with its fix" finds 1 'fix: .*rdma link add rxe0 type rxe netdev'
-	fi
+	[[ -e /sys/class/infiniband ]] || without_a_device
+	echo '[program bin/server]' >rule.conf
+	check "a rule that cannot match is a warning" finds 0 '^warning  settings .*rule.conf:1: ' --lanes shm --config rule.conf
 	check "a bad setting is a problem" finds 1 '^problem  settings .*did you mean "eager"' --mode eagre
 	printf '[subnet 127.0.0.1]\nlanes = none\n' >rule.conf
 	check "a rule that stops the trial is named" finds 1 '^problem  shm .*\(rule\)' --lanes shm --config rule.conf
@@ -102,9 +123,9 @@ in_the_lab() {
 	before=$(describe_host)
 	check "a good host has no problem" is_well
 	check "and is as it was" eventually host_is "$before"
-	check "rdma-core's release is named" finds 0 '^ok +rdma-core +it is release [1-9][0-9]$' --lanes rdma
+	check "rdma-core's release is named" finds 0 '^ok +rdma-core +the RDMA libraries are release [1-9][0-9]$' --lanes rdma
 	check "forks are found safe" finds 0 '^ok +fork ' --lanes rdma
-	check "the traffic class is shown" finds 0 '^ok +class .*104 \(DSCP 26\), by the setting' --lanes rdma \
+	check "the traffic class is shown" finds 0 '^ok +class .*104 \(DSCP 26\), by the traffic_class setting' --lanes rdma \
 		--traffic-class 'dscp 26'
 	check "a card with no traffic class is a warning" warns_of_no_class_on_a_card
 	check "a device without a GUID is named, with its fix" finds_with_file /sys/class/infiniband/rxe0/node_guid \
@@ -120,6 +141,7 @@ in_the_lab() {
 	check "a small MTU is a warning" finds 0 '^warning  mtu .*only 256' --lanes rdma
 	ip link set "$LAB_NETDEV" mtu 9000
 	rdma link del rxe0
+	check "with no device, shared memory is enough" is_well_on_shared_memory
 	check "no device is mended" is_mended device 'no RDMA device'
 	eventually rmmod rdma_ucm
 	check "a missing module is mended" is_mended modules rdma_ucm
@@ -141,6 +163,8 @@ as_client() {
 	mend_wire "$LAB_NETDEV"
 	drop_roce "$LAB_NETDEV" ingress
 	check "a blocked RoCE port is named" finds 1 'fix: .*udp --dport 4791' "$LAB_PEER_ADDR"
+	rdma link del rxe0
+	check "a path to another host needs a device" finds 1 '^problem  device ' "$LAB_PEER_ADDR"
 	touch "$LAB_SYNC/done"
 }
 

@@ -22,6 +22,37 @@ keeps_the_pid_and_gets_a_lane() {
 	connect_pair wrapped wrapped && is_on "$client_pid" shm && is_on "$server_pid" shm
 }
 
+# starts_on_tcp PATTERN FLAG...: one line names the fault, though the program starts another.
+starts_on_tcp() {
+	says 7 "$1.*; starting sh on TCP\$" run "${@:2}" sh -c 'env true && exit 7'
+}
+
+names_every_fault() {
+	printf 'mode = eagre\nlanse = shm\n' >two.conf
+	try "$sidelane" run --config two.conf env true
+	((status == 0)) && [[ $(cut -d : -f 3 err | xargs) == '1 2' ]]
+}
+
+# is_kept_on_tcp FLAG...: the server has them, and its client could have had a lane.
+is_kept_on_tcp() {
+	local faulty=("$sidelane" run "$@" --) sound=("$sidelane" run --)
+
+	connect_pair faulty sound && is_on "$server_pid" tcp settings
+}
+
+# Under a run that has reported a fault, a second run has sound settings and then a bad variable.
+a_later_fault_is_reported() {
+	try "$sidelane" run --config absent "$sidelane" run --config /dev/null env SIDELANE_IDLE=soon true
+	((status == 0)) && [[ $(wc -l <err) == 2 ]] && grep -q SIDELANE_IDLE err
+}
+
+starts_without_the_shim() {
+	copy_for_others
+	cp -r copy partial && rm partial/libsidelane-preload.so || return
+	try env LD_LIBRARY_PATH="$work/partial" partial/sidelane run sh -c 'exit 7'
+	((status == 7)) && [[ $(<err) == 'sidelane: cannot load the shim: '*'; starting sh on TCP' ]]
+}
+
 # ends_with STATUS SCRIPT
 ends_with() {
 	try "$sidelane" run sh -c "$2" 2>/dev/null
@@ -72,9 +103,26 @@ check "a config file is found from any directory" prints '*idle *1h*' \
 	"$sidelane" run --config c.conf env -C / "$sidelane" config
 check "a flag mends a bad variable" prints '' env SIDELANE_MODE=bad "$sidelane" run --mode auto true
 check "a bad flag's value stops it" says 2 '--mode .*did you mean "eager"' run --mode eagre touch ran
-SIDELANE_IDLE=soon check "so does a bad variable" says 2 SIDELANE_IDLE run touch ran
-check "so does a bad file" says 2 absent run --config absent touch ran
+check "even beside a bad file" says 2 '--idle is "soon"' run --config absent --idle soon touch ran
+check "so does a path that is too long" says 2 --key-file run --key-file "$(printf 'k%.0s' {1..5000})" touch ran
 check "and the program has not run" test ! -e ran
+for text in 'mode = eagre' 'lanse = shm' '[port 0]' '[program sh' 'm\0' 'key_file = absent'; do
+	printf '%b\n' "$text" >bad.conf
+	check "with $text in the file, the program starts on TCP" starts_on_tcp bad.conf: --config bad.conf
+done
+check "so it does if the file is missing" starts_on_tcp 'absent: .*No such file' --config absent
+SIDELANE_CONFIG=. check "or is a directory" starts_on_tcp 'not a regular file'
+check "or the key file is missing" starts_on_tcp '--key-file .*No such file' --key-file absent
+check "or the key is short" starts_on_tcp '--key-file .*fewer than 16 bytes' --key-file c.conf
+SIDELANE_IDLE=soon check "or a variable is wrong" starts_on_tcp 'SIDELANE_IDLE is "soon"'
+SIDELANE_MDOE=eager check "or mistyped" starts_on_tcp 'did you mean "SIDELANE_MODE"'
+check "or the shim is missing" starts_without_the_shim
+check "each fault is named once" names_every_fault
+check "a later fault is named too" a_later_fault_is_reported
+check "stat blames the settings for a bad file" is_kept_on_tcp --config bad.conf
+check "and for a bad key" is_kept_on_tcp --key-file absent
+echo '[program $SERVER]' >doubtful.conf
+check "a rule that cannot match gets one warning" says 0 'warning: doubtful.conf:1: ' run --config doubtful.conf env true
 check "a mistyped flag" says 2 "did you mean '--lanes'" run --lanse shm true
 check "a flag without its value" says 2 'needs a value' run --mode
 check "a log that cannot be written gets a warning" says 0 'warning.*log' run --log error:absent/log true

@@ -33,6 +33,7 @@ void run(struct input *input)
 	static struct settings settings;
 	struct settings_request request = { .program = { "postgres" },
 					    .complain = check_complaint,
+					    .warn = check_complaint,
 					    .on_rule = check_line };
 	struct loader loader = { &settings, &request, .source = FROM_FILE };
 	union addr peer = addr_any(AF_INET, 0);
@@ -57,6 +58,7 @@ void make_seeds(void)
 	static const char *const seeds[] = {
 		"\xef\xbb\xbfmode = eager # x\r\nidle: '5 m'\n[global]\nlog=info:a\nbusy-bytes = 64 KiB\n",
 		"[program postgres, \"a b\" subnet 0.0.0.0/8 ::1 port=5432-5433]\nlanes = shm, rdma\n",
+		"[program \"p*; a or b\" not {c,/d/} !e subnet 192.0.2.0 255.255.255.0 # x]\nidle = 1h\n",
 		"\xff\xfek\1e\1y\1",
 	};
 

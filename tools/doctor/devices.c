@@ -97,19 +97,29 @@ static bool is_iwarp(const char *device)
 	return strstr(read_line(line, DEVICES "%s/node_type", device), "RNIC");
 }
 
-static void report_no_device(void)
+bool has_rdma_device(void)
+{
+	glob_t found;
+	bool any;
+
+	list_paths(&found, DEVICES "*");
+	any = found.gl_pathc;
+	globfree(&found);
+	return any;
+}
+
+void report_no_device(enum verdict verdict)
 {
 	struct port some = { .netdev = "NETDEV" };
 	char quoted[QUOTED_MAX];
 
 	find_interface(NULL, NULL, &some);
-	find(VERDICT_PROBLEM, "device",
-	     "there is no RDMA device, so connections to other hosts stay on TCP");
-	suggest("Soft-RoCE, to try RDMA without a card",
-		"sudo modprobe rdma_rxe && sudo rdma link add rxe0 type rxe netdev %s",
+	find(verdict, "device",
+	     "this host has no RDMA device%s. RDMA needs a RoCE or InfiniBand card with its driver loaded",
+	     verdict == VERDICT_OK ? ", which only lanes to other hosts use" : "");
+	suggest("adds a software device (Soft-RoCE), to try RDMA without a card",
+		"sudo modprobe -a rdma_rxe rdma_ucm && sudo rdma link add rxe0 type rxe netdev %s",
 		quote(quoted, some.netdev));
-	suggest("if shared memory is all that this host needs",
-		"printf '\\n[global]\\nlanes = shm\\n' | sudo tee -a \"${SIDELANE_CONFIG:-/etc/sidelane.conf}\"");
 }
 
 /* An iWARP port's GID begins with the MAC address of its netdev. */
@@ -135,9 +145,8 @@ static void look_for_mac(const char *path, struct port *port)
 }
 
 /* RoCE names its netdevs in the GID table, and IPoIB hangs its own on the PCI device. */
-static unsigned int look_at_netdevs(const char *path, struct port *port)
+static void look_at_netdevs(const char *path, struct port *port)
 {
-	unsigned int gids = 0;
 	char name[WORD_MAX];
 	glob_t found;
 
@@ -145,7 +154,6 @@ static unsigned int look_at_netdevs(const char *path, struct port *port)
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		if (!*read_line(name, "%s", found.gl_pathv[i]))
 			continue;
-		gids++;
 		if (!*port->netdev)
 			snprintf(port->netdev, sizeof(port->netdev), "%.15s", name);
 		if (!*port->address)
@@ -166,7 +174,6 @@ static unsigned int look_at_netdevs(const char *path, struct port *port)
 	if (!*port->netdev)
 		snprintf(port->netdev, sizeof(port->netdev), "%.15s",
 			 read_line(name, DEVICES "%s/parent", port->device));
-	return gids;
 }
 
 static void check_mtu(struct port *port, bool is_roce)
@@ -184,7 +191,7 @@ static void check_mtu(struct port *port, bool is_roce)
 	     "%s has an MTU of %ld, so an RDMA packet carries %s%ld bytes", port->netdev, port->mtu,
 	     packet < PACKET_USUAL ? "only " : "", packet);
 	if (packet < PACKET_USUAL)
-		suggest("if the whole path allows it", "sudo ip link set %s mtu 1500",
+		suggest("if every switch on the path allows it", "sudo ip link set %s mtu 1500",
 			quote(quoted, port->netdev));
 }
 
@@ -197,11 +204,11 @@ static void report_down(const char *path, const struct port *port, const char *s
 		     IFF_UP;
 
 	find(verdict, "port", "%s/%s is %s: %s", port->device, basename(path), state,
-	     strstr(state, "INIT")     ? "it has no subnet manager"
+	     strstr(state, "INIT")     ? "its InfiniBand network has no subnet manager"
 	     : is_up || !*port->netdev ? "its link is down, with no carrier"
-				       : "its link is set down");
+				       : "its network interface is set down");
 	if (strstr(state, "INIT"))
-		suggest("on one host of the fabric", "sudo systemctl start opensm");
+		suggest("on one host of that network", "sudo systemctl start opensm");
 	else if (is_up || !*port->netdev)
 		suggest("after checking the cable and the switch", "rdma link show");
 	else
@@ -215,9 +222,9 @@ static bool check_port(const char *path, struct port *port, enum verdict if_unus
 	char line[WORD_MAX];
 	bool is_roce = !strcmp(read_line(line, "%s/link_layer", path), "Ethernet") &&
 		       !is_iwarp(port->device);
-	unsigned int gids = look_at_netdevs(path, port);
 	const char *state = read_line(line, "%s/state", path);
 
+	look_at_netdevs(path, port);
 	state += strspn(state, "0123456789: ");
 	if (strcmp(state, "ACTIVE") != 0) {
 		report_down(path, port, state, if_unusable);
@@ -225,8 +232,9 @@ static bool check_port(const char *path, struct port *port, enum verdict if_unus
 	}
 	find(VERDICT_OK, "port", "%s/%s is ACTIVE", port->device, basename(path));
 	if (!*port->address) {
-		find(if_unusable, "gid", "%s/%s has no GID with an IP address", port->device,
-		     basename(path));
+		find(if_unusable, "gid",
+		     "%s/%s has no IP address, so it has no RDMA address (GID) to connect to",
+		     port->device, basename(path));
 		if (*port->netdev)
 			suggest(NULL, "sudo ip address add ADDRESS/BITS dev %s",
 				quote(quoted, port->netdev));
@@ -234,8 +242,8 @@ static bool check_port(const char *path, struct port *port, enum verdict if_unus
 			suggest("then give the new interface an address", "sudo modprobe ib_ipoib");
 		return false;
 	}
-	find(VERDICT_OK, "gid", "%s/%s is reached at %s on %s%s", port->device, basename(path),
-	     port->address, port->netdev, gids ? ", by its GIDs" : "");
+	find(VERDICT_OK, "gid", "%s/%s has the address %s, on %s", port->device, basename(path),
+	     port->address, port->netdev);
 	check_mtu(port, is_roce);
 	if (is_roce)
 		check_traffic_class(port, basename(path), traffic_class);
@@ -271,12 +279,12 @@ static void check_device(const char *name, struct ports *ports, enum verdict if_
 
 	if (!is_direct && is_iwarp(name)) {
 		find(VERDICT_WARNING, "device",
-		     "%s is an iWARP device, which serves the r* API and direct mode, but no lane",
+		     "%s is an iWARP device, which Sidelane uses only with mode = direct or through its C API",
 		     name);
-		suggest("checks it for those", "sidelane doctor --mode direct");
+		suggest("checks the device for those uses", "sidelane doctor --mode direct");
 		return;
 	}
-	find(VERDICT_OK, "device", "%s", name);
+	find(VERDICT_OK, "device", "found the RDMA device %s", name);
 	if (!check_guid(name, if_unusable))
 		return;
 	list_paths(&found, DEVICES "%s/ports/*", name);
@@ -303,7 +311,7 @@ bool check_devices(struct ports *ports, int64_t traffic_class, bool is_direct)
 			     is_direct);
 	globfree(&found);
 	if (!count)
-		report_no_device();
+		report_no_device(VERDICT_PROBLEM);
 	return count;
 }
 
@@ -320,7 +328,8 @@ bool check_providers(void)
 		check_rdma_core();
 		return true;
 	}
-	find(VERDICT_PROBLEM, "provider", "libibverbs has no driver for any device here");
+	find(VERDICT_PROBLEM, "provider",
+	     "libibverbs has no driver for any RDMA device of this host");
 	suggest("or your system's libibverbs package", "sudo apt install ibverbs-providers");
 	return false;
 }

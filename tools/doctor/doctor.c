@@ -13,26 +13,34 @@
 void doctor_help(void)
 {
 	puts("Usage: sidelane doctor [OPTION...] [HOST]\n\n"
-	     "Checks this host, tries a transfer on each lane that the settings allow, and gives the\n"
-	     "command that mends each problem. With HOST, it tries the path to a 'sidelane bench\n"
-	     "--server' there. It changes nothing. Run it as the user who will run the program.\n\n"
-	     "  -p, --port PORT      the server's port (default 7470)\n"
-	     "      --program NAME   with the rules for this program\n"
+	     "Checks whether connections on this host can move to a lane: shared memory within the\n"
+	     "host, or RDMA between hosts. It sends test data over each lane that the settings allow,\n"
+	     "and prints the command that fixes each problem. It changes nothing. With HOST, it tests\n"
+	     "the path to a 'sidelane bench --server' there. Run it as the program's user.\n\n"
+	     "  -p, --port PORT      the port of the server on HOST (default 7470)\n"
+	     "      --program NAME   apply the config file's rules for this program\n"
 	     "  -J, --json           print one JSON object\n\n"
 	     "It also takes the flags of sidelane run:");
 	print_setting_flags();
 	puts("\nExamples:\n"
 	     "  sidelane doctor\n"
-	     "  sidelane doctor --lanes shm     # on a host that needs no RDMA\n"
+	     "  sidelane doctor --lanes rdma    # fail unless RDMA works\n"
 	     "  sudo -u postgres sidelane doctor HOST\n\n"
-	     "The status is 0 if there is no problem, 1 if there is one, and 2 for bad usage.");
+	     "The status is 0 if there is no problem, 1 if there is one, and 2 for bad usage. Having no\n"
+	     "RDMA device is a problem only with another HOST, lanes = rdma or mode = direct.");
 }
 
 static void find_bad_setting(const char *text, void *unused)
 {
 	(void)unused;
 	find(VERDICT_PROBLEM, "settings", "%s", text);
-	suggest("after correcting it", "sidelane config");
+	suggest("checks the settings again, once you have corrected this", "sidelane config");
+}
+
+static void find_doubtful_rule(const char *text, void *unused)
+{
+	(void)unused;
+	find(VERDICT_WARNING, "settings", "%s", text);
 }
 
 static struct settings settings;
@@ -64,13 +72,13 @@ static int check_settings(struct settings_request *request)
 	lanes = lanes_by(settings.values);
 	for (size_t i = 0; i < settings.rule_count && !request->flags[SETTING_LANES]; i++)
 		lanes |= (int)settings.rules[i].values[SETTING_LANES].number;
-	find(lanes ? VERDICT_OK : VERDICT_WARNING, "settings", "they are valid%s%s%s",
-	     settings.file ? ", with " : "", settings.file ? settings.file : "",
-	     lanes ? "" : ", but allow no lane");
+	find(lanes ? VERDICT_OK : VERDICT_WARNING, "settings",
+	     "the settings are valid (config file: %s)%s", settings.file ? settings.file : "none",
+	     lanes ? "" : ", but lanes = none keeps every connection on TCP");
 	if (!lanes)
 		suggest("shows where lanes is set", "sidelane config");
 	if (unwritable_log(&settings))
-		find(VERDICT_WARNING, "settings", "this user cannot write the log %s",
+		find(VERDICT_WARNING, "settings", "this user cannot write the log file %s",
 		     unwritable_log(&settings));
 	return lanes;
 }
@@ -93,21 +101,37 @@ static void check_rdma(struct ports *ports)
 		ports->count = 0;
 }
 
+/* Whether the settings leave some connection no lane but RDMA. The default merely allows RDMA. */
+static bool is_rdma_demanded(void)
+{
+	bool demanded = lanes_by(settings.values) == SET_RDMA;
+
+	for (size_t i = 0; i < settings.rule_count; i++)
+		demanded |= settings.rules[i].values[SETTING_LANES].number == SET_RDMA;
+	return demanded;
+}
+
 static void check_this_host(int lanes)
 {
 	struct ports ports = { .count = 0 };
+	bool allows_rdma = lanes < 0 || (lanes & SET_RDMA);
+	bool needs_rdma = allows_rdma && (has_rdma_device() || is_rdma_demanded());
 
-	if (lanes < 0 || (lanes & SET_RDMA))
+	if (needs_rdma)
 		check_rdma(&ports);
+	else if (allows_rdma)
+		report_no_device(VERDICT_OK);
 	/* A rule for others must not hide a lane from the trials, which stay on this host. */
 	if (lanes & ~lanes_by(settings.values))
 		setenv(CONFIG_VARIABLE, "/dev/null", 1);
-	if (lanes > 0 && (lanes & SET_SHM))
-		check_local_lane("shm", NULL);
+	if (lanes > 0 && (lanes & SET_SHM) && check_local_lane("shm", NULL) && !ports.count)
+		findings_conclude("Shared memory works, for connections within this host. "
+				  "Connections to other hosts stay on TCP.");
 	for (size_t i = 0; lanes > 0 && i < ports.count; i++)
 		check_local_lane("rdma", &ports.each[i]);
-	if (lanes > 0 && (lanes & SET_RDMA) && !ports.count && !findings_problems())
-		find(VERDICT_PROBLEM, "rdma", "no device has a port that these settings can use");
+	if (needs_rdma && !ports.count && !findings_problems())
+		find(VERDICT_PROBLEM, "rdma",
+		     "no RDMA device has a port that these settings can use");
 }
 
 static int lanes_at(const union addr *peer, uint16_t port)
@@ -153,7 +177,8 @@ static void check_path(const char *host, long port, int lanes)
 	if (!(lanes & SET_SHM))
 		over = "rdma";
 	if (!strcmp(over, "rdma") && !(lanes & SET_RDMA)) {
-		find(VERDICT_PROBLEM, "settings", "they allow no lane that reaches %s", address);
+		find(VERDICT_PROBLEM, "settings", "the settings allow no lane that can reach %s",
+		     address);
 		suggest("shows where lanes is set", "sidelane config");
 		return;
 	}
@@ -172,7 +197,8 @@ int doctor_main(int argc, char **argv)
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
-	struct settings_request request = { .complain = find_bad_setting };
+	struct settings_request request = { .complain = find_bad_setting,
+					    .warn = find_doubtful_rule };
 	long port = BENCH_PORT;
 	bool json = false;
 	int lanes;

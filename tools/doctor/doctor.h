@@ -36,9 +36,11 @@ struct ports {
 
 void findings_begin(bool as_json);
 PRINTF_LIKE(3) void find(enum verdict verdict, const char *check, const char *format, ...);
-/* Adds a command that mends the last finding. note, unless NULL, says when it applies. */
+/* Adds a command to the last finding. note, unless NULL, says when it applies or what it does. */
 PRINTF_LIKE(2) void suggest(const char *note, const char *format, ...);
 unsigned int findings_problems(void);
+/* Sets a sentence to follow the totals in the text form. It must last until findings_end. */
+void findings_conclude(const char *sentence);
 /* Returns the exit status. */
 int findings_end(void);
 /* As one word for the shell. */
@@ -56,6 +58,9 @@ bool check_lock_limit(void);
 
 /* The file's first line, or "". */
 PRINTF_LIKE(2) const char *read_line(char line[WORD_MAX], const char *format, ...);
+bool has_rdma_device(void);
+/* Says what RDMA would need. */
+void report_no_device(enum verdict verdict);
 /* False if there is none. traffic_class is the setting's number. */
 bool check_devices(struct ports *ports, int64_t traffic_class, bool is_direct);
 bool check_providers(void);
@@ -86,7 +91,8 @@ struct trial try_transfer(const char *host, long port, const char *over, const c
 /* paths.c */
 
 union addr parse_address(const char *text);
-void check_local_lane(const char *over, const struct port *port);
+/* Returns whether the lane carried the transfer. */
+bool check_local_lane(const char *over, const struct port *port);
 /* Returns the lane that would carry a connection there, or NULL if TCP does not reach it. */
 const char *check_reach(const char *host, long port, char address[INET6_ADDRSTRLEN]);
 void check_remote_lane(const char *address, long port, const char *over, const struct ports *ports);

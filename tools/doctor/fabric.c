@@ -70,16 +70,16 @@ void check_traffic_class(const struct port *port, const char *number, int64_t se
 		find(VERDICT_OK, "class",
 		     "lanes through %s have the traffic class %ld (DSCP %ld), by %s", port->device,
 		     class, class >> DSCP_SHIFT,
-		     setting > 0 ? "the setting" : "the host's default_roce_tos");
+		     setting > 0 ? "the traffic_class setting" : "the host's default_roce_tos");
 		return;
 	}
 	/* A soft device has no card behind it, and loses packets in any class. */
 	is_doubtful = setting < 0 && !access(card, F_OK);
 	find(is_doubtful ? VERDICT_WARNING : VERDICT_OK, "class",
 	     "lanes through %s have the traffic class 0%s", port->device,
-	     setting < 0 ? ", unless their socket has an IP_TOS" : "");
+	     setting < 0 ? ", unless the program sets IP_TOS on its socket" : "");
 	if (is_doubtful)
-		suggest("with the DSCP for which your network is lossless; or set it to 0",
+		suggest("use the DSCP for which your network is lossless; 0 silences this warning",
 			"printf '\\n[global]\\ntraffic_class = dscp 26\\n' | sudo tee -a \"${SIDELANE_CONFIG:-/etc/sidelane.conf}\"");
 }
 
@@ -88,17 +88,17 @@ void check_rdma_core(void)
 	long release = rdma_core_release();
 
 	if (release)
-		find(VERDICT_OK, "rdma-core", "it is release %ld", release);
+		find(VERDICT_OK, "rdma-core", "the RDMA libraries are release %ld", release);
 	else
 		find(VERDICT_WARNING, "rdma-core",
-		     "the name of librdmacm's file does not tell its release");
+		     "cannot tell the release of the RDMA libraries from the file name of librdmacm");
 	if (ibv_is_fork_initialized() == IBV_FORK_UNNEEDED) {
 		find(VERDICT_OK, "fork", "the kernel keeps pinned memory safe across a fork");
 		return;
 	}
 	find(VERDICT_WARNING, "fork",
-	     "this kernel does not keep pinned memory safe across a fork, so Sidelane has libibverbs hide it. "
-	     "A program that has used RDMA itself before its first lane stays on TCP");
-	suggest("in such a program's environment; Linux 5.12 needs none",
+	     "this kernel does not keep pinned memory safe across a fork, so Sidelane asks libibverbs to keep it from child processes. "
+	     "That fails in a program that has already used RDMA itself, which then stays on TCP");
+	suggest("in such a program's environment; or use Linux 5.12 or later",
 		"export RDMAV_FORK_SAFE=1");
 }

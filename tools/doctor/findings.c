@@ -11,6 +11,8 @@
 
 static const char *const verdict_names[] = { "ok", "warning", "problem" };
 static unsigned int counts[VERDICT_PROBLEM + 1];
+static enum verdict last_verdict;
+static const char *conclusion = "";
 static bool wants_json;
 static json_t *findings;
 static json_t *last_fixes;
@@ -38,6 +40,7 @@ void find(enum verdict verdict, const char *check, const char *format, ...)
 
 	COMPOSE(text, format);
 	counts[verdict]++;
+	last_verdict = verdict;
 	if (!wants_json) {
 		printf("%s%-7s%s  %-11s  %s\n", colour(colours[verdict]), verdict_names[verdict],
 		       colour(COLOUR_PLAIN), check, text);
@@ -58,7 +61,8 @@ void suggest(const char *note, const char *format, ...)
 		json_array_append_new(last_fixes,
 				      json_pack("{ss ss?}", "command", text, "note", note));
 	else
-		printf("%20s  %s%s%s%s%s\n", "fix:", colour(COLOUR_BOLD), text,
+		printf("%20s  %s%s%s%s%s\n",
+		       last_verdict == VERDICT_OK ? "optional:" : "fix:", colour(COLOUR_BOLD), text,
 		       colour(COLOUR_PLAIN), note ? "  # " : "", note ? note : "");
 }
 
@@ -67,14 +71,19 @@ unsigned int findings_problems(void)
 	return counts[VERDICT_PROBLEM];
 }
 
+void findings_conclude(const char *sentence)
+{
+	conclusion = sentence;
+}
+
 int findings_end(void)
 {
 	unsigned int problems = counts[VERDICT_PROBLEM];
 	unsigned int warnings = counts[VERDICT_WARNING];
 
 	if (!wants_json)
-		printf("\n%u problem%s and %u warning%s.\n", problems, problems == 1 ? "" : "s",
-		       warnings, warnings == 1 ? "" : "s");
+		printf("\n%u problem%s and %u warning%s.%s%s\n", problems, problems == 1 ? "" : "s",
+		       warnings, warnings == 1 ? "" : "s", *conclusion ? " " : "", conclusion);
 	else if (!json_print(json_pack("{sb so}", "ok", !problems, "findings", findings), false))
 		return EXIT_FAILURE;
 	return problems ? EXIT_FAILURE : EXIT_SUCCESS;

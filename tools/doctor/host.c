@@ -24,10 +24,11 @@ void check_shim(void)
 	int error = shim_find(path);
 
 	if (!error) {
-		find(VERDICT_OK, "shim", "%s", path);
+		find(VERDICT_OK, "shim", "the library to preload is %s", path);
 		return;
 	}
-	find(VERDICT_PROBLEM, "shim", "it cannot be loaded: %s", shim_error(error));
+	find(VERDICT_PROBLEM, "shim", "the library to preload cannot be loaded: %s",
+	     shim_error(error));
 	suggest("in the build directory; or install the package again", "sudo make install");
 }
 
@@ -45,7 +46,7 @@ bool check_modules(void)
 			snprintf(missing + strlen(missing), sizeof(missing) - strlen(missing),
 				 " %s", modules[i][0]);
 	if (!*missing) {
-		find(VERDICT_OK, "modules", "ib_uverbs and rdma_ucm are loaded");
+		find(VERDICT_OK, "modules", "the kernel modules ib_uverbs and rdma_ucm are loaded");
 		return true;
 	}
 	find(VERDICT_PROBLEM, "modules", "RDMA needs kernel modules that are not loaded:%s",
@@ -82,13 +83,14 @@ bool check_permissions(void)
 	if (!error)
 		find(VERDICT_OK, "permissions", "this user may use /dev/infiniband");
 	else if (error == ENOENT)
-		suggest("in a container, pass /dev/infiniband in",
+		suggest("on a host; a container needs /dev/infiniband passed in",
 			"sudo udevadm trigger --action=add");
 	else
 		suggest("until the next boot",
 			"sudo chmod 666 /dev/infiniband/rdma_cm /dev/infiniband/uverbs*");
 	if (error && error != ENOENT)
-		suggest("its udev rules do that for good", "sudo apt install rdma-core");
+		suggest("that package's udev rules set the permissions at every boot",
+			"sudo apt install rdma-core");
 	return !error;
 }
 
@@ -127,10 +129,11 @@ bool check_lock_limit(void)
 	if (binds && limit.rlim_cur < LOCKED_FAR_TOO_LOW)
 		verdict = VERDICT_PROBLEM;
 	find(verdict, "lock-limit",
-	     "the limit on locked memory (ulimit -l) is %s%llu KiB: up to %llu RDMA lanes in each process%s, or about %llu on a card",
+	     "the limit on locked memory (ulimit -l) is %s%llu KiB: each process%s can have about %llu RDMA lanes on a card, or %llu on Soft-RoCE",
 	     verdict ? "low, at " : "", (unsigned long long)limit.rlim_cur / 1024,
-	     (unsigned long long)limit.rlim_cur / LANE_LOCKED, binds ? "" : " that is not root's",
-	     (unsigned long long)limit.rlim_cur / LANE_LOCKED_ON_CARD);
+	     binds ? "" : " that is not root's",
+	     (unsigned long long)limit.rlim_cur / LANE_LOCKED_ON_CARD,
+	     (unsigned long long)limit.rlim_cur / LANE_LOCKED);
 	if (verdict)
 		suggest_more_locked_memory();
 	return verdict != VERDICT_PROBLEM;

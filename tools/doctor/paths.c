@@ -22,15 +22,15 @@ static void report_success(const char *over, const char *where, const struct tri
 static void report_failure(const char *over, const char *where, const struct trial *trial)
 {
 	if (*trial->reason)
-		find(VERDICT_PROBLEM, over, "a transfer %s stayed on TCP (%s): %s", where,
+		find(VERDICT_PROBLEM, over, "a test transfer %s stayed on TCP (%s): %s", where,
 		     trial->reason, explain_reason(trial->reason));
 	else
-		find(VERDICT_PROBLEM, over, "a transfer %s failed: %s", where, trial->error);
+		find(VERDICT_PROBLEM, over, "a test transfer %s failed: %s", where, trial->error);
 	if (!strcmp(trial->reason, "rule"))
-		suggest("shows the rules", "sidelane config");
+		suggest("shows the config file's rules", "sidelane config");
 }
 
-void check_local_lane(const char *over, const struct port *port)
+bool check_local_lane(const char *over, const struct port *port)
 {
 	struct trial trial = try_transfer(port ? port->address : "127.0.0.1", 0, over, LARGE);
 	char where[sizeof("through ") + DEVICE_NAME_MAX];
@@ -39,10 +39,11 @@ void check_local_lane(const char *over, const struct port *port)
 		 port ? port->device : "loopback");
 	if (trial.carried) {
 		report_success(over, where, &trial);
-		return;
+		return true;
 	}
 	report_failure(over, where, &trial);
-	suggest("shows each step", "sidelane doctor --log debug:/tmp/sidelane.log");
+	suggest("writes each step to that file", "sidelane doctor --log debug:/tmp/sidelane.log");
+	return false;
 }
 
 union addr parse_address(const char *text)
@@ -63,9 +64,9 @@ const char *check_reach(const char *host, long port, char address[INET6_ADDRSTRL
 	union addr peer;
 
 	if (error) {
-		find(VERDICT_PROBLEM, "name", "%s has no address: %s", host, gai_strerror(error));
-		suggest("or give the address of its RDMA port", "getent hosts -- %s",
-			quote(quoted, host));
+		find(VERDICT_PROBLEM, "name", "cannot look up %s: %s", host, gai_strerror(error));
+		suggest("or give doctor the IP address of that host's RDMA port",
+			"getent hosts -- %s", quote(quoted, host));
 		return NULL;
 	}
 	for (const struct addrinfo *each = all; each && !trial.carried; each = each->ai_next)
@@ -79,7 +80,7 @@ const char *check_reach(const char *host, long port, char address[INET6_ADDRSTRL
 			"sidelane bench --server --port %ld", port);
 		return NULL;
 	}
-	find(VERDICT_OK, "tcp", "the server at %s answers in %.0f us", address,
+	find(VERDICT_OK, "tcp", "the bench server at %s answers over TCP in %.0f us", address,
 	     trial.round_trip_us);
 	peer = parse_address(address);
 	return addr_is_loopback(&peer) || addr_is_local(&peer) ? "shm" : "rdma";
@@ -97,8 +98,8 @@ static const struct port *find_route(const char *address, const struct ports *po
 	for (const struct port *port = ports->each; port < ports->each + ports->count; port++) {
 		if (strcmp(port->netdev, netdev) != 0)
 			continue;
-		find(VERDICT_OK, "route", "%s is reached through %s, which has %s", address, netdev,
-		     port->device);
+		find(VERDICT_OK, "route", "%s is reached through %s, which has the RDMA device %s",
+		     address, netdev, port->device);
 		return port;
 	}
 	return NULL;
@@ -110,7 +111,7 @@ static void explain_no_route(const char *address, const char *netdev, const stru
 
 	find(VERDICT_PROBLEM, "route", "%s is reached through %s, which has no working RDMA port",
 	     address, netdev);
-	suggest("or use the address that the peer has on the RDMA network",
+	suggest("or give doctor the address that the other host has on the RDMA network",
 		"sudo rdma link add rxe%zu type rxe netdev %s", ports->count,
 		quote(quoted, netdev));
 }
@@ -133,10 +134,11 @@ static void explain_lost_packets(const char *address, const struct port *port)
 	find(VERDICT_PROBLEM, "mtu",
 	     "RDMA carries small messages to %s, but not large ones: the MTUs on the path may differ",
 	     address);
-	suggest("must get an answer", "ping -M do -c 1 -s %ld %s",
+	suggest("gets an answer only if the whole path carries this MTU",
+		"ping -M do -c 1 -s %ld %s",
 		port->mtu - (strchr(address, ':') ? ICMP_HEADERS_V6 : ICMP_HEADERS_V4), address);
-	suggest("on both hosts, or raise the smallest", "sudo ip link set %s mtu 1500",
-		quote(quoted, port->netdev));
+	suggest("on both hosts; or raise the smallest MTU on the path",
+		"sudo ip link set %s mtu 1500", quote(quoted, port->netdev));
 }
 
 void check_remote_lane(const char *address, long port, const char *over, const struct ports *ports)
