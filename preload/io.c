@@ -58,6 +58,8 @@ ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags)
 	size = REAL(recvmsg)(fd, message, flags);
 	if (size < 0)
 		return last_error();
+	if (size)
+		call_tcp_count(fd, (size_t)size);
 	for_each_passed_fd(message, after_receiving);
 	return size;
 }

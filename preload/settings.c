@@ -13,6 +13,8 @@
 #include "shim.h"
 #include "wait/calls.h"
 
+#include <stdlib.h>
+
 _Atomic enum mode current_mode;
 
 static struct settings settings;
@@ -48,7 +50,8 @@ static void warn_once(const char *text, void *context)
 	if (*warned)
 		return;
 	*warned = true;
-	log_complaint("%s; staying on TCP", text);
+	if (!secure_getenv(REPORTED_VARIABLE))
+		log_complaint("%s; staying on TCP", text);
 	locator_note_fault(text);
 }
 

@@ -2,54 +2,47 @@
 #include "shim.h"
 
 /* In two parts, so that a call that is not ours saves no register and ends in a jump to libc. */
-#define DISPATCH(result, name, handler, parameters, arguments, needed)                    \
-	APART static result handle_##name parameters                                      \
-	{                                                                                 \
-		long rc = handler arguments;                                              \
-                                                                                          \
-		return rc == CALL_PASS ? REAL(name) arguments : (result)guard_result(rc); \
-	}                                                                                 \
-                                                                                          \
-	COLD static result pass_first_##name parameters                                   \
-	{                                                                                 \
-		return REAL(name) arguments;                                              \
-	}                                                                                 \
-                                                                                          \
-	static inline result dispatch_##name parameters                                   \
-	{                                                                                 \
-		result(*real) parameters;                                                 \
-                                                                                          \
-		if (needed)                                                               \
-			return handle_##name arguments;                                   \
-		real = atomic_load_explicit(&libc.name, memory_order_acquire);            \
-		return real ? real arguments : pass_first_##name arguments;               \
+#define WRAPPER(result, name, handler, parameters, arguments, needed, pass, is_counted) \
+	APART static result handle_##name parameters                                    \
+	{                                                                               \
+		long rc = handler arguments;                                            \
+                                                                                        \
+		return rc == CALL_PASS ? pass arguments : (result)guard_result(rc);     \
+	}                                                                               \
+                                                                                        \
+	COLD static result pass_first_##name parameters                                 \
+	{                                                                               \
+		return REAL(name) arguments;                                            \
+	}                                                                               \
+                                                                                        \
+	result wrap_##name parameters                                                   \
+	{                                                                               \
+		result(*real) parameters;                                               \
+                                                                                        \
+		if (needed)                                                             \
+			return handle_##name arguments;                                 \
+		if (is_counted)                                                         \
+			return pass arguments;                                          \
+		real = atomic_load_explicit(&libc.name, memory_order_acquire);          \
+		return real ? real arguments : pass_first_##name arguments;             \
 	}
-INTERCEPTS(DISPATCH)
 
-#define X(result, name, handler, parameters, arguments, needed) \
-	result wrap_##name parameters                           \
-	{                                                       \
-		return dispatch_##name arguments;               \
-	}
+#define X(result, name, ...) WRAPPER(result, name, __VA_ARGS__, REAL(name), false)
 CONTROL_INTERCEPTS(X)
 #undef X
 
-/* The core counts the bytes of every other TCP socket. */
-#define X(result, name, handler, parameters, arguments, needed)               \
-	APART static result count_##name parameters                           \
-	{                                                                     \
-		result rc = dispatch_##name arguments;                        \
-                                                                              \
-		if (rc > 0)                                                   \
-			call_tcp_count(fd, (size_t)rc);                       \
-		return rc;                                                    \
-	}                                                                     \
-                                                                              \
-	result wrap_##name parameters                                         \
-	{                                                                     \
-		return table_is_left_to_libc(fd) ? count_##name arguments     \
-						 : dispatch_##name arguments; \
-	}
+/* The core counts the calls that it serves, and these count the rest of those on TCP sockets. */
+#define X(result, name, handler, parameters, arguments, needed)                             \
+	APART static result pass_counting_##name parameters                                 \
+	{                                                                                   \
+		result rc = REAL(name) arguments;                                           \
+                                                                                            \
+		if (rc > 0)                                                                 \
+			call_tcp_count(fd, (size_t)rc);                                     \
+		return rc;                                                                  \
+	}                                                                                   \
+	WRAPPER(result, name, handler, parameters, arguments, needed, pass_counting_##name, \
+		table_get(fd))
 TRANSFER_INTERCEPTS(X)
 #undef X
 

@@ -59,14 +59,6 @@ static inline bool table_carries(int fd)
 	return sock && sock->state >= STATE_PLAIN;
 }
 
-/* A connection whose sends and receives libc makes for good. */
-static inline bool table_is_left_to_libc(int fd)
-{
-	struct sock *sock = table_get(fd);
-
-	return sock && sock->state == STATE_KERNEL;
-}
-
 /* Makes sure that table_swap has a slot for fd. */
 int table_reserve(int fd);
 /* Each slot holds one of its sock's handles, which passes in with sock and out with the result. */

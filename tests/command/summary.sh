@@ -115,7 +115,7 @@ config_shows_what_it_started_with() {
 }
 
 config_tells_of_a_wrong_setting() {
-	start_echoes "${wrapped[@]}" SIDELANE_IDLE=soon && says 1 'stays on TCP.*SIDELANE_IDLE' config --pid "$master"
+	start_echoes env SIDELANE_IDLE=soon "$sidelane" run -- && says 1 'stays on TCP.*SIDELANE_IDLE' config --pid "$master"
 }
 
 config_counts_the_rules_that_it_leaves_out() {

@@ -256,9 +256,10 @@ int config_main(int argc, char **argv)
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
-	struct question question = {
-		.request = { .program = { "" }, .complain = say_complaint, .on_rule = note_rule }
-	};
+	struct question question = { .request = { .program = { "" },
+						  .complain = say_complaint,
+						  .warn = say_warning,
+						  .on_rule = note_rule } };
 	int flag;
 
 	while ((flag = next_own_flag(argc, argv, ":Jh", flags, &question.request)) != FLAG_END) {
