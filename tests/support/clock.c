@@ -132,13 +132,13 @@ void release_clock(void)
 /* Whether the thread with this stat file is a service thread that is in one of these states. */
 static bool is_service_thread(const char *path, const char *states)
 {
-	static const char name[] = "(sidelane) ";
+	static const char name[] = "(sidelane-o"; /* and then "n" or "ff" */
 	char line[128];
 	const char *found;
 
 	read_line(path, line, sizeof(line));
 	found = strstr(line, name);
-	return found && strchr(states, found[strlen(name)]);
+	return found && strchr(states, strchr(found, ')')[2]);
 }
 
 /*
