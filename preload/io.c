@@ -70,8 +70,10 @@ ssize_t shim_sendmsg(int fd, const struct msghdr *message, int flags)
 
 	if (message && message->msg_controllen) {
 		for_each_passed_fd(message, before_passing);
-		if (current_mode == MODE_LANES)
+		if (current_mode == MODE_LANES) {
+			call_detail(fd, REASON_OPTION, "sendmsg with ancillary data");
 			return shim_hand_over(fd, REASON_OPTION);
+		}
 	}
 	if (!is_carried(fd))
 		return CALL_PASS;

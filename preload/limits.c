@@ -32,7 +32,7 @@ bool before_setting_limit(pid_t process, int resource, const struct rlimit *limi
 		return false;
 	/* The kernel refuses a poll of more entries than this limit, so no wait could be ours. */
 	if (resource == RLIMIT_NOFILE && limit->rlim_cur < FDS_TO_WAIT)
-		call_hand_over_all(REASON_RESOURCES);
+		call_hand_over_all(REASON_FD_LIMIT);
 	if (resource == RLIMIT_NPROC && limit->rlim_cur <= 1)
 		process_start_early();
 	return false;
@@ -44,7 +44,7 @@ bool before_setting_limit(pid_t process, int resource, const struct rlimit *limi
  */
 int wrap_mlockall(int flags)
 {
-	bool paused = before_leaving_context(REASON_RESOURCES);
+	bool paused = before_leaving_context(REASON_MLOCKALL);
 	int rc = REAL(mlockall)(flags);
 
 	if (!rc)

@@ -1,4 +1,5 @@
 /* Readies the lanes for the calls that replace, copy, confine or end a process. */
+#include "core/board.h"
 #include "core/os.h"
 #include "shim.h"
 
@@ -132,6 +133,7 @@ bool before_seccomp(void)
 	if (shim_mode() != MODE_LANES || guard.inside || self_restricted || !self_is_owner())
 		return false;
 	process_restrict(REASON_SECCOMP);
+	board_forgo(BOARD_SECCOMP);
 	return false;
 }
 

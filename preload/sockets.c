@@ -25,13 +25,13 @@ static void choose_floor(void)
 void shim_adopt(int fd)
 {
 	if (shim_follows_tcp())
-		call_tcp_adopt(fd, fd);
+		call_tcp_adopt(fd, fd, REASON_FD_PASSED);
 }
 
 __attribute__((constructor)) static void adopt_inherited(void)
 {
 	if (shim_mode() == MODE_LANES)
-		call_tcp_adopt(0, INHERITED_MAX);
+		call_tcp_adopt(0, INHERITED_MAX, REASON_EXEC);
 }
 
 int shim_socket(int family, int type, int protocol)

@@ -259,7 +259,8 @@ unusable() {
 	local directory=/run/unusable-$port
 
 	mount --mkdir -t tmpfs -o "$1" tmpfs $directory && by_bridge &&
-		patience=2 in_directory $directory talks 'server seeking' ask
+		patience=12 in_directory $directory talks 'server no-peer' ask &&
+		{ grep -q 'on TCP (no-directory).*full or not writable' server.err || found "the server did not name the cause"; }
 }
 
 # The entries of a server that was killed while it listened, under the names that the next will need.
@@ -390,7 +391,7 @@ try "a client on the host reaches a published port" client_is_on_the_host
 try "a server that reads its own SYNs gets them, and lanes" by by_service_address talks 'server shm' ask keeping-syns
 try "without timestamps the port is enough" without_timestamps 0 by by_bridge talks 'server shm' ask
 try "timestamps without an offset will do" without_timestamps 2 by by_service_address talks 'server shm' ask
-try "without the directory it stays on TCP" in_directory /run/missing by by_bridge talks 'server no-device' ask
+try "without the directory it stays on TCP, and says so" in_directory /run/missing by by_bridge talks 'server no-directory' ask
 try "a read-only directory means TCP" unusable ro
 try "a full directory means TCP" unusable nr_inodes=1
 try "stale entries are removed, and no others" stale_entries_go

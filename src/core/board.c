@@ -19,7 +19,7 @@
 #define FIRST_ENTRIES 128U
 #define PARTS_MAX 11U
 
-_Static_assert(sizeof(struct board_entry) == 96 && offsetof(struct board, memory) == 1576,
+_Static_assert(offsetof(struct board_entry, detail) == 96 && offsetof(struct board, memory) == 1576,
 	       "other releases read this layout");
 _Static_assert(FIRST_ENTRIES << (PARTS_MAX - 1) == BOARD_ENTRIES_MAX, "the parts cover the board");
 
@@ -33,7 +33,7 @@ struct board *_Atomic board;
 
 static PER_PROCESS pthread_mutex_t lock; /* guards these, and taking an entry */
 static atomic_int board_fd = -1;
-static bool forgone;
+static atomic_bool forgone;
 static uint32_t capacity;
 static struct part parts[PARTS_MAX];
 static unsigned int part_count;
@@ -296,9 +296,11 @@ void board_reopen_fd(void)
 /* The mark needs no fd to be kept, and no system call that a filter is likely to forbid. */
 void board_forgo(enum board_mark why)
 {
-	int fd = os_call(openat, AT_FDCWD, "/dev/zero", O_RDONLY | O_CLOEXEC);
+	int fd;
 
-	forgone = true;
+	if (atomic_exchange(&forgone, true))
+		return;
+	fd = os_call(openat, AT_FDCWD, "/dev/zero", O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return;
 	os_call(mmap, NULL, 1, PROT_NONE, MAP_PRIVATE, fd, why);

@@ -17,15 +17,18 @@
 #define BOARD_NAME "sidelane-board"
 #define BOARD_MAGIC UINT64_C(0x316472616f624c53)
 #define BOARD_WORD 16
+#define BOARD_DETAIL 32
 #define BOARD_TOTALS 64
 #define BOARD_ENTRIES_MAX (1U << 17)
 /* In place of an inode, for a connection that has no TCP socket. */
 #define BOARD_RSOCKET UINT64_MAX
 
-/* Why a process will never have a board: the offset at which it has mapped /dev/zero. */
+/* Why a process will never have a board, or will add nothing to it: the offset at which it has
+ * mapped /dev/zero. */
 enum board_mark {
 	BOARD_BAD_SETTINGS = 0x51de1000,
 	BOARD_UNWANTED = 0x51de2000,
+	BOARD_SECCOMP = 0x51de3000,
 };
 
 enum board_way {
@@ -50,6 +53,8 @@ struct board_entry {
 	struct board_end peer;
 	uint32_t next_free; /* one more than its index */
 	uint32_t unused;
+	/* The first release's entry ends here. */
+	char detail[BOARD_DETAIL]; /* of the cause, such as an option's name; or empty */
 };
 
 struct board_total {
@@ -84,7 +89,7 @@ void board_vacate(int fd);
 void board_close_fd(void);
 /* Gets an fd again, if the board has none and the budget allows one. board_take does so too. */
 void board_reopen_fd(void);
-/* Call before any entry is taken. */
+/* No entry may be taken after this. A second call does nothing. */
 void board_forgo(enum board_mark why);
 /* In a child. The entries are the parent's, and must be forgotten. */
 void board_unmap_parents(void);

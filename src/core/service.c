@@ -25,6 +25,7 @@ static PER_PROCESS struct {
 	int64_t wakes_at; /* 0 while awake: it will look at the timers by itself */
 	atomic_bool running;
 	atomic_bool stopping;
+	_Atomic enum reason failure;
 	pthread_t thread;
 	atomic_int thread_id;
 	int set; /* an epoll set, or -1; this and eventfd are fixed while running */
@@ -323,12 +324,26 @@ static int open_fds(void)
 
 static int start(void)
 {
+	int saved_errno = errno;
 	int rc = service.set < 0 || service.eventfd < 0 ? open_fds() : 0;
 
-	if (!rc)
-		rc = spawn_small(&service.thread, serve, NULL);
+	if (rc) {
+		service.failure = reason_of_shortage(rc);
+		return rc;
+	}
+	/* pthread_create gives EAGAIN for a lack of memory too, but mmap has then set errno. */
+	errno = 0;
+	rc = spawn_small(&service.thread, serve, NULL);
+	if (rc)
+		service.failure = errno == ENOMEM ? REASON_RESOURCES : REASON_NO_THREAD;
+	errno = saved_errno;
 	atomic_store(&service.running, !rc);
 	return rc;
+}
+
+enum reason service_failure(void)
+{
+	return service.failure;
 }
 
 int service_start(void)

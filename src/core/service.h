@@ -2,6 +2,7 @@
 #ifndef SIDELANE_CORE_SERVICE_H
 #define SIDELANE_CORE_SERVICE_H
 
+#include "core/reason.h"
 #include "core/timers.h"
 
 #include <stdbool.h>
@@ -20,6 +21,8 @@ struct task {
 
 /* Starts the thread on first need. Nothing can be watched until this has succeeded. */
 int service_start(void);
+/* Why service_start has last failed. */
+enum reason service_failure(void);
 bool service_is_running(void);
 /* Ends the thread, which the caller must keep others from starting. Tasks wait for the next. */
 void service_stop(void);

@@ -30,8 +30,13 @@ static bool is_redirected_to_us(const struct flow *flow)
 	return flow->accepted && !addr_equal(&server, &flow->local);
 }
 
+static enum reason explain_missing_heads(struct flow *flow)
+{
+	return flow_detail(flow, REASON_UNSEEN, "it began without Sidelane");
+}
+
 /* Finds what it can without the RDMA libraries, which cost a thread and may print. */
-static enum reason check_rdma(const struct flow *flow, bool asked)
+static enum reason check_rdma(struct flow *flow, bool asked)
 {
 	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
 	enum reason reason = flow_forbids_rdma(flow, addr_is_loopback(&flow->local) ||
@@ -40,7 +45,10 @@ static enum reason check_rdma(const struct flow *flow, bool asked)
 	if (reason)
 		return reason;
 	if (!host_has_device())
-		return REASON_NO_RDMA;
+		return flow_detail(flow, REASON_NO_RDMA,
+				   errno == EACCES ? "no access to /dev/infiniband" : NULL);
+	if (flow->against_rdma == REASON_UNSEEN)
+		return explain_missing_heads(flow);
 	if (flow->against_rdma)
 		return flow->against_rdma;
 	getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -73,8 +81,19 @@ enum reason flow_choose_carrier(struct flow *flow, bool asked)
 	flow->is_near = is_here && !is_redirected_to_us(flow);
 	if (is_here || (flow->terms.shm && may_be_nearby(flow, !against_rdma))) {
 		flow->carrier = SIDELANE_SHM;
-		return flow->is_headless && !flow->is_near ? REASON_UNSEEN : REASON_NONE;
+		flow->insight = (struct insight){ 0 };
+		return flow->is_headless && !flow->is_near ? explain_missing_heads(flow)
+							   : REASON_NONE;
 	}
 	flow->carrier = SIDELANE_RDMA;
 	return against_rdma;
+}
+
+void flow_suspect_container(struct flow *flow, enum reason reason)
+{
+	if ((reason == REASON_NO_RDMA || reason == REASON_DISABLED || reason == REASON_RULE) &&
+	    flow->terms.shm && !directory_exists() && flow_is_on_container_network(flow))
+		flow_explain(flow, reason, REASON_NO_DIRECTORY,
+			     *directory_path ? "it does not exist"
+					     : "the directory setting is none");
 }

@@ -18,6 +18,8 @@
 #define COUNT_TRIES 8
 /* A call that must not pass a limit gives the kernel no more parts than this. */
 #define CLIP_PARTS 16
+/* A first receive that discards up to this much takes no extra system call. */
+#define DISCARD_MAX 512
 #define SEND_BUFFER_WANTED ((int)MIB(1))
 
 /* A cursor cannot be given to the kernel from the middle of a part, so that part goes alone. */
@@ -38,9 +40,9 @@ static struct msghdr next_message(const struct cursor *cursor, struct iovec *res
 	return message;
 }
 
-static void tally_add(struct tally *tally, struct cursor *cursor, size_t size, bool visible)
+static void tally_add(struct tally *tally, struct cursor *cursor, size_t size)
 {
-	size_t head = visible && tally->bytes < FLOW_HEAD ? MIN(size, FLOW_HEAD - tally->bytes) : 0;
+	size_t head = tally->bytes < FLOW_HEAD ? MIN(size, FLOW_HEAD - tally->bytes) : 0;
 
 	if (head)
 		cursor_take(cursor, tally->head + tally->bytes, head);
@@ -95,8 +97,7 @@ static ssize_t transfer(struct flow *flow, struct cursor *cursor, int flags, boo
 		rc = call_kernel(flow, &message, flags, sending);
 		if (rc <= 0 || peeking)
 			break;
-		tally_add(sending ? &flow->sent : &flow->received, cursor, (size_t)rc,
-			  sending || !(flags & MSG_TRUNC));
+		tally_add(sending ? &flow->sent : &flow->received, cursor, (size_t)rc);
 		done += rc;
 	} while ((size_t)rc == size && cursor->left);
 	if (done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT)
@@ -111,8 +112,28 @@ ssize_t flow_send(struct flow *flow, struct cursor *from, int flags)
 	return transfer(flow, from, flags, true);
 }
 
+/* The two ends know each other by the stream's first bytes, so even discarded ones must be seen. */
+APART static ssize_t discard_head(struct flow *flow, struct cursor *to, int flags)
+{
+	uint8_t bytes[DISCARD_MAX];
+	struct iovec part;
+	struct cursor into = cursor_over(&part, bytes, MIN(to->left, sizeof(bytes)));
+	ssize_t seen = transfer(flow, &into, flags & ~MSG_TRUNC, false);
+	ssize_t rest;
+
+	if (seen <= 0)
+		return seen;
+	cursor_skip(to, (size_t)seen);
+	rest = into.left || !to->left ? 0 : transfer(flow, to, flags, false);
+	if (rest < 0 && rest != -EAGAIN && rest != -EPIPE)
+		flow->error = (int)-rest;
+	return seen + MAX(rest, 0);
+}
+
 ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags)
 {
+	if ((flags & (MSG_TRUNC | MSG_PEEK)) == MSG_TRUNC && flow->received.bytes < FLOW_HEAD)
+		return discard_head(flow, to, flags);
 	return transfer(flow, to, flags, false);
 }
 
@@ -121,7 +142,7 @@ static ssize_t transfer_at_most(struct flow *flow, struct cursor *cursor, size_t
 {
 	struct iovec parts[CLIP_PARTS];
 	struct cursor clip = cursor_clip(*cursor, most, parts, CLIP_PARTS);
-	ssize_t rc = clip.left ? transfer(flow, &clip, flags, sending) : -EAGAIN;
+	ssize_t rc = clip.left ? (sending ? flow_send : flow_receive)(flow, &clip, flags) : -EAGAIN;
 
 	if (rc > 0)
 		cursor_skip(cursor, (size_t)rc);

@@ -65,6 +65,16 @@ struct flow_will {
 	atomic_bool left_sets; /* we went while the kernel lacked our epoll registrations */
 };
 
+/*
+ * What is known of a reason before it is given. The given one decides when the connection tries
+ * again, and the operator is told of the other.
+ */
+struct insight {
+	enum reason given;
+	enum reason shown;
+	const char *detail; /* a literal that fits BOARD_DETAIL, or NULL */
+};
+
 /* The owner's lock guards it. */
 struct flow {
 	int fd;		    /* any fd of the socket, or -1; the owner keeps it current */
@@ -82,6 +92,10 @@ struct flow {
 	bool counts_unread; /* the program has set TCP_INQ */
 	int unread;	    /* what TCP_INQ said at the last receive from the kernel */
 	enum reason reason; /* why it is on TCP */
+	const char *detail; /* of that reason, or NULL */
+	struct insight insight;
+	enum reason came_by;	       /* how this process got it from another, or REASON_NONE */
+	bool is_held_back;	       /* its reason is why it has not tried, although it is busy */
 	enum reason against_rdma;      /* from tcp_take_back, for a socket that is lent */
 	int error;		       /* taken from the kernel, and not yet given to the program */
 	enum sidelane_carrier carrier; /* of the last attempt */
@@ -249,6 +263,8 @@ struct hints flow_hints(struct flow *flow);
 union addr flow_original_server(const struct flow *flow);
 /* Sets flow.carrier and flow.is_near, and says what rules that carrier out. */
 enum reason flow_choose_carrier(struct flow *flow, bool asked);
+/* For a reason against RDMA: explains it if shared memory would be the lane to expect. */
+void flow_suspect_container(struct flow *flow, enum reason reason);
 
 /* holders.c: what the holders of a socket tell each other, if they share no memory. */
 
@@ -268,8 +284,12 @@ void flow_leave_heads(const struct flow *flow, int fd);
 /* Returns false if nobody has left any. */
 bool flow_fetch_heads(struct flow *flow);
 
-/* ipsec.c: REASON_NONE only if IPsec is known not to protect the connection. */
-enum reason flow_check_ipsec(const struct flow *flow);
+/* ipsec.c: what the kernel's route for the connection shows. */
+
+/* REASON_NONE only if IPsec is known not to protect the connection. */
+enum reason flow_check_ipsec(struct flow *flow);
+/* Whether its packets leave by a veth or a bridge, as those of containers do. */
+bool flow_is_on_container_network(const struct flow *flow);
 
 /* rest.c */
 
@@ -306,8 +326,25 @@ void flow_log(struct flow *flow, enum log_level level, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 /* Brings its entry on the board up to date. */
 void flow_show(struct flow *flow);
-/* Counts, shows and logs a reason, or with REASON_NONE a move. */
-void flow_report(struct flow *flow, enum reason reason);
+/* Sets flow.reason and its detail, by flow.insight. Returns false if the reason is as before. */
+bool flow_set_reason(struct flow *flow, enum reason given);
+/* Counts, shows and logs flow.reason. */
+void flow_report(struct flow *flow);
+void flow_report_move(struct flow *flow);
+
+/* If the attempt or the lane ends for the given reason, the operator is told this instead. */
+static inline void flow_explain(struct flow *flow, enum reason given, enum reason shown,
+				const char *detail)
+{
+	flow->insight = (struct insight){ given, shown, detail };
+}
+
+/* Returns the reason, which will be shown with this detail. */
+static inline enum reason flow_detail(struct flow *flow, enum reason reason, const char *detail)
+{
+	flow_explain(flow, reason, reason, detail);
+	return reason;
+}
 
 static inline void flow_count_sent(struct flow *flow, size_t size)
 {
@@ -348,6 +385,10 @@ int64_t flow_turn(const struct flow *flow);
 /* Records and logs why it is on TCP, and decides when it may try again. */
 void flow_set_back(struct flow *flow, enum reason reason);
 void flow_give_up(struct flow *flow, enum reason reason);
+/* The program has closed the fd in a way that the shim did not see. */
+void flow_give_up_lost_fd(struct flow *flow);
+/* Tells why a busy connection makes no attempt, and changes nothing else. */
+void flow_hold_back(struct flow *flow, enum reason reason);
 /* Notes that the socket is changing hands, and puts off its next attempt. */
 void flow_lend(struct flow *flow, enum reason reason);
 void flow_note_move(struct flow *flow);

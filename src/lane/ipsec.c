@@ -1,13 +1,17 @@
 /*
- * Finds out whether IPsec protects a TCP connection, whose bytes RDMA would carry in clear.
+ * Asks for a TCP connection's route, to find out which kind of device it leaves by, and whether
+ * IPsec protects it. RDMA would carry such bytes in clear.
  *
- * Reading the policies needs a privilege. But IPsec's headers take room in each packet, so the
+ * Reading IPsec's policies needs a privilege. But IPsec's headers take room in each packet, so the
  * socket's MTU is then lower than that of its route, which anyone may ask for.
  */
 #include "core/os.h"
 #include "lane/flow.h"
+#include "peer/peer.h"
 
+#include <linux/ethtool.h>
 #include <linux/rtnetlink.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -114,14 +118,43 @@ static int find_route_mtu(const struct flow *flow)
 	return rc ? rc : device.ifr_mtu;
 }
 
-enum reason flow_check_ipsec(const struct flow *flow)
+enum reason flow_check_ipsec(struct flow *flow)
 {
 	int route = find_route_mtu(flow);
 	int own = os_get_int(flow->fd, IPPROTO_IP, IP_MTU);
 
 	/* A socket has no route of its own from a change of the routes until its next packet. */
-	if (own < 0 || route == -EMFILE || route == -ENFILE || route == -ENOMEM ||
-	    route == -ENOBUFS)
-		return REASON_RESOURCES;
+	if (own < 0)
+		return flow_detail(flow, REASON_RESOURCES, "its route is being renewed");
+	if (route == -EMFILE || route == -ENFILE || route == -ENOMEM || route == -ENOBUFS)
+		return reason_of_shortage(route);
+	if (peer_is_denial(route))
+		flow_explain(flow, REASON_IPSEC, REASON_NO_NETLINK, NULL);
 	return route < 0 || own < MIN(route, MTU_MAX) ? REASON_IPSEC : REASON_NONE;
+}
+
+static bool is_container_device(int fd, int index)
+{
+	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
+	struct ifreq device = { .ifr_ifindex = index };
+
+	if (os_call(ioctl, fd, SIOCGIFNAME, &device))
+		return false;
+	device.ifr_data = (void *)&info;
+	return !os_call(ioctl, fd, SIOCETHTOOL, &device) &&
+	       (!strcmp(info.driver, "veth") || !strcmp(info.driver, "bridge"));
+}
+
+/* The kernel names a driver under its global lock on devices, so the last answer is kept. */
+bool flow_is_on_container_network(const struct flow *flow)
+{
+	static PER_PROCESS atomic_int last; /* a device's index, which is negated for a no */
+	struct route_message message;
+	int size = flow->fd < 0 ? 0 : ask_for_route(flow, &message);
+	int index = find_number(message.attributes, (size_t)MAX(size, 0), RTA_OIF);
+	int known = last;
+
+	if (index && known != index && known != -index)
+		last = known = is_container_device(flow->fd, index) ? index : -index;
+	return index && known == index;
 }

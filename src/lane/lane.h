@@ -238,7 +238,7 @@ static inline bool lane_keeps_error(const struct lane *lane)
 static inline bool lane_check_fd(struct lane *lane)
 {
 	if (lane->flow->fd >= 0 && os_socket_cookie(lane->flow->fd) != lane->identity) {
-		flow_give_up(lane->flow, REASON_UNSEEN);
+		flow_give_up_lost_fd(lane->flow);
 		lane->flow->fd = -1;
 	}
 	return lane->flow->fd >= 0;

@@ -144,7 +144,7 @@ static void introduce(const struct flow *flow, enum effort effort)
 				   &(struct wanted){ .local = flow->local,
 						     .remote = flow->remote,
 						     .accepted = flow->accepted },
-				   effort);
+				   effort, &(enum reason){ 0 });
 }
 
 /*
@@ -169,15 +169,18 @@ bool flow_has_become_busy(struct flow *flow)
 	uint64_t bytes = flow->sent.bytes + flow->received.bytes - flow->bytes_before;
 	int64_t now = clock_coarse();
 	uint32_t needed;
+	bool is_busy;
 
 	if (!flow->calls)
 		flow->busy_since = now;
 	flow->calls = MIN(flow->calls + 1, BUSY_CALLS_IF_PLAIN);
 	needed = calls_to_be_busy(flow);
-	return now >= flow->rest_until &&
-	       (flow->calls >= needed || bytes >= flow->terms.busy_bytes ||
-		(flow->terms.eager && bytes >= EAGER_BUSY_BYTES) ||
-		(flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN));
+	is_busy = flow->calls >= needed || bytes >= flow->terms.busy_bytes ||
+		  (flow->terms.eager && bytes >= EAGER_BUSY_BYTES) ||
+		  (flow->calls >= STEADY_CALLS && now - flow->busy_since >= STEADY_SPAN);
+	if (is_busy && now < flow->rest_until && flow->came_by && flow->reason == REASON_SHORT)
+		flow_hold_back(flow, flow->came_by);
+	return is_busy && now >= flow->rest_until;
 }
 
 static void sample(const struct flow *flow)
@@ -242,6 +245,7 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 
 	flow->attempts++;
 	flow->is_unproven = false;
+	flow->insight = (struct insight){ 0 };
 	flow->pending = false; /* a parent's, if it is set */
 	flow_learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
@@ -252,7 +256,7 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 	/* A lane to a known peer needs no fd. */
 	if (!reason && (!flow->is_near || !search_has_candidates(flow_service_port(flow))) &&
 	    !budget_has_fds(1))
-		reason = REASON_RESOURCES;
+		reason = REASON_FD_LIMIT;
 	if (!reason)
 		reason = check_connection(flow);
 	if (!reason && flow->carrier == SIDELANE_RDMA && !flow->terms.bypasses_ipsec &&
@@ -260,8 +264,8 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 		reason = flow_check_ipsec(flow);
 	if (!reason && flow->carrier == SIDELANE_RDMA && !pending_enter(flow))
 		reason = REASON_CROWDED;
-	if (!reason && flow->reason == REASON_SHORT) {
-		flow->reason = REASON_SEEKING;
+	if (!reason && (flow->reason == REASON_SHORT || flow->is_held_back)) {
+		flow_set_reason(flow, REASON_SEEKING);
 		flow_show(flow);
 	}
 	return reason;
@@ -277,10 +281,23 @@ void flow_give_up(struct flow *flow, enum reason reason)
 	if (flow->for_good)
 		return;
 	flow->for_good = true;
-	flow->reason = reason;
+	flow_set_reason(flow, reason);
 	/* Sockets that never connect are of no interest. */
 	if (flow->accepted || flow->remote.sa.sa_family)
-		flow_report(flow, reason);
+		flow_report(flow);
+}
+
+void flow_give_up_lost_fd(struct flow *flow)
+{
+	flow_give_up(flow, flow_detail(flow, REASON_UNSEEN, "it was closed without libc"));
+}
+
+void flow_hold_back(struct flow *flow, enum reason reason)
+{
+	if (!flow_set_reason(flow, reason))
+		return;
+	flow->is_held_back = true;
+	flow_report(flow);
 }
 
 void flow_lend(struct flow *flow, enum reason reason)
@@ -289,10 +306,17 @@ void flow_lend(struct flow *flow, enum reason reason)
 	if (!flow->terms.eager)
 		flow->rest_until = MAX(flow->rest_until, clock_coarse() + LENT_REST);
 	start_counting(flow);
-	if (flow->for_good || flow->reason == reason)
-		return;
-	flow->reason = reason;
-	flow_report(flow, reason);
+	if (!flow->for_good && flow_set_reason(flow, reason))
+		flow_report(flow);
+}
+
+/* The process itself lacks something, so trying again at once would be in vain. */
+static bool is_shortage(enum reason reason)
+{
+	return reason == REASON_LOCK_LIMIT || reason == REASON_RESOURCES ||
+	       reason == REASON_FD_LIMIT || reason == REASON_NO_THREAD ||
+	       reason == REASON_NO_NETLINK || reason == REASON_MLOCKALL ||
+	       reason == REASON_NO_RDMA || reason == REASON_PORT_TAKEN;
 }
 
 static bool is_lending(enum reason reason)
@@ -348,9 +372,8 @@ static int64_t rest_after_setback(const struct flow *flow)
 static void count_setback(struct flow *flow, enum reason reason)
 {
 	/* The dialling end sets the pace. The other must be listening whenever it dials. */
-	bool rests = (flow->accepted && reason != REASON_IDLE) || reason == REASON_LOCK_LIMIT ||
-		     reason == REASON_RESOURCES || reason == REASON_NO_RDMA ||
-		     reason == REASON_PORT_TAKEN || flow->is_unproven;
+	bool rests = (flow->accepted && reason != REASON_IDLE) || is_shortage(reason) ||
+		     flow->is_unproven;
 
 	/* A peer with another key may give up first, and its absence then tells nothing new. */
 	if (reason == REASON_NO_PEER && flow->reason == REASON_KEY)
@@ -367,10 +390,8 @@ static void count_setback(struct flow *flow, enum reason reason)
 		return;
 	if (reason == REASON_NO_ANSWER && !flow_host_is_silent(flow))
 		peer_remember(PEER_SILENT, &flow->remote, 0, true);
-	if (flow->reason != reason || !is_lending(reason)) {
-		flow->reason = reason;
-		flow_report(flow, reason);
-	}
+	if (flow_set_reason(flow, reason) || !is_lending(reason))
+		flow_report(flow);
 	start_counting(flow);
 	if (rests)
 		flow->rest_until = clock_coarse() + rest_after_setback(flow);
@@ -381,10 +402,8 @@ static void put_off(struct flow *flow, enum reason reason, int64_t rest)
 {
 	if (flow->for_good)
 		return;
-	if (flow->reason != reason) {
-		flow->reason = reason;
-		flow_report(flow, reason);
-	}
+	if (flow_set_reason(flow, reason))
+		flow_report(flow);
 	/* It need not show again that it is busy. */
 	flow->calls = BUSY_CALLS_IF_PLAIN;
 	flow->rest_until = clock_coarse() + rest;
@@ -416,7 +435,9 @@ static void end_turn(struct flow *flow)
 
 void flow_set_back(struct flow *flow, enum reason reason)
 {
-	if (reason == REASON_OFF) {
+	flow_suspect_container(flow, reason);
+	if (reason ==
+	    REASON_OFF) { /* NOLINT(bugprone-branch-clone): two rests happen to be equal. */
 		put_off(flow, reason, OFF_REST);
 	} else if (looks_for_proxy(flow, reason)) {
 		put_off(flow, reason, PROXY_REST);
@@ -435,13 +456,14 @@ void flow_note_move(struct flow *flow)
 {
 	pending_leave(flow);
 	flow->moves++;
+	flow->insight = (struct insight){ 0 };
 	if (!flow->for_good)
-		flow->reason = REASON_NONE;
+		flow_set_reason(flow, REASON_NONE);
 	peer_remember(PEER_PLAIN, &flow->remote, flow_service_port(flow), false);
 	peer_remember(PEER_MOVES, &flow->remote, flow_service_port(flow), true);
 	peer_remember(PEER_NEARBY, &flow->remote, flow_service_port(flow),
 		      flow->carrier == SIDELANE_SHM);
-	flow_report(flow, REASON_NONE);
+	flow_report_move(flow);
 }
 
 void flow_note_return(struct flow *flow, int64_t lasted, enum reason reason)
@@ -456,16 +478,19 @@ void flow_note_return(struct flow *flow, int64_t lasted, enum reason reason)
 void flow_note_refusal(struct flow *flow)
 {
 	flow->refused++;
+	/* Without netlink, the true peer looks like a stranger too. */
+	if (peer_lacks_netlink) {
+		flow_explain(flow, REASON_NO_PEER, REASON_NO_NETLINK, NULL);
+		return;
+	}
 	flow_count(REASON_PROOF);
 	PROBE(error, flow->fd, reason_name(REASON_PROOF));
-	flow_log(flow, LOG_LEVEL_ERROR, "refused a dial that named another connection");
+	flow_log(flow, LOG_LEVEL_ERROR,
+		 "refused a process that did not show that it holds the other end");
 }
 
 void flow_note_end(struct flow *flow)
 {
-	if (flow->attempts || flow->for_good || flow->reason != REASON_SHORT)
-		return;
-	if (log_wants(LOG_LEVEL_INFO))
-		flow_learn_addresses(flow);
-	flow_give_up(flow, REASON_SHORT);
+	if (!flow->attempts && flow->reason == REASON_SHORT)
+		flow_give_up(flow, REASON_SHORT);
 }

@@ -4,6 +4,8 @@
 
 /* The data path reads no clock, so a lane is found idle up to this fraction of the time late. */
 #define IDLE_CHECKS 8
+/* A flag of slot.state: its owner has returned because its program is done with the connection. */
+#define SLOT_CLOSED 16384U
 
 static int64_t check_interval(const struct local *local)
 {
@@ -31,6 +33,25 @@ static enum reason peers_reason(const struct local *local)
 	if (local->tcp_events & FLOW_ENDED)
 		return local->tcp_events & POLLERR ? REASON_PEER_GONE : REASON_HALF_CLOSED;
 	return REASON_NONE;
+}
+
+/* A program that closes its socket, or shuts both directions down, is done with the connection. */
+static bool is_done(const struct local *local)
+{
+	return local->closed || local_is_shut_both_ways(local);
+}
+
+/* The peer leaves the lane at its close and at its death too, but not for TCP. */
+static void explain_return(struct local *local, enum reason reason)
+{
+	struct flow *flow = local->lane.flow;
+
+	if (reason == REASON_HALF_CLOSED && is_done(local))
+		flow_explain(flow, reason, REASON_CLOSED, NULL);
+	else if (local->peer_state & SLOT_CLOSED)
+		flow_explain(flow, REASON_PEER, REASON_CLOSED, NULL);
+	else if (local->peer_is_dead && !(local->peer_state & SLOT_DONE))
+		flow_explain(flow, REASON_PEER, REASON_PEER_GONE, NULL);
 }
 
 static void report_return(struct local *local, enum reason reason)
@@ -61,13 +82,14 @@ static void begin_return(struct local *local, enum reason reason)
 	/* A peer that sealed the lane had said why beforehand. */
 	if (local_is_linked(local))
 		local->peer_state = atomic_load(&local->in.slot->state);
+	explain_return(local, reason);
 	report_return(local, reason);
 	local->phase = LOCAL_RETURNING;
 	local->stall_at = local->idle_at = NEVER;
 	if (!local_is_linked(local))
 		return;
 	local_say(local,
-		  (reason == REASON_IDLE ? SLOT_IDLE : 0U) |
+		  (reason == REASON_IDLE ? SLOT_IDLE : 0U) | (is_done(local) ? SLOT_CLOSED : 0U) |
 			  (local->lane.flow->for_good ? SLOT_FOR_GOOD : 0U),
 		  0);
 	/* A close is followed by a FIN, and a peer that has sealed needs no telling. */

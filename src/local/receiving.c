@@ -152,7 +152,7 @@ enum reason receiving_step(struct local *local)
 		fault = REASON_PEER_GONE;
 	else if (((local->peer_state & SLOT_ASTRAY) && local->rx < IN_KEPT) ||
 		 has_stray_bytes(local))
-		fault = REASON_UNSEEN;
+		fault = flow_detail(local->lane.flow, REASON_UNSEEN, "at the other end");
 	if (fault)
 		flow_give_up(local->lane.flow, fault);
 	if (fault && !(fault == REASON_UNSEEN && accept_stray_bytes(local)))

@@ -1,5 +1,6 @@
 /* Finds the other end of the connection among the peers, and links the two slots. */
 #include "local/internal.h"
+#include "peer/key.h"
 
 #include <string.h>
 
@@ -62,7 +63,11 @@ static enum reason take_slot(struct local *local, struct peer *peer, bool makes_
 	slot = reason ? -1 : arena_take_slot(&peer->arena, local->owner);
 	if (slot < 0) {
 		peer_release(peer);
-		return reason ? reason : REASON_RESOURCES;
+		if (reason)
+			return reason;
+		flow_explain(flow_of(local), REASON_RESOURCES, REASON_MEMORY,
+			     "no room for another lane");
+		return REASON_RESOURCES;
 	}
 	local->peer = peer;
 	writer_open(&local->out, &peer->arena, &peer->arena.ours.slots[slot]);
@@ -180,6 +185,13 @@ static void aim(struct local *local, const struct found *found)
 	local->hold_until = NEVER;
 }
 
+/* An end without a key has always given the reason `proof` for a peer that has one. */
+static enum reason name_wrong_key(struct local *local)
+{
+	return key_is_set() ? REASON_KEY
+			    : flow_detail(flow_of(local), REASON_PROOF, "only the peer has a key");
+}
+
 static enum reason follow_introduction(struct local *local)
 {
 	unsigned int refusals = 0;
@@ -201,6 +213,8 @@ static enum reason follow_introduction(struct local *local)
 		local->doublings = local->looks = 0;
 		local->try_at = clock_now() + REDIAL_FIRST;
 	}
+	if (result == REASON_KEY)
+		return name_wrong_key(local);
 	return result == REASON_NO_PEER ? REASON_NONE : result;
 }
 
@@ -208,12 +222,21 @@ static struct introduction *introduce(struct local *local, enum venue venue, enu
 {
 	struct flow *flow = flow_of(local);
 	struct wanted wanted = { flow->local, flow->remote, flow->accepted, venue, { { 0 }, 0 } };
+	struct introduction *introduction;
+	enum reason obstacle;
 
 	if (venue == VENUE_DIRECTORY && !directory_exists())
 		return NULL;
 	if (venue == VENUE_DIRECTORY)
 		wanted.hints = flow_hints(flow);
-	return introduction_begin(local->owner, &wanted, effort);
+	introduction = introduction_begin(local->owner, &wanted, effort, &obstacle);
+	/* The search goes on, but if it finds nobody, that is not the peer's doing. */
+	if (obstacle)
+		flow_explain(flow, REASON_NO_PEER, obstacle,
+			     obstacle == REASON_NO_DIRECTORY ? "it is full or not writable" : NULL);
+	else if (venue == VENUE_DIRECTORY && flow->insight.shown != REASON_NO_NETLINK)
+		flow_detail(flow, REASON_NO_PEER, "not in the shared directory");
+	return introduction;
 }
 
 static void seek_introduction(struct local *local)
@@ -306,8 +329,11 @@ void local_insist(struct local *local)
 
 enum reason search_tick(struct local *local, int64_t now)
 {
-	if (now >= local->deadline)
+	if (now >= local->deadline) {
+		if (challenge_is_under_way(local))
+			flow_explain(flow_of(local), REASON_PROOF, REASON_FEW_BYTES, NULL);
 		return local->phase == LOCAL_SEEKING ? REASON_NO_PEER : REASON_PROOF;
+	}
 	if (local->challenge && local_is_linked(local)) {
 		rounds_tick(local, now);
 		return REASON_NONE;
@@ -373,5 +399,5 @@ enum reason search_end(struct local *local)
 	challenge_close(local);
 	stop_looking(local);
 	local->try_at = local->hold_until = local->deadline = NEVER;
-	return refusal;
+	return refusal ? name_wrong_key(local) : REASON_NONE;
 }

@@ -17,6 +17,8 @@
 /* The kernel shows this for every user that our namespace has no number for. */
 #define OVERFLOW_USER 65534
 
+atomic_bool peer_lacks_netlink;
+
 struct question {
 	struct nlmsghdr header;
 	struct inet_diag_req_v2 body;
@@ -65,6 +67,7 @@ static int ask_kernel(const void *question, size_t question_size, void *answer, 
 		os_private_add(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
 	int size = 0;
 
+	peer_lacks_netlink = peer_is_denial(fd);
 	if (os_call(sendto, fd, question, question_size) > 0)
 		size = os_call(recvfrom, fd, answer, room, MSG_DONTWAIT);
 	os_private_close(fd);

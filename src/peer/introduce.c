@@ -120,7 +120,7 @@ static void note_greeting(struct introduction *introduction, const struct greeti
 static enum reason refuse_key(struct introduction *introduction)
 {
 	introduction->refusals++;
-	return key_is_set() ? REASON_KEY : REASON_PROOF;
+	return REASON_KEY;
 }
 
 /* The peer takes over the socket and the doorbell, if this succeeds. */
@@ -170,7 +170,7 @@ static enum reason welcome(struct introduction *introduction, const struct greet
 	}
 	os_private_close(bells[1]);
 	os_private_close(acquaintance.memory);
-	return rc ? REASON_RESOURCES : REASON_NONE;
+	return rc ? reason_of_shortage(rc) : REASON_NONE;
 }
 
 /* These two return REASON_SEEKING if the introduction goes on. */
@@ -209,8 +209,9 @@ static enum reason on_reply(struct introduction *introduction, const struct gree
 		note_peer(introduction, peer_user(socket));
 	if (reply->type != GREETING_WELCOME)
 		return reply->type == GREETING_KNOWN ? REASON_NONE : REASON_NO_PEER;
+	/* The kernel drops the fds for which this process has no room. */
 	if (fds[1] < 0)
-		return REASON_RESOURCES;
+		return REASON_FD_LIMIT;
 	rc = arena_plan_is_valid(reply->plan) && reply->plan.slots <= most.slots &&
 			     reply->plan.chunks <= most.chunks && shm_is_socket(fds[1])
 		     ? befriend(introduction, &(struct acquaintance){ .token = reply->token,
@@ -220,8 +221,10 @@ static enum reason on_reply(struct introduction *introduction, const struct gree
 								      .bell = fds[1] })
 		     : -EPROTO;
 	introduction->refusals += rc == -EPROTO;
+	if (rc == -ENOENT && peer_lacks_netlink)
+		return REASON_NO_NETLINK;
 	if (rc)
-		return rc == -EPROTO ? REASON_PROOF : REASON_RESOURCES;
+		return rc == -EPROTO ? REASON_PROOF : reason_of_shortage(rc);
 	os_private_close(fds[0]);
 	fds[0] = fds[1] = -1;
 	return REASON_NONE;
@@ -255,7 +258,8 @@ static enum reason take_calls(struct introduction *introduction)
 	int caller = result == REASON_SEEKING ? shm_accept(introduction->listener) : -EAGAIN;
 
 	if (caller < 0)
-		return caller == -EAGAIN || caller == -ECONNABORTED ? result : REASON_RESOURCES;
+		return caller == -EAGAIN || caller == -ECONNABORTED ? result
+								    : reason_of_shortage(caller);
 	if (!is_plausible(introduction, caller) ||
 	    service_watch(&introduction->task, caller, EPOLLIN)) {
 		shm_close_socket(caller);
@@ -343,7 +347,18 @@ static int open_socket(struct introduction *introduction, bool may_listen)
 						: shm_listen(shm_name_of(&wanted->remote, NULL));
 }
 
-static bool start(struct introduction *introduction, bool may_listen)
+/* A dial that finds nobody and a name that is taken are a part of every search. */
+static enum reason obstacle_of(const struct wanted *wanted, int error)
+{
+	if (error == -EMFILE || error == -ENFILE)
+		return REASON_FD_LIMIT;
+	return wanted->venue == VENUE_DIRECTORY &&
+			       (error == -EROFS || error == -ENOSPC || error == -EACCES)
+		       ? REASON_NO_DIRECTORY
+		       : REASON_NONE;
+}
+
+static bool start(struct introduction *introduction, bool may_listen, enum reason *obstacle)
 {
 	int fd;
 
@@ -353,6 +368,7 @@ static bool start(struct introduction *introduction, bool may_listen)
 	os_release_forks();
 	introduction->task.run = attend;
 	if (fd < 0 || service_watch(&introduction->task, fd, EPOLLIN)) {
+		*obstacle = obstacle_of(&introduction->wanted, fd);
 		close_sockets(introduction);
 		return false;
 	}
@@ -369,7 +385,7 @@ static bool start(struct introduction *introduction, bool may_listen)
 }
 
 struct introduction *introduction_begin(struct owner *owner, const struct wanted *wanted,
-					enum effort effort)
+					enum effort effort, enum reason *obstacle)
 {
 	struct introduction *introduction = NULL;
 	bool has_place;
@@ -382,13 +398,18 @@ struct introduction *introduction_begin(struct owner *owner, const struct wanted
 	if (!has_place && effort != EFFORT_DIAL)
 		crowded_until = clock_coarse() + DEMAND_SPAN;
 	/* An end without a place can still dial, since that ends soon. */
-	if (own_token && !self_pauses && places_taken < 2 * PLACES && budget_has_fds(4))
-		introduction = pool_take(&pool, sizeof(*introduction));
+	*obstacle = REASON_NONE;
+	if (own_token && !self_pauses && places_taken < 2 * PLACES) {
+		if (budget_has_fds(4))
+			introduction = pool_take(&pool, sizeof(*introduction));
+		else
+			*obstacle = REASON_FD_LIMIT;
+	}
 	if (introduction) {
 		introduction->owner = owner;
 		introduction->wanted = *wanted;
 	}
-	if (introduction && !start(introduction, has_place)) {
+	if (introduction && !start(introduction, has_place, obstacle)) {
 		pool_give(&pool, introduction);
 		introduction = NULL;
 	}
@@ -412,7 +433,6 @@ enum reason introduction_result(struct introduction *introduction, struct found 
 
 enum reason introduction_refusal(const struct introduction *introduction)
 {
-	enum reason mismatch = key_is_set() ? REASON_KEY : REASON_PROOF;
 	uint32_t type = 0;
 	bool differs;
 
@@ -420,9 +440,9 @@ enum reason introduction_refusal(const struct introduction *introduction)
 	if (introduction->state == INTRODUCTION_GREETED)
 		os_call(recvfrom, introduction->socket, &type, sizeof(type),
 			MSG_PEEK | MSG_DONTWAIT);
-	differs = type == GREETING_WRONG_KEY || introduction->result == mismatch;
+	differs = type == GREETING_WRONG_KEY || introduction->result == REASON_KEY;
 	lock_release(&peers_lock);
-	return differs ? mismatch : REASON_NONE;
+	return differs ? REASON_KEY : REASON_NONE;
 }
 
 /* One that is in touch with the other end goes on, for the sake of later connections. */

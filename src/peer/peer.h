@@ -176,10 +176,11 @@ struct found {
 /*
  * Dials the other end of a connection, or else listens for it. The service thread must be running,
  * and runs the owner's task when there is a result. Without an owner, the introduction ends by
- * itself and the result is NULL. That is also the result if it can neither dial nor listen.
+ * itself and the result is NULL. That is also the result if it can neither dial nor listen,
+ * and then *obstacle says what this process lacks, or is REASON_NONE.
  */
 struct introduction *introduction_begin(struct owner *owner, const struct wanted *wanted,
-					enum effort effort);
+					enum effort effort, enum reason *obstacle);
 /*
  * REASON_SEEKING until there is a result, and REASON_NONE for success, which fills found. Adds to
  * refusals.
@@ -189,7 +190,7 @@ enum reason introduction_result(struct introduction *introduction, struct found 
 /* Whether a process listens at VENUE_CLIENTS_ADDRESS. It needs no service thread. */
 bool introduction_is_awaited(const union addr *client);
 /*
- * The reason if the keys have turned out to differ, even if the service thread has yet to see that.
+ * REASON_KEY if the keys have turned out to differ, even if the service thread has yet to see that.
  */
 enum reason introduction_refusal(const struct introduction *introduction);
 void introduction_end(struct introduction *introduction);
@@ -197,6 +198,15 @@ void introduction_end(struct introduction *introduction);
 bool introductions_are_crowded(void);
 
 /* identity.c */
+
+/* Whether the process was refused a netlink socket, the last time that it asked for one here. */
+extern atomic_bool peer_lacks_netlink;
+
+/* Whether that negative errno of socket() comes from a seccomp filter or a security module. */
+static inline bool peer_is_denial(int error)
+{
+	return error == -EAFNOSUPPORT || error == -EPERM || error == -EACCES;
+}
 
 /* Whether the socket at the other end has the mark of peer_mark_left. */
 enum far_mark {

@@ -48,7 +48,7 @@ bool leave_is_pending(struct remote *remote, enum reason reason)
 	if (!leave->reason) {
 		leave->reason = reason;
 		if (!remote->lane.flow->for_good)
-			remote->lane.flow->reason = reason;
+			flow_set_reason(remote->lane.flow, reason);
 		remote->stall_at = remote->deadline = NEVER;
 		leave->until =
 			clock_now() + (remote->leave_by ? STALL_SPAN_WHEN_LEAVING : LAST_WORD_SPAN);

@@ -220,7 +220,7 @@ enum reason proof_step(struct remote *remote)
 	if (remote->tx == TX_HELD && clock_now() >= proof->hold_until)
 		return REASON_UNREAD;
 	if (clock_now() >= remote->deadline)
-		return REASON_SHORT;
+		return REASON_FEW_BYTES;
 	if (remote->tx != TX_HELD || proof->proving != PROVING_IDLE)
 		return REASON_NONE;
 	if (stash_size(&remote->owed) >= 2)

@@ -31,12 +31,12 @@ static bool follow_copy(int fd)
 }
 
 /* Only the end that connected has its SYN counted as a byte, which tells the two ends apart. */
-static void follow_connection(int fd)
+static void follow_connection(int fd, enum reason came_by)
 {
 	struct counts counts;
 	struct tcp *tcp;
 
-	if (tcp_has_unfit_option(fd) || !flow_ask_counts(&(struct flow){ .fd = fd }, &counts) ||
+	if (tcp_find_unfit_option(fd) || !flow_ask_counts(&(struct flow){ .fd = fd }, &counts) ||
 	    counts.written - counts.payload > 1) {
 		flow_announce_unseen_holder(fd);
 		return;
@@ -51,6 +51,10 @@ static void follow_connection(int fd)
 	flow_lend(&tcp->flow, REASON_SHORT);
 	flow_learn_addresses(&tcp->flow);
 	flow_take_terms(&tcp->flow, tcp->flow.accepted ? NULL : &tcp->flow.remote);
+	tcp->flow.came_by = came_by;
+	/* It has been busy already, but must show that again in this process. */
+	if (counts.written + counts.read >= tcp->flow.terms.busy_bytes)
+		flow_hold_back(&tcp->flow, came_by);
 	tcp->sock.state = STATE_PLAIN;
 	tcp_announce(tcp, fd);
 	sock_install(fd, &tcp->sock);
@@ -74,7 +78,7 @@ static bool is_unix_socket(int fd)
  * Returns false if the fd is not open. Many programs get a Unix socket and make no socket call,
  * which their seccomp filter may forbid. So this starts with calls that the loader makes too.
  */
-static bool adopt(int fd)
+static bool adopt(int fd, enum reason came_by)
 {
 	struct stat status;
 	int state;
@@ -88,18 +92,18 @@ static bool adopt(int fd)
 	if (state == TCP_LISTEN)
 		flow_save_syns(fd);
 	if (state == TCP_ESTABLISHED && !(flow_may_be_held_here(fd) && follow_copy(fd)))
-		follow_connection(fd);
+		follow_connection(fd, came_by);
 	return true;
 }
 
-void call_tcp_adopt(int first, int last)
+void call_tcp_adopt(int first, int last, enum reason came_by)
 {
 	int saved_errno = errno;
 
 	if (!lanes_are_allowed() || !guard_enter())
 		return;
 	for (int fd = first, gap = 0; fd <= last && gap < GAP_MAX; fd++)
-		gap = adopt(fd) ? 0 : gap + 1;
+		gap = adopt(fd, came_by) ? 0 : gap + 1;
 	guard_leave();
 	errno = saved_errno;
 }

@@ -23,10 +23,12 @@ void call_tcp_count(int fd, size_t size);
 bool tcp_minds_option(int level, int name);
 
 /* adopt.c: follows the TCP connections among these fds, which have come from another process. */
-void call_tcp_adopt(int first, int last);
+void call_tcp_adopt(int first, int last, enum reason came_by);
 
 /* handover.c: brings connections back to TCP before a call that a lane could not survive. */
 
+/* Names the cause, such as an option, for the hand-over that follows. detail is a literal. */
+void call_detail(int fd, enum reason reason, const char *detail);
 /* These two are for good. */
 void call_hand_over(int fd, enum reason reason);
 void call_hand_over_all(enum reason reason);

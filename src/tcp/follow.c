@@ -123,8 +123,8 @@ static void check_for_unseen_waits(struct tcp *tcp, int64_t now)
 	if (!before || before != tcp->waits.left_unread)
 		return;
 	tcp_has_waited_unseen = true;
-	flow_give_up(&tcp->flow, REASON_UNSEEN);
-	lane_request_return(tcp->lane, RETURN_ORDERLY, REASON_UNSEEN);
+	flow_give_up(&tcp->flow, REASON_RAW_WAIT);
+	lane_request_return(tcp->lane, RETURN_ORDERLY, REASON_RAW_WAIT);
 }
 
 static int64_t next_due(const struct tcp *tcp)

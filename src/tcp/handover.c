@@ -53,6 +53,20 @@ static void hand_over_all(handover_start *start, enum reason reason, bool only_i
 	guard_leave();
 }
 
+void call_detail(int fd, enum reason reason, const char *detail)
+{
+	struct sock *sock;
+
+	if (!self_has_lanes || !table_has_socket(fd) || !guard_enter())
+		return;
+	sock = table_acquire(fd, false);
+	if (sock) {
+		flow_detail(&tcp_of(sock)->flow, reason, detail);
+		sock_unlock(sock);
+	}
+	guard_leave();
+}
+
 void call_hand_over(int fd, enum reason reason)
 {
 	hand_over(fd, handover_begin, reason);
@@ -156,6 +170,6 @@ void tcp_resume_lanes(void)
 		lane_note_leaving(tcp_of(sock)->lane, false);
 		/* Without that thread, nothing would tell a sleeper of news on TCP. */
 		if (service_start())
-			handover_now(tcp_of(sock), tcp_of(sock)->flow.fd, REASON_RESOURCES);
+			handover_now(tcp_of(sock), tcp_of(sock)->flow.fd, service_failure());
 	}
 }

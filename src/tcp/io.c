@@ -22,7 +22,7 @@ static int conclude(struct tcp *tcp, struct io *io, ssize_t rc)
 		tcp_note_traffic(tcp);
 	} else if (rc == -ENOTSOCK) {
 		/* The fd was closed behind our back, and now names something else. */
-		flow_give_up(flow, REASON_UNSEEN);
+		flow_give_up_lost_fd(flow);
 		rc = CALL_PASS;
 	} else if (io->done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT) {
 		flow->error = (int)-rc;
@@ -285,13 +285,16 @@ ssize_t tcp_transfer(struct sock *sock, struct io *io)
 	if (io->events == POLLIN && (io->flags & MSG_ERRQUEUE))
 		return CALL_PASS;
 	if (io->flags & tcp_only) {
+		flow_detail(&tcp->flow, REASON_OPTION,
+			    io->flags & MSG_FASTOPEN ? "MSG_FASTOPEN" : "MSG_ZEROCOPY");
 		handover_begin(tcp, tcp->flow.fd,
 			       io->flags & MSG_OOB ? REASON_URGENT : REASON_OPTION);
 		handover_complete(tcp, tcp->flow.fd);
 		return CALL_PASS;
 	}
 	if (io->message->msg_controllen && tcp->options >= OPTIONS_ADD_CONTROL &&
-	    !handover_now(tcp, tcp->flow.fd, REASON_OPTION))
+	    !handover_now(tcp, tcp->flow.fd,
+			  flow_detail(&tcp->flow, REASON_OPTION, tcp->option_name)))
 		return -EBADF;
 	do
 		rc = transfer(tcp, io);
@@ -338,6 +341,10 @@ int tcp_shutdown(struct sock *sock, int how)
 		rc = os_call(shutdown, tcp->flow.fd, how);
 		if (!rc && !tcp->flow.attempts)
 			flow_note_end(&tcp->flow);
+		/* It has been counted as short, but any number of bytes may yet come the other way.
+		 */
+		if (!rc && tcp->flow.reason == REASON_SHORT)
+			flow_set_reason(&tcp->flow, REASON_HALF_CLOSED);
 		if (!rc)
 			handover_begin(tcp, tcp->flow.fd, REASON_HALF_CLOSED);
 	}

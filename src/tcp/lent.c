@@ -15,23 +15,31 @@ void tcp_mark_as_unfit(int fd)
 	os_set_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP, 0);
 }
 
-bool tcp_has_unfit_option(int fd)
+const char *tcp_find_unfit_option(int fd)
 {
 	static const struct {
 		int level;
 		int name;
+		const char *text;
 	} flags[] = {
-		{ SOL_SOCKET, SO_TIMESTAMP_OLD },    { SOL_SOCKET, SO_TIMESTAMP_NEW },
-		{ SOL_SOCKET, SO_TIMESTAMPNS_OLD },  { SOL_SOCKET, SO_TIMESTAMPNS_NEW },
-		{ SOL_SOCKET, SO_TIMESTAMPING_OLD }, { IPPROTO_TCP, TCP_ULP },
-		{ IPPROTO_TCP, TCP_REPAIR },
+		{ SOL_SOCKET, SO_TIMESTAMP_OLD, "SO_TIMESTAMP" },
+		{ SOL_SOCKET, SO_TIMESTAMP_NEW, "SO_TIMESTAMP" },
+		{ SOL_SOCKET, SO_TIMESTAMPNS_OLD, "SO_TIMESTAMPNS" },
+		{ SOL_SOCKET, SO_TIMESTAMPNS_NEW, "SO_TIMESTAMPNS" },
+		{ SOL_SOCKET, SO_TIMESTAMPING_OLD, "SO_TIMESTAMPING" },
+		{ IPPROTO_TCP, TCP_ULP, "TCP_ULP (kernel TLS)" },
+		{ IPPROTO_TCP, TCP_REPAIR, "TCP_REPAIR" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
 		if (os_get_int(fd, flags[i].level, flags[i].name) > 0)
-			return true;
-	return !os_get_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP) ||
-	       os_get_int(fd, SOL_SOCKET, SO_PEEK_OFF) >= 0 || (os_fcntl(fd, F_GETFL, 0) & O_ASYNC);
+			return flags[i].text;
+	if (os_get_int(fd, SOL_SOCKET, SO_PEEK_OFF) >= 0)
+		return "SO_PEEK_OFF";
+	if (os_fcntl(fd, F_GETFL, 0) & O_ASYNC)
+		return "O_ASYNC";
+	return os_get_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP) ? NULL
+							     : "one that another process set";
 }
 
 void tcp_take_counts(struct tcp *tcp, const struct counts *counts)
@@ -113,12 +121,14 @@ static enum reason find_reason_against_rdma(struct tcp *tcp)
 enum reason tcp_take_back(struct tcp *tcp)
 {
 	struct flow *flow = &tcp->flow;
+	const char *option = tcp_find_unfit_option(flow->fd);
 	enum flow_match match;
 	struct counts counts;
 
-	if (is_buffered_by_stdio(tcp) || tcp_has_unfit_option(flow->fd)) {
+	if (is_buffered_by_stdio(tcp) || option) {
 		share_withdraw(tcp, flow->fd, WITHDRAW_FOR_GOOD);
-		flow_give_up(flow, is_buffered_by_stdio(tcp) ? REASON_STDIO : REASON_OPTION);
+		flow_give_up(flow,
+			     option ? flow_detail(flow, REASON_OPTION, option) : REASON_STDIO);
 		return flow->reason;
 	}
 	if (share_is_withdrawn(tcp) && !share_renew(tcp))

@@ -34,14 +34,20 @@ static bool may_seek(const struct tcp *tcp)
 	       !tcp->flow.for_good && !self_pauses && !self_exiting && !self_restricted;
 }
 
+static bool may_attempt(const struct tcp *tcp)
+{
+	return may_seek(tcp) && (service_is_running() || !guard_in_handler());
+}
+
 COLD void tcp_attempt(struct tcp *tcp, bool asked)
 {
 	struct flow *flow = &tcp->flow;
 	enum reason reason;
 
-	if (!may_seek(tcp) || (!service_is_running() && guard_in_handler()))
+	if (!may_attempt(tcp))
 		return;
 	if ((flow->terms.shm || flow->terms.rdma) && !sandbox_allows_lanes()) {
+		board_forgo(BOARD_SECCOMP);
 		handover_begin(tcp, flow->fd, REASON_SECCOMP);
 		return;
 	}
@@ -49,7 +55,9 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 	tcp_learn_options(tcp);
 	if (!reason)
 		reason = flow_begin_attempt(flow, asked);
-	if (!reason && !tcp->lane && !service_start())
+	if (!reason && !tcp->lane && service_start())
+		reason = service_failure();
+	if (!reason && !tcp->lane)
 		tcp->lane = (flow->carrier == SIDELANE_SHM ? local_open
 							   : remote_open)(flow, &tcp->sock.owner);
 	if (reason || !tcp->lane)
@@ -61,6 +69,16 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 	tcp_update(tcp);
 }
 
+/* Under a seccomp filter, only a trial shows whether the board may be used. */
+COLD static void tell_of_raw_waits(struct tcp *tcp)
+{
+	if (!may_attempt(tcp))
+		return;
+	if (!sandbox_allows_lanes())
+		board_forgo(BOARD_SECCOMP);
+	flow_hold_back(&tcp->flow, REASON_RAW_WAIT);
+}
+
 void tcp_note_traffic(struct tcp *tcp)
 {
 	bool is_busy;
@@ -68,8 +86,11 @@ void tcp_note_traffic(struct tcp *tcp)
 	if (tcp->flow.for_good || (tcp->lane && !is_glancing(tcp)))
 		return;
 	is_busy = flow_has_become_busy(&tcp->flow);
-	if (tcp_may_wait_unseen(tcp))
+	if (tcp_may_wait_unseen(tcp)) {
+		if (is_busy && tcp->flow.reason != REASON_RAW_WAIT)
+			tell_of_raw_waits(tcp);
 		return;
+	}
 	if (is_busy)
 		tcp_attempt(tcp, false);
 	else if (!tcp->lane && may_seek(tcp) && flow_should_glance(&tcp->flow))

@@ -62,6 +62,7 @@ static bool has_usual_options(const struct tcp *listener)
 void call_tcp_accepted(int listener, int fd, int flags)
 {
 	enum tcp_options options = OPTIONS_USUAL;
+	const char *option_name = NULL;
 	bool usual = false;
 	struct sock *known;
 	struct tcp *tcp;
@@ -71,6 +72,7 @@ void call_tcp_accepted(int listener, int fd, int flags)
 	known = table_acquire(listener, false);
 	if (known) {
 		options = tcp_of(known)->options;
+		option_name = tcp_of(known)->option_name;
 		usual = has_usual_options(tcp_of(known));
 		sock_unlock(known);
 	}
@@ -81,9 +83,11 @@ void call_tcp_accepted(int listener, int fd, int flags)
 		tcp->flow.accepted = true;
 		flow_take_terms(&tcp->flow, NULL);
 		tcp->options = options;
+		tcp->option_name = option_name;
 		tcp->options_known = usual;
 		if (options == OPTIONS_NEED_TCP)
-			flow_give_up(&tcp->flow, REASON_OPTION);
+			flow_give_up(&tcp->flow,
+				     flow_detail(&tcp->flow, REASON_OPTION, option_name));
 		tcp_stay_plain(tcp);
 	}
 	install(fd, tcp);

@@ -104,7 +104,7 @@ HOT ssize_t tcp_transfer_plainly(struct sock *sock, void *buffer, size_t size, i
 	/* The fd was closed behind our back, and now names something else. */
 	if (rc != -ENOTSOCK)
 		return rc;
-	flow_give_up(&tcp->flow, REASON_UNSEEN);
+	flow_give_up_lost_fd(&tcp->flow);
 	return CALL_PASS;
 }
 

@@ -90,7 +90,9 @@ static void lose_stale_fd(struct sock *sock, int fd)
 	/* Without an fd we could not ask another process to return its lane, and have no need to.
 	 */
 	if (tcp->lane || tcp->flow.fd >= 0)
-		handover_begin(tcp, tcp->flow.fd, REASON_UNSEEN);
+		handover_begin(
+			tcp, tcp->flow.fd,
+			flow_detail(&tcp->flow, REASON_UNSEEN, "it was closed without libc"));
 }
 
 static void vacate(struct sock *sock, int fd)

@@ -73,16 +73,17 @@ struct tcp {
 	struct shown shown;
 	struct waits waits;
 	enum tcp_options options;
-	bool options_known;   /* the time-outs, the low-water mark and TCP_INQ */
-	bool shares_error;    /* flow.error is a copy of the share's */
-	bool own_fd;	      /* flow.fd is a private copy */
-	bool wants_one_shots; /* it stays engaged, to keep a one-shot that we have taken over */
-	bool released;	      /* this process no longer counts among the holders of its share */
-	bool is_set_aside;    /* flow_lend has been told of the share's present withdrawal */
-	bool has_left_heads;  /* whole, by flow_leave_heads */
-	bool was_in_spawn;    /* so it may be named in a list of actions that is used again */
-	bool is_announced;    /* by flow_announce_holder, which still stands */
-	bool just_received;   /* from a steady lane, and it has not sent since */
+	const char *option_name; /* of the one that has made that OPTIONS_ADD_CONTROL or more */
+	bool options_known;	 /* the time-outs, the low-water mark and TCP_INQ */
+	bool shares_error;	 /* flow.error is a copy of the share's */
+	bool own_fd;		 /* flow.fd is a private copy */
+	bool wants_one_shots;	 /* it stays engaged, to keep a one-shot that we have taken over */
+	bool released;		 /* this process no longer counts among the holders of its share */
+	bool is_set_aside;	 /* flow_lend has been told of the share's present withdrawal */
+	bool has_left_heads;	 /* whole, by flow_leave_heads */
+	bool was_in_spawn;	 /* so it may be named in a list of actions that is used again */
+	bool is_announced;	 /* by flow_announce_holder, which still stands */
+	bool just_received;	 /* from a steady lane, and it has not sent since */
 };
 
 #define tcp_of(base) container_of(base, struct tcp, sock)
@@ -209,7 +210,8 @@ void tcp_relearn(struct tcp *tcp);
 void tcp_take_counts(struct tcp *tcp, const struct counts *counts);
 /* Tells later holders that it has an option which no lane can honour. */
 void tcp_mark_as_unfit(int fd);
-bool tcp_has_unfit_option(int fd);
+/* Returns the name of such an option, or NULL if the socket has none. */
+const char *tcp_find_unfit_option(int fd);
 
 /* info.c */
 

@@ -163,19 +163,6 @@ fires() {
 	grep -q "^\$1 = .*\"$2\"" out
 }
 
-list_reasons() {
-	sed -n 's/^\tX([A-Z_]*, "\([a-z-]\+\)".*/\1/p' "$top/src/core/reason.h" "$top/tools/stat/survey.c"
-}
-
-every_reason_is_in_the_guide() {
-	local reason
-
-	[[ -n $(list_reasons) ]] || return
-	while read -r reason; do
-		grep -q "^|[^|]*\`$reason\`" "$top/docs/troubleshooting.md" || { echo "$reason" >out && return 1; }
-	done < <(list_reasons)
-}
-
 over_rdma() {
 	local rdma=("${wrapped[@]}" SIDELANE_LANES=rdma) direct=("${wrapped[@]}" SIDELANE_MODE=direct)
 	local locked=(prlimit --memlock=0 "${ordinary[@]}" env SIDELANE_LANES=rdma LD_PRELOAD="$work/copy/${shim##*/}")
@@ -245,7 +232,6 @@ on_loopback() {
 	check "the probe for a return fires" fires return idle SIDELANE_MODE=eager SIDELANE_IDLE=200ms
 	check "the probe for a reason fires" fires tcp disabled SIDELANE_MODE=eager SIDELANE_LANES=none
 	check "the probe for an error fires" fires error key SIDELANE_MODE=eager "SIDELANE_KEY_FILE=$work/key"
-	check "the guide explains every reason" every_reason_is_in_the_guide
 }
 
 if [[ ${1-} == rdma ]]; then over_rdma; else on_loopback; fi

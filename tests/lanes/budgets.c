@@ -258,7 +258,7 @@ TEST(lanes_and_counters_come_back_only_when_there_is_room)
 		ck_assert_int_eq(count_free_fds(), free_fds);
 		advance_clock(1000);
 	}
-	await_tcp(pair.client, "resources");
+	await_tcp(pair.client, "fd-limit");
 
 	release_hoard();
 	advance_clock(1000);

@@ -1,6 +1,8 @@
 /* The limit on pending RDMA handshakes holds, and shuts no busy connection out for long. */
 #include "scenarios/peers.h"
 
+#include <rdma/rdma_cma.h>
+
 #define PLACES 1024
 #define CROWD 2048
 #define FDS (8L * CROWD) /* lanes get a quarter of them */
@@ -81,4 +83,18 @@ TEST(plain_peers_that_keep_trying_soon_leave_room_for_others)
 		ask_for(pair.client, api.lanes);
 	}
 	talk_on_lane(pair);
+}
+
+TEST(a_client_whose_rdma_port_is_taken_stays_on_tcp)
+{
+	struct pair pair = unmoved_pair(new_listener());
+	union address address = name_of(pair.client);
+	struct rdma_cm_id *other;
+
+	assert_ok(rdma_create_id(NULL, &other, NULL, RDMA_PS_TCP));
+	assert_ok(rdma_bind_addr(other, &address.sa));
+	ask_for(pair.client, api.lanes);
+	await_tcp(pair.client, "port-taken");
+	talk(pair);
+	assert_never_moved(pair.client);
 }

@@ -36,6 +36,6 @@ TEST(a_program_that_waits_past_the_shim_gets_its_socket_back)
 	while (receive_byte(pair.server) != 1);
 	assert_eventually(lane_of(pair.client).returns && lane_of(pair.server).returns);
 	/* The check for unread bytes falls due at the same time, at one end or the other. */
-	ck_assert(has_reason(pair.server, "unseen") || has_reason(pair.server, "stalled") ||
+	ck_assert(has_reason(pair.server, "raw-wait") || has_reason(pair.server, "stalled") ||
 		  has_reason(pair.client, "stalled"));
 }
