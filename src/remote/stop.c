@@ -79,8 +79,8 @@ void remote_come_back(struct remote *remote, enum reason reason)
 	if (reason == REASON_PEER && remote_is_nearly_idle(remote))
 		reason = REASON_IDLE;
 	remote_stop_link(remote, reason);
-	/* The peer leaves the lane at its close too, but not for TCP. */
-	if (remote->peer_end == END_CLOSE)
+	/* The peer leaves the lane when either program is done with it too, but not for TCP. */
+	if (remote->peer_end == END_CLOSE || remote_is_shut_both_ways(remote))
 		flow_explain(remote->lane.flow, REASON_PEER, REASON_CLOSED, NULL);
 	needs_record = leave_conclude(remote);
 	if (remote->peer_end >= END_CLOSE)

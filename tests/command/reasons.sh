@@ -79,11 +79,12 @@ a_killed_peer_is_gone() {
 	pair wrapped wrapped die && eventually grep -q 'on TCP (peer-gone)' server.log
 } 2>/dev/null
 
+# ends_quietly HABIT REASON: the second is what stat shows for the server.
 ends_quietly() {
 	local end
 
 	pair wrapped wrapped "$1" && eventually grep -q 'done' server.log && eventually grep -q 'done' client.log &&
-		is_on "$server_pid" tcp closed || return
+		is_on "$server_pid" tcp "$2" || return
 	for end in "$server_pid" "$client_pid"; do
 		try "$sidelane" stat --json --pid "$end" && jq -e '.totals | all(.times == 0)' out >/dev/null || return
 	done
@@ -200,7 +201,7 @@ is_in_the_guide() {
 # These are the ways in which tests assert a reason.
 has_a_test() {
 	grep -rqE --include '*.c' --include '*.sh' -e "(await_tcp\(.*|\.reason, )\"$1\"\)" \
-		-e "(gives|gives_unlogged|stays|tells (client|server)|is_on [^ ]+ tcp) $1( |$)" \
+		-e "(gives|gives_unlogged|stays|ends_quietly [^ ]+|tells (client|server)|is_on [^ ]+ tcp) $1( |$)" \
 		-e "grep .*'on TCP \($1\)'" -e "talks 'server $1'" "$top/tests"
 }
 
@@ -220,7 +221,8 @@ over_rdma() {
 	run "few-bytes: every message is one byte" single_bytes_prove_nothing wrapped wrapped
 	run "class: IP_TOS" gives class set-class
 	run "raw-wait: ppoll by a raw call" gives raw-wait wait-raw
-	run "a close is no reason for TCP" ends_quietly close
+	run "a close is no reason for TCP" ends_quietly close closed
+	run "nor is a shutdown of both directions" ends_quietly shut-down-both-ways half-closed
 	run "no-device, and then no-answer: the peer's host has no RDMA" a_host_without_rdma
 }
 
@@ -270,8 +272,8 @@ on_loopback() {
 	run "idle" with SIDELANE_IDLE=200ms gives idle fall-silent
 	run "rule" with "SIDELANE_CONFIG=$work/rule.conf" gives rule ''
 	run "half-closed" gives_unlogged half-closed shut-down
-	run "a close is no reason for TCP" ends_quietly close
-	run "nor is a shutdown of both directions" ends_quietly shut-down-both-ways
+	run "a close is no reason for TCP" ends_quietly close closed
+	run "nor is a shutdown of both directions" ends_quietly shut-down-both-ways closed
 	run "the log is brief with 3,000 short connections" stays_brief 'on TCP (short)' serve plain 3000 1
 	run "the log is brief with a process for each connection" stays_brief 'on TCP (short)' fork plain 300 1
 	run "the log is brief with connections that move" stays_brief 'on a lane' serve wrapped 300 300

@@ -281,23 +281,6 @@ TEST(a_writer_whose_peer_reads_nothing_gets_tcps_buffers)
 	finish_direction(pair.client, LOADED, pair.server, LOADED);
 }
 
-TEST(a_move_is_given_up_if_the_bytes_on_tcp_are_not_read)
-{
-	int listener = new_listener();
-	struct pair pair = { .client = connect_to(name_of(listener)) };
-	size_t size = fill_socket(pair.client);
-
-	pair.server = accept_from(listener);
-	/* Over RDMA, the ends can meet only once the first bytes have been read. */
-	expect_pattern(pair.server, 0, PIECE);
-	ask_for(pair.client, api.lanes);
-	ask_for(pair.server, api.lanes);
-	if (api.lanes)
-		assert_eventually(!strcmp(lane_of(pair.client).reason, "unread") ||
-				  !strcmp(lane_of(pair.server).reason, "unread"));
-	expect_pattern(pair.server, PIECE, size - PIECE);
-}
-
 static _Atomic int handler_fd;
 static _Atomic int handled;
 static _Atomic int handler_error;

@@ -256,3 +256,20 @@ TEST_LOOP(loopback_addresses_never_use_rdma, 2)
 	}
 	ck_assert_int_eq(count_fds("infiniband"), 0);
 }
+
+TEST(a_move_is_given_up_if_the_bytes_on_tcp_are_not_read)
+{
+	int listener = new_listener();
+	struct pair pair = { .client = connect_to(name_of(listener)) };
+	const size_t first = 500;
+	size_t size = fill_socket(pair.client);
+
+	pair.server = accept_from(listener);
+	/* Over RDMA, the ends can meet only once the first bytes have been read. */
+	expect_pattern(pair.server, 0, first);
+	ask_for(pair.client, api.lanes);
+	ask_for(pair.server, api.lanes);
+	assert_eventually(!strcmp(lane_of(pair.client).reason, "unread") ||
+			  !strcmp(lane_of(pair.server).reason, "unread"));
+	expect_pattern(pair.server, first, size - first);
+}
