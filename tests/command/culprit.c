@@ -317,6 +317,13 @@ static void shut_down(void)
 	need(!shutdown(fd, SHUT_WR));
 }
 
+static void shut_down_and_wait(void)
+{
+	ask();
+	shut_down();
+	pause();
+}
+
 static void shut_down_both_ways(void)
 {
 	need(!shutdown(fd, SHUT_RDWR));
@@ -373,6 +380,7 @@ static const struct habit {
 	{ "async", NULL, set_async },
 	{ "set-class", NULL, set_class },
 	{ "ask-for-tcp", NULL, ask_for_tcp },
+	{ "shut-down-first", shut_down_and_wait, NULL },
 	{ "shut-down", NULL, shut_down },
 	{ "shut-down-both-ways", NULL, shut_down_both_ways },
 	{ "close", NULL, hang_up },

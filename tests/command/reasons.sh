@@ -271,7 +271,8 @@ on_loopback() {
 	run "stalled" peer_gives stalled leave-unread
 	run "idle" with SIDELANE_IDLE=200ms gives idle fall-silent
 	run "rule" with "SIDELANE_CONFIG=$work/rule.conf" gives rule ''
-	run "half-closed" gives_unlogged half-closed shut-down
+	run "half-closed: before it was busy" gives_unlogged half-closed shut-down-first
+	run "half-closed: on a lane" gives_unlogged half-closed shut-down
 	run "a close is no reason for TCP" ends_quietly close closed
 	run "nor is a shutdown of both directions" ends_quietly shut-down-both-ways closed
 	run "the log is brief with 3,000 short connections" stays_brief 'on TCP (short)' serve plain 3000 1
