@@ -87,8 +87,8 @@ odd_names_stay_text() {
 }
 
 is_prometheus() {
-	! grep -vE '^# (HELP|TYPE) [a-z_]+ .+$|^[a-z_]+\{([a-z]+="([^"\\]|\\["\\])*",?)+\} [0-9]+$' out &&
-		[[ -z $(grep -v '^#' out | sed 's/ [0-9]*$//' | sort | uniq -d) ]]
+	! grep -vE '^# (HELP|TYPE) [a-z_]+ .+$|^[a-z_]+\{([a-z]+="([^"\\]|\\["\\])*",?)+\} [0-9.]+$' out &&
+		[[ -z $(grep -v '^#' out | sed 's/ [0-9.]*$//' | sort | uniq -d) ]]
 }
 
 watches() {
@@ -216,7 +216,7 @@ on_loopback() {
 	as_root "users see their own processes, and root all" users_see_their_own
 	as_root "root sees other network namespaces" root_sees_other_namespaces
 	check "kill -9 leaves nothing behind" leaves_nothing_behind
-	for span in '0 8' '8 12' '20 1556' '1600 72' '1608 16'; do
+	for span in '0 8' '8 12' '20 3132' '3176 104' '3184 16' '3248 32'; do
 		# shellcheck disable=SC2086
 		check "scribbles at $span on a board do no harm" outlives_scribbles $span
 	done
