@@ -208,8 +208,10 @@ int shim_fcntl(int fd, int command, long argument)
 		return duplicate(fd, command, argument);
 	if (command != F_SETFL)
 		return CALL_PASS;
-	if (argument & O_ASYNC)
+	if (argument & O_ASYNC) {
+		call_detail(fd, REASON_OPTION, "O_ASYNC");
 		shim_hand_over(fd, REASON_OPTION);
+	}
 	return call_fcntl(fd, command, argument);
 }
 
@@ -217,8 +219,10 @@ int shim_ioctl(int fd, unsigned long request, long argument)
 {
 	const int *value = (const int *)argument;
 
-	if (request == FIOASYNC && value && *value)
+	if (request == FIOASYNC && value && *value) {
+		call_detail(fd, REASON_OPTION, "FIOASYNC");
 		shim_hand_over(fd, REASON_OPTION);
+	}
 	return call_ioctl(fd, request, (void *)argument);
 }
 

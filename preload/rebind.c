@@ -149,6 +149,8 @@ static void stay_on_tcp(void)
 	if (shim_mode() != MODE_LANES || !self_is_owner())
 		return;
 	self_stays_on_tcp = true;
+	for (int fd = 0; fd < table_end; fd++)
+		call_detail(fd, REASON_UNSEEN, "dlmopen");
 	call_hand_over_all(REASON_UNSEEN);
 }
 

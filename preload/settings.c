@@ -57,7 +57,7 @@ static void warn_once(const char *text, void *context)
 
 static void give_up_lanes(void)
 {
-	process_restrict(REASON_RESOURCES);
+	process_restrict(REASON_NO_THREAD);
 }
 
 static enum mode take_effect(void)

@@ -82,7 +82,7 @@ int shim_epoll_ctl(int set, int op, int fd, struct epoll_event *event)
 		return is_socket(fd) || is_ours(set) ? call_epoll_ctl(set, op, fd, event)
 						     : CALL_PASS;
 	if (op == EPOLL_CTL_ADD && shim_has_real_sockets() && os_fcntl(set, F_GETFD, 0) >= 0)
-		shim_hand_over(fd, REASON_UNSEEN);
+		shim_hand_over(fd, REASON_RAW_WAIT);
 	return CALL_PASS;
 }
 

@@ -111,6 +111,7 @@ test_iwarp() {
 
 test_command() {
 	part stat.sh "$top/tests/command/stat.sh" rdma
+	part reasons.sh "$top/tests/command/reasons.sh" rdma
 	part bench.sh "$top/tests/command/bench.sh" rdma
 }
 

@@ -119,9 +119,9 @@ static bool is_mark(const char *mapping, enum board_mark mark)
 }
 
 /* Sets *data to the shim's last writable mapping. */
-static enum shim find_shim(int directory, struct span *data)
+static enum shim find_shim(struct target *target, struct span *data)
 {
-	FILE *maps = open_in(directory, "maps");
+	FILE *maps = open_in(target->directory, "maps");
 	enum shim shim = !maps && (errno == EACCES || errno == EPERM) ? SHIM_HIDDEN : SHIM_ABSENT;
 	char *line = NULL;
 	size_t size = 0;
@@ -133,6 +133,8 @@ static enum shim find_shim(int directory, struct span *data)
 			shim = SHIM_OFF;
 		else if (is_mark(line, BOARD_UNWANTED))
 			shim = MAX(shim, SHIM_UNCOUNTED);
+		target->is_confined |= is_mark(line, BOARD_SECCOMP);
+		target->maps_board |= strstr(line, "/memfd:" BOARD_NAME) != NULL;
 		if (!strstr(line, "/" SHIM_NAME))
 			continue;
 		shim = MAX(shim, SHIM_PRESENT);
@@ -179,7 +181,7 @@ void target_inspect(struct target *target)
 {
 	struct span data = { 0, 0 };
 
-	target->shim = find_shim(target->directory, &data);
+	target->shim = find_shim(target, &data);
 	if (target->shim >= SHIM_PRESENT)
 		target->sight = find_locator(target, data);
 }

@@ -32,6 +32,8 @@ struct target {
 	char name[PROCESS_NAME_MAX]; /* any bytes */
 	/* target_inspect sets the rest. */
 	enum shim shim;
+	bool is_confined; /* a seccomp filter rules its lanes out */
+	bool maps_board;
 	enum sight sight;
 	int memory; /* an fd, or -1 */
 	struct locator locator;

@@ -109,7 +109,7 @@ static void close_private_fds(void)
 	budget_begin_fd_shortage();
 	wait_withhold_eventfds(true);
 	do
-		any_lane = tcp_unlink_lanes(REASON_RESOURCES);
+		any_lane = tcp_unlink_lanes(REASON_FD_LIMIT);
 	while (any_lane && os_nap(&naps));
 	stop_service();
 	/* A lane that is still returning needs the service thread's fds. */

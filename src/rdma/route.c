@@ -52,7 +52,7 @@ static void prepare_link(struct route *route)
 static enum reason reason_of_errno(int error)
 {
 	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
-		return REASON_RESOURCES;
+		return reason_of_shortage(error);
 	if (error == -EPROTONOSUPPORT)
 		return REASON_IWARP;
 	return error == -EADDRINUSE ? REASON_PORT_TAKEN : REASON_NO_RDMA;

@@ -387,8 +387,9 @@ const struct setting_info setting_table[SETTINGS] = {
 			  .takes = "off, error, info or debug, with :FILE after it to log to a "
 				   "file",
 			  .summary = "what to log, and where",
-			  .help = "With info, the log tells when a connection moves to a lane or "
-				  "returns to TCP, and why. Lines go to standard error, or are "
+			  .help = "With info, a program logs its first 20 moves to a lane and the first 20 "
+				  "of each reason for TCP, and after that only totals. debug logs every "
+				  "connection. Lines go to standard error, or are "
 				  "appended to FILE, as in info:/var/log/sidelane.log. FILE is "
 				  "opened anew for each line, so a program that changes user must "
 				  "be able to write it as each user.",

@@ -157,7 +157,7 @@ redis_saves() {
 # logging CASE...: workers of another user write to the log too.
 logging() {
 	install -m 666 /dev/null log
-	on_server+=(SIDELANE_LOG="info:$work/log")
+	on_server+=(SIDELANE_LOG="debug:$work/log")
 	"$@"
 }
 

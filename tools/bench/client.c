@@ -181,7 +181,7 @@ static int measure(struct client *client)
 static bool is_vague(const char *reason)
 {
 	return !reason[0] || !strcmp(reason, "no-peer") || !strcmp(reason, "peer") ||
-	       !strcmp(reason, "short");
+	       !strcmp(reason, "short") || !strcmp(reason, "closed");
 }
 
 static void judge_carrier(struct client *client, struct result *result)

@@ -56,13 +56,21 @@ void make_word(char word[BOARD_WORD])
 		snprintf(word, BOARD_WORD, "unknown");
 }
 
+static void make_plain(char detail[BOARD_DETAIL])
+{
+	detail[BOARD_DETAIL - 1] = '\0';
+	for (const char *at = detail; *at; at++)
+		if (*at < ' ' || *at > '~')
+			*detail = '\0';
+}
+
 static bool read_header(int fd, struct board *header)
 {
 	const size_t least = offsetof(struct board, memory);
 
 	return pread(fd, header, sizeof(*header), 0) >= (ssize_t)least &&
 	       header->magic == BOARD_MAGIC && header->header_size >= least &&
-	       header->entry_size >= sizeof(struct board_entry) &&
+	       header->entry_size >= offsetof(struct board_entry, detail) &&
 	       header->entry_size <= ENTRY_SIZE_MAX && header->entry_count <= BOARD_ENTRIES_MAX;
 }
 
@@ -78,10 +86,11 @@ static void read_entries(int fd, const struct board *header, struct list *entrie
 		if (got <= 0)
 			return;
 		for (size_t at = 0; at + size <= (size_t)got; at += size) {
-			struct board_entry entry;
+			struct board_entry entry = { 0 };
 
-			memcpy(&entry, batch + at, sizeof(entry));
+			memcpy(&entry, batch + at, MIN(size, sizeof(entry)));
 			make_word(entry.cause);
+			make_plain(entry.detail);
 			if (entry.inode && entry.carrier <= SIDELANE_SHM)
 				memcpy(list_add(entries, struct board_entry), &entry,
 				       sizeof(entry));

@@ -15,6 +15,7 @@
 
 /* By the kernel's numbers: all but TIME_WAIT, CLOSE and LISTEN. */
 #define CONNECTED_STATES (0xfffU & ~(1U << 6 | 1U << 7 | 1U << 10))
+#define FIRST_ENDING_STATE 4 /* FIN_WAIT1 */
 
 struct namespace
 {
@@ -46,6 +47,7 @@ static void take_socket(struct nlmsghdr *header)
 	     part = RTA_NEXT(part, left))
 		if (part->rta_type == INET_DIAG_INFO)
 			memcpy(&info, RTA_DATA(part), MIN(RTA_PAYLOAD(part), sizeof(info)));
+	known->has_ended = message->idiag_state >= FIRST_ENDING_STATE;
 	known->inode = message->idiag_inode;
 	known->local =
 		address_of(message->idiag_family, message->id.idiag_src, message->id.idiag_sport);

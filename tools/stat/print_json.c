@@ -24,15 +24,18 @@ static json_t *describe_end(const union addr *addr)
 
 /* Returns object, or NULL if memory is short. */
 static json_t *add_carriage(json_t *object, enum sidelane_carrier carrier, const char *reason,
-			    const uint64_t *lane, const uint64_t *tcp)
+			    const char *detail, const uint64_t *lane, const uint64_t *tcp)
 {
-	json_t *more = json_pack(
-		"{ss ss? ss? ss? so so so so}", "carrier", carrier_names[carrier], "reason",
-		*reason ? reason : NULL, "why", *reason ? reason_words(reason) : NULL, "advice",
-		*reason ? reason_next_step(reason) : NULL, "lane_sent", count_of(lane[BOARD_SENT]),
-		"lane_received", count_of(lane[BOARD_RECEIVED]), "tcp_sent",
-		tcp ? count_of(tcp[BOARD_SENT]) : json_null(), "tcp_received",
-		tcp ? count_of(tcp[BOARD_RECEIVED]) : json_null());
+	json_t *why =
+		*reason ? json_sprintf("%s%s%s", reason_words(reason), *detail ? ": " : "", detail)
+			: json_null();
+	json_t *more = json_pack("{ss ss? so ss? so so so so}", "carrier", carrier_names[carrier],
+				 "reason", *reason ? reason : NULL, "why", why, "advice",
+				 *reason ? reason_next_step(reason) : NULL, "lane_sent",
+				 count_of(lane[BOARD_SENT]), "lane_received",
+				 count_of(lane[BOARD_RECEIVED]), "tcp_sent",
+				 tcp ? count_of(tcp[BOARD_SENT]) : json_null(), "tcp_received",
+				 tcp ? count_of(tcp[BOARD_RECEIVED]) : json_null());
 
 	if (json_object_update(object, more)) {
 		json_decref(object);
@@ -52,7 +55,7 @@ static json_t *describe(const struct survey *survey, const struct connection *co
 			  connection->fd < 0 ? json_null() : json_integer(connection->fd), "local",
 			  describe_end(&connection->local), "peer", describe_end(&connection->peer),
 			  "moves", count_of(connection->moves)),
-		connection->carrier, connection->reason, connection->lane_bytes,
+		connection->carrier, connection->reason, connection->detail, connection->lane_bytes,
 		connection->knows_tcp_bytes ? connection->tcp_bytes : NULL);
 }
 
@@ -124,7 +127,7 @@ bool print_json(const struct survey *survey, const struct filter *filter, bool b
 		failed |= json_array_append_new(
 			totals, add_carriage(json_pack("{so so}", "open", count_of(group->open),
 						       "times", count_of(group->times)),
-					     group->carrier, group->reason, group->lane_bytes,
+					     group->carrier, group->reason, "", group->lane_bytes,
 					     group->tcp_bytes));
 	free(groups.items);
 	report = json_pack("{so* so so*}", "connections", connections, "totals", totals, "programs",

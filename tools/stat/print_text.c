@@ -40,10 +40,10 @@ static void print_carrier(enum sidelane_carrier carrier)
 	       carrier_names[carrier], colour(COLOUR_PLAIN));
 }
 
-static void end_row(const char *reason)
+static void end_row(const char *reason, const char *detail)
 {
 	if (*reason)
-		printf("  %s: %s", reason, reason_words(reason));
+		printf("  %s: %s%s%s", reason, reason_words(reason), *detail ? ": " : "", detail);
 	putchar('\n');
 }
 
@@ -92,7 +92,7 @@ void print_connections(const struct survey *survey)
 		print_carrier(connection->carrier);
 		printf(" %7s %7s", size_text(lane, connection->lane_bytes),
 		       connection->knows_tcp_bytes ? size_text(tcp, connection->tcp_bytes) : "-");
-		end_row(connection->reason);
+		end_row(connection->reason, connection->detail);
 	}
 	print_next_steps(&groups);
 	free(groups.items);
@@ -119,7 +119,7 @@ void print_summary(const struct survey *survey, const struct filter *filter)
 		print_carrier(group->carrier);
 		printf(" %7" PRIu64 " %7s %7s %9s", group->open, size_text(lane, group->lane_bytes),
 		       size_text(tcp, group->tcp_bytes), group->times ? times : "-");
-		end_row(group->reason);
+		end_row(group->reason, "");
 	}
 	print_next_steps(&groups);
 	free(groups.items);

@@ -8,12 +8,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define SOCKET_LINK "socket:["
 #define BOARD_LINK "/memfd:" BOARD_NAME " (deleted)"
 /* The shim's and the library's. */
 #define BOARDS_MAX 2
+/* The shim leaves this many fds free. */
+#define FD_MARGIN 4
 /* By then, a connection that the shim follows has tried for a lane. */
 #define BUSY_SEGMENTS 2000
 #define BUSY_BYTES MIB(16)
@@ -29,6 +32,7 @@ struct look {
 	struct list sockets;
 	struct list entries; /* by inode */
 	unsigned int boards;
+	unsigned int fds;
 	bool kernel_knows;
 };
 
@@ -56,6 +60,7 @@ static bool read_fds(struct look *look)
 
 		if (readlinkat(fd, each->d_name, target, sizeof(target) - 1) < 0)
 			continue;
+		look->fds++;
 		if (!strncmp(target, SOCKET_LINK, strlen(SOCKET_LINK)))
 			*list_add(&look->sockets, struct held_socket) =
 				(struct held_socket){ strtoull(target + strlen(SOCKET_LINK), NULL,
@@ -90,6 +95,7 @@ static struct connection *add_connection(struct survey *survey, const struct boa
 	connection->peer = addr_from_ip6(&entry->peer.ip, entry->peer.port);
 	connection->carrier = entry->carrier;
 	connection->moves = entry->moves;
+	memcpy(connection->detail, entry->detail, BOARD_DETAIL);
 	connection->lane_bytes[BOARD_SENT] = entry->bytes[BOARD_SENT];
 	connection->lane_bytes[BOARD_RECEIVED] = entry->bytes[BOARD_RECEIVED];
 	/* An entry is without a cause for a moment. */
@@ -99,10 +105,26 @@ static struct connection *add_connection(struct survey *survey, const struct boa
 	return connection;
 }
 
-static const char *reason_without_entry(enum shim shim, const struct kernel_socket *known)
+/* The shim closes its board's fd, or opens none, if the program needs the number. */
+static bool is_short_of_fds(const struct look *look)
 {
-	if (shim > SHIM_PRESENT)
-		return shim == SHIM_OFF ? "settings" : "uncounted";
+	struct rlimit limit;
+
+	return !look->boards && (look->target.maps_board ||
+				 (!prlimit(look->target.pid, RLIMIT_NOFILE, NULL, &limit) &&
+				  look->fds + FD_MARGIN >= limit.rlim_cur));
+}
+
+static const char *reason_without_entry(const struct look *look, const struct kernel_socket *known)
+{
+	if (look->target.shim > SHIM_PRESENT)
+		return look->target.shim == SHIM_OFF ? "settings" : "uncounted";
+	if (look->target.is_confined)
+		return "seccomp";
+	if (known->has_ended)
+		return "half-closed";
+	if (is_short_of_fds(look))
+		return "fd-limit";
 	return known->segments >= BUSY_SEGMENTS ||
 			       known->bytes[BOARD_SENT] + known->bytes[BOARD_RECEIVED] >= BUSY_BYTES
 		       ? "unfollowed"
@@ -131,8 +153,7 @@ static void add_socket(struct survey *survey, const struct look *look, struct he
 	connection->knows_tcp_bytes = true;
 	memcpy(connection->tcp_bytes, known->bytes, sizeof(known->bytes));
 	if (!entry)
-		snprintf(connection->reason, BOARD_WORD, "%s",
-			 reason_without_entry(look->target.shim, known));
+		snprintf(connection->reason, BOARD_WORD, "%s", reason_without_entry(look, known));
 }
 
 /* These totals include the workers that have ended, so they replace the board's. */

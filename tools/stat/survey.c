@@ -16,7 +16,7 @@
 	X(UNCOUNTED, "uncounted", 0, "counters are off in this process, so a lane would not show", \
 	  "turn the counters setting on, or read the log")                                         \
 	X(UNFOLLOWED, "unfollowed", 0,                                                             \
-	  "it is busy, but Sidelane sees none of its sends and receives in this process",          \
+	  "it is busy, but Sidelane keeps no record of it in this process",                        \
 	  "turn off io_uring or raw system calls in the program, if it has such an option")
 
 const char *const carrier_names[] = {

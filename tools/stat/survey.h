@@ -43,7 +43,8 @@ struct connection {
 	union addr local;
 	union addr peer;
 	enum sidelane_carrier carrier;
-	char reason[BOARD_WORD]; /* empty on a lane */
+	char reason[BOARD_WORD];   /* empty on a lane */
+	char detail[BOARD_DETAIL]; /* of that reason, or empty */
 	bool from_board;
 	bool knows_tcp_bytes;
 	uint64_t lane_bytes[2];
@@ -135,6 +136,7 @@ struct kernel_socket {
 	union addr peer;
 	uint64_t bytes[2];
 	uint32_t segments; /* with data */
+	bool has_ended;	   /* in one direction at least */
 };
 
 /* Learns the TCP sockets in a process's network namespace, once. False if it may not. */
