@@ -81,12 +81,15 @@ declare -rA packages_for=(
 	[model]='spin gcc libc6-dev'
 	[fuzz]='clang libclang-rt-dev llvm libc6-dev binutils libibverbs-dev librdmacm-dev'
 	[install]='man-db'
-	[packaging]='jq iproute2 iperf3 git debhelper fakeroot lintian musl-tools'
+	[packaging]='jq iproute2 git debhelper fakeroot lintian musl-tools util-linux'
 	[lab]='qemu-system-x86 cpio kmod xz-utils zstd iproute2 ibverbs-providers util-linux'
 	[siw]='build-essential libelf1'
 	[programs]='rdmacm-utils iperf iperf3 socat sockperf'
 	[servers]='curl iperf iperf3 netcat-openbsd openssh-client procps python3 redis-tools socat
 		libevent-2.1-7 libreadline8 libsasl2-2 libwrap0'
+	# The libraries of systemd and the servers. Those themselves are only unpacked.
+	[systemd]='jq perl procps python3 libapparmor1 libevent-2.1-7 libip4tc2 libjemalloc2 libjson-perl libkmod2
+		liblua5.3-0 liblzf1 libopentracing-c-wrapper0 libsasl2-2 libseccomp2 socat'
 )
 
 # need_packages_for PURPOSE...
