@@ -121,23 +121,45 @@ has_maxconn() {
 	maxconn >/run/output && [[ $(</run/output) == "$1" ]]
 }
 
-# has_sent_on CARRIER: the server's end of a connection has sent ten replies or more on that lane.
-has_sent_on() {
+shows_now() {
 	sidelane stat --json --port "${ports[$unit]}" >/run/stat &&
-		jq -e "any(.connections[]; .local.port == ${ports[$unit]} and .carrier == \"$1\" and .lane_sent > 327680)" \
-			/run/stat >/dev/null
+		jq -e "any(.connections[]; .local.port == ${ports[$unit]} and $1)" /run/stat >/dev/null
 }
 
-# serves_on CARRIER ADDRESS: the client is neither root nor the server's user, either of whom the server would trust.
-serves_on() {
+# shows FILTER: the jq filter comes to hold for the server's end of a connection.
+shows() {
+	within 60 shows_now "$1" || found "$(sidelane stat)"
+}
+
+# sends_on CARRIER: ten replies or more.
+sends_on() {
+	shows ".carrier == \"$1\" and .lane_sent > 327680"
+}
+
+# with_client ADDRESS COMMAND...: the client is neither root nor the server's user, whom the server would trust.
+with_client() {
 	local input client status=0
 
 	exec {input}> >(setpriv --reuid client --regid client --clear-groups sidelane run -- \
-		/usr/bin/python3 -IS /run/client.py "$unit" "$2" "${ports[$unit]}" /var/www/html/value &>/run/output)
+		/usr/bin/python3 -IS /run/client.py "$unit" "$1" "${ports[$unit]}" /var/www/html/value &>/run/output)
 	client=$!
-	within 60 has_sent_on "$1" || found "$(sidelane stat)" || status=1
+	"${@:2}" || status=1
 	exec {input}>&-
 	wait "$client" && return "$status"
+}
+
+# serves_on CARRIER ADDRESS
+serves_on() {
+	with_client "$2" sends_on "$1"
+}
+
+# Only the server is switched, so the command must reach it through the unit's confinement.
+goes_off_and_on() {
+	local pid
+
+	sends_on shm && pid=$(jq "first(.connections[] | select(.local.port == ${ports[$unit]})).pid" /run/stat) &&
+		quietly sidelane off --pid "$pid" && shows '.carrier == "tcp"' &&
+		quietly sidelane on --pid "$pid" && shows '.carrier == "shm" and .moves > 1'
 }
 
 # Both ends are then in user namespaces of their own.
@@ -155,7 +177,7 @@ serves_a_hardened_unit() {
 		SystemCallFilter=@system-service
 	END
 	mkfifo /run/client.input && exec {input}<>/run/client.input && unit=client follow add || return
-	within 60 has_sent_on shm || found "$(sidelane stat)" || status=1
+	sends_on shm || status=1
 	exec {input}>&-
 	within 60 has_ended client && [[ $(systemctl show -P Result client) == success ]] && return "$status"
 }
@@ -196,6 +218,7 @@ test_shared_memory() {
 		esac
 		[[ $unit != haproxy ]] || try "keeps its $plain_maxconn" has_maxconn "$plain_maxconn"
 		try "serves another user on shared memory" serves_on shm 127.0.0.1
+		try "obeys sidelane off and on" with_client 127.0.0.1 goes_off_and_on
 	done
 	unit=redis-server
 	try "serves a hardened unit that has the same drop-in" serves_a_hardened_unit
