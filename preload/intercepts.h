@@ -12,34 +12,34 @@
 /* clang-format off */
 #define INTERCEPTS(X) TRANSFER_INTERCEPTS(X) CONTROL_INTERCEPTS(X)
 
-/* These return a number of bytes, and have an argument named fd. */
+/* These return a number of bytes, and have an argument named fd. Last come a receive's flags. */
 #define TRANSFER_INTERCEPTS(X) \
 	X(ssize_t, read, call_read, (int fd, void *buffer, size_t size), \
-	  (fd, buffer, size), is_carried(fd)) \
+	  (fd, buffer, size), is_carried(fd), 0) \
 	X(ssize_t, readv, call_readv, (int fd, const struct iovec *parts, int count), \
-	  (fd, parts, count), is_carried(fd)) \
+	  (fd, parts, count), is_carried(fd), 0) \
 	X(ssize_t, recv, call_recv, (int fd, void *buffer, size_t size, int flags), \
-	  (fd, buffer, size, flags), is_carried(fd)) \
+	  (fd, buffer, size, flags), is_carried(fd), flags) \
 	X(ssize_t, recvfrom, call_recvfrom, \
 	  (int fd, void *buffer, size_t size, int flags, struct sockaddr *from, socklen_t *from_size), \
-	  (fd, buffer, size, flags, from, from_size), is_carried(fd)) \
+	  (fd, buffer, size, flags, from, from_size), is_carried(fd), flags) \
 	X(ssize_t, recvmsg, shim_recvmsg, (int fd, struct msghdr *message, int flags), \
-	  (fd, message, flags), is_carried(fd) || shim_minds_received_fds()) \
+	  (fd, message, flags), is_carried(fd) || shim_minds_received_fds(), flags) \
 	X(ssize_t, write, WRITE, (int fd, const void *buffer, size_t size), \
-	  (fd, buffer, size), carries_write(fd)) \
+	  (fd, buffer, size), carries_write(fd), 0) \
 	X(ssize_t, writev, call_writev, (int fd, const struct iovec *parts, int count), \
-	  (fd, parts, count), carries_write(fd)) \
+	  (fd, parts, count), carries_write(fd), 0) \
 	X(ssize_t, send, call_send, (int fd, const void *buffer, size_t size, int flags), \
-	  (fd, buffer, size, flags), carries_write(fd)) \
+	  (fd, buffer, size, flags), carries_write(fd), 0) \
 	X(ssize_t, sendto, shim_sendto, \
 	  (int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to, \
-	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), carries_write(fd)) \
+	   socklen_t to_size), (fd, buffer, size, flags, to, to_size), carries_write(fd), 0) \
 	X(ssize_t, sendmsg, shim_sendmsg, (int fd, const struct msghdr *message, int flags), \
-	  (fd, message, flags), carries_write(fd) || shim_has_real_sockets()) \
+	  (fd, message, flags), carries_write(fd) || shim_has_real_sockets(), 0) \
 	X(ssize_t, sendfile, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
-	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
+	  (fd, file, offset, size), is_carried(fd) || is_carried(file), 0) \
 	X(ssize_t, sendfile64, shim_sendfile, (int fd, int file, off_t *offset, size_t size), \
-	  (fd, file, offset, size), is_carried(fd) || is_carried(file)) \
+	  (fd, file, offset, size), is_carried(fd) || is_carried(file), 0) \
 	V2_CALL(X, preadv2, shim_preadv2) \
 	V2_CALL(X, preadv64v2, shim_preadv2) \
 	V2_CALL(X, pwritev2, shim_pwritev2) \
@@ -47,13 +47,13 @@
 	\
 	/* A fortified call that would overflow is left to libc, which stops the program. */ \
 	X(ssize_t, __read_chk, READ_CHK, (int fd, void *buffer, size_t size, size_t room), \
-	  (fd, buffer, size, room), is_carried(fd) && size <= room) \
+	  (fd, buffer, size, room), is_carried(fd) && size <= room, 0) \
 	X(ssize_t, __recv_chk, RECV_CHK, (int fd, void *buffer, size_t size, size_t room, int flags), \
-	  (fd, buffer, size, room, flags), is_carried(fd) && size <= room) \
+	  (fd, buffer, size, room, flags), is_carried(fd) && size <= room, flags) \
 	X(ssize_t, __recvfrom_chk, RECVFROM_CHK, \
 	  (int fd, void *buffer, size_t size, size_t room, int flags, struct sockaddr *from, \
 	   socklen_t *from_size), \
-	  (fd, buffer, size, room, flags, from, from_size), is_carried(fd) && size <= room)
+	  (fd, buffer, size, room, flags, from, from_size), is_carried(fd) && size <= room, flags)
 
 #define CONTROL_INTERCEPTS(X) \
 	X(int, socket, shim_socket, (int family, int type, int protocol), \
@@ -282,7 +282,7 @@
 #define V2_CALL(X, name, handler) \
 	X(ssize_t, name, handler, \
 	  (int fd, const struct iovec *parts, int count, off_t offset, int flags), \
-	  (fd, parts, count, offset, flags), offset == -1 && is_carried(fd))
+	  (fd, parts, count, offset, flags), offset == -1 && is_carried(fd), 0)
 #define SPAWN_CALL(X, name, handle) \
 	X(int, name, (handle *child, const char *path, const posix_spawn_file_actions_t *actions, \
 	   const posix_spawnattr_t *attributes, WORDS argv, WORDS envp), \

@@ -58,7 +58,7 @@ ssize_t shim_recvmsg(int fd, struct msghdr *message, int flags)
 	size = REAL(recvmsg)(fd, message, flags);
 	if (size < 0)
 		return last_error();
-	if (size)
+	if (size && takes_bytes(flags))
 		call_tcp_count(fd, (size_t)size);
 	for_each_passed_fd(message, after_receiving);
 	return size;
@@ -139,6 +139,15 @@ static int receive_many(int fd, struct mmsghdr *list, unsigned int count, int fl
 	return (int)done;
 }
 
+/* Returns done, which may be an error. */
+static int count_messages(int fd, const struct mmsghdr *list, int done)
+{
+	for (int i = 0; i < done; i++)
+		if (list[i].msg_len)
+			call_tcp_count(fd, list[i].msg_len);
+	return done;
+}
+
 int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 		  struct timespec *timeout)
 {
@@ -149,6 +158,8 @@ int shim_recvmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags,
 	done = os_result(REAL(recvmmsg)(fd, list, count, flags, timeout));
 	for (int i = 0; i < done; i++)
 		for_each_passed_fd(&list[i].msg_hdr, after_receiving);
+	if (takes_bytes(flags))
+		count_messages(fd, list, done);
 	return done;
 }
 
@@ -159,7 +170,7 @@ int shim_sendmmsg(int fd, struct mmsghdr *list, unsigned int count, int flags)
 	for (unsigned int i = 0; list && i < MIN(count, IOV_MAX); i++)
 		for_each_passed_fd(&list[i].msg_hdr, before_passing);
 	if (!is_carried(fd))
-		return CALL_PASS;
+		return count_messages(fd, list, os_result(REAL(sendmmsg)(fd, list, count, flags)));
 	while (done < MIN(count, IOV_MAX)) {
 		const struct msghdr *message = list ? &list[done].msg_hdr : NULL;
 		ssize_t size = shim_sendmsg(fd, message, flags);

@@ -135,6 +135,11 @@ static inline bool carries_write(int fd)
 	return false;
 }
 
+static inline bool takes_bytes(int receive_flags)
+{
+	return !(receive_flags & (MSG_PEEK | MSG_ERRQUEUE));
+}
+
 /* An rsocket. */
 static inline bool is_direct(int fd)
 {

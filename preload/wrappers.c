@@ -32,12 +32,12 @@ CONTROL_INTERCEPTS(X)
 #undef X
 
 /* The core counts the calls that it serves, and these count the rest of those on TCP sockets. */
-#define X(result, name, handler, parameters, arguments, needed)                             \
+#define X(result, name, handler, parameters, arguments, needed, receive_flags)              \
 	APART static result pass_counting_##name parameters                                 \
 	{                                                                                   \
 		result rc = REAL(name) arguments;                                           \
                                                                                             \
-		if (rc > 0)                                                                 \
+		if (rc > 0 && takes_bytes(receive_flags))                                   \
 			call_tcp_count(fd, (size_t)rc);                                     \
 		return rc;                                                                  \
 	}                                                                                   \

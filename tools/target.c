@@ -76,25 +76,59 @@ long long task_status(int directory, const char *label, int base)
 	return text ? (long long)(strtoull(text, NULL, base) & INT64_MAX) : -1;
 }
 
-bool task_is_stopped(int directory)
+static bool is_in_state(int directory, char wanted)
 {
 	char line[STATUS_LINE_MAX];
 	const char *state = read_status(directory, "State:\t", line);
 
-	return state && *state == 'T';
+	return state && *state == wanted;
+}
+
+bool task_is_stopped(int directory)
+{
+	return is_in_state(directory, 'T');
+}
+
+DIR *target_list_threads(const struct target *target)
+{
+	int tasks = openat(target->directory, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return tasks < 0 ? NULL : fdopendir(tasks);
+}
+
+static int open_task(pid_t id)
+{
+	char path[sizeof("/proc/-2147483648")];
+
+	snprintf(path, sizeof(path), "/proc/%d", id);
+	return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* Once its main thread has ended, only another thread's directory shows its memory and fds. */
+static void turn_to_living_thread(struct target *target)
+{
+	DIR *threads = target_list_threads(target);
+	int directory = -1;
+
+	for (pid_t id; directory < 0 && (id = target_next(threads));)
+		directory = id == target->pid ? -1 : open_task(id);
+	if (threads)
+		closedir(threads);
+	if (directory < 0)
+		return;
+	close(target->directory);
+	target->directory = directory;
 }
 
 bool target_open(struct target *target, pid_t pid)
 {
-	char path[sizeof("/proc/-2147483648")];
-
-	snprintf(path, sizeof(path), "/proc/%d", pid);
-	*target = (struct target){ .pid = pid,
-				   .directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-				   .memory = -1 };
-	if (target->directory >= 0)
-		task_read_name(target->directory, target->name);
-	return target->directory >= 0;
+	*target = (struct target){ .pid = pid, .directory = open_task(pid), .memory = -1 };
+	if (target->directory < 0)
+		return false;
+	task_read_name(target->directory, target->name);
+	if (is_in_state(target->directory, 'Z'))
+		turn_to_living_thread(target);
+	return true;
 }
 
 void target_close(struct target *target)

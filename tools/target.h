@@ -40,11 +40,13 @@ struct target {
 	enum mode mode; /* MODE_UNREAD without a locator */
 };
 
-/* Returns the next process in /proc other than this one, or 0. all may be NULL. */
+/* Returns the next id in a list of processes or threads, or 0. It skips our own, and takes NULL. */
 pid_t target_next(DIR *all);
 /* Returns false if there is no such process. */
 bool target_open(struct target *target, pid_t pid);
 void target_close(struct target *target);
+/* Returns NULL if the process has gone. */
+DIR *target_list_threads(const struct target *target);
 /* The pattern may have wildcards. NULL matches all. */
 bool target_is_named(const struct target *target, const char *pattern);
 /* Finds out whether it runs the shim, and if so reads the locator. */

@@ -48,8 +48,12 @@ static inline struct cursor cursor_over(struct iovec *part, void *bytes, size_t 
 	return (struct cursor){ .part = part, .left = size };
 }
 
-/* Checks what can be checked without a system call: a wild pointer still faults. */
-static inline int cursor_init(struct cursor *cursor, const struct iovec *parts, size_t count)
+/*
+ * Checks what can be checked without a system call: a wild pointer still faults. If the caller will
+ * only skip the bytes, their addresses do not matter.
+ */
+static inline int cursor_init_for(struct cursor *cursor, const struct iovec *parts, size_t count,
+				  bool only_skips)
 {
 	size_t total = 0;
 
@@ -60,12 +64,17 @@ static inline int cursor_init(struct cursor *cursor, const struct iovec *parts, 
 	for (size_t i = 0; i < count; i++) {
 		if (parts[i].iov_len > SSIZE_MAX - total)
 			return -EINVAL;
-		if (parts[i].iov_len && !parts[i].iov_base)
+		if (parts[i].iov_len && !parts[i].iov_base && !only_skips)
 			return -EFAULT;
 		total += parts[i].iov_len;
 	}
 	*cursor = (struct cursor){ .part = parts, .left = total };
 	return 0;
+}
+
+static inline int cursor_init(struct cursor *cursor, const struct iovec *parts, size_t count)
+{
+	return cursor_init_for(cursor, parts, count, false);
 }
 
 /* Steps over the next contiguous run, of at most *size bytes, which must not exceed left. */

@@ -35,5 +35,7 @@ static inline bool switch_shows_off(const struct rlimit64 *limit)
 
 /* Asks the kernel about this process. */
 bool switch_is_off(void);
+/* Whether it is off, or the service thread has yet to see that it is on again. */
+bool switch_forbids_lanes(void);
 
 #endif

@@ -47,7 +47,7 @@
 
 /* The operator's switch. */
 #define SWITCH_CHECK SECOND	     /* the service thread looks at it, if it is awake anyway */
-#define OFF_REST (250 * MILLISECOND) /* a busy connection looks at it again */
+#define OFF_REST (200 * MILLISECOND) /* a busy connection looks at it again */
 #define OFF_SWEEP_FIRST MILLISECOND  /* between looks for lanes that are left; it doubles */
 #define OFF_SWEEP_MAX (2 * SECOND)
 

@@ -5,12 +5,14 @@
 #include "core/clock.h"
 #include "core/self.h"
 
-#include <errno.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 
 /* A thread keeps batches for this many reasons at once. */
 #define TCP_BATCHES 4U
+/* For a higher key, pthread_setspecific calls malloc, which a signal handler may not. */
+#define KEYS_WITHOUT_MALLOC 32U
 #define SPIN_BATCH (250 * MICROSECOND)
 
 _Static_assert(REASON_COUNT <= USAGE_REASONS, "each reason has its totals");
@@ -26,6 +28,9 @@ static struct usage before_any_fork;
 struct usage *_Atomic usage = &before_any_fork;
 PER_PROCESS _Atomic uint64_t usage_memory;
 THREAD_LOCAL struct usage_batch usage_on_lanes;
+THREAD_LOCAL int64_t usage_room;
+
+static pthread_key_t exit_key = KEYS_WITHOUT_MALLOC;
 
 static THREAD_LOCAL struct {
 	struct usage_batch on_tcp[TCP_BATCHES];
@@ -65,7 +70,7 @@ static void flush_tcp(size_t place)
 	ADD(tcp[pending.reasons[place]].traffic.bytes, batch.bytes);
 }
 
-void usage_flush(void)
+static void flush_all(void)
 {
 	struct usage_batch batch = take(&usage_on_lanes);
 
@@ -78,6 +83,27 @@ void usage_flush(void)
 			flush_tcp(place);
 }
 
+/* Another destructor may still use a socket, and its call then arranges one more flush. */
+static void flush_at_thread_exit(void *unused)
+{
+	(void)unused;
+	flush_all();
+	usage_room = 0;
+}
+
+__attribute__((constructor)) static void watch_thread_exits(void)
+{
+	pthread_key_create(&exit_key, flush_at_thread_exit);
+}
+
+void usage_flush(void)
+{
+	flush_all();
+	usage_room = USAGE_BATCH;
+	if (exit_key < KEYS_WITHOUT_MALLOC)
+		pthread_setspecific(exit_key, &exit_key);
+}
+
 void usage_count_tcp(enum reason reason, size_t size)
 {
 	size_t place = reason % TCP_BATCHES;
@@ -86,8 +112,7 @@ void usage_count_tcp(enum reason reason, size_t size)
 		flush_tcp(place);
 		pending.reasons[place] = (uint8_t)reason;
 	}
-	if (usage_fills_batch(&pending.on_tcp[place], size))
-		usage_flush();
+	usage_add(&pending.on_tcp[place], size);
 }
 
 void usage_count_reason(enum reason reason)

@@ -15,7 +15,7 @@
 
 #define USAGE_REASONS 64
 #define USAGE_NAME_SIZE 16
-/* A batch is full at this many bytes, where each call counts for USAGE_CALL_WEIGHT more. */
+/* A thread flushes after this many bytes, where each call counts for USAGE_CALL_WEIGHT more. */
 #define USAGE_BATCH KIB(256)
 #define USAGE_CALL_WEIGHT KIB(4)
 
@@ -46,6 +46,8 @@ extern const char usage_reason_names[USAGE_REASONS][USAGE_NAME_SIZE];
 /* The bytes of shared memory that this process holds for its lanes. */
 extern _Atomic uint64_t usage_memory;
 extern THREAD_LOCAL struct usage_batch usage_on_lanes;
+/* What is left of USAGE_BATCH. A new thread has none, so its first call arranges its last flush. */
+extern THREAD_LOCAL int64_t usage_room;
 
 /* Adds this thread's batches to the totals. */
 void usage_flush(void);
@@ -60,17 +62,19 @@ void usage_start_board(struct usage *shown);
 void usage_share(void);
 void usage_begin_child(void);
 
-static inline bool usage_fills_batch(struct usage_batch *batch, size_t size)
+static inline void usage_add(struct usage_batch *batch, size_t size)
 {
 	batch->calls++;
 	batch->bytes += size;
-	return batch->bytes + batch->calls * USAGE_CALL_WEIGHT >= USAGE_BATCH;
+	usage_room -= (int64_t)(size + USAGE_CALL_WEIGHT);
+	if (usage_room <= 0)
+		usage_flush();
 }
 
 static inline void usage_count_lane(size_t size)
 {
-	if (size && usage_fills_batch(&usage_on_lanes, size))
-		usage_flush();
+	if (size)
+		usage_add(&usage_on_lanes, size);
 }
 
 #endif

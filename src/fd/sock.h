@@ -106,6 +106,7 @@ struct sock_type {
 
 /* What a socket is at present. All need its lock, and any but poll may be NULL. */
 struct sock_kind {
+	bool is_stream; /* so a receive with MSG_TRUNC discards its bytes */
 	/* Makes progress, and returns the poll events that hold. */
 	uint32_t (*poll)(struct sock *sock);
 	io_step *send;

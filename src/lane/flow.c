@@ -102,14 +102,20 @@ static ssize_t transfer(struct flow *flow, struct cursor *cursor, int flags, boo
 	} while ((size_t)rc == size && cursor->left);
 	if (done && rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -EFAULT)
 		flow->error = -rc;
-	if (done)
-		usage_count_tcp(flow->reason, (size_t)done);
 	return done ? done : rc;
+}
+
+/* For a call of the program's, but not for our records and resends. Returns rc. */
+static ssize_t count_call(const struct flow *flow, ssize_t rc)
+{
+	if (rc > 0)
+		usage_count_tcp(flow->reason, (size_t)rc);
+	return rc;
 }
 
 ssize_t flow_send(struct flow *flow, struct cursor *from, int flags)
 {
-	return transfer(flow, from, flags, true);
+	return count_call(flow, transfer(flow, from, flags, true));
 }
 
 /* The two ends know each other by the stream's first bytes, so even discarded ones must be seen. */
@@ -132,9 +138,11 @@ APART static ssize_t discard_head(struct flow *flow, struct cursor *to, int flag
 
 ssize_t flow_receive(struct flow *flow, struct cursor *to, int flags)
 {
-	if ((flags & (MSG_TRUNC | MSG_PEEK)) == MSG_TRUNC && flow->received.bytes < FLOW_HEAD)
-		return discard_head(flow, to, flags);
-	return transfer(flow, to, flags, false);
+	if (flags & MSG_PEEK)
+		return transfer(flow, to, flags, false);
+	return count_call(flow, (flags & MSG_TRUNC) && flow->received.bytes < FLOW_HEAD
+					? discard_head(flow, to, flags)
+					: transfer(flow, to, flags, false));
 }
 
 static ssize_t transfer_at_most(struct flow *flow, struct cursor *cursor, size_t most, int flags,
@@ -164,14 +172,12 @@ ssize_t flow_send_file(struct flow *flow, int file, off_t *offset, size_t size)
 	int rc = os_call(sendfile, flow->fd, file, offset, size);
 
 	flow->sent.bytes += (uint64_t)MAX(rc, 0);
-	if (rc > 0)
-		usage_count_tcp(flow->reason, (size_t)rc);
-	return rc;
+	return count_call(flow, rc);
 }
 
 ssize_t flow_put(struct flow *flow, struct cursor *from)
 {
-	ssize_t rc = flow_send(flow, from, 0);
+	ssize_t rc = transfer(flow, from, 0, true);
 
 	/* The kernel gives an error only once, and it is the program's. */
 	if (rc < 0 && rc != -EAGAIN && rc != -EPIPE)
@@ -190,7 +196,7 @@ size_t flow_drop(struct flow *flow, size_t size)
 	struct iovec part;
 	struct cursor to = cursor_over(&part, head, MIN(size, FLOW_HEAD));
 	/* The stream's first bytes must be seen, even when they are ours. */
-	ssize_t seen = flow->received.bytes < FLOW_HEAD ? flow_receive(flow, &to, 0) : 0;
+	ssize_t seen = flow->received.bytes < FLOW_HEAD ? transfer(flow, &to, 0, false) : 0;
 	int rest = 0;
 
 	if (seen < 0)

@@ -250,7 +250,7 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 	flow_learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
 		 (long long)(clock_now() / MILLISECOND));
-	if (!flow_is_hopeless(flow) && switch_is_off())
+	if (!flow_is_hopeless(flow) && switch_forbids_lanes())
 		return REASON_OFF;
 	reason = flow_choose_carrier(flow, asked);
 	/* A lane to a known peer needs no fd. */
@@ -436,12 +436,11 @@ static void end_turn(struct flow *flow)
 void flow_set_back(struct flow *flow, enum reason reason)
 {
 	flow_suspect_container(flow, reason);
-	if (reason ==
-	    REASON_OFF) { /* NOLINT(bugprone-branch-clone): two rests happen to be equal. */
-		put_off(flow, reason, OFF_REST);
-	} else if (looks_for_proxy(flow, reason)) {
+	if (looks_for_proxy(flow, reason)) {
 		put_off(flow, reason, PROXY_REST);
 		flow->for_good |= ++flow->setbacks >= MISSES_MAX;
+	} else if (reason == REASON_OFF) {
+		put_off(flow, reason, OFF_REST);
 	} else if (reason != REASON_CROWDED) {
 		count_setback(flow, reason);
 	} else if (flow->pending) {

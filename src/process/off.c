@@ -19,28 +19,37 @@ static int64_t gap;
 /* A lane whose peer is stopped returns only when that peer runs again, so the gaps grow. */
 static void sweep(struct task *task, bool readable)
 {
+	enum lanes_left left;
+
 	(void)readable;
 	if (!self_is_off)
 		return;
-	if (tcp_return_lanes(REASON_OFF)) {
+	left = tcp_return_lanes(REASON_OFF);
+	if (left == LANES_IN_USE) {
 		gap = MIN(2 * gap, OFF_SWEEP_MAX);
 		service_schedule(task, clock_now() + gap);
 		return;
 	}
-	peers_part();
+	if (left == LANES_NONE)
+		peers_part();
 	pthread_setname_np(pthread_self(), SWITCH_NAME_OFF);
 }
 
 void process_follow_switch(bool is_new_thread)
 {
-	bool is_off = switch_is_off();
+	bool is_off;
 
+	/* The command must find the thread by its name, if it sets the switch after this look. */
+	if (is_new_thread)
+		pthread_setname_np(pthread_self(), SWITCH_NAME_ON);
+	is_off = switch_is_off();
 	if (is_off == self_is_off && !is_new_thread)
 		return;
 	if (is_off != self_is_off)
 		log_line(LOG_LEVEL_INFO, "switched %s", is_off ? "off" : "on");
-	self_is_off = is_off;
+	/* No lane may start while the thread's name says that it is off. */
 	pthread_setname_np(pthread_self(), SWITCH_NAME_ON);
+	self_is_off = is_off;
 	gap = OFF_SWEEP_FIRST;
 	sweep(&sweeper, false);
 }

@@ -455,6 +455,7 @@ static bool finished(const struct sock *sock)
 }
 
 const struct sock_kind kind_connection = {
+	.is_stream = true,
 	.poll = poll_connection,
 	.send = send_bytes,
 	.receive = receive_bytes,

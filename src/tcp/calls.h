@@ -7,6 +7,12 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
+enum lanes_left {
+	LANES_NONE,
+	LANES_SPENT, /* they carry no more, and only keep bytes for the program to read */
+	LANES_IN_USE,
+};
+
 /* open.c: the first three follow a call that libc has made. */
 
 void call_tcp_created(int fd, int family, int type, int protocol);
@@ -38,8 +44,8 @@ void call_lend_inheritable(enum reason reason);
 
 /* The rest need the guard. This leaves nothing that would be lost with the process's memory. */
 void tcp_flush_lanes(enum reason reason);
-/* Asks every lane to return, and waits for none. Returns whether any is left. */
-bool tcp_return_lanes(enum reason reason);
+/* Asks every lane to return, and waits for none. */
+enum lanes_left tcp_return_lanes(enum reason reason);
 /* Ends every link. Returns whether any lane is still on its way back to TCP. */
 bool tcp_unlink_lanes(enum reason reason);
 /* Undoes both, since the process has stayed. */

@@ -132,9 +132,19 @@ void tcp_flush_lanes(enum reason reason)
 	share_note_leaving(reason == REASON_EXEC);
 }
 
-bool tcp_return_lanes(enum reason reason)
+static enum lanes_left what_is_left(const struct lane *lane)
 {
-	bool any = false;
+	if (!lane)
+		return LANES_NONE;
+	return lane_is_unlinked(lane) && !lane_hides_arrivals(lane) &&
+			       !lane_has_bytes_at_stake(lane)
+		       ? LANES_SPENT
+		       : LANES_IN_USE;
+}
+
+enum lanes_left tcp_return_lanes(enum reason reason)
+{
+	enum lanes_left left = LANES_NONE;
 
 	FOR_EACH_SOCK(sock, &tcp_type) {
 		struct tcp *tcp = tcp_of(sock);
@@ -144,9 +154,9 @@ bool tcp_return_lanes(enum reason reason)
 			continue;
 		lane_request_return(tcp->lane, RETURN_ORDERLY, reason);
 		tcp_update(tcp);
-		any |= tcp->lane != NULL;
+		left = MAX(left, what_is_left(tcp->lane));
 	}
-	return any;
+	return left;
 }
 
 bool tcp_unlink_lanes(enum reason reason)

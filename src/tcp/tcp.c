@@ -285,6 +285,7 @@ const struct sock_type tcp_type = {
 };
 
 const struct sock_kind tcp_kind = {
+	.is_stream = true,
 	.poll = poll_tcp,
 	.send = tcp_send,
 	.receive = tcp_receive,

@@ -23,7 +23,8 @@ APART static ssize_t receive_message(struct sock *sock, struct msghdr *message, 
 				     socklen_t *name_size)
 {
 	struct io io = { .events = POLLIN, .flags = flags, .message = message };
-	ssize_t rc = cursor_init(&io.data, message->msg_iov, message->msg_iovlen);
+	ssize_t rc = cursor_init_for(&io.data, message->msg_iov, message->msg_iovlen,
+				     (flags & MSG_TRUNC) && sock->kind->is_stream);
 
 	/* Checked first, so that a bad address costs no data. */
 	if (!rc && message->msg_name && (!name_size || (int)*name_size < 0))

@@ -1,6 +1,7 @@
 /* Sending and receiving, as the kernel's TCP does them. */
 #include "support/test.h"
 
+#include <limits.h>
 #include <sys/uio.h>
 
 #define BULK (3 * 1024 * 1024 + 17)
@@ -114,6 +115,23 @@ TEST(peek_leaves_the_bytes_and_trunc_drops_them)
 	ck_assert_str_eq(got, "onetwo");
 	ck_assert_int_eq(api.recv(pair.server, got, 3, MSG_TRUNC), 3);
 	expect_text(pair.server, "two");
+}
+
+/* HAProxy drains a socket in this way. */
+TEST(a_receive_that_discards_needs_no_buffer)
+{
+	struct pair pair = new_pair();
+	struct iovec nowhere[] = { { NULL, 1 }, { NULL, 2 } };
+
+	send_text(pair.client, "onetwosix");
+	ck_assert_int_eq(api.recv(pair.server, NULL, 9, MSG_TRUNC | MSG_PEEK | MSG_WAITALL), 9);
+	ck_assert_int_eq(api.recvmsg(pair.server,
+				     &(struct msghdr){ .msg_iov = nowhere, .msg_iovlen = 2 },
+				     MSG_TRUNC),
+			 3);
+	ck_assert_int_eq(api.recv(pair.server, NULL, INT_MAX, MSG_TRUNC), 6);
+	send_text(pair.client, "ten");
+	expect_text(pair.server, "ten");
 }
 
 static long receive_ten(int fd)

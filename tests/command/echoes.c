@@ -4,6 +4,9 @@
  *   echoes serve ADDRESS PORT              SIGHUP kills its worker and forks another
  *   echoes flood ADDRESS PORT CONNECTIONS  until SIGTERM; it then reads the rest, and says how much
  *   echoes visit ADDRESS PORT CONNECTIONS ROUND-TRIPS    of 100 bytes; it then says so, and stays
+ *
+ * The variable STYLE may be "headless", for a worker whose main thread ends; "peeking";
+ * "threads", for a new thread for each round trip; or "deaf", to leave one more echo unread.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -11,6 +14,7 @@
 #include <netinet/tcp.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,16 +54,33 @@ static void *echo(void *argument)
 	return NULL;
 }
 
-static void work(int listener)
+static bool has_style(const char *name)
 {
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	const char *style = getenv("STYLE");
+
+	return style && !strcmp(style, name);
+}
+
+static void *accept_all(void *listener)
+{
 	for (;;) {
-		int fd = accept(listener, NULL, NULL);
+		int fd = accept((int)(intptr_t)listener, NULL, NULL);
 		pthread_t thread;
 
 		need(fd >= 0 && !pthread_create(&thread, NULL, echo, (void *)(intptr_t)fd));
 		pthread_detach(thread);
 	}
+}
+
+static void work(int listener)
+{
+	pthread_t thread;
+
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (!has_style("headless"))
+		accept_all((void *)(intptr_t)listener);
+	need(!pthread_create(&thread, NULL, accept_all, (void *)(intptr_t)listener));
+	pthread_exit(NULL);
 }
 
 static void serve(void)
@@ -115,7 +136,7 @@ static void send_some(struct stream *stream)
 }
 
 /* Returns false at the end of the stream. */
-static int check_some(struct stream *stream, int flags)
+static bool check_some(struct stream *stream, int flags)
 {
 	char bytes[SEND_MAX];
 	ssize_t size = recv(stream->fd, bytes, sizeof(bytes), flags);
@@ -166,18 +187,35 @@ static void flood(int count)
 	printf("checked %llu bytes\n", (unsigned long long)total);
 }
 
-static void visit(int count, int round_trips)
+static void *make_round_trip(void *socket)
 {
 	char bytes[VISIT_BYTES] = "";
+	int fd = *(int *)socket;
 
+	need(write(fd, bytes, sizeof(bytes)) == sizeof(bytes));
+	if (has_style("peeking"))
+		need(recv(fd, bytes, 1, MSG_PEEK) == 1);
+	need(recv(fd, bytes, sizeof(bytes), MSG_WAITALL) == sizeof(bytes));
+	return NULL;
+}
+
+static void visit(int count, int round_trips)
+{
 	while (count--) {
 		int fd = dial();
+		pthread_t thread;
 
 		for (int i = 0; i < round_trips; i++) {
-			need(write(fd, bytes, sizeof(bytes)) == sizeof(bytes));
-			need(recv(fd, bytes, sizeof(bytes), MSG_WAITALL) == sizeof(bytes));
+			if (has_style("threads"))
+				need(!pthread_create(&thread, NULL, make_round_trip, &fd) &&
+				     !pthread_join(thread, NULL));
+			else
+				make_round_trip(&fd);
 		}
-		close(fd);
+		if (has_style("deaf"))
+			need(write(fd, "?", 1) == 1 && recv(fd, &(char){ 0 }, 1, MSG_PEEK) == 1);
+		else
+			close(fd);
 	}
 	puts("visited");
 	fflush(stdout);

@@ -35,11 +35,21 @@ short_connections_count() {
 ruled_out_connections_count() {
 	local wrapped=("${wrapped[@]}" SIDELANE_LANES=none)
 
-	start_echoes env && visit 2 500 &&
+	start_echoes env && STYLE=peeking visit 2 500 &&
 		totals "$client_name" '.tcp_bytes == 200000 and (.reasons[0] | .reason == "disabled" and .tcp_calls == 2000)' &&
 		try "$sidelane" stat --summary --pid "$client" &&
 		grep -qE "^$client_name +1 +0 +0 +195.3K +0% +2.0K +0% +0 +0.00s  disabled 100%$" out &&
 		grep -A 1 '^What to do:$' out | grep -qE '^  disabled: .{20}'
+}
+
+ended_threads_count() {
+	start_echoes "${wrapped[@]}" && STYLE=threads visit 1 500 && totals_now "$client_name" '.lane_calls + .tcp_calls == 1000'
+}
+
+# The client leaves one byte on the lane, which the server then sends again on TCP.
+resent_bytes_count_once() {
+	start_echoes "${wrapped[@]}" && STYLE=deaf visit 1 3000 && all_on "$client" 1 shm && try "$sidelane" off --pid "$worker" &&
+		kill "$client" && totals "$server_name" '.open == 0' && totals_now "$server_name" '.lane_bytes + .tcp_bytes == 600002'
 }
 
 metric() {
@@ -128,6 +138,8 @@ need_packages_for command
 check "the totals have every byte and call of closed connections" closed_connections_count
 check "and those of short ones" short_connections_count
 check "and those of connections that are ruled out, with the reason" ruled_out_connections_count
+check "and those of threads that have ended" ended_threads_count
+check "bytes that are sent again at a return count once" resent_bytes_count_once
 check "metrics by program outlive a worker, and have no pid" metrics_outlive_a_worker
 check "lane memory follows the lanes" memory_follows_the_lanes
 check "time spent spinning is counted" spins 1ms '.spin_seconds > 0.05'

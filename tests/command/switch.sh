@@ -149,6 +149,31 @@ users_switch_their_own() {
 		all_on "$client" $connections shm && ends_with_all_bytes
 }
 
+# A change of the limit alone wakes nobody, so `off` comes before the process would have looked.
+a_missed_order_leaves_no_lane() {
+	start_echoes "${wrapped[@]}" && start_flood && switches 0 true off --pid "$worker" &&
+		prlimit --pid "$worker" --locks=unlimited && all_on "$worker" $connections shm &&
+		switches 0 '.[0].result == "changed"' off --pid "$worker" && stays_on_tcp "$worker" && ends_with_all_bytes
+}
+
+a_killed_peers_bytes_hold_nothing_up() {
+	start_echoes "${wrapped[@]}" || return
+	STYLE=deaf visit 1 3000 && all_on "$client" 1 shm && kill -KILL "$worker" && switches 0 true off --pid "$client" --timeout 20
+}
+
+a_process_without_its_main_thread() {
+	STYLE=headless cycles worker --program "$server_name"
+}
+
+# As in a container, root may not look into another user's process.
+root_needs_no_ptrace() {
+	local limited=(setpriv --bounding-set "-sys_resource,-sys_ptrace,-sys_admin,-perfmon" "$sidelane")
+
+	start_echoes "${ordinary[@]}" env LD_PRELOAD="$work/copy/${shim##*/}" && start_flood &&
+		try "${limited[@]}" off && ((status == 0)) && stays_on_tcp "$worker" && grep -q 'left 1 processes alone' err &&
+		try "${limited[@]}" off --pid "$master" && grep -q '^1 switched off' out
+}
+
 direct_mode_is_left_alone() {
 	start_echoes "${wrapped[@]}" SIDELANE_MODE=direct &&
 		switches 1 '.[0] | .result == "failed" and (.why | test("direct mode"))' off --pid "$master"
@@ -176,12 +201,17 @@ rdma)
 	;;
 alone)
 	check "with no flag, every process is switched" all_in_a_namespace
+	copy_for_others
+	check "root switches a process that it may not look into" root_needs_no_ptrace
 	;;
 *)
 	need_packages_for command
 	under_load
 	check "new connections stay on TCP, even between processes that have met" new_connections_stay_on_tcp
 	check "a process that is fast asleep answers" an_idle_process_answers
+	check "an order that a process has missed leaves it no lane after the next" a_missed_order_leaves_no_lane
+	check "a killed peer's unread bytes do not hold the answer up" a_killed_peers_bytes_hold_nothing_up
+	check "a process whose main thread has ended is switched too" a_process_without_its_main_thread
 	check "the report says what changed" reports_in_words
 	check "it works with the counters off" works_without_counters
 	check "direct mode cannot be switched off" direct_mode_is_left_alone

@@ -21,6 +21,8 @@ const char *explain_reason(const char *reason)
 		REASONS(X, REASON_OMIT)
 #undef X
 			{ "no-shim", "the shim was not loaded, or refused its settings" },
+		{ "unknown",
+		  "a connection was on TCP for only a part of the run, and SIDELANE_LOG=info tells why" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(reasons); i++)

@@ -63,16 +63,15 @@ static enum answer answer_of(int thread)
  */
 static enum answer ask(const struct target *target, enum answer wanted)
 {
-	int tasks = openat(target->directory, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *all = tasks < 0 ? NULL : fdopendir(tasks);
+	DIR *all = target_list_threads(target);
 	enum answer answer = NO_THREAD;
 
-	for (const struct dirent *each; all && !answer && (each = readdir(all));) {
-		pid_t id = (pid_t)strtol(each->d_name, NULL, 10);
-		int thread = id > 0 && id != target->pid
-				     ? openat(tasks, each->d_name, O_PATH | O_CLOEXEC)
-				     : -1;
+	for (pid_t id; !answer && (id = target_next(all));) {
+		char name[sizeof("-2147483648")];
+		int thread;
 
+		snprintf(name, sizeof(name), "%d", id);
+		thread = id == target->pid ? -1 : openat(dirfd(all), name, O_PATH | O_CLOEXEC);
 		if (thread < 0)
 			continue;
 		answer = answer_of(thread);
@@ -129,19 +128,47 @@ static void set_switch(struct change *change, const struct target *target, bool 
 		change->outcome = await_one(target, off);
 }
 
+static bool has_parent_among(const struct list *changes, const struct target *target)
+{
+	long long parent = task_status(target->directory, "PPid:", 10);
+
+	LIST_EACH(const struct change, change, changes)
+		if (change->pid == parent)
+			return true;
+	return false;
+}
+
+/*
+ * We may be allowed to switch a process but not to see whether it runs the shim, as root in a
+ * container is. The switch is harmless to any process, so a good sign is enough.
+ */
+static bool seems_ours(const struct list *changes, const struct target *target,
+		       const struct order *order, size_t *hidden)
+{
+	if (target->shim != SHIM_HIDDEN || target_get_switch(target) < 0)
+		return target->shim >= SHIM_PRESENT;
+	if (order->pid || order->program || ask(target, SAYS_ON) ||
+	    has_parent_among(changes, target))
+		return true;
+	++*hidden;
+	return false;
+}
+
 /* Returns whether it has moved a switch. */
 static bool change_one(struct list *changes, pid_t pid, const struct order *order,
-		       const struct survey *survey)
+		       const struct survey *survey, size_t *hidden)
 {
 	struct change *change = NULL;
 	struct target target;
 	bool has_rsockets;
+	bool is_named;
 
 	if (!target_open(&target, pid))
 		return false;
-	if (target_is_named(&target, order->program))
+	is_named = target_is_named(&target, order->program);
+	if (is_named)
 		target_inspect(&target);
-	if (target.shim >= SHIM_PRESENT) {
+	if (is_named && seems_ours(changes, &target, order, hidden)) {
 		change = list_add(changes, struct change);
 		change->pid = pid;
 		memcpy(change->name, target.name, sizeof(change->name));
@@ -156,15 +183,17 @@ static bool change_one(struct list *changes, pid_t pid, const struct order *orde
 	return change && change->was_needed;
 }
 
-static bool make_pass(struct list *changes, const struct order *order, const struct survey *survey)
+static bool make_pass(struct list *changes, const struct order *order, const struct survey *survey,
+		      size_t *hidden)
 {
 	DIR *all = opendir("/proc");
 	size_t sorted = changes->count;
 	bool any = false;
 
+	*hidden = 0;
 	for (pid_t pid; (pid = target_next(all));)
 		if (!find(changes, sorted, pid))
-			any |= change_one(changes, pid, order, survey);
+			any |= change_one(changes, pid, order, survey, hidden);
 	if (all)
 		closedir(all);
 	list_sort(changes, sizeof(struct change), by_pid);
@@ -199,11 +228,11 @@ struct list change_all(const struct order *order, size_t *hidden)
 	int64_t deadline;
 
 	survey_take(&survey, &(struct filter){ .pid = order->pid, .program = order->program });
-	*hidden = survey.hidden;
+	*hidden = 0;
 	if (order->pid)
-		change_one(&changes, (pid_t)order->pid, order, &survey);
+		change_one(&changes, (pid_t)order->pid, order, &survey, hidden);
 	for (int pass = 0; !order->pid && pass < PASSES_MAX; pass++)
-		if (!make_pass(&changes, order, &survey))
+		if (!make_pass(&changes, order, &survey, hidden))
 			break;
 	survey_free(&survey);
 	deadline = clock_now() + order->seconds * SECOND;

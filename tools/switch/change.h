@@ -33,7 +33,10 @@ struct order {
 	long seconds;	     /* to wait for answers */
 };
 
-/* Returns a list of struct change, by pid. The caller frees its items. */
+/*
+ * Returns a list of struct change, by pid, whose items the caller frees. Sets *hidden to the number
+ * of processes that were left alone although they may run the shim.
+ */
 struct list change_all(const struct order *order, size_t *hidden);
 
 #endif

@@ -152,7 +152,8 @@ static void explain_none(const struct order *order)
 	} else {
 		target_inspect(&target);
 		if (target.shim == SHIM_HIDDEN)
-			say("you may not switch process %ld; try as root", order->pid);
+			say("you may not switch process %ld%s", order->pid,
+			    geteuid() ? "; try as root" : "");
 		else if (!target_is_named(&target, order->program))
 			say("process %ld is not named '%s'", order->pid, order->program);
 		else
@@ -176,8 +177,9 @@ static int carry_out(const struct order *order, bool json)
 		print_table(&changes, counts, order->off);
 	if (!changes.count)
 		explain_none(order);
-	if (hidden && !order->pid)
-		say("only root can look at %zu of your processes, which were left alone", hidden);
+	if (hidden)
+		say("left %zu processes alone that have no lane now, and that you may not look into; --pid or --program switches those",
+		    hidden);
 	free(changes.items);
 	return failed || counts[RESULT_NO_ANSWER] || counts[RESULT_FAILED] ? EXIT_FAILURE
 									   : EXIT_SUCCESS;
