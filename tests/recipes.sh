@@ -12,7 +12,6 @@ set -uo pipefail
 
 if [[ ! -v CONTAINERS_HAVE_USERS ]]; then
 	need_packages_for reach
-	need_packages nodejs wrk
 	"$top/tests/servers.sh" --prepare && exec "${on_own_host[@]}" "$0" "$@"
 	die "could not prepare the servers"
 fi

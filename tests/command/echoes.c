@@ -29,6 +29,7 @@
 #define SEND_MAX 20000
 #define IN_FLIGHT_MAX 100000
 #define VISIT_BYTES 100
+#define UNREAD_BYTES 300000
 
 #define need(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 
@@ -199,6 +200,14 @@ static void *make_round_trip(void *socket)
 	return NULL;
 }
 
+static void leave_unread(int fd)
+{
+	static char bytes[UNREAD_BYTES];
+
+	need(write(fd, bytes, sizeof(bytes)) == sizeof(bytes));
+	need(recv(fd, bytes, sizeof(bytes), MSG_PEEK | MSG_WAITALL) == sizeof(bytes));
+}
+
 static void visit(int count, int round_trips)
 {
 	while (count--) {
@@ -213,7 +222,7 @@ static void visit(int count, int round_trips)
 				make_round_trip(&fd);
 		}
 		if (has_style("deaf"))
-			need(write(fd, "?", 1) == 1 && recv(fd, &(char){ 0 }, 1, MSG_PEEK) == 1);
+			leave_unread(fd);
 		else
 			close(fd);
 	}

@@ -46,10 +46,10 @@ ended_threads_count() {
 	start_echoes "${wrapped[@]}" && STYLE=threads visit 1 500 && totals_now "$client_name" '.lane_calls + .tcp_calls == 1000'
 }
 
-# The client leaves one byte on the lane, which the server then sends again on TCP.
+# The client leaves bytes on the lane, which the server then sends again on TCP.
 resent_bytes_count_once() {
-	start_echoes "${wrapped[@]}" && STYLE=deaf visit 1 3000 && all_on "$client" 1 shm && try "$sidelane" off --pid "$worker" &&
-		kill "$client" && totals "$server_name" '.open == 0' && totals_now "$server_name" '.lane_bytes + .tcp_bytes == 600002'
+	start_echoes "${wrapped[@]}" && STYLE=deaf visit 1 3000 && shows "$client" '.[0].moves > 0' && try "$sidelane" off --pid "$worker" &&
+		kill "$client" && totals "$server_name" '.open == 0' && totals_now "$server_name" '.lane_bytes + .tcp_bytes == 1200000'
 }
 
 metric() {

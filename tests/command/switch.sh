@@ -158,7 +158,8 @@ a_missed_order_leaves_no_lane() {
 
 a_killed_peers_bytes_hold_nothing_up() {
 	start_echoes "${wrapped[@]}" || return
-	STYLE=deaf visit 1 3000 && all_on "$client" 1 shm && kill -KILL "$worker" && switches 0 true off --pid "$client" --timeout 20
+	STYLE=deaf visit 1 3000 && kill -KILL "$worker" && shows "$client" '.[0].moves > 0' &&
+		switches 0 true off --pid "$client" --timeout 20
 }
 
 a_process_without_its_main_thread() {
@@ -170,7 +171,7 @@ root_needs_no_ptrace() {
 	local limited=(setpriv --bounding-set "-sys_resource,-sys_ptrace,-sys_admin,-perfmon" "$sidelane")
 
 	start_echoes "${ordinary[@]}" env LD_PRELOAD="$work/copy/${shim##*/}" && start_flood &&
-		try "${limited[@]}" off && ((status == 0)) && stays_on_tcp "$worker" && grep -q 'left 1 processes alone' err &&
+		try "${limited[@]}" off && ((status == 0)) && grep -q 'left alone: 1\b' err && stays_on_tcp "$worker" &&
 		try "${limited[@]}" off --pid "$master" && grep -q '^1 switched off' out
 }
 

@@ -178,7 +178,7 @@ static int carry_out(const struct order *order, bool json)
 	if (!changes.count)
 		explain_none(order);
 	if (hidden)
-		say("left %zu processes alone that have no lane now, and that you may not look into; --pid or --program switches those",
+		say("processes that you may not look into and that have no lane were left alone: %zu; --pid or --program switches those too",
 		    hidden);
 	free(changes.items);
 	return failed || counts[RESULT_NO_ANSWER] || counts[RESULT_FAILED] ? EXIT_FAILURE
