@@ -62,7 +62,7 @@ API(int, rgetsockopt, (int socket, int level, int optname, void *optval, socklen
 API(off_t, riomap, (int socket, void *buf, size_t len, int prot, int flags, off_t offset),
     call_iomap(socket, buf, len, prot, flags, offset))
 API(int, riounmap, (int socket, void *buf, size_t len), call_iounmap(socket, buf, len))
-API(size_t, riowrite, (int socket, const void *buf, size_t count, off_t offset, int flags),
+HOT API(size_t, riowrite, (int socket, const void *buf, size_t count, off_t offset, int flags),
     call_iowrite(socket, buf, count, offset, flags))
 API(int, repoll_create, (int flags), call_epoll_create(flags))
 API(int, repoll_ctl, (int epfd, int op, int fd, struct epoll_event *event),

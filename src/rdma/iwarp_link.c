@@ -66,7 +66,7 @@ static struct ibv_send_wr *describe(struct rc *rc, const struct link_write *writ
 	return last;
 }
 
-static int post(struct link *link, const struct link_write *writes, unsigned int count)
+HOT static int post(struct link *link, const struct link_write *writes, unsigned int count)
 {
 	struct rc *rc = rc_of(link);
 	struct requests all[LINK_BATCH];
@@ -87,7 +87,7 @@ static bool is_overtaken(const struct rc *rc, const struct ibv_wc *wc)
 	return rc->posted - (uint32_t)(wc->wr_id >> 32) >= rc->link.in_flight;
 }
 
-static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
+HOT static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
 {
 	struct rc *rc = rc_of(link);
 	struct ibv_wc batch[LINK_POLL_BATCH];

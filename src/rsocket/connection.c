@@ -297,6 +297,21 @@ HOT static bool send_quickly(struct sock *sock, const void *bytes, size_t size)
 	return true;
 }
 
+/* It always polls first, since the peer may have changed its maps. */
+bool connection_place_quickly(struct rsock *rs, const void *bytes, size_t size, uint64_t offset)
+{
+	struct stream *stream = &rs->conn->stream;
+
+	if (rs->conn->state != CONN_OPEN || size > stream->link->inline_size)
+		return false;
+	progress(rs);
+	if (ending_stops_writes(rs->ending) ||
+	    !stream_place_inline(stream, bytes, (uint32_t)size, offset))
+		return false;
+	update_if_needed(rs);
+	return true;
+}
+
 static void post_held(struct sock *sock)
 {
 	struct rsock *rs = rsock_of(sock);

@@ -1,5 +1,6 @@
 /* riomap, riounmap and riowrite: writes that go straight into the peer's own buffers. */
 #include "rsocket/rsock.h"
+#include "wait/quick.h"
 
 #include <sys/mman.h>
 
@@ -97,7 +98,7 @@ static int place_step(struct sock *sock, struct io *io)
 	return rc;
 }
 
-ssize_t call_iowrite(int fd, const void *buffer, size_t size, off_t offset, int flags)
+APART static ssize_t place(int fd, const void *buffer, size_t size, off_t offset, int flags)
 {
 	struct placement placement = { .io = { .events = POLLOUT, .flags = flags },
 				       .offset = (uint64_t)offset };
@@ -113,4 +114,21 @@ ssize_t call_iowrite(int fd, const void *buffer, size_t size, off_t offset, int 
 	if (!rc)
 		rc = io_run(&rs->sock, &placement.io, place_step);
 	return io_leave_send(&rs->sock, &placement.io, rc);
+}
+
+HOT ssize_t call_iowrite(int fd, const void *buffer, size_t size, off_t offset, int flags)
+{
+	struct sock *sock = suits_fast_path(buffer, size, flags)
+				    ? quick_enter(fd, false, &kind_connection)
+				    : NULL;
+
+	if (sock) {
+		bool is_done =
+			connection_place_quickly(rsock_of(sock), buffer, size, (uint64_t)offset);
+
+		quick_leave(sock, &kind_connection);
+		if (is_done)
+			return (ssize_t)size;
+	}
+	return place(fd, buffer, size, offset, flags);
 }

@@ -119,6 +119,8 @@ int connection_state(struct rsock *rs);
 bool connection_is_up(struct rsock *rs);
 /* Returns 0 if bytes can be sent, -EAGAIN while connecting, or the error of a send. */
 int connection_check_send(struct rsock *rs, const struct io *io);
+/* The fast path of a small riowrite. False means that nothing was placed. */
+bool connection_place_quickly(struct rsock *rs, const void *bytes, size_t size, uint64_t offset);
 /* Each kind's release frees all that it has. */
 void connection_release(struct rsock *rs);
 void listener_release(struct rsock *rs);

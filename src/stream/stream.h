@@ -241,6 +241,8 @@ void stream_replace_ring(struct stream *stream, enum stream_side side, struct ri
 int stream_map(struct stream *stream, void *buffer, size_t size, bool writable, uint64_t offset);
 int stream_unmap(struct stream *stream, void *buffer, size_t size);
 ssize_t stream_place(struct stream *stream, struct cursor *from, uint64_t offset);
+/* Places all of the bytes or none, without the send ring. size is from 1 to link.inline_size. */
+bool stream_place_inline(struct stream *stream, const void *bytes, uint32_t size, uint64_t offset);
 void stream_unmap_all(struct stream *stream);
 
 #endif

@@ -1,6 +1,10 @@
 /* What the fast path may cost, in counts rather than time. */
 #include "support/test.h"
 
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <sys/mman.h>
+
 #define ROUNDS 2000
 
 extern void *__libc_malloc(size_t size);
@@ -80,4 +84,54 @@ TEST(a_run_of_small_sends_shares_posts_and_needs_no_allocation)
 	ck_assert_uint_eq(before, 0);
 	ck_assert_int_eq(moved, sizeof(messages));
 	ck_assert_uint_le(stats_of(pair.client).posts, RUN / 2);
+}
+
+static struct ibv_context *_Atomic device;
+static __typeof__(&ibv_post_send) real_post_send;
+static char placed_bytes[64];
+static _Thread_local struct {
+	unsigned int all;
+	unsigned int signalled;
+	unsigned int uncopied; /* inline, and straight from placed_bytes */
+} requests;
+
+__attribute__((visibility("default"))) struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	device = context;
+	return ((__typeof__(&ibv_alloc_pd))dlsym(RTLD_NEXT, "ibv_alloc_pd"))(context);
+}
+
+static int count_requests(struct ibv_qp *qp, struct ibv_send_wr *chain, struct ibv_send_wr **bad)
+{
+	for (const struct ibv_send_wr *wr = chain; wr; wr = wr->next) {
+		requests.all++;
+		requests.signalled += !!(wr->send_flags & IBV_SEND_SIGNALED);
+		requests.uncopied += (wr->send_flags & IBV_SEND_INLINE) && wr->num_sge == 1 &&
+				     wr->sg_list->addr == (uintptr_t)placed_bytes;
+	}
+	return real_post_send(qp, chain, bad);
+}
+
+/* A write that finds the send queue full takes the general path, so these just fit in it. */
+TEST(a_small_riowrite_takes_one_request_and_no_copy)
+{
+	static char target[sizeof(placed_bytes)];
+	int client = new_socket(AF_INET, SOCK_STREAM);
+	const unsigned int writes = 200;
+	struct pair pair;
+
+	set_int(client, SOL_RDMA, RDMA_SQSIZE, 256);
+	pair = pair_up(client, new_listener());
+	ck_assert_int_eq(riomap(pair.server, target, sizeof(target), PROT_WRITE, 0, 0), 0);
+	send_text(pair.server, ".");
+	expect_text(pair.client, ".");
+	real_post_send = device->ops.post_send;
+	device->ops.post_send = count_requests;
+	for (unsigned int i = 0; i < writes; i++)
+		ck_assert_uint_eq(riowrite(pair.client, placed_bytes, sizeof(target), 0, 0),
+				  sizeof(target));
+	ck_assert_uint_eq(requests.all, writes);
+	ck_assert_uint_eq(requests.uncopied, writes);
+	ck_assert_uint_le(requests.signalled, 1);
+	ck_assert_uint_eq(stats_of(pair.client).bytes_sent, writes * sizeof(target));
 }

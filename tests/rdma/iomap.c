@@ -26,6 +26,80 @@ TEST(riowrite_places_bytes_in_the_peers_buffer)
 	ck_assert_uint_eq(stats_of(pair.server).bytes_received, 1);
 }
 
+/* Some of the writes go inline and some through the ring, and each overwrites the last one's end.
+ */
+TEST(writes_from_a_reused_buffer_arrive_in_order_before_a_close)
+{
+	static char target[200000];
+	struct pair pair = new_pair();
+	size_t offset = 0;
+	char piece[201];
+
+	ck_assert_int_eq(riomap(pair.server, target, sizeof(target), PROT_WRITE, 0, 0), 0);
+	tell(pair.server, pair.client);
+	for (size_t size = 1; offset + sizeof(piece) <= sizeof(target); size = size * 7 % 199) {
+		fill_pattern(piece, offset, size + 1);
+		piece[size] ^= 1;
+		ck_assert_uint_eq(riowrite(pair.client, piece, size + 1, (off_t)offset, 0),
+				  size + 1);
+		offset += size;
+	}
+	assert_ok(rclose(pair.client));
+	expect_end(pair.server);
+	check_pattern(target, 0, offset);
+}
+
+TEST(a_small_write_follows_the_sends_that_were_held_for_merging)
+{
+	static volatile char placed;
+	struct pair pair = new_pair();
+	char bytes[100];
+
+	ck_assert_int_eq(riomap(pair.server, (char *)&placed, 1, PROT_WRITE, 0, 0), 0);
+	tell(pair.server, pair.client);
+	hold_clock();
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		send_pattern(pair.client, i, 1);
+	ck_assert_uint_eq(riowrite(pair.client, "!", 1, 0, 0), 1);
+	assert_eventually(placed);
+	ck_assert_int_eq(rrecv(pair.server, bytes, sizeof(bytes), MSG_DONTWAIT), sizeof(bytes));
+	ck_assert_uint_lt(stats_of(pair.client).posts, sizeof(bytes));
+}
+
+/* The writer learns of the change from a placed write, and makes no call before its next write. */
+TEST(a_small_write_goes_to_a_buffer_that_has_just_replaced_another)
+{
+	static volatile char replaced;
+	struct pair pair = new_pair();
+	char first = 0, second = 0;
+
+	ck_assert_int_eq(riomap(pair.client, (char *)&replaced, 1, PROT_WRITE, 0, 0), 0);
+	tell(pair.client, pair.server);
+	ck_assert_int_eq(riomap(pair.server, &first, 1, PROT_WRITE, 0, 0), 0);
+	tell(pair.server, pair.client);
+	assert_ok(riounmap(pair.server, &first, 1));
+	ck_assert_int_eq(riomap(pair.server, &second, 1, PROT_WRITE, 0, 0), 0);
+	ck_assert_uint_eq(riowrite(pair.server, "!", 1, 0, 0), 1);
+	assert_eventually(replaced);
+	ck_assert_uint_eq(riowrite(pair.client, "x", 1, 0, 0), 1);
+	tell(pair.client, pair.server);
+	ck_assert(!first && second == 'x');
+}
+
+/* After our own shutdown, and then after the peer's close. */
+TEST_LOOP(a_small_write_fails_once_the_connection_takes_no_more, 2)
+{
+	struct pair pair = new_pair();
+	char target = 0;
+
+	ck_assert_int_eq(riomap(pair.server, &target, 1, PROT_WRITE, 0, 0), 0);
+	tell(pair.server, pair.client);
+	assert_ok(_i ? rclose(pair.server) : rshutdown(pair.client, SHUT_WR));
+	expect_end(_i ? pair.client : pair.server);
+	assert_fails(riowrite(pair.client, "x", 1, 0, MSG_NOSIGNAL), EPIPE);
+	ck_assert(!target);
+}
+
 TEST(a_write_runs_across_adjacent_maps_and_stops_at_a_gap)
 {
 	struct pair pair = new_pair();
