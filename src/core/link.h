@@ -62,6 +62,9 @@ struct link {
 	bool has_bare_words;
 	bool failed; /* set by poll, after the messages that came before the failure */
 	int fd;	     /* readable once an armed link has news */
+	/* Where the peer's next word will land, which holds 0 until then. NULL if only poll tells.
+	 */
+	const volatile uint32_t *next_arrival;
 };
 
 struct link_ops {
@@ -70,6 +73,10 @@ struct link_ops {
 	/* As post, for one write with LINK_WORD alone, of size bytes to the start of a region. */
 	int (*post_one)(struct link *link, const void *bytes, uint32_t size,
 			const struct link_region *to, uint32_t word, uint32_t mark);
+	/* Posts up to inline_size bytes from anywhere, with no word. A later poll shows a failure.
+	 */
+	void (*place)(struct link *link, const void *bytes, uint32_t size,
+		      const struct link_region *to, uint32_t mark);
 	/*
 	 * Takes in up to LINK_POLL_BATCH pieces of news and returns how many. Of those, *count are
 	 * messages, and the rest have changed the fields above.
@@ -83,6 +90,12 @@ struct link_ops {
 	void *(*expose)(struct link *link, void *buffer, uint32_t size, struct link_region *region);
 	void (*conceal)(void *exposed);
 };
+
+/* True if it is certain that no message waits, since no peer sends a word of 0. */
+static inline bool link_is_quiet(const struct link *link)
+{
+	return link->next_arrival && !*link->next_arrival;
+}
 
 /* A post_one for a link that has no quicker way than its post. */
 static inline int link_post_one_slowly(struct link *link, const void *bytes, uint32_t size,

@@ -87,6 +87,16 @@ static bool is_overtaken(const struct rc *rc, const struct ibv_wc *wc)
 	return rc->posted - (uint32_t)(wc->wr_id >> 32) >= rc->link.in_flight;
 }
 
+/* Receives complete in the order of their buffers. */
+static uint32_t take_word(struct rc *rc, uint64_t index)
+{
+	uint32_t word = rc->words[index];
+
+	rc->words[index] = 0;
+	rc->link.next_arrival = &rc->words[index + 1 == rc->res.shape.receives ? 0 : index + 1];
+	return word;
+}
+
 HOT static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
 {
 	struct rc *rc = rc_of(link);
@@ -103,7 +113,7 @@ HOT static int poll_link(struct link *link, struct link_message *messages, unsig
 			if (!is_overtaken(rc, wc))
 				rc_note_delivery(rc, wc);
 		} else if (wc->status == IBV_WC_SUCCESS && wc->byte_len == sizeof(*rc->words)) {
-			uint32_t word = rc->words[wc->wr_id];
+			uint32_t word = take_word(rc, wc->wr_id);
 
 			messages[(*count)++] = (struct link_message){ word, word };
 		} else {
@@ -117,6 +127,7 @@ HOT static int poll_link(struct link *link, struct link_message *messages, unsig
 const struct link_ops iwarp_link_ops = {
 	.post = post,
 	.post_one = link_post_one_slowly,
+	.place = rc_place,
 	.poll = poll_link,
 	.arm = rc_arm,
 	.wake = rc_wake,

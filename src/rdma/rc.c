@@ -67,6 +67,7 @@ static void describe_link(struct rc *rc)
 		.depth = rc->shape.depth,
 		.inline_size = rc->shape.inline_size,
 		.fd = rc->res.cq.channel->fd,
+		.next_arrival = rc->words,
 	};
 	rc->one_part.lkey = rc->res.tx.mr->lkey;
 	rc->one_write = (struct ibv_send_wr){ .sg_list = &rc->one_part,

@@ -84,6 +84,8 @@ void rc_describe_write(const struct rc *rc, const struct link_write *write, stru
 		       struct ibv_sge *parts);
 /* Counts a write of the link's. Returns the flag that has wr report its completion, or 0. */
 unsigned int rc_number_write(struct rc *rc, struct ibv_send_wr *wr, uint32_t mark, bool confirms);
+void rc_place(struct link *link, const void *bytes, uint32_t size, const struct link_region *to,
+	      uint32_t mark);
 void rc_note_delivery(struct rc *rc, const struct ibv_wc *wc);
 /*
  * After a refused post. Some drivers refuse as soon as the peer has gone, while its last messages

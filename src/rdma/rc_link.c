@@ -110,6 +110,27 @@ HOT static int post_one(struct link *link, const void *bytes, uint32_t size,
 	return ibv_post_send(rc->qp, wr, &rc->refused_write);
 }
 
+HOT void rc_place(struct link *link, const void *bytes, uint32_t size, const struct link_region *to,
+		  uint32_t mark)
+{
+	struct rc *rc = rc_of(link);
+	struct link_write write = { .from = { .start = { (uint8_t *)bytes }, .size = { size } },
+				    .addr = to->addr,
+				    .key = to->key,
+				    .flags = LINK_COPY };
+	struct ibv_sge parts[2];
+	struct ibv_send_wr wr;
+	struct ibv_send_wr *bad;
+
+	rc_describe_write(rc, &write, &wr, parts);
+	wr.send_flags |= rc_number_write(rc, &wr, mark, false);
+	wr.next = NULL;
+	link->in_flight++;
+	guard_shield();
+	if (ibv_post_send(rc->qp, &wr, &bad))
+		rc_fail_once_drained(rc);
+}
+
 void rc_note_delivery(struct rc *rc, const struct ibv_wc *wc)
 {
 	rc->link.in_flight = rc->posted - (uint32_t)(wc->wr_id >> 32);
@@ -200,6 +221,7 @@ void rc_conceal(void *exposed)
 const struct link_ops rc_link_ops = {
 	.post = post,
 	.post_one = post_one,
+	.place = rc_place,
 	.poll = poll_link,
 	.arm = rc_arm,
 	.wake = rc_wake,

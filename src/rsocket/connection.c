@@ -297,17 +297,25 @@ HOT static bool send_quickly(struct sock *sock, const void *bytes, size_t size)
 	return true;
 }
 
-/* It always polls first, since the peer may have changed its maps. */
+/*
+ * A message may change the peer's maps or end the connection, so any must be taken in first. If the
+ * link shows that there is none, the poll waits until the bytes are on their way.
+ */
 bool connection_place_quickly(struct rsock *rs, const void *bytes, size_t size, uint64_t offset)
 {
 	struct stream *stream = &rs->conn->stream;
+	bool is_quiet;
 
 	if (rs->conn->state != CONN_OPEN || size > stream->link->inline_size)
 		return false;
-	progress(rs);
+	is_quiet = link_is_quiet(stream->link);
+	if (!is_quiet)
+		progress(rs);
 	if (ending_stops_writes(rs->ending) ||
 	    !stream_place_inline(stream, bytes, (uint32_t)size, offset))
 		return false;
+	if (is_quiet)
+		progress(rs);
 	update_if_needed(rs);
 	return true;
 }

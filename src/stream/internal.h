@@ -64,6 +64,8 @@ static inline uint32_t tx_ring_room(const struct stream *stream)
 }
 
 void stream_post(struct stream *stream, struct batch *batch);
+/* Follows a post of this many writes that did not go through stream_post. */
+void tx_count_post(struct stream *stream, unsigned int writes);
 void tx_fit_budget(struct stream *stream);
 
 /* As stream_send, but it never asks for a larger ring. */

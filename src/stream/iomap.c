@@ -169,17 +169,12 @@ ssize_t stream_place(struct stream *stream, struct cursor *from, uint64_t offset
 bool stream_place_inline(struct stream *stream, const void *bytes, uint32_t size, uint64_t offset)
 {
 	struct link_region target = region_at(&stream->iomaps, offset);
-	struct link_write *write;
-	struct batch batch;
+	struct link *link = stream->link;
 
 	if (size > target.size || !can_post_in_order(stream))
 		return false;
-	batch.count = 0;
-	write = batch_add(stream, &batch, 0, 0);
-	write->from = (struct ring_span){ .start = { (uint8_t *)bytes }, .size = { size } };
-	write->addr = target.addr;
-	write->key = target.key;
+	link->ops->place(link, bytes, size, &target, stream->tx.posted);
 	stream->stats->bytes_sent += size;
-	stream_post(stream, &batch);
+	tx_count_post(stream, 1);
 	return true;
 }

@@ -197,14 +197,19 @@ bool stream_writable(const struct stream *stream)
 	       stream->link->in_flight < stream->link->depth;
 }
 
+void tx_count_post(struct stream *stream, unsigned int writes)
+{
+	stream->tx.writes += writes;
+	stream->tx.planned_bytes = 0;
+	stream->stats->posts++;
+	stream->tx.writable &= stream_writable(stream);
+}
+
 void stream_post(struct stream *stream, struct batch *batch)
 {
 	if (stream->link->ops->post(stream->link, batch->writes, batch->count))
 		stream_kill(stream, REASON_LINK);
-	stream->tx.writes += batch->count;
-	stream->tx.planned_bytes = 0;
-	stream->stats->posts++;
-	stream->tx.writable &= stream_writable(stream);
+	tx_count_post(stream, batch->count);
 }
 
 /*

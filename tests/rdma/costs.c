@@ -88,11 +88,14 @@ TEST(a_run_of_small_sends_shares_posts_and_needs_no_allocation)
 
 static struct ibv_context *_Atomic device;
 static __typeof__(&ibv_post_send) real_post_send;
+static __typeof__(&ibv_poll_cq) real_poll_cq;
+static _Thread_local bool has_polled;
 static char placed_bytes[64];
 static _Thread_local struct {
 	unsigned int all;
 	unsigned int signalled;
-	unsigned int uncopied; /* inline, and straight from placed_bytes */
+	unsigned int uncopied;	 /* inline, and straight from placed_bytes */
+	unsigned int after_poll; /* posted after a poll in the same call */
 } requests;
 
 __attribute__((visibility("default"))) struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -105,11 +108,18 @@ static int count_requests(struct ibv_qp *qp, struct ibv_send_wr *chain, struct i
 {
 	for (const struct ibv_send_wr *wr = chain; wr; wr = wr->next) {
 		requests.all++;
+		requests.after_poll += has_polled;
 		requests.signalled += !!(wr->send_flags & IBV_SEND_SIGNALED);
 		requests.uncopied += (wr->send_flags & IBV_SEND_INLINE) && wr->num_sge == 1 &&
 				     wr->sg_list->addr == (uintptr_t)placed_bytes;
 	}
 	return real_post_send(qp, chain, bad);
+}
+
+static int note_poll(struct ibv_cq *cq, int most, struct ibv_wc *completions)
+{
+	has_polled = true;
+	return real_poll_cq(cq, most, completions);
 }
 
 /* A write that finds the send queue full takes the general path, so these just fit in it. */
@@ -123,15 +133,24 @@ TEST(a_small_riowrite_takes_one_request_and_no_copy)
 	set_int(client, SOL_RDMA, RDMA_SQSIZE, 256);
 	pair = pair_up(client, new_listener());
 	ck_assert_int_eq(riomap(pair.server, target, sizeof(target), PROT_WRITE, 0, 0), 0);
-	send_text(pair.server, ".");
-	expect_text(pair.client, ".");
+	/* Enough messages that every receive is used twice. */
+	for (int i = 0; i < ROUNDS; i++) {
+		send_text(pair.server, ".");
+		expect_text(pair.client, ".");
+	}
 	real_post_send = device->ops.post_send;
+	real_poll_cq = device->ops.poll_cq;
 	device->ops.post_send = count_requests;
-	for (unsigned int i = 0; i < writes; i++)
+	device->ops.poll_cq = note_poll;
+	for (unsigned int i = 0; i < writes; i++) {
+		has_polled = false;
 		ck_assert_uint_eq(riowrite(pair.client, placed_bytes, sizeof(target), 0, 0),
 				  sizeof(target));
+	}
+	if (device->device->transport_type == IBV_TRANSPORT_IWARP)
+		ck_assert_uint_eq(requests.after_poll, 0);
 	ck_assert_uint_eq(requests.all, writes);
 	ck_assert_uint_eq(requests.uncopied, writes);
-	ck_assert_uint_le(requests.signalled, 1);
+	ck_assert_uint_le(requests.signalled, 2);
 	ck_assert_uint_eq(stats_of(pair.client).bytes_sent, writes * sizeof(target));
 }

@@ -66,24 +66,29 @@ TEST(a_small_write_follows_the_sends_that_were_held_for_merging)
 	ck_assert_uint_lt(stats_of(pair.client).posts, sizeof(bytes));
 }
 
-/* The writer learns of the change from a placed write, and makes no call before its next write. */
+/*
+ * The writer learns of each change from a placed write, and makes no call before its own. There are
+ * enough rounds for the news to come in each of its receives.
+ */
 TEST(a_small_write_goes_to_a_buffer_that_has_just_replaced_another)
 {
-	static volatile char replaced;
-	struct pair pair = new_pair();
-	char first = 0, second = 0;
+	int client = new_socket(AF_INET, SOCK_STREAM);
+	static volatile char buffers[100], replaced;
+	struct pair pair;
 
+	set_int(client, SOL_RDMA, RDMA_RQSIZE, 17);
+	pair = pair_up(client, new_listener());
 	ck_assert_int_eq(riomap(pair.client, (char *)&replaced, 1, PROT_WRITE, 0, 0), 0);
 	tell(pair.client, pair.server);
-	ck_assert_int_eq(riomap(pair.server, &first, 1, PROT_WRITE, 0, 0), 0);
-	tell(pair.server, pair.client);
-	assert_ok(riounmap(pair.server, &first, 1));
-	ck_assert_int_eq(riomap(pair.server, &second, 1, PROT_WRITE, 0, 0), 0);
-	ck_assert_uint_eq(riowrite(pair.server, "!", 1, 0, 0), 1);
-	assert_eventually(replaced);
-	ck_assert_uint_eq(riowrite(pair.client, "x", 1, 0, 0), 1);
-	tell(pair.client, pair.server);
-	ck_assert(!first && second == 'x');
+	for (volatile char *buffer = buffers; buffer < buffers + sizeof(buffers); buffer++) {
+		replaced = 0;
+		ck_assert_int_eq(riomap(pair.server, (char *)buffer, 1, PROT_WRITE, 0, 0), 0);
+		ck_assert_uint_eq(riowrite(pair.server, "!", 1, 0, 0), 1);
+		assert_eventually(replaced);
+		ck_assert_uint_eq(riowrite(pair.client, "x", 1, 0, 0), 1);
+		assert_eventually(*buffer);
+		assert_ok(riounmap(pair.server, (char *)buffer, 1));
+	}
 }
 
 /* After our own shutdown, and then after the peer's close. */
