@@ -97,13 +97,21 @@ static inline bool link_is_quiet(const struct link *link)
 	return link->next_arrival && !*link->next_arrival;
 }
 
+/* The write that post_one makes. */
+static inline struct link_write link_one_write(const void *bytes, uint32_t size,
+					       const struct link_region *to, uint32_t word,
+					       uint32_t mark)
+{
+	return (struct link_write){
+		{ { (uint8_t *)bytes }, { size } }, to->addr, to->key, word, mark, LINK_WORD
+	};
+}
+
 /* A post_one for a link that has no quicker way than its post. */
 static inline int link_post_one_slowly(struct link *link, const void *bytes, uint32_t size,
 				       const struct link_region *to, uint32_t word, uint32_t mark)
 {
-	struct link_write write = {
-		{ { (uint8_t *)bytes }, { size } }, to->addr, to->key, word, mark, LINK_WORD
-	};
+	struct link_write write = link_one_write(bytes, size, to, word, mark);
 
 	return link->ops->post(link, &write, 1);
 }

@@ -81,6 +81,15 @@ HOT static int post(struct link *link, const struct link_write *writes, unsigned
 	return 0;
 }
 
+/* The compiler makes this a copy of post for the one case. */
+HOT static int post_one(struct link *link, const void *bytes, uint32_t size,
+			const struct link_region *to, uint32_t word, uint32_t mark)
+{
+	struct link_write write = link_one_write(bytes, size, to, word, mark);
+
+	return post(link, &write, 1);
+}
+
 /* Soft-iWARP can complete a read after the writes that followed it. */
 static bool is_overtaken(const struct rc *rc, const struct ibv_wc *wc)
 {
@@ -126,7 +135,7 @@ HOT static int poll_link(struct link *link, struct link_message *messages, unsig
 
 const struct link_ops iwarp_link_ops = {
 	.post = post,
-	.post_one = link_post_one_slowly,
+	.post_one = post_one,
 	.place = rc_place,
 	.poll = poll_link,
 	.arm = rc_arm,

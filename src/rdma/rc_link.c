@@ -7,14 +7,20 @@
 
 static void give_buffers(struct rc *rc, struct ibv_recv_wr *chain, struct ibv_sge *parts)
 {
+	uint32_t receives = rc->res.shape.receives;
+	uint32_t key = rc->res.rx.mr->lkey;
+	uint32_t next = rc->next_word;
+	uint32_t *words = rc->words;
+
 	for (struct ibv_recv_wr *wr = chain; wr; wr = wr->next) {
-		*parts = (struct ibv_sge){ (uintptr_t)&rc->words[rc->next_word], sizeof(*rc->words),
-					   rc->res.rx.mr->lkey };
-		wr->wr_id = rc->next_word;
+		*parts = (struct ibv_sge){ (uintptr_t)&words[next], sizeof(*words), key };
+		wr->wr_id = next;
 		wr->sg_list = parts++;
 		wr->num_sge = 1;
-		rc->next_word = (rc->next_word + 1) % rc->res.shape.receives;
+		if (++next == receives)
+			next = 0;
 	}
+	rc->next_word = next;
 }
 
 /* A word that is the immediate of a write needs no buffer. */
