@@ -173,7 +173,7 @@ COLD void rc_fail_once_drained(struct rc *rc)
 }
 
 /* Receives are posted sooner after an empty poll, so that as a rule no message waits for that. */
-int rc_finish_poll(struct rc *rc, int got)
+APART int rc_finish_poll(struct rc *rc, int got)
 {
 	if (got < 0 || (!got && rc->res.cq.failed)) {
 		rc->link.failed = true;
