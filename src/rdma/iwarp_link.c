@@ -66,7 +66,7 @@ static struct ibv_send_wr *describe(struct rc *rc, const struct link_write *writ
 	return last;
 }
 
-static int post(struct link *link, const struct link_write *writes, unsigned int count)
+HOT static int post(struct link *link, const struct link_write *writes, unsigned int count)
 {
 	struct rc *rc = rc_of(link);
 	struct requests all[LINK_BATCH];
@@ -81,13 +81,32 @@ static int post(struct link *link, const struct link_write *writes, unsigned int
 	return 0;
 }
 
+/* The compiler makes this a copy of post for the one case. */
+HOT static int post_one(struct link *link, const void *bytes, uint32_t size,
+			const struct link_region *to, uint32_t word, uint32_t mark)
+{
+	struct link_write write = link_one_write(bytes, size, to, word, mark);
+
+	return post(link, &write, 1);
+}
+
 /* Soft-iWARP can complete a read after the writes that followed it. */
 static bool is_overtaken(const struct rc *rc, const struct ibv_wc *wc)
 {
 	return rc->posted - (uint32_t)(wc->wr_id >> 32) >= rc->link.in_flight;
 }
 
-static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
+/* Receives complete in the order of their buffers. */
+static uint32_t take_word(struct rc *rc, uint64_t index)
+{
+	uint32_t word = rc->words[index];
+
+	rc->words[index] = 0;
+	rc->link.next_arrival = &rc->words[index + 1 == rc->res.shape.receives ? 0 : index + 1];
+	return word;
+}
+
+HOT static int poll_link(struct link *link, struct link_message *messages, unsigned int *count)
 {
 	struct rc *rc = rc_of(link);
 	struct ibv_wc batch[LINK_POLL_BATCH];
@@ -103,7 +122,7 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 			if (!is_overtaken(rc, wc))
 				rc_note_delivery(rc, wc);
 		} else if (wc->status == IBV_WC_SUCCESS && wc->byte_len == sizeof(*rc->words)) {
-			uint32_t word = rc->words[wc->wr_id];
+			uint32_t word = take_word(rc, wc->wr_id);
 
 			messages[(*count)++] = (struct link_message){ word, word };
 		} else {
@@ -116,7 +135,8 @@ static int poll_link(struct link *link, struct link_message *messages, unsigned 
 
 const struct link_ops iwarp_link_ops = {
 	.post = post,
-	.post_one = link_post_one_slowly,
+	.post_one = post_one,
+	.place = rc_place,
 	.poll = poll_link,
 	.arm = rc_arm,
 	.wake = rc_wake,

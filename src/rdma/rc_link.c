@@ -7,14 +7,20 @@
 
 static void give_buffers(struct rc *rc, struct ibv_recv_wr *chain, struct ibv_sge *parts)
 {
+	uint32_t receives = rc->res.shape.receives;
+	uint32_t key = rc->res.rx.mr->lkey;
+	uint32_t next = rc->next_word;
+	uint32_t *words = rc->words;
+
 	for (struct ibv_recv_wr *wr = chain; wr; wr = wr->next) {
-		*parts = (struct ibv_sge){ (uintptr_t)&rc->words[rc->next_word], sizeof(*rc->words),
-					   rc->res.rx.mr->lkey };
-		wr->wr_id = rc->next_word;
+		*parts = (struct ibv_sge){ (uintptr_t)&words[next], sizeof(*words), key };
+		wr->wr_id = next;
 		wr->sg_list = parts++;
 		wr->num_sge = 1;
-		rc->next_word = (rc->next_word + 1) % rc->res.shape.receives;
+		if (++next == receives)
+			next = 0;
 	}
+	rc->next_word = next;
 }
 
 /* A word that is the immediate of a write needs no buffer. */
@@ -110,6 +116,27 @@ HOT static int post_one(struct link *link, const void *bytes, uint32_t size,
 	return ibv_post_send(rc->qp, wr, &rc->refused_write);
 }
 
+HOT void rc_place(struct link *link, const void *bytes, uint32_t size, const struct link_region *to,
+		  uint32_t mark)
+{
+	struct rc *rc = rc_of(link);
+	struct link_write write = { .from = { .start = { (uint8_t *)bytes }, .size = { size } },
+				    .addr = to->addr,
+				    .key = to->key,
+				    .flags = LINK_COPY };
+	struct ibv_sge parts[2];
+	struct ibv_send_wr wr;
+	struct ibv_send_wr *bad;
+
+	rc_describe_write(rc, &write, &wr, parts);
+	wr.send_flags |= rc_number_write(rc, &wr, mark, false);
+	wr.next = NULL;
+	link->in_flight++;
+	guard_shield();
+	if (ibv_post_send(rc->qp, &wr, &bad))
+		rc_fail_once_drained(rc);
+}
+
 void rc_note_delivery(struct rc *rc, const struct ibv_wc *wc)
 {
 	rc->link.in_flight = rc->posted - (uint32_t)(wc->wr_id >> 32);
@@ -146,7 +173,7 @@ COLD void rc_fail_once_drained(struct rc *rc)
 }
 
 /* Receives are posted sooner after an empty poll, so that as a rule no message waits for that. */
-int rc_finish_poll(struct rc *rc, int got)
+APART int rc_finish_poll(struct rc *rc, int got)
 {
 	if (got < 0 || (!got && rc->res.cq.failed)) {
 		rc->link.failed = true;
@@ -200,6 +227,7 @@ void rc_conceal(void *exposed)
 const struct link_ops rc_link_ops = {
 	.post = post,
 	.post_one = post_one,
+	.place = rc_place,
 	.poll = poll_link,
 	.arm = rc_arm,
 	.wake = rc_wake,

@@ -165,3 +165,16 @@ ssize_t stream_place(struct stream *stream, struct cursor *from, uint64_t offset
 	stream_post(stream, &batch);
 	return size;
 }
+
+bool stream_place_inline(struct stream *stream, const void *bytes, uint32_t size, uint64_t offset)
+{
+	struct link_region target = region_at(&stream->iomaps, offset);
+	struct link *link = stream->link;
+
+	if (size > target.size || !can_post_in_order(stream))
+		return false;
+	link->ops->place(link, bytes, size, &target, stream->tx.posted);
+	stream->stats->bytes_sent += size;
+	tx_count_post(stream, 1);
+	return true;
+}
