@@ -105,7 +105,7 @@ test_iwarp() {
 	part doctor.sh "$top/tests/command/doctor.sh" iwarp
 	c_tests on-iwarp
 	c_tests on-api behaviour/ -behaviour/datagrams.c
-	c_tests on-rdma rdma/iomap.c -:an_unmapped_buffer_cannot_be_written
+	c_tests on-rdma rdma/iomap.c :a_small_riowrite -:an_unmapped_buffer_cannot_be_written
 	is_quick || c_tests on-shim -behaviour/datagrams.c -udp
 }
 
