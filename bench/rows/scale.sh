@@ -119,6 +119,6 @@ under_lock_limit() {
 	lanes=${answer[rdma]}
 	judge '' "$lanes" "$rsockets" "$lanes" '' "$target" 'The peer is rsocket'
 	judge 'past it, on TCP' '' '' "${answer[tcp]}" '' '>=1' 'They echo as before'
-	judge 'named by stat' '' '' "$("$build/tools/sidelane" stat | grep -c ' lock-limit: ')" '' '>=1' \
-		'Ends on TCP with the reason lock-limit'
+	judge 'named by stat' '' '' "$("$build/tools/sidelane" stat | grep -c ' tcp .* lock-limit: ')" '' '>=1' \
+		'Sockets that show the reason lock-limit'
 }

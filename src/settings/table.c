@@ -265,7 +265,7 @@ const struct setting_info setting_table[SETTINGS] = {
 			   .help = "With auto, a connection starts on TCP and moves in the "
 				   "background once it is busy: after 100 sends and receives, "
 				   "after 6 that span half a second, or after busy_bytes. It needs "
-				   "only 3 if the two processes are on one host and have found "
+				   "only 3 if the two processes share a network namespace and have found "
 				   "each other before, and 1,000 in place of 100 if that host and "
 				   "server port recently had no Sidelane. With eager, a connection "
 				   "tries to move as soon as it is used, which can delay its "
@@ -346,8 +346,8 @@ const struct setting_info setting_table[SETTINGS] = {
 			     .takes = "auto, or a size such as 512k or 8 MiB, from 64 KiB to 1 GiB",
 			     .summary = "how much unread data a process may have in shared memory",
 			     .help = "It limits the bytes that the process has sent on all its shm "
-				     "lanes and that its peers have not yet read. Further bytes go "
-				     "over TCP. auto means 32 MiB, or less if there is a tight limit "
+				     "lanes and that its peers have not yet read. A connection that needs "
+				     "more returns to TCP. auto means 32 MiB, or less if there is a tight limit "
 				     "on the cgroup's memory, on address space or, in a program "
 				     "that calls mlockall, on locked memory. A size is rounded down "
 				     "to a multiple of 64 KiB.",

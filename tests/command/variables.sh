@@ -82,6 +82,15 @@ logs_to_stderr() {
 		explains_loopback "$work/client.err" 1 && explains_loopback "$work/server.err" 1
 }
 
+lists_the_trials_calls() {
+	local calls call
+
+	calls=$(sed -n '/define CALLS/,/^static/p' "$top/src/core/sandbox.c" | grep -oP '\bX\(\K\w+') || return
+	for call in $calls; do
+		sed -n '/<!-- lane-calls -->/,/^$/p' "$top/docs/deploying.md" | grep -qw "$call" || return
+	done
+}
+
 logs_to_a_file() {
 	accepts "${rdma_only[@]}" SIDELANE_LOG="info:$work/log" && explains_loopback "$work/log" 2
 }
@@ -166,6 +175,7 @@ done
 for value in 0 99ms -5 1.5 5x s 9999999h; do
 	check "SIDELANE_IDLE=$value is refused" rejects SIDELANE_IDLE $value
 done
+check "the manual lists every call that the trial of a seccomp filter makes" lists_the_trials_calls
 check "no settings print nothing" accepts
 for setting in SIDELANE_MODE={auto,eager,direct,} SIDELANE_LANES={'shm,rdma',rdma,shm,none,} \
 	SIDELANE_IDLE={never,Never,100ms,30,30s,5m,999999h,} SIDELANE_LOG={off,error,} \
