@@ -142,7 +142,7 @@ static int receive_many(int fd, struct mmsghdr *list, unsigned int count, int fl
 /* Returns done, which may be an error. */
 static int count_messages(int fd, const struct mmsghdr *list, int done)
 {
-	for (int i = 0; i < done; i++)
+	for (int i = 0; list && i < done; i++)
 		if (list[i].msg_len)
 			call_tcp_count(fd, list[i].msg_len);
 	return done;

@@ -30,6 +30,7 @@ int64_t spin_setting = SPIN_AUTO;
 
 static THREAD_LOCAL struct {
 	int64_t began; /* the last wait, but later by the time that it gave to other threads */
+	int64_t lost;  /* whole time slices that other threads have had since then */
 	enum outcome outcome;
 	unsigned int receives; /* that have had to try again */
 	int64_t tried_at;      /* the last try that was timed */
@@ -40,6 +41,7 @@ int64_t spin_begin(int64_t now)
 	int64_t span;
 
 	spinner.began = now;
+	spinner.lost = 0;
 	if (self_restricted || spin_setting != SPIN_AUTO)
 		return self_restricted ? 0 : spin_setting;
 	span = SPAN * savings_unit();
@@ -102,8 +104,12 @@ int64_t spin_relax(int64_t now)
 		return 0;
 	/* Past one unit, the time was another thread's. A lost time slice is charged in full. */
 	given = yield(now) - savings_unit();
-	if (given <= 0 || given + savings_unit() >= LOST_TURN)
+	if (given <= 0)
 		return 0;
+	if (given + savings_unit() >= LOST_TURN) {
+		spinner.lost += given;
+		return 0;
+	}
 	spinner.began += given;
 	return given;
 }
@@ -119,7 +125,7 @@ void spin_end(bool paid)
 
 	savings -= now - spinner.began;
 	/* A spin that has outlasted the longest span has lost its core to another thread. */
-	usage_count_spin(MIN(now - spinner.began,
+	usage_count_spin(MIN(now - spinner.began - spinner.lost,
 			     spin_setting == SPIN_AUTO ? SPAN * savings_unit() : spin_setting));
 	if (!paid)
 		return;

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Tests the totals by program, in stat --summary, its metrics and top; and config --pid.
+# shellcheck disable=SC2034 # connect_pair takes its arrays by name.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$0")/../support/tap.sh"
@@ -102,7 +103,7 @@ top_quits_on_q() {
 # An empty file in its place stands for the refusal that Yama would give.
 without_its_memory() {
 	start_echoes "${wrapped[@]}" && visit 1 20000 || return
-	try unshare --mount sh -c 'mount --bind /dev/null "/proc/$0/mem" && exec "$@"' "$client" \
+	try unshare --mount sh -c "mount --bind /dev/null /proc/$client/mem && exec \"\$@\"" sh \
 		"$sidelane" stat --summary --json --pid "$client"
 	jq -e '.programs[0] | .lane_bytes + .tcp_bytes == 4000000 and .lane_calls > .tcp_calls' out >/dev/null &&
 		grep -q 'may not read the memory' err

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Tests sidelane off and on: on loopback, or with the argument `rdma` in the lab.
+# shellcheck disable=SC2034 # connect_pair takes its arrays by name.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
 . "$(dirname "$0")/../support/tap.sh"

@@ -132,7 +132,7 @@ void release_clock(void)
 /* Whether the thread with this stat file is a service thread that is in one of these states. */
 static bool is_service_thread(const char *path, const char *states)
 {
-	static const char name[] = "(sidelane-o"; /* and then "n" or "ff" */
+	static const char name[] = "(sidelane"; /* the shim's goes on with "-on" or "-off" */
 	char line[128];
 	const char *found;
 

@@ -4,7 +4,8 @@
 # It needs command.sh.
 
 readonly server_name=serve-$$ client_name=ask-$$
-cp "$build/tests/echoes" "$server_name" && cp "$server_name" "$client_name" || die "the tests are not built"
+cp "$build/tests/echoes" "$server_name" || die "the tests are not built"
+cp "$server_name" "$client_name"
 wrapped=(env LD_PRELOAD="$shim")
 
 # Sets `worker` once the master has one other than that of $1.

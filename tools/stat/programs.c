@@ -146,8 +146,10 @@ struct list group_programs(const struct survey *survey)
 		places[member->process - processes] = programs.count - 1;
 	}
 	LIST_EACH(const struct connection, connection, &survey->connections)
-		add_connection((struct program *)programs.items + places[connection->process],
-			       connection);
+		if (programs.items)
+			add_connection((struct program *)programs.items +
+					       places[connection->process],
+				       connection);
 	LIST_EACH(struct program, each, &programs)
 		list_sort(&each->causes, sizeof(struct cause), by_weight);
 	free(places);
