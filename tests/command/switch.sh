@@ -188,6 +188,7 @@ a_plain_process_is_left_alone() {
 
 under_load() {
 	check "a server goes off and on under load, and no byte is lost" cycles worker --program "$server_name"
+	[[ $carrier == shm ]] || ! is_quick || return 0
 	check "so does a client" cycles client --program "$client_name"
 	check "so do both at once" cycles client --program "$ours"
 	check "orders in quick succession lose no byte" flickers
