@@ -150,7 +150,8 @@ with_client() {
 
 # serves_on CARRIER ADDRESS
 serves_on() {
-	with_client "$2" sends_on "$1"
+	# systemd calls a simple unit started before its server listens.
+	within 60 is_listening && with_client "$2" sends_on "$1"
 }
 
 # Only the server is switched, so the command must reach it through the unit's confinement.
