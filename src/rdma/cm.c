@@ -10,6 +10,7 @@
 #include "core/service.h"
 #include "core/times.h"
 #include "rdma/device.h"
+#include "rdma/rdma.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -136,7 +137,7 @@ static int prepare(void)
 {
 	int rc = 0;
 
-	if (device_is_barred())
+	if (rdma_is_barred())
 		return -ENODEV;
 	pthread_mutex_lock(&shared.lock);
 	if (!atomic_load(&shared.channel))

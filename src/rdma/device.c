@@ -31,8 +31,8 @@ static atomic_bool seen_one;
 static PER_PROCESS struct timespec nodes_changed;
 static atomic_bool lacks_guid;
 static atomic_bool has_iwarp;
-/* librdmacm holds a lock while it opens devices. A child forked meanwhile finds this set. */
-static atomic_bool is_in_librdmacm;
+/* librdmacm holds a lock while it opens devices. Meanwhile this is self_forks + 1, and else 0. */
+static atomic_uint opener;
 /* How a fork treats pinned pages: unless the kernel copies them, libibverbs must hide them. */
 static _Atomic enum ibv_fork_status fork_status = IBV_FORK_UNNEEDED;
 
@@ -203,18 +203,20 @@ static void borrow_all(const struct pollfd *taken)
 static void begin_in_librdmacm(void)
 {
 	opening_begin_slowly();
-	is_in_librdmacm = self_has_lanes;
+	opener = self_has_lanes ? self_forks + 1 : 0;
 }
 
 static void end_in_librdmacm(void)
 {
-	is_in_librdmacm = false;
+	opener = 0;
 	opening_end_slowly();
 }
 
-bool device_is_barred(void)
+bool rdma_is_barred(void)
 {
-	return is_in_librdmacm;
+	unsigned int found = opener;
+
+	return found && found != self_forks + 1;
 }
 
 static void survey(void)
@@ -410,7 +412,7 @@ static void watch(struct task *task, bool readable)
 
 void rdma_vacate(int fd)
 {
-	struct ibv_context **list = device_is_barred() ? NULL : rdma_get_devices(NULL);
+	struct ibv_context **list = rdma_is_barred() ? NULL : rdma_get_devices(NULL);
 
 	if (!list)
 		return;

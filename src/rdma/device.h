@@ -33,8 +33,6 @@ bool device_present(void);
  * host's devices if they are new to us. Under the shim, librdmacm then opens its own contexts.
  */
 void device_prepare(void);
-/* Whether this process must not call librdmacm, because its parent was inside it at the fork. */
-bool device_is_barred(void);
 /* Whether any device has a node GUID of 0, as a virtual function has until it is given one. */
 bool device_any_lacks_guid(void);
 bool device_any_is_iwarp(void);

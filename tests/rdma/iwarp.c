@@ -258,10 +258,11 @@ TEST_LOOP(messages_that_have_arrived_outlast_a_refused_post, 2)
 		context->ops.post_send = refuse_sends;
 	else
 		context->ops.post_recv = refuse_receives;
-	/* Either makes the server post, even if its service thread has replaced every receive. */
-	rsend(_i ? pair.server : pair.client, "x", 1, MSG_NOSIGNAL);
+	/* Its service thread may have replaced every receive, and it replaces them in batches. */
+	assert_eventually(
+		(rsend(_i ? pair.server : pair.client, "x", 1, MSG_NOSIGNAL | MSG_DONTWAIT),
+		 events_now(pair.client), events_now(pair.server), refusals));
 	expect_pattern(pair.server, 0, 300);
-	assert_eventually((events_now(pair.client), events_now(pair.server), refusals));
 }
 
 /* Soft-iWARP's driver fails for a queue at one place in its mappings, which some of these reach. */
