@@ -55,8 +55,13 @@ int64_t spin_begin(int64_t now)
 /* Any time beyond a unit was another thread's. */
 APART static void time_try(unsigned int tries)
 {
-	int64_t now = clock_now();
+	int64_t now;
 
+	if (!tries && ++spinner.receives == TIMED_RECEIVES)
+		spinner.receives = 0;
+	if (spinner.receives)
+		return;
+	now = clock_now();
 	if (tries)
 		usage_count_spin(TIMED_RECEIVES * MIN(now - spinner.tried_at, savings_unit()));
 	spinner.tried_at = now;
@@ -68,9 +73,7 @@ bool spin_allows_try(unsigned int tries)
 	    (spin_setting == SPIN_AUTO && savings <= 0))
 		return false;
 	savings -= (int64_t)((uint64_t)savings_unit() / TRIES);
-	if (!tries && ++spinner.receives == TIMED_RECEIVES)
-		spinner.receives = 0;
-	if (!spinner.receives)
+	if (self_has_lanes && (!tries || !spinner.receives))
 		time_try(tries);
 	return true;
 }
@@ -125,8 +128,10 @@ void spin_end(bool paid)
 
 	savings -= now - spinner.began;
 	/* A spin that has outlasted the longest span has lost its core to another thread. */
-	usage_count_spin(MIN(now - spinner.began - spinner.lost,
-			     spin_setting == SPIN_AUTO ? SPAN * savings_unit() : spin_setting));
+	if (self_has_lanes)
+		usage_count_spin(
+			MIN(now - spinner.began - spinner.lost,
+			    spin_setting == SPIN_AUTO ? SPAN * savings_unit() : spin_setting));
 	if (!paid)
 		return;
 	/* The spin has spared this thread a sleep, and the peer the cost of waking it. */
