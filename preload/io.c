@@ -1,6 +1,7 @@
 /* The transfer calls: screens out what only TCP can do, and builds those that the core lacks. */
 #include "core/os.h"
 #include "shim.h"
+#include "wait/quick.h"
 
 #define SENDFILE_CHUNK KIB(16)
 
@@ -15,8 +16,12 @@ static int screen_send(int fd, int flags, const struct sockaddr *to, socklen_t t
 ssize_t shim_sendto(int fd, const void *buffer, size_t size, int flags, const struct sockaddr *to,
 		    socklen_t to_size)
 {
-	int rc = screen_send(fd, flags, to, to_size);
+	int rc;
 
+	/* Only a stream has a fast path, and a stream ignores the address. */
+	if (quick_try_send(fd, buffer, size, flags, NULL))
+		return (ssize_t)size;
+	rc = screen_send(fd, flags, to, to_size);
 	return rc ? rc : call_sendto(fd, buffer, size, flags, to, to_size);
 }
 

@@ -21,6 +21,9 @@
 #define CANCEL_WAIT (20 * SECOND)    /* for a thread to end a call; longer than any of its naps */
 #define NAP_FIRST (50 * MICROSECOND) /* naps double from this to the next */
 #define NAP_MAX (5 * MILLISECOND)
+#define LOCK_NAP                                                                         \
+	(50 * MILLISECOND) /* of a thread that waits for a lock, in case nobody wakes it \
+			    */
 
 /* Spinning. */
 #define SPIN_AUTO (-1)			    /* in place of a span: as long as the savings allow */
@@ -93,7 +96,6 @@
 /* On one host. */
 #define SAMPLE_SPAN (100 * MILLISECOND)	 /* an introduction for a short connection listens */
 #define INTRODUCE_MAX SECOND		 /* between a search's tries, which start at REDIAL_FIRST */
-#define GATHER_SPAN (2 * MICROSECOND)	 /* some twenty transfers of a cache line between cores */
 #define UNREAD_SPAN (500 * MILLISECOND)	 /* bytes that lie unread for one to two of these return */
 #define CHECKED_SPAN (250 * MILLISECOND) /* a process's first sends look for raw writes */
 #define YOUNG_SPAN (10 * MILLISECOND)	 /* then the service thread watches a lane's socket */

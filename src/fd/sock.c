@@ -255,7 +255,7 @@ COLD void sock_inherit(struct sock *sock)
 	lock_take(&free_lock);
 	forks = self_forks - sock->forks;
 	if (forks) {
-		sock->owner.lock.state = LOCK_FREE;
+		sock->owner.lock = (struct lock){ 0 };
 		sock->owner.is_busy = false;
 		sock->generation += forks;
 		sock->kind = sock->handles ? sock->kind : NULL;

@@ -172,11 +172,10 @@ void remote_unsettle(struct remote *remote);
 
 /* Only a local lane does these. */
 
-/*
- * Whether a receive that may block should not look yet. Each look takes memory out of the sender's
- * cache, so a reader that has caught up with a stream lets some sends gather.
- */
-bool local_is_gathering(struct local *local);
+/* As lane_send_quickly, for a send so small that it leaves a steady lane steady. */
+bool local_send_in_block(struct local *local, const void *bytes, size_t size);
+/* When the program, which is reading a dense stream, took all that had arrived. Otherwise 0. */
+int64_t local_caught_up_at(const struct local *local);
 bool local_is_glancing(const struct local *local);
 /* Whether only the service thread can take the search further, so that a step is of no use. */
 bool local_is_left_to_service(const struct local *local);

@@ -50,12 +50,11 @@ struct local {
 	struct peer *peer;   /* with which we have a slot, or NULL */
 	struct writer out;
 	struct reader in;
-	uint32_t state;		/* of our slot */
-	uint32_t peer_state;	/* as last seen */
-	uint32_t limit;		/* of the bytes that out holds */
-	uint32_t calls;		/* that the lane has carried */
-	uint32_t calls_at_send; /* calls, after the last send */
-	uint32_t sends_in_a_row;
+	uint32_t state;	     /* of our slot */
+	uint32_t peer_state; /* as last seen */
+	uint32_t limit;	     /* of the bytes that out holds */
+	uint32_t calls;	     /* that the lane has carried */
+	int streak; /* of sends in a row, or below 0, of receives that did not wait; it is capped */
 	uint32_t tcp_events; /* as last seen, as is queued */
 	uint32_t queued;
 	uint64_t tcp_until;    /* in flow.received */
@@ -101,10 +100,10 @@ struct local {
 	int64_t sweep_at;
 	int64_t idle_at;
 	int64_t linked_at;
-	int64_t gathers_until; /* or 0 */
-	int64_t quiet_since;   /* the last check for idleness that found traffic */
-	int64_t peer_died_at;  /* when we noticed, or 0 */
-	uint64_t stall_mark;   /* out.consumed, when stall_at was set */
+	int64_t caught_up_at; /* with the peer's stream, for the last time */
+	int64_t quiet_since;  /* the last check for idleness that found traffic */
+	int64_t peer_died_at; /* when we noticed, or 0 */
+	uint64_t stall_mark;  /* out.consumed, when stall_at was set */
 	uint64_t idle_mark;
 	struct neglect neglect; /* of what we have sent */
 
@@ -135,6 +134,12 @@ static inline bool local_is_holding(const struct local *local)
 static inline uint64_t local_traffic(const struct local *local)
 {
 	return local->out.written + local->in.arrived + local->in.at.count;
+}
+
+/* As on TCP, the socket is writable while a third of its room is free. */
+static inline size_t local_full_mark(const struct local *local)
+{
+	return (size_t)local->limit / 3 * 2;
 }
 
 /* The bytes that TCP must still give before the lane's or the kept ones. */

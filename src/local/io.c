@@ -5,7 +5,7 @@
 #include <sched.h>
 
 /* This many sends in a row, or this many receives, are a stream and not a conversation. */
-#define STREAM_CALLS 8U
+#define STREAM_CALLS 8
 /*
  * Only a process's first sends check for raw writes, since a check takes a system call. A program
  * that makes such writes is likely to make one early.
@@ -55,22 +55,24 @@ static bool check_for_raw_writes(struct local *local)
 	return true;
 }
 
+static void note_put(struct local *local, size_t size)
+{
+	doorbell_wake(local->peer, local->in.slot);
+	flow_count_sent(local->lane.flow, size);
+	local->streak = MAX(local->streak, 0) + (local->streak < STREAM_CALLS);
+	if (local->streak == STREAM_CALLS && size <= SLOT_BYTES)
+		writer_claim_block(&local->out);
+	local->calls++;
+}
+
 static int put(struct local *local, struct cursor *from, size_t size)
 {
 	int rc;
 
 	tell_cpu(local);
 	rc = writer_put(&local->out, from, size);
-	if (!rc) {
-		doorbell_wake(local->peer, local->in.slot);
-		flow_count_sent(local->lane.flow, size);
-		local->sends_in_a_row =
-			local->calls == local->calls_at_send ? local->sends_in_a_row + 1 : 1;
-		if (local->sends_in_a_row >= STREAM_CALLS && size <= SLOT_BYTES)
-			writer_claim_block(&local->out);
-		local->calls_at_send = ++local->calls;
-		local->gathers_until = 0;
-	}
+	if (!rc)
+		note_put(local, size);
 	return rc;
 }
 
@@ -234,6 +236,8 @@ ssize_t local_receive(struct local *local, struct cursor *to, int flags)
 	size_t wanted = to->left;
 	ssize_t done;
 
+	/* A receive that is not quick has had to wait, as a rule, so the stream is not dense. */
+	local->streak = 0;
 	if (local->rx == IN_TCP || local->rx == IN_DONE) {
 		done = flow_receive(local->lane.flow, to, flags);
 		/* Only the return can tell whether the peer has left our bytes unread. */
@@ -409,6 +413,23 @@ uint32_t local_take_link_edges(struct local *local)
 	return edges;
 }
 
+bool local_send_in_block(struct local *local, const void *bytes, size_t size)
+{
+	struct writer *out = &local->out;
+
+	if (size > writer_block_room(out) ||
+	    writer_unconsumed(out) + size > local_full_mark(local) || local->resting ||
+	    !local_is_steady(local) || !check_for_raw_writes(local))
+		return false;
+	/* A stream tells its core once for each block. */
+	if (local->streak != STREAM_CALLS)
+		tell_cpu(local);
+	if (writer_put_in_block(out, bytes, size))
+		return false;
+	note_put(local, size);
+	return true;
+}
+
 bool local_send_quickly(struct local *local, const void *bytes, size_t size, bool hold)
 {
 	struct iovec part;
@@ -431,14 +452,14 @@ size_t local_receive_quickly(struct local *local, void *buffer, size_t size, boo
 	size = MIN(size, reader_unread(&local->in));
 	if (!take(local, &to, size, 0))
 		return 0;
-	if (local->calls - local->calls_at_send >= STREAM_CALLS && !reader_unread(&local->in))
-		local->gathers_until = clock_now() + GATHER_SPAN;
+	local->streak = MIN(local->streak, 0) - (local->streak > -STREAM_CALLS);
+	if (local->streak == -STREAM_CALLS && !reader_unread(&local->in))
+		local->caught_up_at = clock_now();
 	return size;
 }
 
-bool local_is_gathering(struct local *local)
+int64_t local_caught_up_at(const struct local *local)
 {
-	if (local->gathers_until && clock_now() >= local->gathers_until)
-		local->gathers_until = 0;
-	return local->gathers_until;
+	return local->streak == -STREAM_CALLS && !reader_unread(&local->in) ? local->caught_up_at
+									    : 0;
 }

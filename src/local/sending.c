@@ -29,11 +29,10 @@ static void wait_for_progress(struct local *local, int64_t span, uint64_t mark)
 	local->stall_mark = mark;
 }
 
-/* As on TCP, the socket is writable again once a third of its room is free. */
 void sending_note_room(struct local *local)
 {
 	struct writer *out = &local->out;
-	size_t most = (size_t)local->limit / 3 * 2;
+	size_t most = local_full_mark(local);
 	bool was_full = local->full;
 
 	if (writer_unconsumed(out) > most)

@@ -85,9 +85,17 @@ static void append_chunk(struct writer *writer, uint32_t chunk)
 }
 
 /*
- * cursor_take would copy in pieces. For a whole chunk glibc uses a string instruction, which need
+ * copy_bytes would copy in pieces. For a whole chunk glibc uses a string instruction, which need
  * not fetch the lines from the reader's cache before it overwrites them.
  */
+static void append(struct writer *writer, const void *bytes, size_t size)
+{
+	/* A compiler that knew the bound would copy small sizes slowly itself. */
+	__asm__("" : "+r"(size));
+	memcpy(writer->next, bytes, size);
+	writer->next += size;
+}
+
 static void fill(struct writer *writer, struct cursor *from, size_t size)
 {
 	for (size_t step; size; size -= step) {
@@ -95,10 +103,7 @@ static void fill(struct writer *writer, struct cursor *from, size_t size)
 
 		step = size;
 		run = cursor_next(from, &step);
-		/* A compiler that knew the bound would copy small sizes slowly itself. */
-		__asm__("" : "+r"(step));
-		memcpy(writer->next, run, step);
-		writer->next += step;
+		append(writer, run, step);
 	}
 }
 
@@ -172,12 +177,13 @@ static int publish(struct writer *writer, size_t size)
 	return 0;
 }
 
-/* The cursor is a copy, so that the caller's stays where it is if this fails. */
-APART static int put_in_blocks(struct writer *writer, struct cursor from, size_t size)
+int writer_put_in_block(struct writer *writer, const void *bytes, size_t size)
 {
-	return fill_blocks(writer, &from, size) ? publish(writer, size) : -ENOMEM;
+	append(writer, bytes, size);
+	return publish(writer, size);
 }
 
+/* It fills from a copy of the cursor, so that the caller's stays where it is if this fails. */
 int writer_put(struct writer *writer, struct cursor *from, size_t size)
 {
 	struct cursor rest = *from;
@@ -185,14 +191,13 @@ int writer_put(struct writer *writer, struct cursor *from, size_t size)
 
 	if (writer->sealed)
 		return -EPIPE;
-	if (size <= writer->end - writer->written) {
+	if (size <= writer_block_room(writer))
 		fill(writer, &rest, size);
-		rc = publish(writer, size);
-	} else {
-		rc = put_in_blocks(writer, rest, size);
-	}
+	else if (!fill_blocks(writer, &rest, size))
+		return -ENOMEM;
+	rc = publish(writer, size);
 	if (!rc)
-		cursor_skip(from, size);
+		*from = rest;
 	return rc;
 }
 
@@ -257,7 +262,8 @@ void writer_abandon(struct writer *writer)
 
 void reader_open(struct reader *reader, const struct arena *arena, struct slot *slot)
 {
-	*reader = (struct reader){ arena, slot, .at = { .end = SLOT_BYTES, .chunk = NO_CHUNK } };
+	*reader = (struct reader){ arena, slot, .at = { .end = SLOT_BYTES, .chunk = NO_CHUNK },
+				   .next = slot->bytes };
 }
 
 void reader_look(struct reader *reader)

@@ -48,6 +48,8 @@ int writer_put(struct writer *writer, struct cursor *from, size_t size);
 /* A large send is shown this much at a time, so that the two ends' copies overlap. With less, the
  * reader follows so closely that it takes cache lines from under the writer. */
 #define PIPE_BURST KIB(128)
+/* The same for bytes that fit writer_block_room. */
+int writer_put_in_block(struct writer *writer, const void *bytes, size_t size);
 /* Takes the rest of the last block out of the reader's cache, for the small sends to come. */
 void writer_claim_block(struct writer *writer);
 /* Learns what the peer has consumed, and frees the chunks that held it. */
@@ -86,6 +88,11 @@ static inline void pipe_freeze(struct slot *slot)
 static inline bool pipe_is_frozen(const struct slot *slot)
 {
 	return atomic_load(&slot->consumed) & FROZEN;
+}
+
+static inline size_t writer_block_room(const struct writer *writer)
+{
+	return writer->sealed ? 0 : writer->end - writer->written;
 }
 
 static inline size_t writer_unconsumed(const struct writer *writer)

@@ -4,7 +4,7 @@
 #include "core/unwind.h"
 #include "rdma/merge.h"
 #include "tcp/tcp.h"
-#include "wait/block.h"
+#include "wait/wait.h"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -144,7 +144,7 @@ HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool ho
 }
 
 /* Only RDMA gains by merging: a post into shared memory costs no more than holding does. */
-HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
+APART HOT static bool put_or_merge(struct sock *sock, const void *bytes, size_t size)
 {
 	struct tcp *tcp = tcp_of(sock);
 
@@ -152,6 +152,18 @@ HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
 	    merge_takes(&sock->owner, size))
 		return merge_send(&sock->owner, put, bytes, size);
 	return put(&sock->owner, bytes, size, false);
+}
+
+HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
+{
+	struct tcp *tcp = tcp_of(sock);
+	struct local *local = lane_as_local(tcp->lane);
+
+	if (!local || share_is_withdrawn(tcp) || tcp->flow.error ||
+	    !local_send_in_block(local, bytes, size))
+		return put_or_merge(sock, bytes, size);
+	tcp->bytes_written += size;
+	return true;
 }
 
 void tcp_post_held(struct sock *sock)
@@ -164,14 +176,24 @@ void tcp_post_held(struct sock *sock)
 	tcp_update(tcp);
 }
 
+/*
+ * Each look at a lane takes cache lines from the sender. So a receive that has caught up with a
+ * stream lets some sends gather, in place of the sleep that it would take on TCP.
+ */
+APART static void let_sends_gather(struct tcp *tcp, int64_t caught_up_at)
+{
+	if (spin_blindly(caught_up_at))
+		spin_end(lane_progress(tcp->lane) && lane_unread(tcp->lane));
+}
+
 HOT ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
 {
 	struct tcp *tcp = tcp_of(sock);
+	struct local *local = lane_as_local(tcp->lane);
 	bool is_quiet = true;
 
-	if (lane_as_local(tcp->lane) && io_may_block(sock, flags) &&
-	    local_is_gathering(lane_as_local(tcp->lane)))
-		return -EAGAIN;
+	if (local && local_caught_up_at(local) && io_may_block(sock, flags))
+		let_sends_gather(tcp, local_caught_up_at(local));
 	if (!tcp->waits.seen || tcp->flow.low_water > 1 || !tcp_poll_quickly(tcp))
 		return 0;
 	/* Another holder may have changed whether the socket blocks. */

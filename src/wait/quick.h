@@ -52,22 +52,30 @@ static inline struct sock *quick_enter(int fd, bool sending, const struct sock_k
 	return NULL;
 }
 
-static inline ssize_t quick_send(int fd, const void *buffer, size_t size, int flags,
-				 const struct sock_kind *kind)
+/* Returns false if it has sent nothing. */
+static inline bool quick_try_send(int fd, const void *buffer, size_t size, int flags,
+				  const struct sock_kind *kind)
 {
 	struct sock *sock = suits_fast_path(buffer, size, flags & ~MSG_MORE)
 				    ? quick_enter(fd, true, kind)
 				    : NULL;
+	const struct sock_kind *actual;
+	bool is_done;
 
-	if (sock) {
-		const struct sock_kind *actual = kind ? kind : sock->kind;
-		bool is_done = actual->send_quickly && actual->send_quickly(sock, buffer, size);
+	if (!sock)
+		return false;
+	actual = kind ? kind : sock->kind;
+	is_done = actual->send_quickly && actual->send_quickly(sock, buffer, size);
+	quick_leave(sock, kind);
+	return is_done;
+}
 
-		quick_leave(sock, kind);
-		if (is_done)
-			return (ssize_t)size;
-	}
-	return call_sendto(fd, buffer, size, flags, NULL, 0);
+static inline ssize_t quick_send(int fd, const void *buffer, size_t size, int flags,
+				 const struct sock_kind *kind)
+{
+	return quick_try_send(fd, buffer, size, flags, kind)
+		       ? (ssize_t)size
+		       : call_sendto(fd, buffer, size, flags, NULL, 0);
 }
 
 static inline ssize_t quick_recv(int fd, void *buffer, size_t size, int flags,

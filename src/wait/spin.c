@@ -16,6 +16,8 @@
 #define CALLS_AFTER_LOST_TURN 65536
 /* A receive polls this often before it waits. That takes less than a unit, and no clock. */
 #define TRIES 64
+/* A blind spin lasts this many units: no more than it earns, if it ends the wait. */
+#define BLIND_SPAN 3
 /* The tries of one receive in this many are timed, for the count of time spent spinning. */
 #define TIMED_RECEIVES 17
 
@@ -50,6 +52,23 @@ int64_t spin_begin(int64_t now)
 	if (spinner.outcome == WAITED_LONG || savings < (spinner.outcome == SPIN_PAID ? 0 : span))
 		return 0;
 	return MIN(savings, span);
+}
+
+bool spin_blindly(int64_t since)
+{
+	int64_t now = clock_now();
+	int64_t until = since + BLIND_SPAN * savings_unit();
+
+	if (spin_setting != SPIN_AUTO)
+		until = MIN(until, since + spin_setting);
+	if (now >= until || self_restricted || guard.shares_cpu ||
+	    (spin_setting == SPIN_AUTO && savings <= 0))
+		return false;
+	spinner.began = now;
+	spinner.lost = 0;
+	while (clock_now() < until)
+		cpu_relax();
+	return true;
 }
 
 /* Any time beyond a unit was another thread's. */

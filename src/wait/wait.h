@@ -111,6 +111,11 @@ void quiet_adopt(const struct active *active);
 
 /* Returns how long the wait that this thread is starting may spin, which may be 0. */
 int64_t spin_begin(int64_t now);
+/*
+ * Spins, and looks at nothing, until about as long after since as a sleep and a wake-up take.
+ * Returns false if it has not spun, and otherwise spin_end must follow.
+ */
+bool spin_blindly(int64_t since);
 /* Whether a receive may look once more before it begins a wait. */
 bool spin_allows_try(unsigned int tries);
 /*
