@@ -220,7 +220,7 @@ nginx_sends_one_file() {
 	received large && has_moved && (($(bytes_on_tcp) - before < $(stat -c %s large) * 3 / 4))
 }
 
-# talks PATTERN ask|stream [SERVER-ARGUMENT]
+# talks PATTERN MODE [SERVER-ARGUMENT]
 talks() {
 	serve "$work/talk" serve "$port" server "${@:3}" && client "$work/talk" "$2" "$to" "$to_port" 0 "${patience:-30}" &&
 		prints "$1"
@@ -386,6 +386,8 @@ for kind in ask stream; do
 done
 try "a third container that spoils the memory resets nothing" third_container_fails scribble ask
 try "a third container that answers nobody holds nothing up" third_container_fails stall ask
+try "after a kill, a forked process goes on" by by_service_address talks 'server shm' inherit
+try "after a kill, the next program gets what was unread" by by_bridge talks 'shm server' pass
 try "a mesh's redirect needs no directory" mesh_needs_no_directory ask
 try "a client on the host reaches a published port" client_is_on_the_host
 try "a server that reads its own SYNs gets them, and lanes" by by_service_address talks 'server shm' ask keeping-syns

@@ -109,6 +109,8 @@ in_full on_one_host "a forked process goes on writing" FORKED KILL=1 RETURN=1 HA
 in_full on_one_host "a forked process goes on reading" FORKED KILL=1 CLOSE=2 BYTES1=2
 in_full on_one_host "a forked process leaves no gap" \
 	FORKED KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2
+in_full on_one_host "a sign leaves no gap" FORKED SIGNS KILL=1 HAND_OVER=2 UNLINK=2 BYTES0=2
+in_full on_one_host "a sign follows the resend" FORKED SIGNS KILL=1 CLOSE=2 BYTES1=2
 in_full on_one_host "a forked process goes on without a stopped owner" FORKED OUST BYTES0=2 BYTES1=1
 in_full on_one_host "an ousting during a move loses nothing" FORKED OUST MOVING BYTES0=2
 in_full on_one_host "an ousting loses no wake-up" FORKED OUST FUTEX=2 HALF_CLOSE=1 BYTES0=2
@@ -143,6 +145,7 @@ in_full broken_on_one_host AWAIT_DONE CLOSE=2
 in_full broken_on_one_host FORGET_ERROR CLOSE=1 HAND_OVER=2 BYTES0=2 BYTES1=1
 in_full broken_on_one_host NO_SUMMONS HAND_OVER=2
 in_full broken_on_one_host IGNORE_MARK FORKED KILL=1 HAND_OVER=2 BYTES0=2
+in_full broken_on_one_host HASTY_SIGN FORKED SIGNS KILL=1 HAND_OVER=2 BYTES0=2
 in_full broken_on_one_host IGNORE_OUSTING FORKED OUST HAND_OVER=2 BYTES0=2
 in_full broken_on_one_host NO_IDLE_CHECK FORKED OUST BYTES0=0 BYTES1=1
 in_full broken_on_one_host DROP_QUEUE KILL=1 RETURN=1 HAND_OVER=2 BYTES0=2

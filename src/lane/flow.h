@@ -59,6 +59,8 @@ enum flow_hold {
 /* What a forked process must do if it goes on with the socket after us. It is in shared memory. */
 struct flow_will {
 	struct flow_options options;
+	_Atomic uint64_t
+		sign;	  /* to await in the directory, or 0 if the other end's mark can be seen */
 	atomic_int error; /* that we took from the kernel, and never reported */
 	_Atomic enum flow_hold hold;
 	atomic_bool fin_due;
@@ -302,7 +304,10 @@ struct rest {
 	int error;	   /* of that reset, or 0 if the program has had it */
 };
 
-/* For a connection that is over. Only its port numbers change. Returns false if it has failed. */
+/*
+ * For a connection that is over. Its port numbers change, and if the peer's address is in another
+ * network namespace, the socket is left with no peer. Returns false if it has failed.
+ */
 bool flow_put_back(const struct flow *flow, const struct rest *rest);
 
 /* terms.c */

@@ -5,16 +5,14 @@
 #include "core/clock.h"
 #include "core/os.h"
 #include "lane/flow.h"
+#include "peer/peer.h"
 
 #include <sys/mman.h>
 
-/*
- * The listener has the peer's IP address, since the socket's next holder may grant rights by that.
- * The connection that it accepts is reset if we die before all is sent.
- */
-static int open_listener(const struct flow *flow)
+/* The connection that it accepts is reset if we die before all is sent. */
+static int open_listener(const union addr *address)
 {
-	union addr name = addr_with_port(&flow->remote, 0);
+	union addr name = addr_with_port(address, 0);
 	int listener = os_socket(name.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	flow_set_resetting(listener, true);
@@ -79,12 +77,12 @@ static void end_connection(int near, int far, const struct rest *rest)
 }
 
 /* Returns a socket that has sent ours the bytes of its queue and then the rest's, or -1. */
-static int send_rest(const struct flow *flow, const struct rest *rest)
+static int send_rest(const struct flow *flow, const union addr *from, const struct rest *rest)
 {
 	size_t queued = flow_queued(flow);
 	void *bytes = queued ? os_map(queued) : NULL;
 	bool has_bytes = !queued || (bytes && flow_peek(flow, bytes, queued));
-	int listener = has_bytes ? open_listener(flow) : -1;
+	int listener = has_bytes ? open_listener(from) : -1;
 	int far = listener >= 0 ? reconnect(flow->fd, listener) : -1;
 
 	if (far < 0 || !fill(far, bytes, queued) || !fill(far, rest->bytes, rest->size)) {
@@ -99,15 +97,40 @@ static int send_rest(const struct flow *flow, const struct rest *rest)
 	return far;
 }
 
+/* Only a reset leaves the socket without a peer, and none may overtake bytes. */
+static bool end_without_peer(const struct flow *flow, int far, const struct rest *rest)
+{
+	struct naps naps = { .deadline = clock_now() + ENDING_WAIT };
+	struct flow theirs = { .fd = far };
+	struct rest reset = *rest;
+	bool is_whole;
+
+	if (flow_unsent(&theirs))
+		flow_widen_window(flow, flow_queued(flow) + flow_unsent(&theirs));
+	while (flow_unsent(&theirs) && os_nap(&naps))
+		flow_peek(flow, &(char){ 0 }, 1);
+	is_whole = !flow_unsent(&theirs);
+	reset.resets = true;
+	reset.error = is_whole ? rest->error : ECONNRESET;
+	end_connection(flow->fd, far, &reset);
+	return is_whole;
+}
+
+/* The socket's next holder may grant rights by the peer's address, so it must never see another. */
 bool flow_put_back(const struct flow *flow, const struct rest *rest)
 {
+	bool is_here = peer_has_our_address(&flow->remote);
+	bool is_whole;
 	int far;
 
 	/* A fork would keep the far end open. */
 	os_hold_forks();
-	far = send_rest(flow, rest);
-	if (far >= 0)
+	far = send_rest(flow, is_here ? &flow->remote : &flow->local, rest);
+	is_whole = far >= 0;
+	if (is_whole && is_here)
 		end_connection(flow->fd, far, rest);
+	else if (is_whole)
+		is_whole = end_without_peer(flow, far, rest);
 	os_release_forks();
-	return far >= 0;
+	return is_whole;
 }

@@ -61,6 +61,7 @@ struct local {
 	uint64_t resent;       /* the count in out up to which the kernel has the bytes */
 	uint64_t resent_until; /* flow.sent, after the resend */
 	uint64_t told_sent;    /* flow.sent, when the peer was last woken for bytes on TCP */
+	uint64_t sign;	       /* as in our slot, until it is put up or can no longer be needed */
 	struct doorbell *bell;
 
 	bool peer_is_dead;
@@ -281,5 +282,8 @@ void receiving_drop_kept(struct local *local);
  * Returns false if it has not done so.
  */
 bool rest_put_back(struct local *local);
+/* When to tell a process that shares a dead peer's socket that it may go on, or NEVER. */
+int64_t rest_sign_due(const struct local *local);
+void rest_sign_if_due(struct local *local);
 
 #endif

@@ -151,7 +151,8 @@ bool local_is_unlinked(const struct local *local)
 
 bool local_is_over(const struct local *local)
 {
-	return local->phase == LOCAL_RETURNING && !local_needs_engaging(local);
+	return local->phase == LOCAL_RETURNING && !local_needs_engaging(local) &&
+	       rest_sign_due(local) == NEVER;
 }
 
 bool local_allows_exit(const struct local *local)

@@ -170,6 +170,7 @@ static void step_once(struct local *local)
 	if (local->phase == LOCAL_RETURNING) {
 		sending_return(local);
 		receiving_return(local);
+		rest_sign_if_due(local);
 	}
 }
 
@@ -276,8 +277,9 @@ int64_t local_due(const struct local *local)
 {
 	int64_t search = MIN(MIN(local->try_at, local->hold_until), local->deadline);
 	int64_t routine = MIN(MIN(matures_at(local), local->sweep_at), local->idle_at);
+	int64_t ending = MIN(MIN(local->stall_at, local->answer_by), rest_sign_due(local));
 
 	/* Every lane has these, so they are rounded up, and one wake-up serves many lanes. */
 	routine = routine == NEVER ? NEVER : roundup(routine, ROUTINE_GRID);
-	return MIN(MIN(search, routine), MIN(local->stall_at, local->answer_by));
+	return MIN(MIN(search, routine), ending);
 }

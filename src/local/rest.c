@@ -1,4 +1,4 @@
-/* Decides what of a lane's last bytes and ending must be put back in the kernel's socket. */
+/* Passes on what is left of a lane whose peer has died, to the other holders of either socket. */
 #include "local/internal.h"
 
 /* A dying process closes its sockets just after its death shows. If not, another holds them. */
@@ -42,4 +42,25 @@ bool rest_put_back(struct local *local)
 	rest.resets = !was_closed && (error || (events & POLLHUP));
 	rest.error = error;
 	return flow_put_back(flow, &rest);
+}
+
+/* By then a socket that only the peer held has closed, and needs no sign. */
+int64_t rest_sign_due(const struct local *local)
+{
+	bool has_all = local->tx == OUT_DONE && local->rx >= IN_KEPT &&
+		       (!reader_unread(&local->in) || (local->peer_state & SLOT_DONE));
+
+	return local->sign && local->peer_is_dead && has_all ? local->peer_died_at + ENDING_WAIT
+							     : NEVER;
+}
+
+void rest_sign_if_due(struct local *local)
+{
+	int64_t due = rest_sign_due(local);
+
+	if (due == NEVER || (clock_now() < due && !local_must_leave(local)))
+		return;
+	if (flow_state(local->lane.flow) != TCP_CLOSE)
+		directory_put_sign(local->sign);
+	local->sign = 0;
 }

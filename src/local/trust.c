@@ -1,6 +1,8 @@
 /* Checks that the peer with which a lane is linked holds the other end of the connection. */
 #include "local/internal.h"
 
+#include <sys/random.h>
+
 bool trust_is_plausible(struct local *local, struct peer *peer)
 {
 	struct flow *flow = local->lane.flow;
@@ -32,6 +34,9 @@ bool trust_open_challenge(struct local *local)
 
 	local->far_inode = is_here ? far.inode : 0;
 	flow->is_unproven = true;
+	if (local->in_directory)
+		os_call(getrandom, &local->sign, sizeof(local->sign), GRND_NONBLOCK);
+	local->out.slot->sign = local->sign;
 	return challenge_open(local, local->in_directory || peer_user_rules(user, geteuid()) ||
 					     (is_here && peer_user_rules(user, far.owner)));
 }
@@ -54,6 +59,8 @@ static void accept_proof(struct local *local)
 {
 	local->phase = LOCAL_MOVING;
 	local->lane.flow->is_unproven = false;
+	if (local->in_directory)
+		local->lane.flow->will->sign = local->in.slot->sign;
 	local->deadline = NEVER;
 }
 

@@ -211,3 +211,41 @@ int directory_dial(const struct hints *hints)
 	os_close(directory);
 	return socket;
 }
+
+/* It has a name that no hint can give. */
+static struct entry sign_for(uint64_t number)
+{
+	struct entry sign = entry_for(number);
+
+	sign.name[strlen(SHM_PROTOCOL)] = '+';
+	return sign;
+}
+
+void directory_put_sign(uint64_t number)
+{
+	int directory = open_directory(O_PATH);
+	int socket;
+
+	if (directory < 0)
+		return;
+	socket = shm_listen(shm_name_at(directory, sign_for(number).name));
+	if (socket >= 0)
+		shm_close_socket(socket);
+	os_close(directory);
+	sweep_if_due();
+}
+
+bool directory_take_sign(uint64_t number)
+{
+	int directory = open_directory(O_PATH);
+	struct entry sign = sign_for(number);
+	bool is_there;
+
+	if (directory < 0)
+		return false;
+	is_there = describe_socket(directory, sign.name, &(struct statx){ 0 });
+	if (is_there)
+		os_call(unlinkat, directory, sign.name, 0);
+	os_close(directory);
+	return is_there;
+}

@@ -31,4 +31,9 @@ void directory_unlist(const struct hints *hints);
  * errno. */
 int directory_dial(const struct hints *hints);
 
+/* A sign is an entry at which nobody listens. It says only that its maker knew the number. */
+void directory_put_sign(uint64_t number);
+/* Returns whether the sign is there, and removes it if this user may. */
+bool directory_take_sign(uint64_t number);
+
 #endif

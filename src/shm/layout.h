@@ -90,7 +90,8 @@ struct slot {
 	_Atomic uint64_t written;
 	_Atomic uint64_t base; /* the count at bytes[0] */
 	_Atomic uint64_t switch_at;
-	_Atomic uint64_t tcp_read;  /* the bytes that the owner has read from TCP */
+	_Atomic uint64_t tcp_read; /* the bytes that the owner has read from TCP */
+	_Atomic uint64_t sign; /* that the owner will put in the directory if the peer dies, or 0 */
 	_Atomic uint32_t first;	    /* the chunk that follows bytes */
 	_Atomic uint32_t unchecked; /* a raw write may have come before the last send */
 	_Atomic uint32_t turn;	    /* a futex, for the rounds of a challenge */

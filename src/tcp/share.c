@@ -200,6 +200,15 @@ static bool take_hold(struct tcp *tcp, int fd)
 	       atomic_compare_exchange_strong(&tcp->share->will.hold, &loose, HOLD_LOST);
 }
 
+/* Another container cannot see our mark. Its owner says when it has taken the rest of the lane. */
+static bool await_sign(const struct tcp *tcp, int fd, struct naps *naps)
+{
+	while (is_engaged_elsewhere(tcp->share) && !directory_take_sign(tcp->share->will.sign))
+		if ((os_events(fd, 0) & POLLERR) || !os_nap(naps))
+			return false;
+	return true;
+}
+
 /* Returns false if the owner can neither return its lane nor be done without. */
 static bool await_owner(struct tcp *tcp, int fd)
 {
@@ -213,7 +222,9 @@ static bool await_owner(struct tcp *tcp, int fd)
 		if (!is_engaged_elsewhere(tcp->share))
 			return true;
 		if (os_process_has_ended(owner))
-			return tcp->share->will.hold != HOLD_BYTES && may_leave_lane(tcp, fd);
+			return tcp->share->will.hold != HOLD_BYTES &&
+			       (tcp->share->will.sign ? await_sign(tcp, fd, &naps)
+						      : may_leave_lane(tcp, fd));
 		flow_wake_watchers(fd);
 		/* A process in a frozen cgroup does not show as stopped. */
 		if ((os_process_is_stopped(owner) || clock_now() - start >= STALL_SPAN) &&
@@ -228,6 +239,7 @@ static void put_error_back(struct tcp *tcp, int fd)
 {
 	/* A socket that was reset no longer tells its peer's address. */
 	struct flow flow = { .fd = fd,
+			     .local = tcp->flow.local,
 			     .remote = tcp->flow.remote.sa.sa_family ? tcp->flow.remote
 								     : tcp->flow.local };
 	struct rest rest = { .resets = true };
@@ -349,6 +361,7 @@ bool share_engage(struct tcp *tcp)
 
 	if (!share_claim(tcp))
 		return false;
+	tcp->share->will.sign = 0;
 	tcp->share->will.hold = tcp->lane->is_local ? HOLD_STEP : HOLD_BYTES;
 	return atomic_compare_exchange_strong(&tcp->share->flags, &none, ENGAGED);
 }

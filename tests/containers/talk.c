@@ -2,22 +2,27 @@
  * The two ends of a connection whose bytes are the same in every run, but for the server's name.
  *
  *   talk serve PORT NAME [keeping-syns|unsplit]
- *   talk ask|stream ADDRESS PORT [FROM-PORT [SECONDS]]
+ *   talk ask|stream|inherit|pass ADDRESS PORT [FROM-PORT [SECONDS]]
  *
  * The client goes on until it has a lane, or has given up, or the time is over. It then sends a
  * secret, and prints the server's name and what carries the connection: "shm", or the reason for
  * TCP. The server is killed as soon as it has answered, and the client expects an end of file.
  * An unsplit server fails if a question comes in pieces.
+ *
+ * With inherit, a child gets the lane and is killed with a question open, and its parent goes on.
+ * With pass, the killed server's answer is left for cat to read.
  */
 #include <arpa/inet.h>
 #include <err.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sidelane/rsocket.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -94,12 +99,44 @@ static struct sidelane_lane talk(int fd, bool streams, time_t until)
 	return lane;
 }
 
+static struct sidelane_lane outlive_child(int fd, time_t until)
+{
+	struct sidelane_lane lane;
+	char reply[MESSAGE];
+	int report[2];
+	int status;
+
+	need(!pipe(report));
+	if (!fork()) {
+		lane = talk(fd, false, until);
+		need(write(report[1], &lane, sizeof(lane)) > 0 && write(fd, question, MESSAGE) > 0);
+		raise(SIGKILL);
+	}
+	need(wait(&status) > 0 && WIFSIGNALED(status) && read(report[0], &lane, sizeof(lane)) > 0);
+	need(recv(fd, reply, MESSAGE, MSG_WAITALL) == MESSAGE && !memcmp(reply, question, MESSAGE));
+	return lane;
+}
+
+/* No socket of cat's may seem to have come from its own host. */
+static void pass_to_cat(int fd, const struct sockaddr_in *server, const struct sidelane_lane *lane)
+{
+	struct sockaddr_in peer = *server;
+
+	need(poll(&(struct pollfd){ fd, EPOLLRDHUP, 0 }, 1, -1) == 1 && !dup2(fd, STDIN_FILENO));
+	getpeername(fd, (void *)&peer, &(socklen_t){ sizeof(peer) });
+	need(peer.sin_addr.s_addr == server->sin_addr.s_addr);
+	dprintf(STDOUT_FILENO, "%s ", lane->moves ? "shm" : lane->reason);
+	execle("/bin/cat", "cat", NULL, (char *[]){ NULL });
+	err(1, "cat");
+}
+
 int main(int argc, char **argv)
 {
 	struct sockaddr_in from = address_of("0.0.0.0", argc > 4 ? argv[4] : "0");
 	struct sockaddr_in to;
 	struct sidelane_lane lane;
 	char name[MESSAGE] = "";
+	time_t until;
 	int fd;
 
 	need(argc > 3);
@@ -110,9 +147,13 @@ int main(int argc, char **argv)
 	fd = socket(AF_INET, SOCK_STREAM, 0);
 	need(!from.sin_port || !bind(fd, (void *)&from, sizeof(from)));
 	need(!connect(fd, (void *)&to, sizeof(to)));
-	lane = talk(fd, !strcmp(argv[1], "stream"),
-		    time(NULL) + (argc > 5 ? strtol(argv[5], NULL, 10) : LIMIT_SECONDS / 2));
-	need(write(fd, secret, MESSAGE) == MESSAGE && read(fd, name, MESSAGE - 1) > 0);
+	until = time(NULL) + (argc > 5 ? strtol(argv[5], NULL, 10) : LIMIT_SECONDS / 2);
+	lane = strcmp(argv[1], "inherit") ? talk(fd, !strcmp(argv[1], "stream"), until)
+					  : outlive_child(fd, until);
+	need(write(fd, secret, MESSAGE) == MESSAGE);
+	if (!strcmp(argv[1], "pass"))
+		pass_to_cat(fd, &to, &lane);
+	need(read(fd, name, MESSAGE - 1) > 0);
 	need(read(fd, &(char){ 0 }, 1) == 0);
 	printf("%s %s\n", name, lane.moves ? "shm" : lane.reason);
 	return 0;

@@ -25,7 +25,8 @@
  *
  * With FORKED, a second process shares the socket of end 0, and may go on with it after a kill.
  * With OUST as well, the second process may also oust an owner that is stopped between two calls.
- * That owner may stay stopped, step down, or be killed. BROKEN names a rule to break.
+ * That owner may stay stopped, step down, or be killed. With SIGNS instead, no mark can be seen, and
+ * the second process needs the peer's sign. BROKEN names a rule to break.
  *
  * Left out: the search and the proof, the reuse of chunks and slots, waiting for room, a resend that
  * finds no room, the fast paths, several threads on one socket, shutdown for reading, a program's
@@ -71,6 +72,9 @@
 #ifndef FORKED
 #define FORKED 0
 #endif
+#ifndef SIGNS
+#define SIGNS 0
+#endif
 #ifndef OUST
 #define OUST 0
 #endif
@@ -100,6 +104,7 @@
 #define IGNORE_OUSTING		23	/* A hand-over relies on the resend of an ousted peer. */
 #define NO_IDLE_CHECK		24	/* A sender whose bytes lie unread never looks for the mark. */
 #define DROP_QUEUE		25	/* The rest is put back without the bytes that TCP had queued. */
+#define HASTY_SIGN		26	/* An end that has left bytes in the lane puts up its sign. */
 #ifndef BROKEN
 #define BROKEN 0
 #endif
@@ -292,6 +297,7 @@ typedef Local {
 
 Local locals[2];
 mtype ousting = UNUSED;
+bit has_taken_rest;	/* End 1 has, from a peer that it knew to be dead. */
 
 #define was_ousted	(ousting != UNUSED && ousting != MARKED && ousting != UNOPPOSED)
 #define ousted_owner_remains	(was_ousted && ousting != OWNER_GONE)
@@ -458,6 +464,7 @@ inline forget_lane() {
 }
 
 inline leave() {
+	has_taken_rest = has_taken_rest || (SIGNS && I.peer_is_dead && (!lane_unread || (I.peer_state & DONE)));
 	Near.shut_for_reading = I.ended_peer && !(I.peer_state & DONE) && !lane_unread && !tcp_left &&
 				I.call != CLOSING && !I.kernel_has_ended;
 	forget_lane();
@@ -466,6 +473,7 @@ inline leave() {
 
 /* The kept bytes are the last of the lane's. */
 inline keep_rest(size) {
+	has_taken_rest = SIGNS && I.peer_is_dead;
 	I.kept = size;
 	I.at = I.arrived;
 	I.translates = I.peer_is_dead && (I.peer_state & BORROWED) && Out.consumed == Out.written;
@@ -874,6 +882,9 @@ inline forget_all() {
 #define bytes_allowed	(me == 0 -> BYTES0 : BYTES1)
 #define has_shim	(!Mine.is_raw)
 #define sees_mark	(shows_mark(1) && BROKEN != IGNORE_MARK)
+/* rest_sign_due, for end 1. */
+#define has_sign	(locals[1].tx == OUT_DONE && (locals[1].rx == IN_KEPT || locals[1].rx == IN_DONE) && \
+			 (has_taken_rest || BROKEN == HASTY_SIGN))
 
 proctype side(bit me) {
 	byte first;	/* These two are for rest_put_back. */
@@ -1123,7 +1134,7 @@ killed:		note_end();
 			I.call = SERVING;
 			Near.marked = Near.marked || was_engaged;
 			turn[me]?RUN;
-			I.loses_bytes = I.loses_bytes || (was_engaged && sees_mark);
+			I.loses_bytes = I.loses_bytes || (was_engaged && (SIGNS -> !has_sign : sees_mark));
 			was_engaged = 0;
 			I.loses_bytes = I.loses_bytes && BROKEN != NO_WILL;
 			goto will
