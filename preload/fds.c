@@ -30,7 +30,7 @@ static bool meets_opening(void)
 
 bool shim_guards_closing(int fd)
 {
-	return shim_guards(fd) || meets_opening();
+	return shim_guards(fd) || (atomic_load(&opening_count) && (opening_depth || meets_opening()));
 }
 
 bool shim_has_fds(void)
@@ -47,15 +47,25 @@ COLD void shim_note_new_fd(int fd)
 {
 	if (guard.inside || !shim_is_owner())
 		return;
-	opening_note_new_fd(fd);
 	if (table_get(fd))
 		call_forget_fd(fd);
 }
 
+static enum opening_verdict check_close(int fd)
+{
+	return meets_opening() && !is_ours(fd) ? opening_check_close(fd) : OPENING_GO_AHEAD;
+}
+
 int shim_close(int fd)
 {
-	if ((meets_opening() && !is_ours(fd) && !opening_allows_close(fd)) || is_private(fd))
+	enum opening_verdict verdict = check_close(fd);
+
+	if (verdict == OPENING_CLOSED)
+		return 0;
+	if (verdict == OPENING_NOT_OPEN || is_private(fd))
 		return -EBADF;
+	if (opening_depth)
+		os_private_remove(fd);
 	if (!follows(fd))
 		return CALL_PASS;
 	if (current_mode == MODE_LANES)
@@ -70,19 +80,11 @@ static void close_between(unsigned int first, unsigned int last)
 			os_close((int)fd);
 }
 
-/* The first number from fd up that the program must not close, or -1. */
-static int next_to_keep(unsigned int fd)
-{
-	unsigned int unrecorded = (unsigned int)opening_next_to_spare(fd);
-	unsigned int recorded = (unsigned int)os_private_next(fd);
-
-	return (int)MIN(unrecorded, recorded);
-}
-
 int shim_close_range(unsigned int first, unsigned int last, int flags)
 {
 	unsigned int end = self_is_owner() ? (unsigned int)atomic_load(&table_end) : 0;
 	int rc = flags ? os_result(wrap_unshare(CLONE_FILES)) : 0;
+	bool is_paused;
 	int kept;
 
 	if (rc)
@@ -90,13 +92,16 @@ int shim_close_range(unsigned int first, unsigned int last, int flags)
 	for (unsigned int fd = first; fd <= last && fd < end; fd++)
 		if (is_ours((int)fd))
 			call_close((int)fd);
-	while ((kept = next_to_keep(first)) >= 0 && (unsigned int)kept <= last) {
+	is_paused = meets_opening() && opening_pause();
+	while ((kept = os_private_next(first)) >= 0 && (unsigned int)kept <= last) {
 		if (first < (unsigned int)kept)
 			close_between(first, (unsigned int)kept - 1);
 		first = (unsigned int)kept + 1;
 	}
 	if (first <= last)
 		close_between(first, last);
+	if (is_paused)
+		opening_resume();
 	return 0;
 }
 
@@ -155,7 +160,7 @@ static int copy_onto(int from, int to, int flags)
 /* A library may be about to open an fd at this free number, which dup2 would then close. */
 static void reserve_number(int from, int to)
 {
-	while (meets_opening() && !is_ours(to) && !opening_allows_close(to)) {
+	while (check_close(to) != OPENING_GO_AHEAD) {
 		int copy = os_fcntl(from, F_DUPFD, to);
 
 		if (copy == to || copy < 0)
@@ -197,8 +202,6 @@ int shim_dup3(int from, int to, int flags)
 		call_follow_dup(-1, to);
 	reserve_number(from, to);
 	rc = is_private(to) ? take_private_fd(from, to, flags) : copy_onto(from, to, flags);
-	if (rc >= 0 && meets_opening())
-		opening_note_new_fd(to);
 	return rc < 0 ? rc : call_follow_dup(from, to);
 }
 
@@ -243,19 +246,11 @@ bool before_closing_stream(FILE *stream)
 	int fd = stream && shim_has_fds() ? fileno(stream) : -1;
 
 	errno = saved_errno;
+	if (stream && opening_depth)
+		os_private_remove(fileno_unlocked(stream));
 	if (follows(fd)) {
 		before_losing_sight(fd, REASON_STDIO);
 		call_follow_dup(-1, fd);
 	}
 	return false;
-}
-
-/*
- * If a device's node cannot be opened, rdma-core watches for another for 5 s, and the service
- * thread could do nothing else meanwhile. Without the watch it fails at once, and we try again
- * later.
- */
-int wrap_inotify_init1(int flags)
-{
-	return (int)guard_result(opening_depth ? -ENODEV : MAKE_FD(REAL(inotify_init1)(flags)));
 }

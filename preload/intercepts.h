@@ -57,7 +57,7 @@
 
 #define CONTROL_INTERCEPTS(X) \
 	X(int, socket, shim_socket, (int family, int type, int protocol), \
-	  (family, type, protocol), shim_is_active()) \
+	  (family, type, protocol), shim_is_active() || opening_depth) \
 	X(int, bind, direct_bind, (int fd, const struct sockaddr *addr, socklen_t size), \
 	  (fd, addr, size), current_mode == MODE_DIRECT && is_socket(fd)) \
 	X(int, connect, shim_connect, (int fd, const struct sockaddr *addr, socklen_t size), \
@@ -185,8 +185,8 @@
 	\
 	ID_CALLS(X, uid) \
 	ID_CALLS(X, gid) \
-	X(int, setgroups, (size_t count, const gid_t *groups), (count, groups), CREDENTIALS) \
-	X(int, initgroups, (const char *user, gid_t group), (user, group), CREDENTIALS) \
+	X(int, setgroups, (size_t count, const gid_t *groups), (count, groups), ALL_CREDENTIALS) \
+	X(int, initgroups, (const char *user, gid_t group), (user, group), ALL_CREDENTIALS) \
 	X(int, capset, (void *header, const void *data), (header, data), CREDENTIALS) \
 	LIMIT_CALLS(X, ) \
 	LIMIT_CALLS(X, 64) \
@@ -206,8 +206,6 @@
 	X(int, __open64_2, (const char *path, int flags), (path, flags), rc) \
 	X(int, __openat_2, (int at, const char *path, int flags), (at, path, flags), rc) \
 	X(int, __openat64_2, (int at, const char *path, int flags), (at, path, flags), rc) \
-	X(FILE *, fopen, (const char *path, const char *mode), (path, mode), STREAM_FD) \
-	X(FILE *, fopen64, (const char *path, const char *mode), (path, mode), STREAM_FD) \
 	X(FILE *, tmpfile, (void), (), STREAM_FD) \
 	X(FILE *, tmpfile64, (void), (), STREAM_FD) \
 	X(DIR *, opendir, (const char *path), (path), rc ? dirfd(rc) : -1) \
@@ -232,12 +230,12 @@
 	X(int, fanotify_init, (unsigned int flags, unsigned int mode), (flags, mode), rc) \
 	NEWER_NUMBERING_CALLS(X)
 
-/* As OPENING_INTERCEPTS, for the commonest ones, which return the fd: X(result type, name, parameters, arguments) */
+/* As OPENING_INTERCEPTS, for the commonest ones, which return the fd: X(result type, name, parameters, arguments, directory) */
 #define OPEN_INTERCEPTS(X) \
-	X(int, open, (const char *path, int flags, mode_t mode), (path, flags, mode)) \
-	X(int, open64, (const char *path, int flags, mode_t mode), (path, flags, mode)) \
-	X(int, openat, (int at, const char *path, int flags, mode_t mode), (at, path, flags, mode)) \
-	X(int, openat64, (int at, const char *path, int flags, mode_t mode), (at, path, flags, mode))
+	X(int, open, (const char *path, int flags, mode_t mode), (path, flags, mode), AT_FDCWD) \
+	X(int, open64, (const char *path, int flags, mode_t mode), (path, flags, mode), AT_FDCWD) \
+	X(int, openat, (int at, const char *path, int flags, mode_t mode), (at, path, flags, mode), at) \
+	X(int, openat64, (int at, const char *path, int flags, mode_t mode), (at, path, flags, mode), at)
 
 /* Each installs a handler in its own way, and returns the last. */
 #define SIGNAL_INTERCEPTS(X) \
@@ -247,6 +245,8 @@
 #define IRREGULAR_INTERCEPTS(X) \
 	X(void, closefrom, (int first)) \
 	X(int, inotify_init1, (int flags)) \
+	X(FILE *, fopen, (const char *path, const char *mode)) \
+	X(FILE *, fopen64, (const char *path, const char *mode)) \
 	X(FILE *, fdopen, (int fd, const char *mode)) \
 	X(FILE *, popen, (const char *command, const char *mode)) \
 	X(void *, dlopen, (const char *file, int flags)) \
@@ -278,6 +278,8 @@
 #define PAIR_FD(first, second) (rc ? -1 : (note_new_fd(first), second))
 #define WORDS char *const *
 #define CREDENTIALS before_leaving_context(REASON_CREDENTIALS)
+/* glibc repeats these calls on every thread. */
+#define ALL_CREDENTIALS before_changing_all_threads(REASON_CREDENTIALS)
 
 #define V2_CALL(X, name, handler) \
 	X(ssize_t, name, handler, \
@@ -328,12 +330,12 @@
 	X(int, prlimit##width, (pid_t process, int resource, const struct rlimit *limit, struct rlimit *old), \
 	  (process, resource, limit, old), before_setting_limit(process, resource, limit))
 #define ID_CALLS(X, kind) \
-	X(int, set##kind, (id_t id), (id), CREDENTIALS) \
-	X(int, sete##kind, (id_t id), (id), CREDENTIALS) \
+	X(int, set##kind, (id_t id), (id), ALL_CREDENTIALS) \
+	X(int, sete##kind, (id_t id), (id), ALL_CREDENTIALS) \
 	X(int, setfs##kind, (id_t id), (id), CREDENTIALS) \
-	X(int, setre##kind, (id_t real, id_t effective), (real, effective), CREDENTIALS) \
+	X(int, setre##kind, (id_t real, id_t effective), (real, effective), ALL_CREDENTIALS) \
 	X(int, setres##kind, (id_t real, id_t effective, id_t saved), (real, effective, saved), \
-	  CREDENTIALS)
+	  ALL_CREDENTIALS)
 
 /* Handlers that only drop or add an argument. */
 #define ACCEPT(...) shim_accept(__VA_ARGS__, 0, false)

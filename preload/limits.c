@@ -44,7 +44,7 @@ bool before_setting_limit(pid_t process, int resource, const struct rlimit *limi
  */
 int wrap_mlockall(int flags)
 {
-	bool paused = before_leaving_context(REASON_MLOCKALL);
+	bool paused = before_changing_all_threads(REASON_MLOCKALL);
 	int rc = REAL(mlockall)(flags);
 
 	if (!rc)

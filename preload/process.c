@@ -114,14 +114,28 @@ bool before_clone(unsigned long flags)
 	return false;
 }
 
+static bool has_lanes_to_pause(void)
+{
+	call_udp_leave_all(false);
+	return shim_has_tcp() && self_is_owner();
+}
+
 /*
- * RDMA's fds stop working under other credentials, and the service thread must not keep the old
- * ones or the old namespace.
+ * RDMA's fds stop working under other credentials, and no thread of ours may keep the old ones or
+ * the old namespace.
  */
 bool before_leaving_context(enum reason reason)
 {
-	call_udp_leave_all(false);
-	if (!shim_has_tcp() || !self_is_owner())
+	if (!has_lanes_to_pause())
+		return false;
+	process_pause_alone(reason);
+	return true;
+}
+
+/* A thread that is opening a device undergoes such a change too, so it may go on. */
+bool before_changing_all_threads(enum reason reason)
+{
+	if (!has_lanes_to_pause())
 		return false;
 	process_pause(reason, -1);
 	return true;

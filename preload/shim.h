@@ -186,12 +186,18 @@ bool shim_mind_fd_limit(int fd);
 /* Returns false, as there is nothing to resume. */
 bool before_setting_limit(pid_t process, int resource, const struct rlimit *limit);
 
+/* libraries.c: calls that the RDMA libraries make for us, while opening_depth is not 0. */
+
+int library_open(int at, const char *path, int flags, mode_t mode);
+int library_socket(int family, int type, int protocol);
+FILE *library_fopen(const char *path, const char *mode);
+
 /* fds.c has this. */
 void shim_note_new_fd(int fd);
 
 static inline bool needs_noting(int fd)
 {
-	return (uintptr_t)table_get(fd) | atomic_load(&opening_count);
+	return table_get(fd);
 }
 
 /*
@@ -318,6 +324,7 @@ bool before_spawn(void);
 bool before_daemon(void);
 bool before_clone(unsigned long flags);
 bool before_leaving_context(enum reason reason);
+bool before_changing_all_threads(enum reason reason);
 bool before_seccomp(void);
 
 /* signals.c */

@@ -38,6 +38,8 @@ int shim_socket(int family, int type, int protocol)
 {
 	int fd;
 
+	if (opening_depth)
+		return library_socket(family, type, protocol);
 	choose_floor();
 	if (current_mode == MODE_DIRECT)
 		return direct_socket(family, type, protocol);

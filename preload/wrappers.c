@@ -1,6 +1,8 @@
 /* Defines the functions that the shim exports, from the lists in intercepts.h. */
 #include "shim.h"
 
+#include <fcntl.h>
+
 /* In two parts, so that a call that is not ours saves no register and ends in a jump to libc. */
 #define WRAPPER(result, name, handler, parameters, arguments, needed, pass, is_counted) \
 	APART static result handle_##name parameters                                    \
@@ -103,7 +105,7 @@ NUMBERING_INTERCEPTS(X)
 #undef X
 
 /* The mode is passed on as a word, whether or not the caller gave one. */
-#define X(result, name, parameters, arguments)                                                     \
+#define X(result, name, parameters, arguments, directory)                                                     \
 	COLD static result finish_##name(UNWRAP parameters, result rc)                             \
 	{                                                                                          \
 		return gave_way(rc) ? note_new_fd(REAL(name) arguments) : rc;                      \
@@ -119,6 +121,8 @@ NUMBERING_INTERCEPTS(X)
 		result(*real) parameters = atomic_load_explicit(&libc.name, memory_order_acquire); \
 		result rc;                                                                         \
                                                                                                    \
+		if (opening_depth) \
+			return library_open(directory, path, flags, mode); \
 		if (!real)                                                                         \
 			return call_first_##name arguments;                                        \
 		rc = real arguments;                                                               \
@@ -133,6 +137,21 @@ OPEN_INTERCEPTS(X)
 		return shim_adopt_handler(number, REAL(name)(number, handler)); \
 	}
 SIGNAL_INTERCEPTS(X)
+#undef X
+
+#define X(name) \
+	FILE *wrap_##name(const char *path, const char *mode) \
+	{ \
+		FILE *rc = opening_depth ? library_fopen(path, mode) : REAL(name)(path, mode); \
+\
+		if (gave_way(STREAM_FD)) { \
+			rc = REAL(name)(path, mode); \
+			note_new_fd(STREAM_FD); \
+		} \
+		return rc; \
+	}
+X(fopen)
+X(fopen64)
 #undef X
 
 FILE *wrap_popen(const char *command, const char *mode)

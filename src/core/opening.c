@@ -1,169 +1,147 @@
-/* Keeps the program's closes away from the fds that a library has only just opened. */
+/* Keeps the program's closes away from the fds that we or a library have only just opened. */
 #include "core/opening.h"
 
 #include "core/clock.h"
+#include "core/guard.h"
 #include "core/os.h"
-#include "core/self.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
-/* The RDMA libraries hold only a few new fds at once, and the program may take some numbers. */
-#define SUSPECTS_AT_FIRST 16
-#define SUSPECTS_MAX 64
 #define TARGET_MAX 64
+/* A new fd had the lowest free number, so it does not lie beyond many free ones. */
+#define FREE_NUMBERS_MAX 64
+
+enum kind {
+	KIND_UNKNOWN, /* there is no /proc */
+	KIND_OTHER,
+	KIND_DEVICE,
+	KIND_EVENTS, /* a completion channel, or a context's asynchronous events */
+	KINDS
+};
 
 PER_PROCESS atomic_uint opening_count;
 THREAD_LOCAL unsigned int opening_depth;
-static PER_PROCESS atomic_uint brief_count;
-static PER_PROCESS atomic_bool is_slow;
-/* A wait has run out, so the next ones would too. */
+/* Held while a new fd moves, and while a close finds out what its number holds. */
+static PER_PROCESS struct lock lock;
+static THREAD_LOCAL unsigned int lock_depth;
+/* A wait for the lock has run out, so the next ones would too. */
 static PER_PROCESS atomic_bool is_stuck;
-/* Each is one more than a number that has been free during the slow opening, or 0. */
-static PER_PROCESS atomic_int suspects[SUSPECTS_MAX];
 
 void opening_begin(void)
 {
+	if (lock_depth++)
+		return;
 	os_hold_forks();
-	opening_depth++;
-	is_stuck = false;
-	brief_count++;
 	opening_count++;
+	lock_take(&lock);
+	is_stuck = false;
 }
 
 void opening_end(void)
 {
+	if (--lock_depth)
+		return;
+	lock_release(&lock);
 	opening_count--;
-	brief_count--;
-	opening_depth--;
 	os_release_forks();
 }
 
-static bool replace_suspect(int fd, int by)
+void opening_enter_library(void)
 {
-	for (size_t i = 0; i < SUSPECTS_MAX; i++) {
-		int expected = fd + 1;
-
-		if (atomic_compare_exchange_strong(&suspects[i], &expected, by + 1))
-			return true;
-	}
-	return false;
+	opening_depth++;
+	opening_count++;
 }
 
-static bool is_suspect(int fd)
+void opening_leave_library(void)
 {
-	return is_slow && fd >= 0 && replace_suspect(fd, fd);
+	opening_count--;
+	opening_depth--;
 }
 
-/* Lists each number while it is held open, so opening_note_new_fd cannot come for it first. */
-static void list_free_numbers(void)
+static enum kind kind_of(int fd)
 {
-	int model = os_private_next(0);
-	int fd = -1;
+	char target[TARGET_MAX] = "";
+	char path[TARGET_MAX];
 
-	for (size_t i = 0; i < SUSPECTS_MAX; i++)
-		suspects[i] = 0;
-	for (int i = 0; i < SUSPECTS_AT_FIRST; i++) {
-		fd = os_fcntl(model, F_DUPFD_CLOEXEC, fd + 1);
-		if (fd < 0)
-			return;
-		replace_suspect(-1, fd);
-		os_close(fd);
-	}
+	/* The libraries open every fd with close-on-exec. */
+	if (os_fcntl(fd, F_GETFD, 0) != FD_CLOEXEC)
+		return KIND_OTHER;
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	if (os_call(readlinkat, AT_FDCWD, path, target, sizeof(target) - 1) < 0)
+		return KIND_UNKNOWN;
+	if (strstr(target, "/dev/infiniband/"))
+		return KIND_DEVICE;
+	return strcmp(target, "anon_inode:[infinibandevent]") ? KIND_OTHER : KIND_EVENTS;
 }
 
-/* With the r* API or in direct mode, forks wait, since a child has no TCP to fall back on. */
-void opening_begin_slowly(void)
+int opening_claim(int fd)
 {
+	/* Without the shim there is no floor, and nothing follows the program's closes. */
+	if (!os_private_floor)
+		return os_private_add(fd);
 	opening_begin();
-	if (!self_has_lanes)
-		return;
-	list_free_numbers();
-	is_slow = true;
-	brief_count--;
-	os_release_forks();
+	if (!os_private_has(fd))
+		fd = kind_of(fd) == KIND_OTHER ? -EBADF : os_private_add(fd);
+	opening_end();
+	return fd;
 }
 
-void opening_end_slowly(void)
-{
-	if (!self_has_lanes) {
-		opening_end();
-		return;
-	}
-	is_slow = false;
-	opening_count--;
-	opening_depth--;
-}
-
-COLD void opening_note_new_fd(int fd)
-{
-	while (fd >= 0 && !opening_depth && replace_suspect(fd, -1))
-		continue;
-}
-
-/* The libraries open every fd with close-on-exec. */
-static bool may_be_librarys(int fd)
-{
-	return is_suspect(fd) && os_fcntl(fd, F_GETFD, 0) == FD_CLOEXEC;
-}
-
-/*
- * Returns false if fd is a suspect that was not open at the last look. The wait is bounded, since
- * the opener may need a lock of libc's or librdmacm's that this thread holds.
- */
-static bool await_opener(int fd)
+/* The wait is bounded, since the opener may need a lock of libc's that this thread holds. */
+bool opening_pause(void)
 {
 	struct naps naps = { .deadline = clock_now() + OPENING_WAIT };
 
-	for (;;) {
-		bool is_brief = brief_count;
-		int flags = is_suspect(fd) ? os_fcntl(fd, F_GETFD, 0) : 0;
-
-		if (is_stuck || (!is_brief && flags != FD_CLOEXEC))
-			return flags >= 0;
-		if (!os_nap(&naps))
-			is_stuck = true;
-	}
-}
-
-bool opening_allows_close(int fd)
-{
-	if (!await_opener(fd))
+	if (!guard_enter())
 		return false;
-	if (is_slow && fd >= 0 && !is_suspect(fd) && !os_private_has(fd))
-		replace_suspect(-1, fd);
+	while (!lock_try(&lock)) {
+		if (is_stuck || !os_nap(&naps)) {
+			is_stuck = true;
+			guard_leave();
+			return false;
+		}
+	}
 	return true;
 }
 
-int opening_next_to_spare(unsigned int first)
+void opening_resume(void)
 {
-	int next = -1;
-
-	await_opener(-1);
-	for (size_t i = 0; is_slow && i < SUSPECTS_MAX; i++) {
-		int fd = suspects[i] - 1;
-
-		if (fd >= 0 && (unsigned int)fd >= first && (next < 0 || fd < next) &&
-		    os_fcntl(fd, F_GETFD, 0))
-			next = fd;
-	}
-	return next;
+	lock_release(&lock);
+	guard_leave();
 }
 
-/* An open device would keep the parent's queue pairs alive, and hold up the device's removal. */
+enum opening_verdict opening_check_close(int fd)
+{
+	enum opening_verdict verdict = OPENING_GO_AHEAD;
+	int flags = os_fcntl(fd, F_GETFD, 0);
+
+	if (flags != FD_CLOEXEC || !opening_pause())
+		return flags < 0 ? OPENING_NOT_OPEN : OPENING_GO_AHEAD;
+	if (os_fcntl(fd, F_GETFD, 0) < 0) {
+		verdict = OPENING_NOT_OPEN;
+	} else if (!os_private_has(fd) && kind_of(fd) >= KIND_DEVICE) {
+		os_close(fd);
+		verdict = OPENING_CLOSED;
+	}
+	opening_resume();
+	return verdict;
+}
+
+/*
+ * An open device would keep the parent's queue pairs alive, and hold up the device's removal. An
+ * fd of each kind means that the program has a context of its own, which must stay open.
+ */
 void opening_close_parents_fds(void)
 {
-	for (size_t i = 0; is_slow && i < SUSPECTS_MAX; i++) {
-		char target[TARGET_MAX] = "";
-		char path[TARGET_MAX];
-		int fd = suspects[i] - 1;
+	int found[KINDS] = { -1, -1, -1, -1 };
 
-		if (!may_be_librarys(fd))
-			continue;
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-		os_call(readlinkat, AT_FDCWD, path, target, sizeof(target) - 1);
-		if (strstr(target, "infiniband"))
-			os_close(fd);
+	for (int fd = 0, unused = 0; opening_count && unused < FREE_NUMBERS_MAX; fd++) {
+		if (os_fcntl(fd, F_GETFD, 0) < 0)
+			unused++;
+		else if (!os_private_has(fd))
+			found[kind_of(fd)] = fd;
 	}
+	if ((found[KIND_DEVICE] < 0) != (found[KIND_EVENTS] < 0))
+		os_close(MAX(found[KIND_DEVICE], found[KIND_EVENTS]));
 }

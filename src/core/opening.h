@@ -1,6 +1,6 @@
 /*
- * A library opens its fds at the lowest free numbers, before we can record them as private. A
- * program that closes or overwrites a number that is not its own could hit one meanwhile.
+ * A new fd gets the lowest free number, where a program that closes or overwrites a number that is
+ * not its own could hit it. These calls guard it until it has moved among our private fds.
  */
 #ifndef SIDELANE_CORE_OPENING_H
 #define SIDELANE_CORE_OPENING_H
@@ -10,30 +10,34 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-/* How many threads are opening fds. */
+/* How many threads are inside either pair of calls below. */
 extern atomic_uint opening_count;
-/* How deep the calling thread is in the two pairs of calls below. */
+/* How deep the calling thread is in opening_enter_library. */
 extern THREAD_LOCAL unsigned int opening_depth;
 
-/* For a system call or two. Meanwhile, forks and the program's closes wait. */
+/* For system calls that do not block. Meanwhile, forks and the program's closes wait. */
 void opening_begin(void);
 void opening_end(void);
 /*
- * For the service thread's work that may take long, such as opening a device. Forks go on, and so
- * does a close of any number that a library cannot have taken. These do not nest in each other.
+ * For a call into the RDMA libraries, however long. Nothing waits for it. The shim moves each fd
+ * that they open through libc, and the caller passes any that an ioctl made to opening_claim.
  */
-void opening_begin_slowly(void);
-void opening_end_slowly(void);
+void opening_enter_library(void);
+void opening_leave_library(void);
+/* Makes a library's RDMA fd private. Returns its new number, or -EBADF if the program closed it. */
+int opening_claim(int fd);
 
-/* The program has just been given fd. */
-void opening_note_new_fd(int fd);
-/*
- * Call before the program closes or overwrites fd, which may wait. Returns false if fd is not open
- * and must be left alone, since a library may take the number at any moment.
- */
-bool opening_allows_close(int fd);
-/* The same for all numbers from first up. Returns the first that must be left alone, or -1. */
-int opening_next_to_spare(unsigned int first);
+enum opening_verdict {
+	OPENING_GO_AHEAD,
+	OPENING_NOT_OPEN, /* leave the number alone, since a library may take it at any moment */
+	OPENING_CLOSED,	  /* it was an RDMA fd, which had to be closed under our lock */
+};
+
+/* Call before the program closes or overwrites fd, if opening_count is not 0. */
+enum opening_verdict opening_check_close(int fd);
+/* No fd is made private between these two. Call the second only if the first returned true. */
+bool opening_pause(void);
+void opening_resume(void);
 /* In a child, before it forgets its parent's state: closes the RDMA fds that had no record yet. */
 void opening_close_parents_fds(void);
 

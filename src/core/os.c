@@ -122,6 +122,14 @@ void os_private_borrow(int fd)
 	record(fd);
 }
 
+void os_private_take_over(int fd)
+{
+	unsigned int index = (unsigned int)fd;
+
+	if (index < PRIVATE_FD_LIMIT)
+		atomic_fetch_and(&borrowed_fds[index / WORD_BITS], ~bit_of(index));
+}
+
 bool os_private_is_borrowed(int fd)
 {
 	unsigned int index = (unsigned int)fd;
@@ -155,7 +163,7 @@ void os_private_remove(int fd)
 
 	if (index >= PRIVATE_FD_LIMIT)
 		return;
-	atomic_fetch_and(&borrowed_fds[index / WORD_BITS], ~bit_of(index));
+	os_private_take_over(fd);
 	if (atomic_fetch_and(&private_fds[index / WORD_BITS], ~bit_of(index)) & bit_of(index))
 		atomic_fetch_sub(&private_count, 1);
 }

@@ -218,6 +218,8 @@ int os_choose_floor(void);
 int os_private_add(int fd);
 /* Records an fd of librdmacm's own, which stays where it is, and open in a child. */
 void os_private_borrow(int fd);
+/* Makes a borrowed fd ours, so that a child closes it. */
+void os_private_take_over(int fd);
 /* A copy among the private fds' numbers, or else anywhere above standard error. */
 int os_dup_aside(int fd);
 /* Gives a private fd another number and returns that, or closes it and returns -1. */

@@ -32,7 +32,7 @@ enum verdict {
 /* clang-format off */
 /* Our own, and those that libc, the loader and the RDMA libraries make for us. */
 #define CALLS(X) \
-	X(accept4) X(bind) X(capget) X(clock_getres) X(clock_gettime) X(clone3) X(close) X(connect) \
+	X(accept4) X(bind) X(capget) X(clock_getres) X(clock_gettime) X(clone3) X(close) X(close_range) X(connect) \
 	X(epoll_create1) X(epoll_ctl) X(epoll_pwait) X(eventfd2) X(faccessat) X(faccessat2) X(fchmodat) X(fcntl) \
 	X(fstat) X(fstatfs) X(ftruncate) X(futex) X(getcpu) X(getdents64) X(geteuid) X(getpeername) \
 	X(getpid) X(getrandom) X(getsockname) X(getsockopt) X(gettid) X(getuid) X(ioctl) X(linkat) X(listen) \

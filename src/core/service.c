@@ -26,8 +26,7 @@ static PER_PROCESS struct {
 	atomic_bool running;
 	atomic_bool stopping;
 	_Atomic enum reason failure;
-	pthread_t thread;
-	atomic_int thread_id;
+	struct service_thread thread;
 	int set; /* an epoll set, or -1; this and eventfd are fixed while running */
 	int eventfd;
 } service = { .set = -1, .eventfd = -1 };
@@ -256,14 +255,12 @@ __attribute__((constructor)) static void watch_main_thread(void)
 		pthread_setspecific(main_key, &main_key);
 }
 
-static void *serve(void *unused)
+static void serve(void)
 {
 	struct epoll_event events[EVENT_BATCH];
 	int64_t checked_at = clock_coarse();
 	int count;
 
-	guard_enter();
-	atomic_store(&service.thread_id, os_call(gettid));
 	pthread_setname_np(pthread_self(), "sidelane");
 	if (service_follow_switch)
 		service_follow_switch(true);
@@ -291,12 +288,38 @@ static void *serve(void *unused)
 	pthread_mutex_lock(&service.lock);
 	service.wakes_at = 0;
 	pthread_mutex_unlock(&service.lock);
-	return unused;
 }
 
 int service_spawn(void *(*run)(void *), void *argument)
 {
 	return spawn_small(NULL, run, argument);
+}
+
+static void *run_joinable(void *argument)
+{
+	struct service_thread *thread = argument;
+
+	guard_enter();
+	thread->id = os_call(gettid);
+	thread->run();
+	return NULL;
+}
+
+int service_spawn_joinable(struct service_thread *thread, void (*run)(void))
+{
+	thread->run = run;
+	return spawn_small(&thread->handle, run_joinable, thread);
+}
+
+void service_join(struct service_thread *thread)
+{
+	struct naps naps = { 0 };
+
+	pthread_join(thread->handle, NULL);
+	/* A joined thread still counts for a moment, and unshare wants a process without any. */
+	naps.deadline = clock_now() + THREAD_GONE_WAIT;
+	while (!os_call(tgkill, getpid(), thread->id) && os_nap(&naps))
+		continue;
 }
 
 static void close_fds(void)
@@ -333,7 +356,7 @@ static int start(void)
 	}
 	/* pthread_create gives EAGAIN for a lack of memory too, but mmap has then set errno. */
 	errno = 0;
-	rc = spawn_small(&service.thread, serve, NULL);
+	rc = service_spawn_joinable(&service.thread, serve);
 	if (rc)
 		service.failure = errno == ENOMEM ? REASON_RESOURCES : REASON_NO_THREAD;
 	errno = saved_errno;
@@ -368,17 +391,11 @@ bool service_is_running(void)
 
 void service_stop(void)
 {
-	struct naps naps = { 0 };
-
 	if (!atomic_load(&service.running))
 		return;
 	atomic_store(&service.stopping, true);
 	os_eventfd_signal(service.eventfd);
-	pthread_join(service.thread, NULL);
-	/* A joined thread still counts for a moment, and unshare wants a process without any. */
-	naps.deadline = clock_now() + THREAD_GONE_WAIT;
-	while (!os_call(tgkill, getpid(), service.thread_id) && os_nap(&naps))
-		continue;
+	service_join(&service.thread);
 	atomic_store(&service.stopping, false);
 	atomic_store(&service.running, false);
 }

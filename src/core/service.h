@@ -5,6 +5,8 @@
 #include "core/reason.h"
 #include "core/timers.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -17,6 +19,13 @@ struct task {
 	/* Guarded by the service's lock. */
 	struct timer timer; /* due is 0 when not scheduled */
 	unsigned int forks; /* self_forks when scheduled, so that a child ignores older timers */
+};
+
+/* A thread of ours that can be joined. */
+struct service_thread {
+	pthread_t handle;
+	void (*run)(void);
+	atomic_int id;
 };
 
 /* Starts the thread on first need. Nothing can be watched until this has succeeded. */
@@ -43,6 +52,10 @@ int service_watch(struct task *task, int fd, uint32_t events);
 void service_unwatch(int fd);
 /* Starts a detached thread with a small stack and no signals, for work that may block. */
 int service_spawn(void *(*run)(void *), void *argument);
+/* The same for a thread that service_join must then wait for. */
+int service_spawn_joinable(struct service_thread *thread, void (*run)(void));
+/* Returns once the kernel no longer counts the thread. */
+void service_join(struct service_thread *thread);
 /* In a child, which has neither the thread nor its fds. */
 void service_reset(void);
 /* For the parent. They do something only under TSan. */

@@ -2,7 +2,6 @@
 #include "core/os.h"
 #include "lane/flow.h"
 #include "peer/peer.h"
-#include "rdma/rdma.h"
 
 #include <sys/resource.h>
 
@@ -48,8 +47,6 @@ static enum reason check_rdma(struct flow *flow, bool asked)
 	if (!host_has_device())
 		return flow_detail(flow, REASON_NO_RDMA,
 				   errno == EACCES ? "no access to /dev/infiniband" : NULL);
-	if (rdma_is_barred())
-		return flow_detail(flow, REASON_NO_RDMA, "forked while RDMA was opening");
 	if (flow->against_rdma == REASON_UNSEEN)
 		return explain_missing_heads(flow);
 	if (flow->against_rdma)

@@ -17,7 +17,9 @@ static void dial(struct route *route)
 
 static void search(struct route *route, int64_t now)
 {
-	if (route->state == ROUTE_NEW) {
+	if (route->state == ROUTE_NEW && !route->kind->is_ready(route)) {
+		route->deadline = NEVER;
+	} else if (route->state == ROUTE_NEW) {
 		route->state = ROUTE_WAITING;
 		(route->dials ? dial : route->kind->listen)(route);
 		/* From now, since the first use of RDMA in a process is slow. */

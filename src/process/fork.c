@@ -13,6 +13,7 @@
 #include "fd/sock.h"
 #include "process/process.h"
 #include "rdma/merge.h"
+#include "rdma/rdma.h"
 #include "tcp/calls.h"
 #include "udp/calls.h"
 
@@ -67,6 +68,7 @@ static const struct {
 	{ IN_PARENT, tcp_after_fork },
 	{ IN_PARENT, os_release_forks },
 	{ IN_CHILD, opening_close_parents_fds },
+	{ IN_CHILD, rdma_reset_libraries },
 	{ IN_CHILD, tcp_adopt_parent },
 	{ IN_CHILD, begin_anew },
 	{ IN_CHILD, tcp_after_fork },

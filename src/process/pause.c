@@ -37,6 +37,9 @@ static void vacate(int fd, bool any_lane)
 	}
 	service_vacate(fd, !any_lane);
 	board_vacate(fd);
+	/* The fd may be one that a library holds while it opens a device. */
+	if (os_private_has(fd))
+		rdma_await_opener();
 	if (os_private_is_borrowed(fd))
 		rdma_vacate(fd);
 	while (os_private_has(fd) && os_nap(&naps))
@@ -61,7 +64,7 @@ static void end_pause(void)
 	}
 }
 
-void process_pause(enum reason reason, int fd)
+static void pause_lanes(enum reason reason, int fd, bool ends_every_thread)
 {
 	bool any_lane;
 
@@ -71,10 +74,22 @@ void process_pause(enum reason reason, int fd)
 	pthread_mutex_lock(&pause_lock);
 	any_lane = tcp_unlink_lanes(reason);
 	stop_service();
+	if (ends_every_thread)
+		rdma_await_opener();
 	if (fd >= 0)
 		vacate(fd, any_lane);
 	pthread_mutex_unlock(&pause_lock);
 	guard_leave();
+}
+
+void process_pause(enum reason reason, int fd)
+{
+	pause_lanes(reason, fd, false);
+}
+
+void process_pause_alone(enum reason reason)
+{
+	pause_lanes(reason, -1, true);
 }
 
 void process_resume(void)
@@ -165,7 +180,7 @@ void process_restrict(enum reason reason)
 	self_pauses++;
 	call_hand_over_all(reason);
 	process_flush(reason);
-	process_pause(reason, -1);
+	process_pause_alone(reason);
 	if (!guard_enter())
 		return;
 	/*

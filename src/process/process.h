@@ -14,6 +14,8 @@ void process_finish(void);
 void process_flush(enum reason reason);
 /* Ends every link and the service thread until process_resume, and frees fd unless it is -1. */
 void process_pause(enum reason reason, int fd);
+/* The same, and waits for a thread that is opening a device, which the change would pass by. */
+void process_pause_alone(enum reason reason);
 void process_resume(void);
 /* Returns every lane to TCP and closes our fds, until budget_has_fds finds room for them again. */
 void process_give_way(void);

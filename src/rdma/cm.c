@@ -1,16 +1,14 @@
-/*
- * Owns CM ids and the shared event channel, and hands each event to its id's owner. Forks are held
- * during the librdmacm calls that take its global mutex, so that no child inherits that locked.
- */
+/* Owns CM ids and the shared event channel, and hands each event to its id's owner. */
 #include "rdma/cm.h"
 
 #include "core/guard.h"
 #include "core/opening.h"
 #include "core/os.h"
+#include "core/self.h"
 #include "core/service.h"
 #include "core/times.h"
 #include "rdma/device.h"
-#include "rdma/rdma.h"
+#include "rdma/library.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -57,7 +55,7 @@ static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, stru
 	struct rdma_cm_event *event;
 	int rc = 0;
 
-	os_hold_forks();
+	library_enter();
 	if (rdma_get_cm_event(channel, &event)) {
 		rc = last_error();
 	} else {
@@ -68,7 +66,7 @@ static int fetch(struct rdma_event_channel *channel, struct cm_event *copy, stru
 		*owner = ((const struct cm *)event->id->context)->owner;
 		rdma_ack_cm_event(event);
 	}
-	os_release_forks();
+	library_leave();
 	return rc;
 }
 
@@ -102,7 +100,8 @@ const struct cm_event *cm_take(struct notice *notice, const struct cm *listener)
 
 static int adopt_channel(struct rdma_event_channel *channel)
 {
-	channel->fd = os_private_add(channel->fd);
+	channel->fd = opening_claim(channel->fd);
+	os_private_take_over(channel->fd);
 	return os_fcntl(channel->fd, F_SETFL, O_NONBLOCK);
 }
 
@@ -113,16 +112,13 @@ static int open_channel(void)
 
 	if (rc)
 		return rc;
-	/* The first call loads the libraries, and a child must not inherit that half done. */
-	os_hold_forks();
-	opening_begin_slowly();
+	library_enter();
 	channel = rdma_create_event_channel();
 	if (channel)
 		rc = adopt_channel(channel);
 	else
 		rc = errno == ENOENT ? -ENODEV : last_error();
-	opening_end_slowly();
-	os_release_forks();
+	library_leave();
 	if (!channel)
 		return rc;
 	atomic_store(&shared.channel, channel);
@@ -137,13 +133,12 @@ static int prepare(void)
 {
 	int rc = 0;
 
-	if (rdma_is_barred())
-		return -ENODEV;
 	pthread_mutex_lock(&shared.lock);
-	if (!atomic_load(&shared.channel))
+	/* For a lane, the opener has made the survey. */
+	if (!self_has_lanes && device_needs_survey())
+		rc = device_survey(false);
+	if (!rc && !atomic_load(&shared.channel))
 		rc = open_channel();
-	if (!rc)
-		device_prepare();
 	pthread_mutex_unlock(&shared.lock);
 	return rc;
 }
@@ -169,10 +164,10 @@ int cm_open(struct cm *cm, struct owner *owner, enum rdma_port_space space, enum
 	int rc = prepare();
 
 	init(cm, owner, channel);
-	os_hold_forks();
+	library_enter();
 	if (!rc)
 		rc = create_id(cm, space);
-	os_release_forks();
+	library_leave();
 	if (rc)
 		cm_close(cm);
 	return rc;
@@ -187,15 +182,15 @@ void cm_adopt(struct cm *cm, struct owner *owner, struct rdma_cm_id *request)
 
 static void destroy_id(struct rdma_cm_id *id)
 {
-	os_hold_forks();
+	library_enter();
 	rdma_destroy_id(id);
-	os_release_forks();
+	library_leave();
 }
 
 static void *destroy_slowly(void *id)
 {
 	guard_enter();
-	/* Outside the fork gate, which would hold up every fork meanwhile. */
+	/* Without library_enter, which could hold up every fork meanwhile. */
 	rdma_destroy_id(id);
 	return NULL;
 }
@@ -279,10 +274,10 @@ int cm_bind(struct cm *cm, const union addr *local, bool reuse, bool v6only)
 		return last_error();
 	if (local->sa.sa_family == AF_INET6 && set_flag(cm, RDMA_OPTION_ID_AFONLY, v6only))
 		return last_error();
-	opening_begin();
+	library_enter();
 	rc = rdma_bind_addr(cm->id, &copy.sa) ? last_error() : 0;
 	device_notice(cm->id, false);
-	opening_end();
+	library_leave();
 	/* Before rdma-core 56, librdmacm finds no device whose GUID is 0, and crashes later. */
 	if (!rc && !cm->id->verbs && !addr_is_any(local) && !addr_is_loopback(local))
 		return -ENODEV;
@@ -356,17 +351,15 @@ enum reason cm_resolve_addr(struct cm *cm, const union addr *remote, uint8_t tos
 		return REASON_NO_DEVICE;
 	if (tos)
 		rdma_set_option(cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
-	os_hold_forks();
+	library_enter();
 	reason = started(cm, rdma_resolve_addr(cm->id, NULL, &copy.sa, RESOLVE_TIMEOUT_MS),
 			 REASON_NO_ROUTE);
-	os_release_forks();
+	library_leave();
 	return reason;
 }
 
 enum reason cm_resolve_route(struct cm *cm, const void *route, size_t route_size)
 {
-	static atomic_bool has_resolved;
-	bool is_first;
 	enum reason reason;
 
 	if (route)
@@ -374,13 +367,10 @@ enum reason cm_resolve_route(struct cm *cm, const void *route, size_t route_size
 			       rdma_set_option(cm->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
 					       (void *)route, route_size),
 			       REASON_NO_ROUTE);
-	/* The first call in a process opens a socket to ibacm, if that is running. */
-	is_first = !atomic_exchange(&has_resolved, true);
-	if (is_first)
-		opening_begin();
+	/* This opens a socket to ibacm, if that is running, and asks it under a lock. */
+	library_enter();
 	reason = started(cm, rdma_resolve_route(cm->id, RESOLVE_TIMEOUT_MS), REASON_NO_ROUTE);
-	if (is_first)
-		opening_end();
+	library_leave();
 	return reason;
 }
 

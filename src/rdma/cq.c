@@ -21,11 +21,11 @@ enum reason cq_open(struct cq *cq, const struct device *device, uint32_t entries
 {
 	struct ibv_context *context = device->context;
 
-	opening_begin();
+	opening_enter_library();
 	cq->channel = ibv_create_comp_channel(context);
 	if (cq->channel)
-		cq->channel->fd = os_private_add(cq->channel->fd);
-	opening_end();
+		cq->channel->fd = opening_claim(cq->channel->fd);
+	opening_leave_library();
 	if (!cq->channel || os_fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK))
 		return REASON_RESOURCES;
 	cq->queue = ibv_create_cq(context, (int)entries, NULL, cq->channel, next_vector(context));

@@ -9,6 +9,7 @@
 #include "core/os.h"
 #include "core/self.h"
 #include "core/service.h"
+#include "rdma/library.h"
 #include "rdma/rdma.h"
 #include "rdma/siw.h"
 
@@ -19,6 +20,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define OPEN_TRIES 2
+
 static void watch(struct task *task, bool readable);
 
 void (*device_on_removal)(void);
@@ -27,12 +30,11 @@ static struct task watcher = { .run = watch };
 static PER_PROCESS pthread_mutex_t lock; /* guards devices */
 static PER_PROCESS struct device *devices;
 static atomic_bool seen_one;
-/* The last change to the directory of device nodes that device_prepare has seen. */
-static PER_PROCESS struct timespec nodes_changed;
+/* The last change to the directory of device nodes that a survey has seen. */
+static _Atomic int64_t nodes_changed;
+static atomic_uint closings; /* grows under the lock */
 static atomic_bool lacks_guid;
 static atomic_bool has_iwarp;
-/* librdmacm holds a lock while it opens devices. Meanwhile this is self_forks + 1, and else 0. */
-static atomic_uint opener;
 /* How a fork treats pinned pages: unless the kernel copies them, libibverbs must hide them. */
 static _Atomic enum ibv_fork_status fork_status = IBV_FORK_UNNEEDED;
 
@@ -47,10 +49,13 @@ static bool is_iwarp(const struct ibv_device *identity)
 static bool any_listed(void)
 {
 	int count = 0;
-	struct ibv_device **list = ibv_get_device_list(&count);
+	struct ibv_device **list;
 
+	library_enter();
+	list = ibv_get_device_list(&count);
 	if (list)
 		ibv_free_device_list(list);
+	library_leave();
 	return list && count > 0;
 }
 
@@ -93,39 +98,73 @@ static struct device *record(struct ibv_device *identity)
 	return device;
 }
 
-static bool open_context(struct device *device)
+static void close_context(struct ibv_context *context, struct ibv_cq *siw_cover)
+{
+	if (!context)
+		return;
+	if (siw_cover)
+		ibv_destroy_cq(siw_cover);
+	os_private_remove(context->cmd_fd);
+	os_private_remove(context->async_fd);
+	ibv_close_device(context);
+}
+
+/* Fills in the context, the limits and the cover, or returns false. */
+static bool open_context(struct device *opened)
 {
 	struct ibv_context *context;
 
-	opening_begin_slowly();
-	device_begin_pinning();
-	context = ibv_open_device(device->identity);
-	if (context && ibv_query_device(context, &device->limits)) {
-		ibv_close_device(context);
-	} else if (context) {
-		context->cmd_fd = os_private_add(context->cmd_fd);
-		context->async_fd = os_private_add(context->async_fd);
-		device->context = context;
-		device->siw_cover = siw_prepare(context, &device->limits);
+	/* The program may close the fd for events before we have it. Queues could not do without. */
+	for (int tries = 0; tries < OPEN_TRIES; tries++) {
+		context = ibv_open_device(opened->identity);
+		if (!context)
+			return false;
+		context->cmd_fd = opening_claim(context->cmd_fd);
+		context->async_fd = opening_claim(context->async_fd);
+		os_private_take_over(context->cmd_fd);
+		if (context->async_fd >= 0)
+			break;
+		close_context(context, NULL);
+		context = NULL;
 	}
-	device_end_pinning();
-	opening_end_slowly();
-	return device->context;
+	if (!context || ibv_query_device(context, &opened->limits)) {
+		close_context(context, NULL);
+		return false;
+	}
+	opened->context = context;
+	opened->siw_cover = siw_prepare(context, &opened->limits);
+	return true;
 }
 
-static void close_context(struct device *device)
+/* The lock is released meanwhile. What was opened under credentials that have gone is closed. */
+static void open_unlocked(struct device *device, unsigned int closings_before)
 {
-	if (!device->context)
-		return;
-	if (device->siw_cover)
-		ibv_destroy_cq(device->siw_cover);
-	os_private_remove(device->context->cmd_fd);
-	os_private_remove(device->context->async_fd);
-	ibv_close_device(device->context);
-	device->context = NULL;
+	struct device opened = { .identity = device->identity };
+	bool is_wanted;
+
+	device->holders++;
+	pthread_mutex_unlock(&lock);
+	library_enter();
+	device_begin_pinning();
+	is_wanted = open_context(&opened);
+	pthread_mutex_lock(&lock);
+	is_wanted &= !device->context && closings == closings_before;
+	if (is_wanted) {
+		device->context = opened.context;
+		device->limits = opened.limits;
+		device->siw_cover = opened.siw_cover;
+	}
+	pthread_mutex_unlock(&lock);
+	if (!is_wanted)
+		close_context(opened.context, opened.siw_cover);
+	device_end_pinning();
+	library_leave();
+	pthread_mutex_lock(&lock);
+	device->holders--;
 }
 
-static enum reason find(struct ibv_device *identity, struct device **found)
+static enum reason find(struct ibv_device *identity, unsigned int closings_before,
+			struct device **found)
 {
 	enum reason reason = REASON_NONE;
 	struct device *device;
@@ -137,25 +176,25 @@ static enum reason find(struct ibv_device *identity, struct device **found)
 		return REASON_NO_DEVICE;
 	pthread_mutex_lock(&lock);
 	device = record(identity);
+	if (device && !device->gone && !device->context && closings == closings_before)
+		open_unlocked(device, closings_before);
 	if (device && device->gone)
 		reason = REASON_NO_DEVICE;
-	else if (!device || (!device->context && !open_context(device)))
+	else if (!device || !device->context)
 		reason = REASON_RESOURCES;
 	pthread_mutex_unlock(&lock);
 	*found = device;
 	return reason;
 }
 
-/* taken has an entry for each fd below the floor, or is NULL. */
-static int borrow_fd(int *fd, const struct pollfd *taken)
+/* The shim has moved the command fd if a call of ours opened it. Any other must stay in place. */
+static void borrow_fds(struct ibv_context *cached)
 {
-	if (os_private_has(*fd))
-		return *fd;
-	/* One that was open before we came is in use by someone else, and must not move. */
-	if (*fd >= atomic_load(&os_private_floor) || !taken || (taken[*fd].revents & POLLNVAL))
-		*fd = os_private_add(*fd);
-	os_private_borrow(*fd);
-	return *fd;
+	if (os_private_has(cached->cmd_fd) && !os_private_has(cached->async_fd) &&
+	    cached->async_fd >= 0)
+		cached->async_fd = opening_claim(cached->async_fd);
+	os_private_borrow(cached->cmd_fd);
+	os_private_borrow(cached->async_fd);
 }
 
 /* 0 unless it is a device. */
@@ -166,7 +205,7 @@ static ino_t node_of(int fd)
 	return !fstat(fd, &node) && S_ISCHR(node.st_mode) ? node.st_ino : 0;
 }
 
-static void borrow(struct ibv_context *cached, const struct pollfd *taken, bool removed)
+static void borrow(struct ibv_context *cached, bool removed)
 {
 	struct device *device;
 
@@ -179,8 +218,9 @@ static void borrow(struct ibv_context *cached, const struct pollfd *taken, bool 
 		if (device->cached != cached)
 			device->cached_node = node_of(cached->cmd_fd);
 		device->cached = cached;
-		device->cached_fds[0] = borrow_fd(&cached->cmd_fd, taken);
-		device->cached_fds[1] = borrow_fd(&cached->async_fd, taken);
+		borrow_fds(cached);
+		device->cached_fds[0] = cached->cmd_fd;
+		device->cached_fds[1] = cached->async_fd;
 		device->gone = removed;
 	}
 	pthread_mutex_unlock(&lock);
@@ -189,75 +229,67 @@ static void borrow(struct ibv_context *cached, const struct pollfd *taken, bool 
 }
 
 /* Listing its devices also makes librdmacm close those that are gone, once they have no id. */
-static void borrow_all(const struct pollfd *taken)
+static void borrow_all(void)
 {
 	struct ibv_context **list = rdma_get_devices(NULL);
 
 	if (!list)
 		return;
 	for (struct ibv_context **cached = list; *cached; cached++)
-		borrow(*cached, taken, false);
+		borrow(*cached, false);
 	rdma_free_devices(list);
 }
 
-static void begin_in_librdmacm(void)
+static int64_t read_nodes_changed(void)
 {
-	opening_begin_slowly();
-	opener = self_has_lanes ? self_forks + 1 : 0;
+	struct stat nodes = { .st_mtim.tv_sec = 1 };
+
+	stat("/dev/infiniband", &nodes);
+	return nodes.st_mtim.tv_sec * SECOND + nodes.st_mtim.tv_nsec + 1;
 }
 
-static void end_in_librdmacm(void)
+bool device_needs_survey(void)
 {
-	opener = 0;
-	opening_end_slowly();
+	return read_nodes_changed() != nodes_changed;
 }
 
-bool rdma_is_barred(void)
-{
-	unsigned int found = opener;
-
-	return found && found != self_forks + 1;
-}
-
-static void survey(void)
+static int survey(void)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL);
 	bool any_lacks_guid = false;
 	bool any_is_iwarp = false;
 
-	for (struct ibv_device **identity = list; identity && *identity; identity++) {
+	if (!list)
+		return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? -errno : -ENODEV;
+	for (struct ibv_device **identity = list; *identity; identity++) {
 		any_lacks_guid |= !ibv_get_device_guid(*identity);
 		any_is_iwarp |= is_iwarp(*identity);
 	}
-	if (list)
-		ibv_free_device_list(list);
+	ibv_free_device_list(list);
 	lacks_guid = any_lacks_guid;
 	has_iwarp = any_is_iwarp;
 	/* This fails if the program has registered memory already. */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
 	fork_status = ibv_is_fork_initialized();
+	/* With the r* API and in direct mode, librdmacm's objects are the program's sockets. */
+	if (self_has_lanes)
+		library_remember();
+	return 0;
 }
 
-void device_prepare(void)
+/* Forks wait, since a child that inherits a dlopen half done can load nothing more. */
+int device_survey(bool has_own_fds)
 {
-	int floor = MIN(atomic_load(&os_private_floor), OS_FLOOR_MAX);
-	struct pollfd taken[OS_FLOOR_MAX];
-	struct timespec no_wait = { 0 };
-	struct stat nodes = { .st_mtim.tv_sec = 1 };
+	int64_t changed = read_nodes_changed();
+	int rc;
 
-	stat("/dev/infiniband", &nodes);
-	if (!memcmp(&nodes.st_mtim, &nodes_changed, sizeof(nodes_changed)))
-		return;
-	nodes_changed = nodes.st_mtim;
-	for (int fd = 0; fd < floor; fd++)
-		taken[fd] = (struct pollfd){ .fd = fd };
-	os_call(ppoll, taken, floor, &no_wait);
-	begin_in_librdmacm();
-	survey();
-	if (floor)
-		borrow_all(taken);
-	end_in_librdmacm();
+	(has_own_fds ? os_hold_forks : opening_begin)();
+	rc = survey();
+	if (!rc)
+		nodes_changed = changed;
+	(has_own_fds ? os_release_forks : opening_end)();
+	return rc;
 }
 
 bool device_any_lacks_guid(void)
@@ -300,7 +332,22 @@ enum reason device_of(const struct rdma_cm_id *id, struct device **device)
 {
 	if (!id->verbs)
 		return REASON_NO_DEVICE;
-	return find(id->verbs->device, device);
+	return find(id->verbs->device, closings, device);
+}
+
+int device_open(const struct rdma_cm_id *id, unsigned int closings_before)
+{
+	struct device *device;
+	enum reason reason = find(id->verbs->device, closings_before, &device);
+
+	if (reason)
+		return reason == REASON_RESOURCES ? -ENOMEM : -ENODEV;
+	return 0;
+}
+
+unsigned int device_closings(void)
+{
+	return closings;
 }
 
 bool device_hold(struct device *device)
@@ -324,7 +371,7 @@ void device_release(struct device *device)
 void device_notice(const struct rdma_cm_id *id, bool removed)
 {
 	if (id->verbs)
-		borrow(id->verbs, NULL, removed);
+		borrow(id->verbs, removed);
 }
 
 bool device_is_gone(const struct rdma_cm_id *id)
@@ -386,7 +433,8 @@ static bool close_gone(void)
 	for (struct device *device = devices; device; device = device->next) {
 		if (!device->identity || !device->gone || device->holders)
 			continue;
-		close_context(device);
+		close_context(device->context, device->siw_cover);
+		device->context = NULL;
 		let_go_of_cached(device, last);
 		device->identity = NULL;
 		any = true;
@@ -404,33 +452,37 @@ static void watch(struct task *task, bool readable)
 	if (!removing)
 		return;
 	device_on_removal();
-	begin_in_librdmacm();
+	library_enter();
 	if (close_gone())
-		borrow_all(NULL);
-	end_in_librdmacm();
+		borrow_all();
+	library_leave();
 }
 
 void rdma_vacate(int fd)
 {
-	struct ibv_context **list = rdma_is_barred() ? NULL : rdma_get_devices(NULL);
+	struct ibv_context **list;
 
-	if (!list)
-		return;
-	for (struct ibv_context **cached = list; *cached; cached++) {
+	library_enter();
+	list = rdma_get_devices(NULL);
+	for (struct ibv_context **cached = list; cached && *cached; cached++) {
 		if ((*cached)->cmd_fd == fd)
 			(*cached)->cmd_fd = os_private_renumber(fd);
 		if ((*cached)->async_fd == fd)
 			(*cached)->async_fd = os_private_renumber(fd);
-		borrow(*cached, NULL, false);
+		borrow(*cached, false);
 	}
-	rdma_free_devices(list);
+	if (list)
+		rdma_free_devices(list);
+	library_leave();
 }
 
 void device_close_all(void)
 {
 	pthread_mutex_lock(&lock);
-	for (struct device *device = devices; device; device = device->next)
-		close_context(device);
+	closings++;
+	for (struct device *device = devices; device; device = device->next) {
+		close_context(device->context, device->siw_cover);
+		device->context = NULL;
+	}
 	pthread_mutex_unlock(&lock);
-	nodes_changed = (struct timespec){ 0 };
 }

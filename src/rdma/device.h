@@ -28,11 +28,13 @@ extern void (*device_on_removal)(void);
 
 /* Whether the host has any RDMA device. */
 bool device_present(void);
+/* Whether the host's devices are new to us. No CM id may be made until device_survey has run. */
+bool device_needs_survey(void);
 /*
- * Call before each CM id is made, one thread at a time and with forks not held. It looks at the
- * host's devices if they are new to us. Under the shim, librdmacm then opens its own contexts.
+ * Loads the libraries and looks at the devices, without opening any. One thread at a time calls it.
+ * The program's closes wait meanwhile, unless this thread has an fd table of its own.
  */
-void device_prepare(void);
+int device_survey(bool has_own_fds);
 /* Whether any device has a node GUID of 0, as a virtual function has until it is given one. */
 bool device_any_lacks_guid(void);
 bool device_any_is_iwarp(void);
@@ -44,6 +46,10 @@ void device_begin_pinning(void);
 void device_end_pinning(void);
 /* The device that a CM id is bound to. */
 enum reason device_of(const struct rdma_cm_id *id, struct device **device);
+/* Opens that device ahead of need, unless device_closings has moved on from closings_before. */
+int device_open(const struct rdma_cm_id *id, unsigned int closings_before);
+/* How often device_close_all has been called. */
+unsigned int device_closings(void);
 /* Keeps its context open. False if it is gone. */
 bool device_hold(struct device *device);
 void device_release(struct device *device);

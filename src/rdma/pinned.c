@@ -45,10 +45,11 @@ static uint64_t pinned_by_kernels_count(void)
 	int fd;
 
 	opening_begin();
-	fd = os_call(openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
-	size = os_call(read, fd, status, sizeof(status) - 1);
-	os_close(fd);
+	fd = os_private_add(
+		os_call(openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC));
 	opening_end();
+	size = os_call(read, fd, status, sizeof(status) - 1);
+	os_private_close(fd);
 	status[MAX(size, 0)] = '\0';
 	field = strstr(status, label);
 	return field ? strtoull(field + strlen(label), NULL, 10) * KIB(1) : 0;

@@ -8,8 +8,10 @@ extern const struct route_kind route_rdma;
 /* The traffic class of every rsocket, or -1 to follow each one's options. Set once. */
 extern int rdma_usual_traffic_class;
 
-/* Whether this process must not call librdmacm, because its parent was inside it at the fork. */
-bool rdma_is_barred(void);
+/* In a child, before it forgets its parent's state: mends the libraries, if we were inside them. */
+void rdma_reset_libraries(void);
+/* Waits until no thread of ours is opening a device. The service thread must be stopped. */
+void rdma_await_opener(void);
 /* Closes all that RDMA has open. No route may be left, and the service thread must be stopped. */
 void rdma_release_all(void);
 /* Moves one of the fds that librdmacm keeps to another number. Nothing may be using librdmacm. */

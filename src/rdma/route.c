@@ -1,6 +1,7 @@
 /* The route to a peer over RDMA. */
 #include "peer/peer.h"
 #include "rdma/conn.h"
+#include "rdma/opener.h"
 #include "rdma/rdma.h"
 
 #include <endian.h>
@@ -17,6 +18,7 @@ struct rdma_lane {
 	struct cm cm;
 	struct conn conn;
 	struct conn_config config;
+	unsigned int ticket; /* for opener_ask */
 };
 
 #define rdma_of(base) container_of(base, struct rdma_lane, route)
@@ -82,6 +84,15 @@ static int bind_for_lane(struct cm *cm, const union addr *local, bool reuse)
 	int rc = cm_bind(cm, local, reuse, true);
 
 	return !rc && device_is_iwarp_at(cm->id) ? -EPROTONOSUPPORT : rc;
+}
+
+static bool is_ready(struct route *route)
+{
+	int rc = opener_ask(&route->local, &route->owner->task, &rdma_of(route)->ticket);
+
+	if (rc && rc != -EINPROGRESS)
+		route->failure = reason_of_errno(rc);
+	return !rc;
 }
 
 static void listen_for_peer(struct route *route)
@@ -254,6 +265,7 @@ static void free_route(struct route *route)
 const struct route_kind route_rdma = {
 	.size = sizeof(struct rdma_lane),
 	.init = init,
+	.is_ready = is_ready,
 	.listen = listen_for_peer,
 	.dial = dial,
 	.on_notice = on_notice,
@@ -269,4 +281,5 @@ void rdma_release_all(void)
 	resources_drop_spares();
 	cm_shut_down();
 	device_close_all();
+	opener_forget();
 }

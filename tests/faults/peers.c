@@ -294,13 +294,6 @@ static void survive_each_state(enum fate which, int part)
 
 	shared = share_memory(sizeof(*shared));
 	fate = which;
-	/* A victim that was forked while this process opens its devices could have no RDMA. */
-	if (api.rdma) {
-		struct pair first = new_pair();
-
-		assert_ok(close(first.client));
-		assert_ok(close(first.server));
-	}
 	for (size_t i = first; i < MIN(first + STATES_PER_TEST, STATES); i++) {
 		for (size_t dials = 0; dials < 2; dials++) {
 			long wait;

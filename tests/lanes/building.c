@@ -34,67 +34,6 @@ TEST(calls_go_on_while_a_lane_that_has_returned_is_freed)
 	expect_text(pair.server, "back");
 }
 
-/* The test would hang if any of these waited for the service thread. */
-TEST_LOOP(fork_and_close_do_not_wait_while_a_device_is_opened_or_a_link_is_built, STEPS)
-{
-	int old_file = open("/dev/null", O_RDONLY | O_CLOEXEC);
-	int new_file;
-	long sleeps;
-	pid_t child;
-
-	stuck_pair(_i);
-	new_file = open("/dev/null", O_RDONLY | O_CLOEXEC);
-	sleeps = count_sleeps();
-	ck_assert_int_eq(dup2(old_file, new_file + 1), new_file + 1);
-	assert_ok(close(new_file + 1));
-	assert_ok(close(new_file));
-	assert_ok(close(old_file));
-	assert_fails(close(old_file), EBADF);
-	assert_ok(close_range(new_file, new_file + 20, 0));
-	/* A wait for the service thread would be hundreds of naps. */
-	ck_assert_int_lt(count_sleeps() - sleeps, 50);
-	child = fork();
-	if (!child)
-		exit(0);
-	ck_assert_int_eq(reap(child), 0);
-	slow_step = STEPS;
-}
-
-/* librdmacm's lock is taken in such a child, and stays so. */
-TEST(a_child_forked_while_a_device_is_opened_keeps_no_rdma_fd_and_uses_tcp)
-{
-	pid_t child;
-
-	stuck_pair(OPENED_DEVICE);
-	child = fork();
-	if (!child) {
-		int listener = new_listener();
-		struct pair pair = { .client = connect_to(name_of(listener)) };
-
-		ck_assert_int_eq(count_fds("infiniband"), 0);
-		pair.server = accept_from(listener);
-		send_text(pair.client, "first");
-		expect_text(pair.server, "first");
-		await_tcp(pair.server, "no-device");
-		exit(0);
-	}
-	ck_assert_int_eq(reap(child), 0);
-	slow_step = STEPS;
-}
-
-TEST(closing_all_fds_spares_those_of_a_device_that_is_being_opened)
-{
-	int first = open("/dev/null", O_RDONLY);
-	int fds;
-
-	stuck_pair(OPENED_DEVICE);
-	fds = count_fds("infiniband");
-	assert_ok(close_range(first, ~0U, 0));
-	ck_assert_int_eq(count_fds("infiniband"), fds);
-	slow_step = STEPS;
-	assert_on_lane(new_pair().client, 0);
-}
-
 static _Atomic int watches;
 
 int inotify_add_watch(int fd, const char *name, uint32_t mask)
