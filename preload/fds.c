@@ -30,7 +30,8 @@ static bool meets_opening(void)
 
 bool shim_guards_closing(int fd)
 {
-	return shim_guards(fd) || (atomic_load(&opening_count) && (opening_depth || meets_opening()));
+	return shim_guards(fd) ||
+	       (atomic_load(&opening_count) && (opening_depth || meets_opening()));
 }
 
 bool shim_has_fds(void)

@@ -105,7 +105,7 @@ NUMBERING_INTERCEPTS(X)
 #undef X
 
 /* The mode is passed on as a word, whether or not the caller gave one. */
-#define X(result, name, parameters, arguments, directory)                                                     \
+#define X(result, name, parameters, arguments, directory)                                          \
 	COLD static result finish_##name(UNWRAP parameters, result rc)                             \
 	{                                                                                          \
 		return gave_way(rc) ? note_new_fd(REAL(name) arguments) : rc;                      \
@@ -121,8 +121,8 @@ NUMBERING_INTERCEPTS(X)
 		result(*real) parameters = atomic_load_explicit(&libc.name, memory_order_acquire); \
 		result rc;                                                                         \
                                                                                                    \
-		if (opening_depth) \
-			return library_open(directory, path, flags, mode); \
+		if (opening_depth)                                                                 \
+			return library_open(directory, path, flags, mode);                         \
 		if (!real)                                                                         \
 			return call_first_##name arguments;                                        \
 		rc = real arguments;                                                               \
@@ -139,16 +139,16 @@ OPEN_INTERCEPTS(X)
 SIGNAL_INTERCEPTS(X)
 #undef X
 
-#define X(name) \
-	FILE *wrap_##name(const char *path, const char *mode) \
-	{ \
+#define X(name)                                                                                \
+	FILE *wrap_##name(const char *path, const char *mode)                                  \
+	{                                                                                      \
 		FILE *rc = opening_depth ? library_fopen(path, mode) : REAL(name)(path, mode); \
-\
-		if (gave_way(STREAM_FD)) { \
-			rc = REAL(name)(path, mode); \
-			note_new_fd(STREAM_FD); \
-		} \
-		return rc; \
+                                                                                               \
+		if (gave_way(STREAM_FD)) {                                                     \
+			rc = REAL(name)(path, mode);                                           \
+			note_new_fd(STREAM_FD);                                                \
+		}                                                                              \
+		return rc;                                                                     \
 	}
 X(fopen)
 X(fopen64)

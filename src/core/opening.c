@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define TARGET_MAX 64
+#define TARGET_MAX 128
 /* A new fd had the lowest free number, so it does not lie beyond many free ones. */
 #define FREE_NUMBERS_MAX 64
 
@@ -71,9 +71,9 @@ static enum kind kind_of(int fd)
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	if (os_call(readlinkat, AT_FDCWD, path, target, sizeof(target) - 1) < 0)
 		return KIND_UNKNOWN;
-	if (strstr(target, "/dev/infiniband/"))
+	if (strstr(target, "/uverbs") || strstr(target, "/rdma_cm"))
 		return KIND_DEVICE;
-	return strcmp(target, "anon_inode:[infinibandevent]") ? KIND_OTHER : KIND_EVENTS;
+	return strstr(target, "[infinibandevent]") ? KIND_EVENTS : KIND_OTHER;
 }
 
 int opening_claim(int fd)

@@ -41,7 +41,7 @@
 #define VACATE_WAIT SECOND		  /* a dup2 waits for one of our fds to be closed */
 #define GIVE_WAY_WAIT (100 * MILLISECOND) /* for returns to end, once in each shortage of fds */
 #define GIVE_WAY_REST (100 * MILLISECOND) /* after giving way has freed no fd */
-#define OPENING_WAIT (2 * SECOND)	  /* a close waits while a library opens fds */
+#define OPENING_WAIT (2 * SECOND)	  /* a close waits while a new fd is moved */
 
 /* The service thread. */
 #define BACKLOG_DELAY (200 * MICROSECOND)     /* a busy program posts its backlog sooner */

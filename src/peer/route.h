@@ -69,7 +69,8 @@ struct route {
 struct route_kind {
 	size_t size; /* of the kind's struct, which starts zeroed */
 	void (*init)(struct route *route);
-	/* Whether the search can begin. If not, the owner's task runs when that may have changed. */
+	/* Whether the search can begin. If not, the owner's task runs when that may have changed.
+	 */
 	bool (*is_ready)(struct route *route);
 	void (*listen)(struct route *route);
 	void (*dial)(struct route *route);

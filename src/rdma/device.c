@@ -114,7 +114,8 @@ static bool open_context(struct device *opened)
 {
 	struct ibv_context *context;
 
-	/* The program may close the fd for events before we have it. Queues could not do without. */
+	/* The program may close the fd for events before we have it. Queues could not do without.
+	 */
 	for (int tries = 0; tries < OPEN_TRIES; tries++) {
 		context = ibv_open_device(opened->identity);
 		if (!context)

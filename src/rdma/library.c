@@ -91,7 +91,8 @@ void library_remember(void)
 {
 	char *state;
 
-	if (first_state || dl_iterate_phdr(locate, &cm) != 1 || dl_iterate_phdr(locate, &verbs) != 1)
+	if (first_state || dl_iterate_phdr(locate, &cm) != 1 ||
+	    dl_iterate_phdr(locate, &verbs) != 1)
 		return;
 	state = malloc((size_t)(cm.end - cm.start));
 	if (!state)

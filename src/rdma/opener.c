@@ -1,7 +1,6 @@
 /*
- * Does the slow part of a lane's first use of a device, so that the service thread is always free
- * to return lanes and to stop. There are two jobs, and each gets a short-lived thread: the survey,
- * which loads the libraries, and the opening of the device that has a given address.
+ * Does the slow part of a lane's first use of a device on a short-lived thread, so that the service
+ * thread is always free to return lanes and to stop.
  */
 #include "rdma/opener.h"
 
@@ -10,15 +9,19 @@
 #include "rdma/library.h"
 #include "rdma/rdma.h"
 
+#include <fcntl.h>
 #include <linux/close_range.h>
 #include <stdlib.h>
 
 #define ADDRESSES_MAX 16
+/* The command finds the service thread by its name, which a new thread inherits. */
+#define THREAD_NAME "rdma-opener"
 
 struct job {
-	bool is_survey;
-	union addr local; /* with port 0 */
+	union addr local;      /* with port 0 */
 	unsigned int closings; /* device_closings when it began */
+	bool needs_survey;
+	bool has_surveyor;
 	int result;
 };
 
@@ -27,7 +30,8 @@ static void collect(struct task *task, bool readable);
 static struct task collector = { .run = collect };
 /* The service thread's, or while that is stopped, the thread's that stopped it. */
 static PER_PROCESS struct {
-	struct job job; /* the thread's, until has_ended */
+	struct job job; /* the two threads', until has_ended */
+	struct service_thread surveyor;
 	struct service_thread thread;
 	bool has_thread;
 	atomic_bool has_ended;
@@ -62,27 +66,43 @@ static int open_device(struct job *job)
 /*
  * The loader opens files where the shim cannot move them, and the survey keeps no fd. So it gets
  * an empty fd table of its own, which the program's closes cannot reach. That needs Linux 5.9.
+ * This thread can then use none of our fds, not even to wake the service thread.
  */
-static int survey_apart(void)
+static void survey_apart(void)
 {
-	return device_survey(!os_call(close_range, 0, ~0U, CLOSE_RANGE_UNSHARE));
+	bool has_own_fds = !os_call(close_range, 0, ~0U, CLOSE_RANGE_UNSHARE);
+
+	pthread_setname_np(pthread_self(), THREAD_NAME);
+	/* A warning of libibverbs' that could not be written would mark the program's stderr. */
+	if (has_own_fds)
+		os_fcntl(os_call(openat, AT_FDCWD, "/dev/null", O_WRONLY), F_DUPFD, STDERR_FILENO);
+	opener.job.result = device_survey(has_own_fds);
+}
+
+static void do_job(struct job *job)
+{
+	if (job->has_surveyor)
+		service_join(&opener.surveyor);
+	else if (job->needs_survey)
+		job->result = device_survey(false);
+	if (!job->result && job->closings == device_closings())
+		job->result = open_device(job);
 }
 
 static void work(void)
 {
-	/* The command finds the service thread by its name, which this one has inherited. */
-	pthread_setname_np(pthread_self(), "rdma-opener");
-	opener.job.result = opener.job.is_survey ? survey_apart() : open_device(&opener.job);
+	pthread_setname_np(pthread_self(), THREAD_NAME);
+	do_job(&opener.job);
 	opener.has_ended = true;
 	service_schedule(&collector, 1);
 }
 
 static void end_job(void)
 {
+	if (opener.job.needs_survey)
+		opener.ready_count = 0;
 	if (opener.job.closings != device_closings())
 		opener.job.result = 0;
-	else if (opener.job.is_survey)
-		opener.ready_count = 0;
 	else if (!opener.job.result)
 		opener.ready[opener.ready_count++ % ADDRESSES_MAX] = opener.job.local;
 	opener.last = opener.job;
@@ -97,7 +117,8 @@ void rdma_await_opener(void)
 	if (!opener.has_thread)
 		return;
 	service_join(&opener.thread);
-	opener.has_thread = opener.has_ended = false;
+	opener.has_thread = false;
+	opener.has_ended = false;
 	end_job();
 }
 
@@ -109,14 +130,16 @@ static void collect(struct task *task, bool readable)
 		rdma_await_opener();
 }
 
-static void start_job(bool is_survey, const union addr *local)
+static void start_job(const union addr *local, bool needs_survey)
 {
-	opener.job = (struct job){ is_survey, *local, device_closings(), 0 };
+	opener.job = (struct job){ *local, device_closings(), needs_survey, false, 0 };
+	if (needs_survey)
+		opener.job.has_surveyor = !service_spawn_joinable(&opener.surveyor, survey_apart);
 	opener.has_thread = !service_spawn_joinable(&opener.thread, work);
 	if (opener.has_thread)
 		return;
 	/* The program has forbidden itself new threads. */
-	opener.job.result = is_survey ? device_survey(false) : open_device(&opener.job);
+	do_job(&opener.job);
 	end_job();
 }
 
@@ -152,14 +175,14 @@ int opener_ask(const union addr *local, struct task *waiter, unsigned int *ticke
 	if (!needs_survey && is_ready(&address))
 		return 0;
 	if (*ticket && opener.jobs_ended >= *ticket && opener.last.result &&
-	    (opener.last.is_survey || addr_equal(&opener.last.local, &address)))
+	    addr_equal(&opener.last.local, &address))
 		return opener.last.result;
 	if (!add_waiter(waiter))
 		return -ENOMEM;
 	if (!*ticket)
 		*ticket = opener.jobs_ended + 1;
 	if (!opener.has_thread)
-		start_job(needs_survey, &address);
+		start_job(&address, needs_survey);
 	return -EINPROGRESS;
 }
 

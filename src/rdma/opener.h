@@ -1,4 +1,4 @@
-/* Loads the RDMA libraries and opens a lane's device, on a thread that nobody waits for. */
+/* Loads the RDMA libraries and opens a lane's device, while the service thread goes on. */
 #ifndef SIDELANE_RDMA_OPENER_H
 #define SIDELANE_RDMA_OPENER_H
 

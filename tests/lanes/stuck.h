@@ -8,7 +8,7 @@ enum step {
 	/* These are part of opening a device. */
 	LIST_DEVICES, /* with a lock of each library's taken */
 	OPEN_DEVICE,
-	OPENED_DEVICE, /* its fds are open, and Sidelane has yet to hear of them */
+	OPENED_DEVICE,	   /* its fds are open, and Sidelane has yet to hear of them */
 	OPENED_OWN_DEVICE, /* the same for Sidelane's own context, which follows librdmacm's */
 	/* These are part of each dial. */
 	CREATE_ID,
