@@ -65,7 +65,7 @@ test_sockets() {
 		c_tests on-auto lanes/{killing,moving,proofs}.c
 		c_tests on-api -:a_long_run_of_small_messages -behaviour/stress.c
 		c_tests on-shim shim/
-		c_tests on-lanes cards/ lanes/{adopting,building,bypassing,confined,crossing,differential,intruders}.c \
+		c_tests on-lanes cards/ lanes/{adopting,building,bypassing,confined,crossing,differential,intruders,opening}.c \
 			lanes/{leaving,merging,strangers}.c :a_stream_is_whole_across_removals _added_after_the_first_lane_
 	else
 		c_tests on-auto
