@@ -19,7 +19,7 @@ fi
 
 readonly wanted=${1-} client_limit=60 service_address=10.96.0.1 mesh_address=10.96.0.2 proxy_port=15001
 readonly twin_network=10.99.0 rows=4000
-port=7000 finding='' started=() on_server=() on_client=() inside=()
+port=7000 finding='' started=() on_server=() on_client=() inside=() key=()
 
 explain() {
 	local file
@@ -254,6 +254,32 @@ without_timestamps() {
 	return "$status"
 }
 
+lacks_a_secret() {
+	by_bridge && patience=12 talks 'server no-timestamp' ask &&
+		{ grep -q 'on TCP (no-timestamp)' server.err || found "the server did not name the cause"; }
+}
+
+keys_differ() {
+	on_client+=("SIDELANE_KEY_FILE=$work/key")
+	by_bridge && patience=3 talks 'server key' ask
+}
+
+client_inherits() {
+	on_client+=(bash -c "exec 3<>/dev/tcp/${address_of[server]}/$port && exec \"\$@\"" bash)
+	to=on-fd to_port=3
+	talks 'server shm' ask
+}
+
+server_inherits() {
+	serve socat "TCP4-LISTEN:$port,nodelay" EXEC:cat,nofork &&
+		client socat -t $client_limit - "TCP4:$to:$to_port,nodelay" < <(requests light "$(<page)") && received_pages
+}
+
+in_time_namespace() {
+	on_client=(unshare --time --monotonic 100000 --fork "${on_client[@]}")
+	"$@"
+}
+
 # unusable MOUNT-OPTIONS
 unusable() {
 	local directory=/run/unusable-$port
@@ -287,17 +313,68 @@ links_are_not_followed() {
 		client "$work/talk" ask "$to" "$to_port" $from && prints 'server shm' && prints '' bait.out
 }
 
+# with_key COMMAND...: the third container and the twins get it too.
+with_key() {
+	local key=("SIDELANE_KEY_FILE=$work/key")
+
+	on_server+=("${key[@]}") on_client+=("${key[@]}")
+	"$@"
+}
+
 # third_container_fails MODE ask|stream: only the stranger can bring the two ends together.
 third_container_fails() {
 	local servers=/run/servers-$port clients=/run/clients-$port
 
 	mkdir -m 777 $servers $clients && by_bridge || return
 	enter inside stranger
-	start stranger "${inside[@]}" "$work/stranger" "$1" $servers $clients
+	start stranger "${inside[@]}" "$work/stranger" "$1" $servers $clients ${key[0]:+"$(<key)"}
 	on_server+=(SIDELANE_MEMORY=64k "SIDELANE_DIRECTORY=$servers")
 	on_client+=(SIDELANE_MEMORY=64k "SIDELANE_DIRECTORY=$clients")
 	patience=3 talks 'server !(shm)' "$2" unsplit && prints '' stranger.err && prints 'has met both*' stranger.out || return
-	[[ $1 == stall ]] || grep -qE '\((proof|peer)\)' client.err || found "the two ends never got as far as the proof"
+	if ((${#key[@]})); then
+		grep -qE '\((proof|peer)\)' client.err || found "the two ends never got as far as the challenge"
+	else
+		! grep -q memory stranger.out || found "the stranger got the memory"
+	fi
+}
+
+# through_plain_proxy ask|stream: each end is a third container to the other's connection, and
+# as well placed as one can be. It has the same port, bytes and counts, sees the size of each piece
+# that the other sends, and has the proxy send pieces of any size. A proxy that runs first on the
+# same core passes each piece on in time.
+through_plain_proxy() {
+	local from=$((port + 20000)) core=(taskset -c "$(taskset -cp $$ | grep -o '[0-9]*$')") first=(chrt -f 1)
+
+	"${first[@]}" true 2>/dev/null || first=()
+	on_server=("${core[@]}" "${on_server[@]}") on_client=("${core[@]}" "${on_client[@]}")
+	enter inside stranger
+	start proxy "${core[@]}" "${first[@]}" "${inside[@]}" socat "TCP4-LISTEN:$port,nodelay" \
+		"TCP4:${address_of[server]}:$port,nodelay,sourceport=$from"
+	eventually container_listens stranger "$port" && serve "$work/talk" serve "$port" server &&
+		client "$work/talk" "$1" "${address_of[stranger]}" "$port" $from 3
+}
+
+# has_met: the two ends got as far as checking each other.
+has_met() {
+	grep -qE 'refused a process|\((proof|peer)\)' "$1.err" || found "the two ends never met"
+}
+
+proxy_is_not_bypassed() {
+	through_plain_proxy "$1" && prints 'server !(shm)' && has_met client
+}
+
+sends_stay_whole() {
+	through_plain_proxy ask && { ! grep -q 'sends were split' client.err || found "sends were split"; } && has_met client
+}
+
+squatter_fails() {
+	local directory=/run/squatted-$port from=$((port + 20000))
+
+	mkdir -m 1777 $directory && "$1" || return
+	enter inside stranger
+	start stranger "${inside[@]}" "$work/stranger" squat $directory $from
+	eventually grep -q 'has the names' stranger.out && in_directory $directory serve "$work/talk" serve "$port" server &&
+		client "$work/talk" ask "$to" "$to_port" $from 8 && prints 'server shm' && prints '' stranger.err
 }
 
 # twins PATTERN ask|stream DIRECTORY...: of the first client, its server, the second client and its server.
@@ -306,12 +383,12 @@ twins() {
 
 	install -d -m 1777 "${directories[@]}"
 	for twin in 0 1; do
-		with_shim inside "server$twin" "SIDELANE_DIRECTORY=${directories[2 * twin + 1]}"
+		with_shim inside "server$twin" "SIDELANE_DIRECTORY=${directories[2 * twin + 1]}" "${key[@]}"
 		start "server$twin" "${inside[@]}" "$work/talk" serve "$port" "server$twin"
 		eventually container_listens "server$twin" "$port" || return
 	done
 	for twin in 0 1; do
-		with_shim inside "client$twin" "SIDELANE_DIRECTORY=${directories[2 * twin]}"
+		with_shim inside "client$twin" "SIDELANE_DIRECTORY=${directories[2 * twin]}" "${key[@]}"
 		timeout -s KILL $client_limit "${inside[@]}" "$work/talk" "$2" $twin_network.1 "$port" $((port + 20000)) \
 			"${patience:-30}" >"client$twin.out" 2>"client$twin.err" &
 		clients+=($!)
@@ -323,7 +400,7 @@ twins() {
 # Each client shares a directory only with the other's server.
 crossed_twins() {
 	patience=3 twins '!(shm)' "$1" /run/{one,other,other,one} || return
-	grep -qE '\((proof|peer)\)' client0.err || found "the wrong ends never met"
+	has_met client0
 }
 
 add_twins() {
@@ -345,7 +422,8 @@ set_up() {
 	chmod 755 "$work" && cd "$work" && mkdir -m 777 spool && cp "$shim" shim.so &&
 		mount --bind --mkdir "$build/servers/root" root &&
 		cc -I "$top/include" "$top/tests/containers/talk.c" -o talk &&
-		cc -D_GNU_SOURCE -I "$top/src" "$top/tests/containers/stranger.c" -o stranger &&
+		cc -D_GNU_SOURCE -I "$top/src" "$top"/{tests/containers/stranger.c,src/core/blake2s.c} -o stranger &&
+		echo "a key for every container" >key &&
 		head -c 64M /dev/urandom >large && { head -c 3k large | base64 -w 0 && echo; } >page &&
 		start_bridge "$work" && add_container server && add_container client && add_container stranger &&
 		add_twins || return
@@ -382,17 +460,31 @@ for kind in ask stream; do
 		talks 'server shm' $kind unsplit
 	try "twins get lanes of their own ($kind)" twins shm $kind /run/{sidelane,sidelane,sidelane,sidelane}
 	try "twins that meet each other's ends stay on TCP ($kind)" crossed_twins $kind
+	try "so do twins that a key takes as far as the challenge ($kind)" with_key crossed_twins $kind
 	try "a third container that relays gets nothing ($kind)" third_container_fails relay $kind
+	try "nor does a third container that has the key ($kind)" with_key third_container_fails relay $kind
 done
-try "a third container that spoils the memory resets nothing" third_container_fails scribble ask
+try "a third container that knows the bytes has no send split" sends_stay_whole
+try "a third container that sees the sizes cannot pose as the receiver" proxy_is_not_bypassed stream
+try "a third container that chooses the bytes cannot pose as their sender" proxy_is_not_bypassed ask
+for route in bridge service_address; do
+	try "a third container that comes first costs no lane by ${route/_/ }" squatter_fails "by_$route"
+done
+try "a third container that spoils the memory resets nothing" with_key third_container_fails scribble ask
 try "a third container that answers nobody holds nothing up" third_container_fails stall ask
 try "after a kill, a forked process goes on" by by_service_address talks 'server shm' inherit
 try "after a kill, the next program gets what was unread" by by_bridge talks 'shm server' pass
 try "a mesh's redirect needs no directory" mesh_needs_no_directory ask
 try "a client on the host reaches a published port" client_is_on_the_host
 try "a server that reads its own SYNs gets them, and lanes" by by_service_address talks 'server shm' ask keeping-syns
-try "without timestamps the port is enough" without_timestamps 0 by by_bridge talks 'server shm' ask
-try "timestamps without an offset will do" without_timestamps 2 by by_service_address talks 'server shm' ask
+for setting in 0 2; do
+	try "tcp_timestamps=$setting means TCP, and both ends say so" without_timestamps $setting lacks_a_secret
+	try "tcp_timestamps=$setting will do with a key" without_timestamps $setting with_key by by_bridge talks 'server shm' ask
+done
+try "keys that differ are named as the reason" keys_differ
+try "a client that inherits its socket gets a lane" client_inherits
+try "a server that inherits its socket gets a lane" on_lanes by_service_address server_inherits
+try "a client whose clock differs from the kernel's gets a lane" in_time_namespace by by_service_address talks 'server shm' ask
 try "without the directory it stays on TCP, and says so" in_directory /run/missing by by_bridge talks 'server no-directory' ask
 try "a read-only directory means TCP" unusable ro
 try "a full directory means TCP" unusable nr_inodes=1

@@ -1,5 +1,6 @@
-/* The hash behind a lane's proof. */
+/* The hash and the curve behind a lane's proof. */
 #include "core/blake2s.h"
+#include "core/curve25519.h"
 #include "support/test.h"
 
 #include <stdio.h>
@@ -60,4 +61,50 @@ TEST(blake2s_passes_the_keyed_self_test_of_rfc_7693)
 	}
 	assert_digest(digests, used,
 		      "6a411f08ce25adcdfb02aba641451cec53c598b24f4fc787fbdc88797f4c1dfe");
+}
+
+static void assert_point(const uint8_t point[CURVE_SIZE], const char *expected)
+{
+	char text[2 * CURVE_SIZE + 1];
+
+	for (size_t i = 0; i < CURVE_SIZE; i++)
+		snprintf(text + 2 * i, 3, "%02x", point[i]);
+	ck_assert_str_eq(text, expected);
+}
+
+/* Section 5.2: each result is the next scalar, and each scalar the next point. */
+TEST(x25519_passes_the_thousand_rounds_of_rfc_7748)
+{
+	uint8_t scalar[CURVE_SIZE] = { 9 }, point[CURVE_SIZE] = { 9 }, product[CURVE_SIZE];
+
+	for (int i = 0; i < 1000; i++) {
+		curve_multiply(product, scalar, point);
+		memcpy(point, scalar, CURVE_SIZE);
+		memcpy(scalar, product, CURVE_SIZE);
+	}
+	assert_point(scalar, "684cf59ba83309552800ef566f2f4d3c1c3887c49360e3875f2eb94d99532c51");
+}
+
+/* The exchange refuses such a point by that result. These are 0, 1, p - 1, p and p + 1. */
+TEST(a_point_of_small_order_gives_zero_however_it_is_written)
+{
+	static const uint8_t firsts[] = { 0, 1, 0xec, 0xed, 0xee }, zero[CURVE_SIZE];
+	uint8_t point[CURVE_SIZE], product[CURVE_SIZE];
+
+	for (size_t i = 0; i < COUNT(firsts); i++) {
+		memset(point, firsts[i] > 1 ? 0xff : 0, CURVE_SIZE);
+		point[0] = firsts[i];
+		curve_multiply(product, (const uint8_t[CURVE_SIZE]){ 1, 2, 3 }, point);
+		ck_assert_mem_eq(product, zero, CURVE_SIZE);
+	}
+}
+
+/* This is what the formula of RFC 9380 gives with Python's integers. */
+TEST(elligator_maps_each_of_a_hundred_points_to_the_next)
+{
+	uint8_t point[CURVE_SIZE] = { 1 };
+
+	for (int i = 0; i < 100; i++)
+		curve_map(point, point);
+	assert_point(point, "16addad5cecb61ad6a1240c6d6eacacf26e5e675dd18addcae8cac96ebdd874a");
 }

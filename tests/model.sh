@@ -159,12 +159,17 @@ in_full broken_on_one_host HASTY_END MOVING CLOSE=1 BYTES0=0 BYTES1=1
 
 model=challenge.pml
 
-check "neither a third container nor a twin passes a challenge" holds ONE_WAY
-in_full check "in a conversation, not even one that watches the byte counts does" holds WATCHER
-check "spin finds that such a watcher can make a one-way stream's pledge" fails ONE_WAY WATCHER
-check "in a challenge, spin finds a violation with NO_CHANNEL" fails BROKEN=NO_CHANNEL ONE_WAY
-for rule in LATE_COMMITMENT LATE_PLEDGE TRUST_HINTS HEED_UNPROVEN; do
-	in_full check "in a challenge, spin finds a violation with $rule" fails BROKEN=$rule ONE_WAY
+check "a third container gets no further than the exchange, whatever it sees or has sent" holds ONE_WAY WATCHER CHOOSER
+for rule in HASHED_STAMP LOOSE_EXCHANGE; do
+	in_full check "in an exchange, spin finds a violation with $rule" fails BROKEN=$rule ONE_WAY
 done
-in_full check "in a challenge, spin finds a violation with ANY_PLEDGE" fails BROKEN=ANY_PLEDGE WATCHER
+check "neither a twin nor a stranger that knows the timestamp passes a challenge" holds INSIDER ONE_WAY
+in_full check "in a conversation, not even one that watches the byte counts does" holds INSIDER WATCHER
+check "spin finds that such a watcher can make a one-way stream's pledge" fails INSIDER ONE_WAY WATCHER
+in_full check "spin finds that such a stranger passes if it chooses the bytes" fails INSIDER ONE_WAY CHOOSER
+check "in a challenge, spin finds a violation with NO_CHANNEL" fails BROKEN=NO_CHANNEL INSIDER ONE_WAY
+for rule in LATE_COMMITMENT LATE_PLEDGE TRUST_HINTS HEED_UNPROVEN; do
+	in_full check "in a challenge, spin finds a violation with $rule" fails BROKEN=$rule INSIDER ONE_WAY
+done
+in_full check "in a challenge, spin finds a violation with ANY_PLEDGE" fails BROKEN=ANY_PLEDGE INSIDER WATCHER
 finish

@@ -51,6 +51,9 @@
 	X(NO_DIRECTORY, "no-directory", 0,                                                             \
 	  "it is on a container network, and the shared directory is unusable",                        \
 	  "if the peer is on this host, mount one writable /run/sidelane at both ends")                \
+	X(NO_TIMESTAMP, "no-timestamp", 0,                                                             \
+	  "it has no secret TCP timestamp, by which two containers recognise each other",              \
+	  "set net.ipv4.tcp_timestamps to 1 at the client, or give both ends the same key_file")       \
 	X(NO_NETLINK, "no-netlink", 0,                                                                 \
 	  "the process may not use netlink, which Sidelane needs to check the connection",             \
 	  "allow AF_NETLINK, as in the service's RestrictAddressFamilies")                             \

@@ -110,6 +110,7 @@
 
 /* Between containers. */
 #define STALE_ENTRY_SECONDS 60 /* an entry of the shared directory has outlived any search */
+#define EXCHANGE_SPAN (250 * MILLISECOND)	 /* for the other end's next step of the exchange */
 #define CHALLENGE_TAKE_SPAN (2 * MILLISECOND)	 /* a send waits for the checker to begin */
 #define CHALLENGE_REST (10 * MILLISECOND)	 /* after the checker has not begun */
 #define CHALLENGE_SPAN (20 * MILLISECOND)	 /* for all the rounds of one send */

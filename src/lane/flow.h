@@ -102,14 +102,13 @@ struct flow {
 	int error;		       /* taken from the kernel, and not yet given to the program */
 	enum sidelane_carrier carrier; /* of the last attempt */
 	int low_water;		       /* the program's SO_RCVLOWAT */
-	/*
-	 * For flow_hints, or 0. In the end that accepted it is the timestamp of the SYN. In the
-	 * other it is the time of the connect, in milliseconds.
-	 */
-	uint32_t stamp;
-	union addr local;  /* from the first attempt */
-	union addr remote; /* from connect, or else the first attempt */
-	bool mark_lowered; /* the kernel's low-water mark is 1, so that it hides no record */
+	/* These three are for flow_hints, or 0. */
+	uint32_t stamp;	      /* of the SYN, in the end that accepted */
+	uint32_t opened_from; /* when the connect, accept or adoption began, in milliseconds */
+	uint32_t opened_by;   /* when it ended */
+	union addr local;     /* from the first attempt */
+	union addr remote;    /* from connect, or else the first attempt */
+	bool mark_lowered;    /* the kernel's low-water mark is 1, so that it hides no record */
 	struct flow_options options;
 	struct lane_terms terms;
 	struct board_entry *entry; /* or NULL */
@@ -253,8 +252,10 @@ static inline bool flow_linger_resets(const struct linger *linger)
 extern atomic_bool flow_leaves_syns;
 /* Has a listener keep the SYN of each connection, if there is a directory to meet in. */
 void flow_save_syns(int listener);
-/* For flow.stamp, just before a connect. */
+/* For flow_note_opening, just before a connect. */
 uint32_t flow_time_connect(void);
+/* Call just after a connect, or with 0 after an accept or an adoption. */
+void flow_note_opening(struct flow *flow, uint32_t began);
 /* Takes flow.stamp from the value of TCP_SAVED_SYN. */
 void flow_note_syn(struct flow *flow, const uint8_t *syn, size_t size);
 struct hints flow_hints(struct flow *flow);

@@ -1,7 +1,7 @@
 /*
- * Finds the hints under which the ends of a connection meet in the shared directory. One is the
- * client's port, which most NAT keeps. The other is the TCP timestamp of the SYN, which all NAT
- * keeps.
+ * Finds what the ends of a connection have in common when they meet in the shared directory. One
+ * thing is the client's port, which most NAT keeps. The other is the TCP timestamp of the SYN,
+ * which all NAT keeps, and to which the kernel adds an offset that other containers cannot see.
  */
 #include "core/clock.h"
 #include "core/os.h"
@@ -12,7 +12,8 @@
 #include <netinet/tcp.h>
 
 #define SYN_MAX 128
-#define STAMP_HINT (UINT64_C(1) << 32)
+/* A timestamp this close to the clock has no offset. A SYN can be this much older than accept. */
+#define NO_OFFSET_MS 120000U
 
 atomic_bool flow_leaves_syns;
 
@@ -33,6 +34,13 @@ uint32_t flow_time_connect(void)
 	return *directory_path ? milliseconds() : 0;
 }
 
+void flow_note_opening(struct flow *flow, uint32_t began)
+{
+	flow->opened_by = flow_time_connect();
+	if (!flow->opened_from)
+		flow->opened_from = began ? began : flow->opened_by;
+}
+
 void flow_note_syn(struct flow *flow, const uint8_t *syn, size_t size)
 {
 	size_t at = sizeof(struct tcphdr);
@@ -51,13 +59,45 @@ void flow_note_syn(struct flow *flow, const uint8_t *syn, size_t size)
 	}
 }
 
-/* The kernel shows a socket its own timestamp without the lowest bit. */
-static void add_stamp(struct hints *hints, uint32_t stamp)
+/*
+ * What the socket adds to our clock to make a timestamp. The result may be 1 too low, as the kernel
+ * hides the lowest bit, or too high if the clock ticks meanwhile.
+ */
+static bool find_offset(int fd, uint32_t *offset)
 {
-	hints->numbers[hints->count++] = STAMP_HINT | stamp >> 1;
+	socklen_t size = sizeof(*offset);
+	uint32_t now = milliseconds();
+
+	if (os_getsockopt(fd, IPPROTO_TCP, TCP_TIMESTAMP, offset, &size))
+		return false;
+	*offset -= now;
+	return true;
 }
 
-static void add_stamp_of_syn(struct hints *hints, struct flow *flow)
+/*
+ * Whether anyone could tell the timestamp from the time, as when net.ipv4.tcp_timestamps is not 1.
+ * A new socket shows the kernel's clock, from which ours differs in a time namespace.
+ */
+static bool is_guessable(const struct flow *flow, uint32_t stamp)
+{
+	static PER_PROCESS atomic_bool is_known;
+	static PER_PROCESS _Atomic uint32_t clocks_differ_by;
+
+	if (!is_known) {
+		int fd = os_private_add(
+			os_socket(flow->local.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+		uint32_t offset;
+
+		if (find_offset(fd, &offset)) {
+			clocks_differ_by = offset;
+			is_known = true;
+		}
+		os_private_close(fd);
+	}
+	return stamp - (flow->opened_by + clocks_differ_by) + NO_OFFSET_MS < 2 * NO_OFFSET_MS;
+}
+
+static bool read_stamp_of_syn(struct hints *hints, struct flow *flow)
 {
 	uint8_t syn[SYN_MAX];
 	socklen_t size = sizeof(syn);
@@ -65,35 +105,28 @@ static void add_stamp_of_syn(struct hints *hints, struct flow *flow)
 	if (!flow->stamp && !flow_leaves_syns &&
 	    !os_getsockopt(flow->fd, IPPROTO_TCP, TCP_SAVED_SYN, syn, &size))
 		flow_note_syn(flow, syn, size);
-	if (flow->stamp)
-		add_stamp(hints, flow->stamp);
+	hints->earliest = hints->latest = flow->stamp;
+	return flow->stamp;
 }
 
-/* Counts back from the present timestamp to the connect. The SYN may have left one tick later. */
-static void add_own_stamps(struct hints *hints, const struct flow *flow)
+static bool work_out_own_stamp(struct hints *hints, const struct flow *flow)
 {
-	uint32_t stamp;
-	socklen_t size = sizeof(stamp);
+	uint32_t offset;
 
-	if (!flow->stamp || os_getsockopt(flow->fd, IPPROTO_TCP, TCP_TIMESTAMP, &stamp, &size))
-		return;
-	stamp -= milliseconds() - flow->stamp;
-	add_stamp(hints, stamp);
-	add_stamp(hints, stamp + 2);
+	if (!flow->opened_from || !find_offset(flow->fd, &offset))
+		return false;
+	hints->earliest = flow->opened_from + offset - 1;
+	hints->latest = flow->opened_by + offset + 1;
+	return true;
 }
 
-/* Another connection may have the first hint too, so every second attempt starts with the next. */
 struct hints flow_hints(struct flow *flow)
 {
-	uint64_t port = ntohs(addr_port(flow->accepted ? &flow->remote : &flow->local));
-	bool port_goes_first = flow->attempts % 2;
-	struct hints hints = { { port }, port_goes_first };
+	struct hints hints = { .port = ntohs(
+				       addr_port(flow->accepted ? &flow->remote : &flow->local)) };
 
-	if (flow->accepted)
-		add_stamp_of_syn(&hints, flow);
-	else
-		add_own_stamps(&hints, flow);
-	if (!port_goes_first)
-		hints.numbers[hints.count++] = port;
+	hints.has_stamp = (flow->accepted ? read_stamp_of_syn(&hints, flow)
+					  : work_out_own_stamp(&hints, flow)) &&
+			  !is_guessable(flow, hints.latest);
 	return hints;
 }

@@ -24,7 +24,10 @@ enum purpose {
 
 static PER_PROCESS struct pool pool;
 
-/* Every tag covers the channel, so one that a third process has passed on is worth nothing. */
+/*
+ * Every tag covers the channel, so one that a third process has passed on is worth nothing. It also
+ * covers the secret of the exchange, so only the process that passed that can make one.
+ */
 static void make_tag(const struct local *local, enum purpose purpose, bool is_ours,
 		     const uint8_t secret[TOKEN_SIZE], const void *subject, size_t size,
 		     uint8_t tag[TOKEN_SIZE])
@@ -36,13 +39,16 @@ static void make_tag(const struct local *local, enum purpose purpose, bool is_ou
 		uint32_t by_acceptor;
 		uint8_t secret[TOKEN_SIZE];
 		uint8_t subject[PROOF_BITS];
+		uint8_t exchanged[TOKEN_SIZE];
 	} whole = { local->peer->channel,
 		    local->search.offer,
 		    purpose,
 		    local->lane.flow->accepted == is_ours,
 		    { 0 },
+		    { 0 },
 		    { 0 } };
 
+	memcpy(whole.exchanged, local->search.secret, TOKEN_SIZE);
 	memcpy(whole.secret, secret, TOKEN_SIZE);
 	memcpy(whole.subject, subject, size);
 	key_tag(tag, &whole, sizeof(whole));

@@ -91,6 +91,7 @@ struct local {
 	struct introduction *introduction;
 	struct challenge *challenge; /* with a foreign peer, until both ends are convinced */
 	struct search search;
+	struct dials dials;
 
 	/* Each is NEVER unless it applies. */
 	int64_t try_at;

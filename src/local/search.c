@@ -178,7 +178,7 @@ static enum reason seek_offer(struct local *local)
 static void aim(struct local *local, const struct found *found)
 {
 	stop_looking(local);
-	search_aim(&local->search, found->token, found->ticket);
+	search_aim(&local->search, found);
 	local->in_directory = found->in_directory;
 	local->deadline = clock_now() + MEET_SPAN;
 	local->lane.changed |= local_is_holding(local);
@@ -208,6 +208,13 @@ static enum reason follow_introduction(struct local *local)
 	local->has_dialled_past_nat = false;
 	if (result == REASON_NONE && found.is_foreign && !local->peer)
 		aim(local, &found);
+	/* The other end's entry may be there too, so the search goes straight on to the next. */
+	if (found.is_stranger && (result == REASON_PROOF || result == REASON_NO_ANSWER)) {
+		if (result == REASON_PROOF)
+			directory_rule_out(&local->dials);
+		local->try_at = MIN(local->try_at, clock_now() + REDIAL_FIRST);
+		return REASON_NONE;
+	}
 	/* The other end has just come, and will have made its offer by the next try. */
 	if (result == REASON_NONE) {
 		local->doublings = local->looks = 0;
@@ -218,24 +225,43 @@ static enum reason follow_introduction(struct local *local)
 	return result == REASON_NO_PEER ? REASON_NONE : result;
 }
 
+/* Returns false if there is nothing to do in the directory now. */
+static bool prepare_for_directory(struct local *local, struct wanted *wanted)
+{
+	struct flow *flow = flow_of(local);
+
+	if (!directory_exists())
+		return false;
+	wanted->hints = flow_hints(flow);
+	if (!wanted->hints.has_stamp && !key_is_set()) {
+		if (!flow->is_near)
+			flow_explain(flow, REASON_NO_PEER, REASON_NO_TIMESTAMP, NULL);
+		return false;
+	}
+	if (flow->insight.shown != REASON_NO_NETLINK)
+		flow_detail(flow, REASON_NO_PEER, "not in the shared directory");
+	if (!flow->accepted)
+		wanted->entry = directory_choose(&wanted->hints, &local->dials);
+	return flow->accepted || wanted->entry;
+}
+
 static struct introduction *introduce(struct local *local, enum venue venue, enum effort effort)
 {
 	struct flow *flow = flow_of(local);
-	struct wanted wanted = { flow->local, flow->remote, flow->accepted, venue, { { 0 }, 0 } };
+	struct wanted wanted = { .local = flow->local,
+				 .remote = flow->remote,
+				 .accepted = flow->accepted,
+				 .venue = venue };
 	struct introduction *introduction;
 	enum reason obstacle;
 
-	if (venue == VENUE_DIRECTORY && !directory_exists())
+	if (venue == VENUE_DIRECTORY && !prepare_for_directory(local, &wanted))
 		return NULL;
-	if (venue == VENUE_DIRECTORY)
-		wanted.hints = flow_hints(flow);
 	introduction = introduction_begin(local->owner, &wanted, effort, &obstacle);
 	/* The search goes on, but if it finds nobody, that is not the peer's doing. */
 	if (obstacle)
 		flow_explain(flow, REASON_NO_PEER, obstacle,
 			     obstacle == REASON_NO_DIRECTORY ? "it is full or not writable" : NULL);
-	else if (venue == VENUE_DIRECTORY && flow->insight.shown != REASON_NO_NETLINK)
-		flow_detail(flow, REASON_NO_PEER, "not in the shared directory");
 	return introduction;
 }
 

@@ -14,14 +14,23 @@
 #include <inttypes.h>
 #include <stdalign.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
 /* The entries of every release start with this. */
 #define PREFIX "sidelane"
-#define SWEEP_BUFFER KIB(4)
-#define SWEEP_BUFFERS_MAX 64
+/* A buffer holds about 40 entries. A dial may run in the program's call, so it reads fewer. */
+#define LIST_BUFFER KIB(2)
+#define SWEEP_BUFFERS_MAX 128
+#define DIAL_BUFFERS_MAX 48
+/* A socket has this in its number until it listens. */
+#define ENTRY_IS_NEW (UINT64_C(1) << 63)
+/* The count of dials, for an entry that is not to be dialled again. */
+#define RULED_OUT UINT8_MAX
+/* A connect that took longer has waited for its answer, and its SYN still left this soon. */
+#define SYN_DELAY_MAX_MS 32U
 
 struct entry {
 	char name[sizeof(SHM_PROTOCOL "-0123456789abcdef")];
@@ -84,10 +93,25 @@ static int open_entry(int directory, const struct entry *entry)
 	return -ENOTSOCK;
 }
 
-static void remove_if_stale(int directory, const char *name)
+static void for_each_name(int buffers,
+			  void (*visit)(int directory, const char *name, void *context),
+			  void *context)
+{
+	alignas(struct dirent64) char entries[LIST_BUFFER];
+	int directory = os_private_add(open_directory(O_RDONLY));
+	int size;
+
+	while (buffers-- && (size = os_call(getdents64, directory, entries, sizeof(entries))) > 0)
+		for (int at = 0; at < size; at += ((struct dirent64 *)&entries[at])->d_reclen)
+			visit(directory, ((struct dirent64 *)&entries[at])->d_name, context);
+	os_private_close(directory);
+}
+
+static void remove_if_stale(int directory, const char *name, void *context)
 {
 	struct statx status;
 
+	(void)context;
 	if (!strncmp(name, PREFIX, strlen(PREFIX)) && describe_socket(directory, name, &status) &&
 	    status.stx_mtime.tv_sec < clock_read(CLOCK_REALTIME) / SECOND - STALE_ENTRY_SECONDS)
 		os_call(unlinkat, directory, name, 0);
@@ -96,20 +120,9 @@ static void remove_if_stale(int directory, const char *name)
 /* Removes the entries that killed processes have left, as far as this user may. */
 static void sweep(struct task *task, bool readable)
 {
-	alignas(struct dirent64) char entries[SWEEP_BUFFER];
-	int directory = os_private_add(open_directory(O_RDONLY));
-
 	(void)task;
 	(void)readable;
-	for (int buffers = 0; buffers < SWEEP_BUFFERS_MAX; buffers++) {
-		int size = os_call(getdents64, directory, entries, sizeof(entries));
-
-		if (size <= 0)
-			break;
-		for (int at = 0; at < size; at += ((struct dirent64 *)&entries[at])->d_reclen)
-			remove_if_stale(directory, ((struct dirent64 *)&entries[at])->d_name);
-	}
-	os_private_close(directory);
+	for_each_name(SWEEP_BUFFERS_MAX, remove_if_stale, NULL);
 }
 
 static void sweep_if_due(void)
@@ -134,34 +147,40 @@ static void open_to_all(int directory, const struct entry *entry)
 	os_close(fd);
 }
 
-/* The socket starts under a name of its own, so an entry that refuses a dial is surely stale. */
-static int listen_in(int directory, struct hints *hints)
+/* Nobody can take the name first, since nobody can foresee it. */
+static uint64_t number_for(const struct hints *hints, uint64_t chance)
 {
-	struct hints wanted = *hints;
-	struct entry own;
-	uint64_t number;
-	int listener;
+	uint64_t number = (chance * 2 * ENTRY_HAS_STAMP & ~ENTRY_IS_NEW) | hints->port;
+	uint64_t stamp = (uint64_t)hints->latest << ENTRY_STAMP_SHIFT;
 
-	hints->count = 0;
-	if (os_call(getrandom, &number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
+	return hints->has_stamp ? number | ENTRY_HAS_STAMP | stamp % ENTRY_HAS_STAMP : number;
+}
+
+/* The socket starts under a name of its own, so an entry that refuses a dial is surely stale. */
+static int listen_in(int directory, const struct hints *hints, uint64_t *entry)
+{
+	uint64_t chances[2];
+	struct entry own;
+	int listener;
+	int rc;
+
+	if (os_call(getrandom, chances, sizeof(chances), GRND_NONBLOCK) != sizeof(chances))
 		return -EAGAIN;
-	own = entry_for(number);
+	own = entry_for(chances[0] | ENTRY_IS_NEW);
+	*entry = number_for(hints, chances[1]);
 	listener = shm_listen(shm_name_at(directory, own.name));
 	if (listener < 0)
 		return listener;
 	open_to_all(directory, &own);
-	for (unsigned int i = 0; i < wanted.count; i++)
-		if (!os_call(linkat, directory, own.name, directory,
-			     entry_for(wanted.numbers[i]).name, 0))
-			hints->numbers[hints->count++] = wanted.numbers[i];
+	rc = os_call(linkat, directory, own.name, directory, entry_for(*entry).name, 0);
 	os_call(unlinkat, directory, own.name, 0);
-	if (hints->count)
+	if (!rc)
 		return listener;
 	shm_close_socket(listener);
-	return -EEXIST;
+	return rc;
 }
 
-int directory_listen(struct hints *hints)
+int directory_listen(const struct hints *hints, uint64_t *entry)
 {
 	int directory = open_directory(O_PATH);
 	int listener;
@@ -169,20 +188,89 @@ int directory_listen(struct hints *hints)
 	if (directory < 0)
 		return directory;
 	sweep_if_due();
-	listener = listen_in(directory, hints);
+	listener = listen_in(directory, hints, entry);
 	os_close(directory);
 	return listener;
 }
 
-void directory_unlist(const struct hints *hints)
+void directory_unlist(uint64_t entry)
 {
 	int directory = open_directory(O_PATH);
 
 	if (directory < 0)
 		return;
-	for (unsigned int i = 0; i < hints->count; i++)
-		os_call(unlinkat, directory, entry_for(hints->numbers[i]).name, 0);
+	os_call(unlinkat, directory, entry_for(entry).name, 0);
 	os_close(directory);
+}
+
+struct choice {
+	const struct hints *hints;
+	const struct dials *dials;
+	uint64_t entry;
+	uint64_t rank; /* the lowest is best */
+	unsigned int place;
+};
+
+static bool fits(uint64_t entry, const struct hints *hints)
+{
+	return !(entry & ENTRY_IS_NEW) &&
+	       (entry_has_port(entry, hints) ||
+		(hints->has_stamp && (entry & ENTRY_HAS_STAMP) &&
+		 entry_stamp(entry, hints) - hints->earliest <= SYN_DELAY_MAX_MS));
+}
+
+/* Returns the entry's place in dials, or else the first free one, or else GUESSES_MAX. */
+static unsigned int place_of(uint64_t entry, const struct dials *dials)
+{
+	unsigned int place = 0;
+
+	while (place < GUESSES_MAX && dials->entries[place] && dials->entries[place] != entry)
+		place++;
+	return place;
+}
+
+/* Connections that fit the same entries should not all pick the same one, so the port mixes in. */
+static void consider(int directory, const char *name, void *context)
+{
+	static const char prefix[] = SHM_PROTOCOL "-";
+	struct choice *choice = context;
+	const struct hints *hints = choice->hints;
+	unsigned int place;
+	uint64_t entry;
+	uint64_t rank;
+
+	(void)directory;
+	if (strncmp(name, prefix, strlen(prefix)) != 0)
+		return;
+	/* A longer number would overflow, and change the program's errno. */
+	entry = strlen(name) < sizeof(struct entry) ? strtoull(name + strlen(prefix), NULL, 16) : 0;
+	place = place_of(entry, choice->dials);
+	if (!fits(entry, hints) || place == GUESSES_MAX ||
+	    choice->dials->counts[place] == RULED_OUT)
+		return;
+	rank = (uint64_t)choice->dials->counts[place] << 33 |
+	       (uint64_t)!entry_has_port(entry, hints) << 32 |
+	       (uint32_t)((entry >> 32) * (2U * hints->port + 1));
+	if (rank < choice->rank)
+		*choice = (struct choice){ hints, choice->dials, entry, rank, place };
+}
+
+uint64_t directory_choose(const struct hints *hints, struct dials *dials)
+{
+	struct choice choice = { .hints = hints, .dials = dials, .rank = UINT64_MAX };
+
+	for_each_name(DIAL_BUFFERS_MAX, consider, &choice);
+	if (choice.entry) {
+		dials->last = (uint8_t)choice.place;
+		dials->entries[choice.place] = choice.entry;
+		dials->counts[choice.place]++;
+	}
+	return choice.entry;
+}
+
+void directory_rule_out(struct dials *dials)
+{
+	dials->counts[dials->last] = RULED_OUT;
 }
 
 static int dial_entry(int directory, struct entry entry)
@@ -199,15 +287,14 @@ static int dial_entry(int directory, struct entry entry)
 	return socket;
 }
 
-int directory_dial(const struct hints *hints)
+int directory_dial(uint64_t entry)
 {
 	int directory = open_directory(O_PATH);
-	int socket = -ENOENT;
+	int socket;
 
 	if (directory < 0)
 		return directory;
-	for (unsigned int i = 0; i < hints->count && socket < 0; i++)
-		socket = dial_entry(directory, entry_for(hints->numbers[i]));
+	socket = dial_entry(directory, entry_for(entry));
 	os_close(directory);
 	return socket;
 }

@@ -5,15 +5,31 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define HINTS_MAX 3
-
 /*
- * Numbers that both ends of a connection may know, whatever NAT has done to its addresses. They are
- * no proof: other connections may have the same, and a stranger can guess them.
+ * An entry is named by a number. From its lowest bit up, that has the client's port, the lowest
+ * bits of the SYN's timestamp, a flag, and random bits. The rest of the timestamp stays secret.
  */
+#define ENTRY_STAMP_SHIFT 16
+#define ENTRY_STAMP_BITS 10
+#define ENTRY_HAS_STAMP (UINT64_C(1) << (ENTRY_STAMP_SHIFT + ENTRY_STAMP_BITS))
+
+/* How many strangers an end deals with in one attempt. Each may try one guess of the timestamp. */
+#define GUESSES_MAX 16U
+
+/* What an end knows of its connection's SYN, whatever NAT has done to the addresses. */
 struct hints {
-	uint64_t numbers[HINTS_MAX];
-	unsigned int count;
+	uint16_t port; /* the client's, which most NAT keeps */
+	bool has_stamp;
+	/* The timestamp lies between these. They are equal in the end that accepted. */
+	uint32_t earliest;
+	uint32_t latest;
+};
+
+/* The entries that one attempt has dialled. It starts zeroed. */
+struct dials {
+	uint64_t entries[GUESSES_MAX];
+	uint8_t counts[GUESSES_MAX];
+	uint8_t last;
 };
 
 /* Set once, before the first socket. It is empty if there is to be no directory. */
@@ -21,15 +37,27 @@ extern const char *directory_path;
 
 /* It is cheap, and may be a second late. */
 bool directory_exists(void);
-/*
- * Returns a listening socket that has an entry for each hint, or a negative errno. Hints whose
- * entries are taken are dropped.
- */
-int directory_listen(struct hints *hints);
-void directory_unlist(const struct hints *hints);
-/* Returns a socket that is connected to the first hint's listener that answers, or a negative
- * errno. */
-int directory_dial(const struct hints *hints);
+/* Returns a socket that listens at a new entry, or a negative errno. */
+int directory_listen(const struct hints *hints, uint64_t *entry);
+void directory_unlist(uint64_t entry);
+/* Returns the entry that fits the hints and has been dialled least, or 0. It counts as dialled. */
+uint64_t directory_choose(const struct hints *hints, struct dials *dials);
+/* The entry that was chosen last is another connection's, or a stranger's. */
+void directory_rule_out(struct dials *dials);
+/* Returns a connected socket, or a negative errno. */
+int directory_dial(uint64_t entry);
+
+static inline bool entry_has_port(uint64_t entry, const struct hints *hints)
+{
+	return (uint16_t)entry == hints->port;
+}
+
+/* The latest timestamp that the hints allow, of those that have the entry's bits. */
+static inline uint32_t entry_stamp(uint64_t entry, const struct hints *hints)
+{
+	return hints->latest -
+	       (hints->latest - (uint32_t)(entry >> ENTRY_STAMP_SHIFT)) % (1U << ENTRY_STAMP_BITS);
+}
 
 /* A sign is an entry at which nobody listens. It says only that its maker knew the number. */
 void directory_put_sign(uint64_t number);

@@ -25,7 +25,7 @@ struct greeting {
 	uint32_t type;
 	uint32_t flags;
 	uint64_t token;
-	uint64_t ticket; /* a random number of the dialler's, which the reply repeats */
+	uint64_t ticket; /* from the exchange, or else random; the reply repeats it */
 	struct arena_plan plan;
 	uid_t from; /* the two users, as the sender sees them */
 	uid_t to;

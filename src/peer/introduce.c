@@ -5,6 +5,7 @@
 #include "core/os.h"
 #include "core/pool.h"
 #include "core/self.h"
+#include "peer/exchange.h"
 #include "peer/greeting.h"
 #include "peer/internal.h"
 #include "shm/socket.h"
@@ -14,11 +15,16 @@
 /* Each holds an fd or two. */
 #define PLACES 64U
 
-/* LISTENING -> OVER, or DIALLED -> GREETED -> OVER. */
+/*
+ * LISTENING -> OVER, or DIALLED -> GREETED -> OVER. In the directory an exchange comes before the
+ * greetings: LISTENING <-> ANSWERED -> OVER, or DIALLED -> ASKED -> GREETED -> OVER.
+ */
 enum introduction_state {
 	INTRODUCTION_OVER,
 	INTRODUCTION_LISTENING,
+	INTRODUCTION_ANSWERED,
 	INTRODUCTION_DIALLED,
+	INTRODUCTION_ASKED,
 	INTRODUCTION_GREETED,
 };
 
@@ -35,6 +41,9 @@ struct introduction {
 	int socket;
 	struct arena_plan plan; /* in our hello */
 	int64_t deadline;
+	struct exchange exchange;
+	unsigned int guesses; /* shares that the listener has answered */
+	int64_t reply_by;     /* for the other end's next step of the exchange */
 };
 
 static PER_PROCESS struct pool pool;
@@ -54,7 +63,7 @@ static void close_watched(int *fd)
 static void close_sockets(struct introduction *introduction)
 {
 	if (introduction->listener >= 0 && introduction->wanted.venue == VENUE_DIRECTORY)
-		directory_unlist(&introduction->wanted.hints);
+		directory_unlist(introduction->wanted.entry);
 	close_watched(&introduction->listener);
 	close_watched(&introduction->socket);
 }
@@ -65,6 +74,7 @@ static void conclude(struct introduction *introduction, enum reason result)
 	service_cancel(&introduction->task);
 	LIST_REMOVE(introduction, link);
 	places_taken--;
+	introduction->found.is_stranger = introduction->state == INTRODUCTION_ASKED;
 	introduction->state = INTRODUCTION_OVER;
 	introduction->result = result;
 	if (introduction->owner)
@@ -114,7 +124,6 @@ static void note_greeting(struct introduction *introduction, const struct greeti
 	introduction->found.token = greeting->token;
 	introduction->found.is_foreign = introduction->wanted.venue != VENUE_BOTH_ADDRESSES ||
 					 greeting_is_foreign(greeting, introduction->socket);
-	introduction->found.in_directory = introduction->wanted.venue == VENUE_DIRECTORY;
 }
 
 static enum reason refuse_key(struct introduction *introduction)
@@ -173,16 +182,51 @@ static enum reason welcome(struct introduction *introduction, const struct greet
 	return rc ? reason_of_shortage(rc) : REASON_NONE;
 }
 
-/* These two return REASON_SEEKING if the introduction goes on. */
+/* From here to advance, REASON_SEEKING means that the introduction goes on. */
+static enum reason drop_caller(struct introduction *introduction)
+{
+	close_watched(&introduction->socket);
+	introduction->state = INTRODUCTION_LISTENING;
+	if (introduction->guesses < GUESSES_MAX)
+		return REASON_SEEKING;
+	introduction->refusals++;
+	return REASON_PROOF;
+}
+
+static bool begin_exchange(struct introduction *introduction)
+{
+	const struct wanted *wanted = &introduction->wanted;
+	uint32_t stamp = entry_stamp(wanted->entry, &wanted->hints);
+
+	introduction->reply_by = clock_now() + EXCHANGE_SPAN;
+	return exchange_begin(&introduction->exchange, wanted->hints.has_stamp ? &stamp : NULL);
+}
+
+static enum reason on_share(struct introduction *introduction, const uint8_t share[CURVE_SIZE])
+{
+	struct exchange_answer answer;
+
+	if (!begin_exchange(introduction))
+		return REASON_RESOURCES;
+	answer = exchange_answer(&introduction->exchange, share,
+				 peer_name_channel(introduction->socket, false));
+	introduction->guesses++;
+	introduction->state = INTRODUCTION_ANSWERED;
+	return shm_send(introduction->socket, &answer, sizeof(answer), NULL, 0)
+		       ? drop_caller(introduction)
+		       : REASON_SEEKING;
+}
+
 static enum reason on_hello(struct introduction *introduction, const struct greeting *hello)
 {
 	int socket = introduction->socket;
 
 	if (hello->type != GREETING_HELLO || !arena_plan_is_valid(hello->plan) || !hello->token ||
-	    (bool)(hello->flags & GREETING_ACCEPTED) == introduction->wanted.accepted) {
-		close_watched(&introduction->socket);
-		return REASON_SEEKING;
-	}
+	    (bool)(hello->flags & GREETING_ACCEPTED) == introduction->wanted.accepted ||
+	    (introduction->found.in_directory &&
+	     !exchange_check_ticket(&introduction->exchange, hello->ticket,
+				    introduction->found.secret)))
+		return drop_caller(introduction);
 	if (!greeting_is_genuine(hello)) {
 		greet(introduction, socket, GREETING_WRONG_KEY, hello->plan, NULL);
 		return refuse_key(introduction);
@@ -230,28 +274,87 @@ static enum reason on_reply(struct introduction *introduction, const struct gree
 	return REASON_NONE;
 }
 
+static enum reason say_hello(struct introduction *introduction)
+{
+	int socket = introduction->socket;
+
+	introduction->state = INTRODUCTION_GREETED;
+	introduction->plan = arena_plan_for(budget_memory_for_peer());
+	if (introduction->found.in_directory)
+		introduction->found.ticket = exchange_ticket(introduction->found.secret);
+	else
+		os_call(getrandom, &introduction->found.ticket, sizeof(uint64_t), GRND_NONBLOCK);
+	return is_plausible(introduction, socket) && !greet(introduction, socket, GREETING_HELLO,
+							    introduction->plan, NULL)
+		       ? REASON_SEEKING
+		       : REASON_NO_PEER;
+}
+
+static enum reason send_share(struct introduction *introduction)
+{
+	introduction->state = INTRODUCTION_ASKED;
+	if (!begin_exchange(introduction))
+		return REASON_RESOURCES;
+	return shm_send(introduction->socket, introduction->exchange.share, CURVE_SIZE, NULL, 0)
+		       ? REASON_NO_PEER
+		       : REASON_SEEKING;
+}
+
+/* An entry without our port may well be another connection's, which is no cause for alarm. */
+static enum reason on_answer(struct introduction *introduction,
+			     const struct exchange_answer *answer)
+{
+	bool has_our_port = entry_has_port(introduction->wanted.entry, &introduction->wanted.hints);
+	uint64_t channel = peer_name_channel(introduction->socket, true);
+
+	if (!channel)
+		return peer_lacks_netlink ? REASON_NO_NETLINK : REASON_NO_PEER;
+	if (exchange_check_answer(&introduction->exchange, answer, channel, has_our_port,
+				  introduction->found.secret))
+		return say_hello(introduction);
+	introduction->refusals += has_our_port;
+	return REASON_PROOF;
+}
+
+union heard {
+	uint8_t share[CURVE_SIZE];
+	struct exchange_answer answer;
+	struct greeting greeting;
+};
+
+static enum reason on_message(struct introduction *introduction, const union heard *heard, int size,
+			      int fds[SHM_FDS])
+{
+	bool listens = introduction->listener >= 0;
+
+	if (introduction->state == INTRODUCTION_LISTENING && introduction->found.in_directory) {
+		if (size == sizeof(heard->share))
+			return on_share(introduction, heard->share);
+	} else if (introduction->state == INTRODUCTION_ASKED) {
+		if (size == sizeof(heard->answer))
+			return on_answer(introduction, &heard->answer);
+	} else if (size == sizeof(heard->greeting)) {
+		return listens ? on_hello(introduction, &heard->greeting)
+			       : on_reply(introduction, &heard->greeting, fds);
+	}
+	introduction->refusals += size > 0;
+	return listens ? drop_caller(introduction) : REASON_NO_PEER;
+}
+
 static enum reason hear(struct introduction *introduction)
 {
-	bool listens = introduction->state == INTRODUCTION_LISTENING;
-	enum reason result = REASON_SEEKING;
-	struct greeting greeting;
+	union heard heard;
 	int fds[SHM_FDS];
-	int rc = shm_receive(introduction->socket, &greeting, sizeof(greeting), fds);
+	int rc = shm_receive(introduction->socket, &heard, sizeof(heard), fds);
+	enum reason result =
+		rc == -EAGAIN ? REASON_SEEKING : on_message(introduction, &heard, rc, fds);
 
-	if (rc == sizeof(greeting))
-		result = listens ? on_hello(introduction, &greeting)
-				 : on_reply(introduction, &greeting, fds);
-	else if (rc != -EAGAIN && listens)
-		close_watched(&introduction->socket);
-	else if (rc != -EAGAIN)
-		result = REASON_NO_PEER;
-	introduction->refusals += rc > 0 && rc != sizeof(greeting);
 	shm_close_stranger(fds[0]);
 	shm_close_stranger(fds[1]);
 	return result;
 }
 
-/* A later caller takes the place of one that is silent. */
+/* A later caller takes the place of one that is silent, or too slow in the exchange. */
 static enum reason take_calls(struct introduction *introduction)
 {
 	enum reason result = introduction->socket >= 0 ? hear(introduction) : REASON_SEEKING;
@@ -260,35 +363,34 @@ static enum reason take_calls(struct introduction *introduction)
 	if (caller < 0)
 		return caller == -EAGAIN || caller == -ECONNABORTED ? result
 								    : reason_of_shortage(caller);
-	if (!is_plausible(introduction, caller) ||
+	if ((introduction->state == INTRODUCTION_ANSWERED &&
+	     clock_now() < introduction->reply_by) ||
+	    !is_plausible(introduction, caller) ||
 	    service_watch(&introduction->task, caller, EPOLLIN)) {
 		shm_close_socket(caller);
 		return REASON_SEEKING;
 	}
-	close_watched(&introduction->socket);
+	result = drop_caller(introduction);
 	introduction->socket = caller;
-	return hear(introduction);
-}
-
-static enum reason say_hello(struct introduction *introduction)
-{
-	int socket = introduction->socket;
-
-	introduction->state = INTRODUCTION_GREETED;
-	introduction->plan = arena_plan_for(budget_memory_for_peer());
-	os_call(getrandom, &introduction->found.ticket, sizeof(uint64_t), GRND_NONBLOCK);
-	return is_plausible(introduction, socket) && !greet(introduction, socket, GREETING_HELLO,
-							    introduction->plan, NULL)
-		       ? REASON_SEEKING
-		       : REASON_NO_PEER;
+	return result == REASON_SEEKING ? hear(introduction) : result;
 }
 
 static enum reason advance(struct introduction *introduction)
 {
-	if (introduction->state == INTRODUCTION_LISTENING)
+	if (introduction->listener >= 0)
 		return take_calls(introduction);
-	return introduction->state == INTRODUCTION_DIALLED ? say_hello(introduction)
-							   : hear(introduction);
+	if (introduction->state != INTRODUCTION_DIALLED)
+		return hear(introduction);
+	return introduction->found.in_directory ? send_share(introduction)
+						: say_hello(introduction);
+}
+
+/* A stranger's entry that never answers must not keep the dialler from the next. */
+static int64_t due_of(const struct introduction *introduction)
+{
+	return introduction->state == INTRODUCTION_ASKED
+		       ? MIN(introduction->deadline, introduction->reply_by)
+		       : introduction->deadline;
 }
 
 static void attend(struct task *task, bool readable)
@@ -302,10 +404,12 @@ static void attend(struct task *task, bool readable)
 		opening_begin();
 		result = advance(introduction);
 		opening_end();
-		if (result != REASON_SEEKING || clock_now() >= introduction->deadline)
-			conclude(introduction, result == REASON_SEEKING ? REASON_NO_PEER : result);
+		if (result == REASON_SEEKING && clock_now() >= due_of(introduction))
+			result = REASON_NO_ANSWER;
+		if (result != REASON_SEEKING)
+			conclude(introduction, result);
 		else
-			service_schedule(task, introduction->deadline);
+			service_schedule(task, due_of(introduction));
 	}
 	lock_release(&peers_lock);
 }
@@ -338,12 +442,12 @@ static int open_socket(struct introduction *introduction, bool may_listen)
 		return open_by_both_addresses(introduction, may_listen);
 	if (!wanted->accepted)
 		return introduction->socket = in_directory
-						      ? directory_dial(&wanted->hints)
+						      ? directory_dial(wanted->entry)
 						      : shm_dial(shm_name_of(&wanted->local, NULL));
 	if (!may_listen)
 		return -EBUSY;
 	return introduction->listener = in_directory
-						? directory_listen(&wanted->hints)
+						? directory_listen(&wanted->hints, &wanted->entry)
 						: shm_listen(shm_name_of(&wanted->remote, NULL));
 }
 
@@ -375,7 +479,9 @@ static bool start(struct introduction *introduction, bool may_listen, enum reaso
 	introduction->state =
 		fd == introduction->listener ? INTRODUCTION_LISTENING : INTRODUCTION_DIALLED;
 	introduction->result = REASON_SEEKING;
-	introduction->refusals = 0;
+	introduction->refusals = introduction->guesses = 0;
+	introduction->found =
+		(struct found){ .in_directory = introduction->wanted.venue == VENUE_DIRECTORY };
 	introduction->deadline = introduction->owner ? NEVER : clock_now() + SAMPLE_SPAN;
 	service_schedule(&introduction->task,
 			 fd == introduction->listener ? introduction->deadline : 1);

@@ -39,10 +39,11 @@ void search_init(struct search *search, const union addr *client, const union ad
 	search->offer = offer_for(&search->name);
 }
 
-void search_aim(struct search *search, uint64_t token, uint64_t ticket)
+void search_aim(struct search *search, const struct found *found)
 {
-	*search = (struct search){ .token = token, .port = search->port };
-	memcpy(search->name.ips, &ticket, sizeof(ticket));
+	*search = (struct search){ .token = found->token, .port = search->port };
+	memcpy(search->secret, found->secret, TOKEN_SIZE);
+	memcpy(search->name.ips, &found->ticket, sizeof(found->ticket));
 	search->offer = offer_for(&search->name);
 }
 

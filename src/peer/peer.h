@@ -6,6 +6,7 @@
 #include "core/owner.h"
 #include "core/reason.h"
 #include "peer/directory.h"
+#include "peer/key.h"
 #include "shm/arena.h"
 
 #include <linux/futex.h>
@@ -111,14 +112,17 @@ static inline uint32_t doorbell_number(const struct doorbell *bell)
 
 struct search {
 	struct slot_name name;
-	uint64_t offer; /* with no slot */
-	uint64_t token; /* of the foreign peer that an introduction has found, or 0 */
-	in_port_t port; /* the server's */
+	uint64_t offer;		    /* with no slot */
+	uint64_t token;		    /* of the foreign peer that an introduction has found, or 0 */
+	in_port_t port;		    /* the server's */
+	uint8_t secret[TOKEN_SIZE]; /* as in struct found */
 };
+
+struct found;
 
 void search_init(struct search *search, const union addr *client, const union addr *server);
 /* Narrows it to one foreign peer, and names the connection by that introduction's ticket. */
-void search_aim(struct search *search, uint64_t token, uint64_t ticket);
+void search_aim(struct search *search, const struct found *found);
 /* Whether some peer may have connections with that server's port. */
 bool search_has_candidates(in_port_t port);
 bool search_has_any_candidates(void);
@@ -162,7 +166,8 @@ struct wanted {
 	union addr remote;
 	bool accepted;
 	enum venue venue;
-	struct hints hints; /* for VENUE_DIRECTORY */
+	struct hints hints; /* for VENUE_DIRECTORY, as is entry */
+	uint64_t entry;	    /* at which the end that connected is to dial */
 };
 
 /* The process that has answered. It need not hold the other end. */
@@ -171,6 +176,8 @@ struct found {
 	uint64_t ticket;
 	bool is_foreign;
 	bool in_directory;
+	bool is_stranger; /* it was dialled in the directory, and has not passed the exchange */
+	uint8_t secret[TOKEN_SIZE]; /* from that exchange, or zeros */
 };
 
 /*

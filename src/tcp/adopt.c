@@ -49,6 +49,7 @@ static void follow_connection(int fd, enum reason came_by)
 	tcp->flow.accepted = counts.written == counts.payload;
 	tcp_take_counts(tcp, &counts);
 	flow_lend(&tcp->flow, REASON_SHORT);
+	flow_note_opening(&tcp->flow, 0);
 	flow_learn_addresses(&tcp->flow);
 	flow_take_terms(&tcp->flow, tcp->flow.accepted ? NULL : &tcp->flow.remote);
 	tcp->flow.came_by = came_by;

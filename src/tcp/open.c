@@ -81,6 +81,7 @@ void call_tcp_accepted(int listener, int fd, int flags)
 		      : NULL;
 	if (tcp) {
 		tcp->flow.accepted = true;
+		flow_note_opening(&tcp->flow, 0);
 		flow_take_terms(&tcp->flow, NULL);
 		tcp->options = options;
 		tcp->option_name = option_name;
@@ -107,7 +108,7 @@ void call_tcp_connecting(int fd, const struct sockaddr *to, socklen_t size, uint
 	/* The program may be repeating a connect to see it end, or trying anew after a failure. */
 	if (!tcp->lane && !flow->accepted && !flow->sent.bytes && !flow->received.bytes) {
 		flow->local.sa.sa_family = AF_UNSPEC;
-		flow->stamp = flow->stamp ? flow->stamp : began;
+		flow_note_opening(flow, began);
 		/* The wildcard means this host, at an address that the kernel picks. */
 		flow->remote = addr_is_any(&remote) ? (union addr){ 0 } : remote;
 		flow_take_terms(flow, &remote);

@@ -1,13 +1,20 @@
 /*
  * A third container that stands between the two ends of a connection.
  *
- *   stranger relay|scribble|stall SERVERS-DIRECTORY CLIENTS-DIRECTORY
+ *   stranger relay|scribble|stall SERVERS-DIRECTORY CLIENTS-DIRECTORY [KEY]
+ *   stranger squat DIRECTORY CLIENTS-PORT
  *
  * It copies each entry of the server's directory to the client's. With relay it then passes on all
  * that the two say, and keeps their shared memory. With scribble it also spoils that memory. With
  * stall it answers nobody. It prints a line for each of these, and one if it finds talk.c's bytes.
- * The ends must have the smallest memory setting.
+ * The ends must have the smallest memory setting. With their key, it gets past the exchange.
+ *
+ * With squat it makes silent entries for the client's port before the server can, and calls at each
+ * entry that the server makes as soon as it appears.
  */
+#include "core/blake2s.h"
+#include "peer/directory.h"
+#include "peer/exchange.h"
 #include "shm/layout.h"
 
 #include <dirent.h>
@@ -16,6 +23,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -29,6 +37,7 @@
 #define MEMORY_SIZE (PAGE + 2 * HALF)
 
 static const char *mode;
+static const char *key;
 static uint8_t *memory;
 
 static struct sockaddr_un path_of(const char *directory, const char *name)
@@ -39,9 +48,27 @@ static struct sockaddr_un path_of(const char *directory, const char *name)
 	return path;
 }
 
+/* Makes the server's answer fit our own channel to the client, as docs/protocol.md gives it. */
+static void confirm_anew(struct exchange_answer *answer, const uint8_t share[CURVE_SIZE],
+			 int client)
+{
+	bool is_greater = memcmp(share, answer->share, CURVE_SIZE) > 0;
+	uint8_t shares[2][CURVE_SIZE], secret[TOKEN_SIZE];
+	uint64_t channel;
+
+	if (getsockopt(client, SOL_SOCKET, SO_COOKIE, &channel, &(socklen_t){ sizeof(channel) }))
+		err(1, "SO_COOKIE");
+	memcpy(shares[is_greater], share, CURVE_SIZE);
+	memcpy(shares[!is_greater], answer->share, CURVE_SIZE);
+	blake2s(secret, TOKEN_SIZE, key, strlen(key), shares, sizeof(shares));
+	blake2s(answer->confirmations[BY_KEY], TOKEN_SIZE, secret, TOKEN_SIZE, &channel,
+		sizeof(channel));
+}
+
 /* Returns false at the end. The first message with two fds brings the memory. */
 static bool pass_on(int from, int to)
 {
+	static uint8_t share[CURVE_SIZE];
 	char bytes[256], control[CMSG_SPACE(2 * sizeof(int))];
 	struct iovec part = { bytes, sizeof(bytes) };
 	struct msghdr message = { NULL, 0, &part, 1, control, sizeof(control), 0 };
@@ -51,6 +78,10 @@ static bool pass_on(int from, int to)
 
 	if (size <= 0)
 		return false;
+	if (size == sizeof(share))
+		memcpy(share, bytes, sizeof(share));
+	if (key && size == sizeof(struct exchange_answer))
+		confirm_anew((void *)bytes, share, to);
 	if (!memory && message.msg_controllen == sizeof(control) &&
 	    CMSG_FIRSTHDR(&message)->cmsg_len == CMSG_LEN(2 * sizeof(int))) {
 		memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(fd));
@@ -113,13 +144,70 @@ static void pose_as(const char *name, char **directories)
 	exit(0);
 }
 
+static void take_name(const char *directory, unsigned long long number)
+{
+	int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	struct sockaddr_un path;
+	char name[32];
+
+	snprintf(name, sizeof(name), "sidelane3-%llx", number);
+	path = path_of(directory, name);
+	if (bind(listener, (void *)&path, sizeof(path)) || listen(listener, SOMAXCONN))
+		err(1, "%s", path.sun_path);
+}
+
+/* The second call's bytes pass for a share, made with a wrong timestamp. */
+static void call_first(struct sockaddr_un path)
+{
+	static const uint8_t share[CURVE_SIZE] = { 9 };
+
+	for (int speaks = 0; speaks < 2; speaks++) {
+		int caller = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+
+		if (connect(caller, (void *)&path, sizeof(path)))
+			close(caller);
+		else if (speaks)
+			send(caller, share, sizeof(share), MSG_NOSIGNAL);
+	}
+}
+
+static void squat(const char *directory, unsigned long port)
+{
+	union {
+		struct inotify_event first;
+		char bytes[PAGE];
+	} events;
+	int watch = inotify_init();
+
+	alarm(LIMIT_SECONDS);
+	take_name(directory, port);
+	for (unsigned long long low = 0; low < 3; low++)
+		take_name(directory, ENTRY_HAS_STAMP | low << ENTRY_STAMP_SHIFT | port);
+	if (inotify_add_watch(watch, directory, IN_CREATE) < 0)
+		err(1, "%s", directory);
+	puts("has the names");
+	for (ssize_t size; (size = read(watch, &events, sizeof(events))) > 0;) {
+		for (char *at = events.bytes; at < events.bytes + size;) {
+			const struct inotify_event *event = (void *)at;
+
+			call_first(path_of(directory, event->name));
+			at += sizeof(*event) + event->len;
+		}
+	}
+}
+
 int main(int argc, char **argv)
 {
-	if (argc != 4)
-		errx(2, "usage: stranger relay|scribble|stall SERVERS-DIRECTORY CLIENTS-DIRECTORY");
+	if (argc < 4)
+		errx(2, "usage: stranger MODE DIRECTORY DIRECTORY|PORT [KEY]");
 	mode = argv[1];
+	key = argv[4];
 	setlinebuf(stdout);
 	umask(0);
+	if (!strcmp(mode, "squat")) {
+		squat(argv[2], strtoul(argv[3], NULL, 10));
+		return 1;
+	}
 	for (int turn = 0; turn < LIMIT_SECONDS * 1000; turn++) {
 		DIR *directory = opendir(argv[2]);
 

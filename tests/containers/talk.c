@@ -3,18 +3,20 @@
  *
  *   talk serve PORT NAME [keeping-syns|unsplit]
  *   talk ask|stream|inherit|pass ADDRESS PORT [FROM-PORT [SECONDS]]
+ *   talk ask|stream on-fd FD
  *
  * The client goes on until it has a lane, or has given up, or the time is over. It then sends a
  * secret, and prints the server's name and what carries the connection: "shm", or the reason for
  * TCP. The server is killed as soon as it has answered, and the client expects an end of file.
- * An unsplit server fails if a question comes in pieces.
+ * An unsplit server fails if a question comes in pieces. The client also says on standard error if
+ * TCP has carried more segments than it has made sends.
  *
  * With inherit, a child gets the lane and is killed with a question open, and its parent goes on.
  * With pass, the killed server's answer is left for cat to read.
  */
 #include <arpa/inet.h>
 #include <err.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <sidelane/rsocket.h>
 #include <signal.h>
@@ -81,14 +83,34 @@ static void serve(const char *port, const char *name, const char *manner)
 	}
 }
 
+static int call(struct sockaddr_in from, struct sockaddr_in to)
+{
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	need(!from.sin_port || !bind(fd, (void *)&from, sizeof(from)));
+	need(!connect(fd, (void *)&to, sizeof(to)));
+	return fd;
+}
+
+static void report_splits(int fd, uint64_t sends)
+{
+	struct tcp_info info;
+	socklen_t size = sizeof(info);
+
+	need(!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size));
+	if (info.tcpi_data_segs_out - info.tcpi_total_retrans > sends)
+		warnx("its sends were split");
+}
+
 static struct sidelane_lane talk(int fd, bool streams, time_t until)
 {
 	struct sidelane_lane lane;
 	socklen_t size = sizeof(lane);
+	uint64_t sends = 0;
 	char reply[MESSAGE];
 
 	do {
-		for (int i = 0; i < BATCH; i++) {
+		for (int i = 0; i < BATCH; i++, sends++) {
 			need(write(fd, streams ? filler : question, MESSAGE) == MESSAGE);
 			need(streams || (recv(fd, reply, MESSAGE, MSG_WAITALL) == MESSAGE &&
 					 !memcmp(reply, question, MESSAGE)));
@@ -96,6 +118,7 @@ static struct sidelane_lane talk(int fd, bool streams, time_t until)
 		need(!getsockopt(fd, SOL_RDMA, SIDELANE_LANE, &lane, &size));
 	} while (!(lane.lane_sent && (streams || lane.lane_received)) && !lane.for_good &&
 		 time(NULL) < until);
+	report_splits(fd, sends - lane.lane_sent / MESSAGE);
 	return lane;
 }
 
@@ -144,9 +167,7 @@ int main(int argc, char **argv)
 		serve(argv[2], argv[3], argc > 4 ? argv[4] : "");
 	alarm(LIMIT_SECONDS);
 	to = address_of(argv[2], argv[3]);
-	fd = socket(AF_INET, SOCK_STREAM, 0);
-	need(!from.sin_port || !bind(fd, (void *)&from, sizeof(from)));
-	need(!connect(fd, (void *)&to, sizeof(to)));
+	fd = strcmp(argv[2], "on-fd") ? call(from, to) : (int)strtol(argv[3], NULL, 10);
 	until = time(NULL) + (argc > 5 ? strtol(argv[5], NULL, 10) : LIMIT_SECONDS / 2);
 	lane = strcmp(argv[1], "inherit") ? talk(fd, !strcmp(argv[1], "stream"), until)
 					  : outlive_child(fd, until);

@@ -6,8 +6,12 @@
  * Tags and drawn sizes are symbols: nobody guesses one, and one round stands for all. The stranger is
  * no process. An end that reads its notes gets any value that it could have made or copied by then.
  *
+ * An end goes on with the stranger only if that passes the exchange, or if the two met without one.
+ *
  *   ONE_WAY  only the clients send, so that they must accept a pledge
  *   WATCHER  the stranger can read the connections' byte counts
+ *   CHOOSER  the stranger can make a program send bytes of its choice
+ *   INSIDER  the stranger knows the timestamps, or shares a network namespace with the ends
  *   BROKEN   the name of a rule to leave out
  */
 #define NO_CHANNEL 1	  /* tags do not cover the Unix socket that links two ends */
@@ -16,6 +20,8 @@
 #define ANY_PLEDGE 4	  /* a pledge will do in a conversation too */
 #define TRUST_HINTS 5	  /* two ends that have met take each other's word */
 #define HEED_UNPROVEN 6	  /* nonsense from an end that has not passed resets the connection */
+#define HASHED_STAMP 7 /* an end shows a hash of the timestamp, which can be searched for */
+#define LOOSE_EXCHANGE 8 /* a confirmation does not cover the Unix socket */
 #ifndef BROKEN
 #define BROKEN 0
 #endif
@@ -46,7 +52,19 @@
 #else
 #define stranger_knows_size(e) (shows_seed[e] && is_overheard(e))
 #endif
+#ifdef CHOOSER
+#define stranger_chooses true
+#else
+#define stranger_chooses false
+#endif
+#ifdef INSIDER
+#define is_insider true
+#else
+#define is_insider false
+#endif
 
+bool stamp_is_out[ENDS / 2]; /* of each connection */
+bool has_met[ENDS];	     /* the end has passed the exchange with its partner */
 byte partner[ENDS];
 byte arrived[ENDS]; /* the last piece that has reached the end's socket */
 short pledge[ENDS];
@@ -79,6 +97,20 @@ inline copy_pledge()
 	fi
 }
 
+/* Twins may have the same timestamp, so two true ends always pass. */
+proctype exchange(byte e)
+{
+	stamp_is_out[e / 2] = stamp_is_out[e / 2] || (BROKEN == HASHED_STAMP && is_overheard(e));
+end_exchange:
+	atomic {
+		!is_overheard(e) || is_insider || stamp_is_out[e / 2] ||
+			(BROKEN == LOOSE_EXCHANGE && is_overheard(other_end(e)));
+		/* From here on, the partner can have the end's sends split and delayed. */
+		assert(!is_overheard(e) || is_insider);
+		has_met[e] = true
+	}
+}
+
 proctype prover(byte e)
 {
 	byte source;
@@ -86,7 +118,7 @@ proctype prover(byte e)
 
 end_nonce:
 	atomic {
-		is_overheard(e) || shows_nonce[partner[e]];
+		has_met[e] && (is_overheard(e) || shows_nonce[partner[e]]);
 		arrived[other_end(e)] = tag(e, e)
 	}
 end_pledge:
@@ -115,7 +147,9 @@ proctype checker(byte e)
 {
 	byte source, commitment, seen;
 
+end_meeting:
 	atomic {
+		has_met[e];
 		if
 		:: BROKEN == TRUST_HINTS -> convince()
 		:: BROKEN == HEED_UNPROVEN -> assert(!is_overheard(e))
@@ -127,7 +161,10 @@ proctype checker(byte e)
 		shows_nonce[e] = true
 	}
 	atomic {
-		seen = (arrived[e] -> arrived[e] : NATURAL);
+		if
+		:: seen = (arrived[e] -> arrived[e] : NATURAL)
+		:: stranger_chooses && source == STRANGER && sends(other_end(e)) -> seen = commitment
+		fi;
 		pledge[e] = pledge_to(seen, e)
 	}
 end_seed:
@@ -172,6 +209,7 @@ init
 		:: skip
 		fi;
 		for (e : 0 .. ENDS - 1) {
+			run exchange(e);
 			if
 			:: sends(e) -> run prover(e); run checker(other_end(e))
 			:: else
