@@ -23,6 +23,7 @@ metadata:
   labels:
     app: redis
 spec:
+  securityContext: {seccompProfile: {type: RuntimeDefault}}
   containers:
     - name: redis
       image: redis:7-bookworm
@@ -42,6 +43,7 @@ kind: Pod
 metadata:
   name: client
 spec:
+  securityContext: {seccompProfile: {type: RuntimeDefault}}
   restartPolicy: OnFailure
   # Only pods on one node can share memory.
   affinity:

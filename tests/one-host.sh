@@ -3,7 +3,7 @@
 #
 #   scripts/lab tests/one-host.sh [SUBJECT...]
 #
-# The subjects are programs, sockets, cards, faults, command, switch, doctor, hosts, servers and disturbed_servers.
+# The subjects are programs, sockets, cards, faults, command, switch, doctor, hosts, containers, servers and disturbed_servers.
 # With scripts/lab --device siw, the one subject is iwarp. The default is programs and sockets, which also run on the host of a real device.
 set -uo pipefail
 # shellcheck source=tests/support/tap.sh
@@ -125,6 +125,11 @@ test_doctor() {
 
 test_hosts() {
 	part hosts.sh "$top/tests/hosts.sh"
+}
+
+# The containers can open the device, which does not reach their addresses.
+test_containers() {
+	part containers.sh "$top/tests/containers.sh" 'ends the stream (ask)'
 }
 
 test_servers() {

@@ -7,6 +7,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 
 #define LINE_SIZE 512
 #define FILE_MODE 0644
@@ -22,10 +24,20 @@ static bool is_connection(int fd)
 	return family == AF_INET || family == AF_INET6;
 }
 
-/* A reader that has gone must not cost the program a SIGPIPE. */
+static bool has_room(int fd, size_t size)
+{
+	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
+	struct stat file;
+
+	getrlimit(RLIMIT_FSIZE, &limit);
+	return limit.rlim_cur == RLIM_INFINITY || fstat(fd, &file) || !S_ISREG(file.st_mode) ||
+	       (rlim_t)file.st_size + size <= limit.rlim_cur;
+}
+
+/* A line must not cost the program a SIGPIPE, or a SIGXFSZ. */
 static void put(int fd, const char *line, size_t size)
 {
-	if (!is_connection(fd) && !(os_events(fd, 0) & (POLLERR | POLLHUP)))
+	if (!is_connection(fd) && !(os_events(fd, 0) & (POLLERR | POLLHUP)) && has_room(fd, size))
 		os_call(write, fd, line, size);
 }
 

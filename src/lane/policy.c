@@ -341,7 +341,9 @@ static bool is_final(const struct flow *flow, enum reason reason)
 	case REASON_CLOSED:
 		return true;
 	case REASON_NO_RDMA:
-		return !flow->moves;
+		/* RDMA goes first, and the shared directory must still have its turn. */
+		return !flow->moves &&
+		       (flow->setbacks >= MISSES_MAX || !flow->terms.shm || !directory_exists());
 	case REASON_NO_PEER:
 	case REASON_NO_ANSWER:
 		/* A peer that gives others lanes may just have had no place for this one. */

@@ -95,6 +95,12 @@ logs_to_a_file() {
 	accepts "${rdma_only[@]}" SIDELANE_LOG="info:$work/log" && explains_loopback "$work/log" 2
 }
 
+# A write past the limit would raise SIGXFSZ.
+respects_the_size_limit() {
+	echo earlier >"$work/log"
+	accepts "${rdma_only[@]}" SIDELANE_LOG="info:$work/log" prlimit --fsize=8 env && [[ $(<"$work/log") == earlier ]]
+}
+
 appends_to_a_file() {
 	echo earlier >"$work/log"
 	logs_to_a_file && [[ $(head -n 1 "$work/log") == earlier ]]
@@ -186,5 +192,6 @@ for level in info debug; do
 	check "SIDELANE_LOG=$level tells why a connection is on TCP" logs_to_stderr $level
 done
 check "SIDELANE_LOG=info:FILE creates the file" logs_to_a_file
+check "a log that has reached the limit on file size kills nobody" respects_the_size_limit
 check "SIDELANE_LOG=info:FILE appends to the file" appends_to_a_file
 finish
