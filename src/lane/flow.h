@@ -91,6 +91,9 @@ struct flow {
 	bool is_unproven;   /* its attempt has met a foreign peer that has yet to pass */
 	bool is_lent;	    /* it has changed hands, so a process that we cannot see may hold it */
 	bool is_headless;   /* its first bytes passed in a process that has not left them for us */
+	bool has_met;	    /* a search has reached Sidelane at the other end */
+	bool only_greets;   /* the process is off, so its attempt ends when it has met the peer */
+	bool has_greeted;   /* for the last time */
 	bool counts_unread; /* the program has set TCP_INQ */
 	int unread;	    /* what TCP_INQ said at the last receive from the kernel */
 	enum reason reason; /* why it is on TCP */

@@ -78,7 +78,8 @@ bool flow_peer_seems_plain(const struct flow *flow)
 
 bool flow_should_hold(const struct flow *flow)
 {
-	return flow->terms.eager && flow->sent.bytes == flow->sent_when_taken_back &&
+	return flow->terms.eager && !flow->only_greets &&
+	       flow->sent.bytes == flow->sent_when_taken_back &&
 	       !flow_peer_seems_plain(flow) && flow_state(flow) == TCP_ESTABLISHED;
 }
 
@@ -239,18 +240,30 @@ static enum reason check_connection(const struct flow *flow)
 	return flow_match_counts(flow) == FLOW_DIFFERS ? REASON_UNSEEN : REASON_NONE;
 }
 
+/*
+ * The other end would take a process that is switched off for a plain one, and give up for good. So
+ * such a process still searches until it has met that end. It then does so once more, because it
+ * cannot tell whether that end had begun a search of its own.
+ */
+static bool begin_greeting(struct flow *flow)
+{
+	flow->only_greets = !flow->moves && !flow->has_greeted;
+	flow->has_greeted = flow->has_met;
+	return flow->only_greets;
+}
+
 enum reason flow_begin_attempt(struct flow *flow, bool asked)
 {
 	enum reason reason;
 
 	flow->attempts++;
-	flow->is_unproven = false;
+	flow->is_unproven = flow->only_greets = false;
 	flow->insight = (struct insight){ 0 };
 	flow->pending = false; /* a parent's, if it is set */
 	flow_learn_addresses(flow);
 	flow_log(flow, LOG_LEVEL_DEBUG, "at %lld ms it tries for a lane",
 		 (long long)(clock_now() / MILLISECOND));
-	if (!flow_is_hopeless(flow) && switch_forbids_lanes())
+	if (!flow_is_hopeless(flow) && switch_forbids_lanes() && !begin_greeting(flow))
 		return REASON_OFF;
 	reason = flow_choose_carrier(flow, asked);
 	/* A lane to a known peer needs no fd. */
@@ -264,7 +277,11 @@ enum reason flow_begin_attempt(struct flow *flow, bool asked)
 		reason = flow_check_ipsec(flow);
 	if (!reason && flow->carrier == SIDELANE_RDMA && !pending_enter(flow))
 		reason = REASON_CROWDED;
-	if (!reason && (flow->reason == REASON_SHORT || flow->is_held_back)) {
+	if (!reason && flow->only_greets) {
+		if (flow_set_reason(flow, REASON_OFF))
+			flow_report(flow);
+	} else if (!reason && (flow->reason == REASON_SHORT || flow->reason == REASON_OFF ||
+			       flow->is_held_back)) {
 		flow_set_reason(flow, REASON_SEEKING);
 		flow_show(flow);
 	}
@@ -345,7 +362,7 @@ static bool is_final(const struct flow *flow, enum reason reason)
 	case REASON_NO_PEER:
 	case REASON_NO_ANSWER:
 		/* A peer that gives others lanes may just have had no place for this one. */
-		return !flow->moves && flow->setbacks >= MISSES_MAX && !service_gives_lanes(flow);
+		return !flow->moves && !flow->has_met && flow->setbacks >= MISSES_MAX && !service_gives_lanes(flow);
 	case REASON_PORT_TAKEN:
 	case REASON_PROOF:
 	case REASON_KEY:
@@ -390,7 +407,8 @@ static void count_setback(struct flow *flow, enum reason reason)
 		return;
 	if (reason == REASON_NO_ANSWER && !flow_host_is_silent(flow))
 		peer_remember(PEER_SILENT, &flow->remote, 0, true);
-	if (flow_set_reason(flow, reason) || !is_lending(reason))
+	if (flow->only_greets ? flow_set_reason(flow, REASON_OFF)
+			      : flow_set_reason(flow, reason) || !is_lending(reason))
 		flow_report(flow);
 	start_counting(flow);
 	if (rests)
@@ -438,7 +456,7 @@ void flow_set_back(struct flow *flow, enum reason reason)
 	flow_suspect_container(flow, reason);
 	if (looks_for_proxy(flow, reason)) {
 		put_off(flow, reason, PROXY_REST);
-		flow->for_good |= ++flow->setbacks >= MISSES_MAX;
+		flow->for_good |= ++flow->setbacks >= MISSES_MAX && !flow->has_met;
 	} else if (reason == REASON_OFF) {
 		put_off(flow, reason, OFF_REST);
 	} else if (reason != REASON_CROWDED) {
@@ -448,6 +466,7 @@ void flow_set_back(struct flow *flow, enum reason reason)
 	} else {
 		put_off(flow, reason, CROWDED_REST);
 	}
+	flow->only_greets = false;
 	pending_leave(flow);
 }
 

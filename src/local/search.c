@@ -206,6 +206,9 @@ static enum reason follow_introduction(struct local *local)
 	introduction_end(local->introduction);
 	local->introduction = NULL;
 	local->has_dialled_past_nat = false;
+	flow_of(local)->has_met |= result == REASON_NONE;
+	if (result == REASON_NONE && flow_of(local)->only_greets)
+		return REASON_OFF;
 	if (result == REASON_NONE && found.is_foreign && !local->peer)
 		aim(local, &found);
 	/* The other end's entry may be there too, so the search goes straight on to the next. */
@@ -303,7 +306,7 @@ static void dial_past_nat(struct local *local)
 static bool has_candidates(const struct local *local)
 {
 	return local->search.token ||
-	       (flow_of(local)->is_near && search_has_candidates(local->search.port));
+	       (flow_of(local)->is_near && !flow_of(local)->only_greets && search_has_candidates(local->search.port));
 }
 
 enum reason search_step(struct local *local)

@@ -112,6 +112,7 @@ static void seek(struct remote *remote, int64_t now)
 		remote_quit(remote, remote->route->failure);
 	} else if (route_is(remote->route, ROUTE_LINKED)) {
 		remote->phase = PHASE_MEETING;
+		remote->lane.flow->has_met = true;
 		remote->stream = remote->route->stream;
 		remote->hold_until = NEVER;
 		meet_begin(remote);
@@ -135,6 +136,8 @@ static void meet(struct remote *remote, int64_t now)
 {
 	enum reason reason = meet_listen(remote);
 
+	if (!reason && remote->lane.flow->only_greets && remote->meeting.heard > FRAME_INTRO)
+		reason = REASON_OFF;
 	if (!reason && remote->stream->phase == STREAM_DEAD)
 		reason = reason_of_death(remote);
 	if (!reason && remote->tx == TX_SWITCHED && remote->meeting.heard == FRAMES &&

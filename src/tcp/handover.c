@@ -149,8 +149,8 @@ enum lanes_left tcp_return_lanes(enum reason reason)
 	FOR_EACH_SOCK(sock, &tcp_type) {
 		struct tcp *tcp = tcp_of(sock);
 
-		/* The lane of a closed socket ends by itself. */
-		if (!tcp->lane || sock->closed_by)
+		/* The lane of a closed socket ends by itself, and so does a greeting. */
+		if (!tcp->lane || sock->closed_by || tcp->flow.only_greets)
 			continue;
 		lane_request_return(tcp->lane, RETURN_ORDERLY, reason);
 		tcp_update(tcp);

@@ -55,6 +55,9 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 	tcp_learn_options(tcp);
 	if (!reason)
 		reason = flow_begin_attempt(flow, asked);
+	/* A glance may have gone further than a greeting. */
+	if (!reason && tcp->lane && flow->only_greets)
+		reason = REASON_OFF;
 	if (!reason && !tcp->lane && service_start())
 		reason = service_failure();
 	if (!reason && !tcp->lane)

@@ -10,7 +10,7 @@ set -uo pipefail
 . "$top/tests/support/echoes.sh"
 
 readonly connections=4 ours="*-$$"
-carrier=shm
+carrier=shm misses=3
 
 # switches STATUS FILTER ARGUMENT...: the jq filter holds of the processes in the report.
 switches() {
@@ -76,6 +76,24 @@ later_workers_stay_off() {
 	all_on "$worker" $connections tcp off && stays_on_tcp "$worker" && (($(sum "$worker" moves) == 0)) &&
 		switches 0 'length == 2' on --program "$server_name" && all_on "$client" $connections $carrier &&
 		ends_with_all_bytes
+}
+
+has_missed() {
+	try "$sidelane" stat --json --pid "$1"
+	jq -e ".totals | map(select(.reason | IN(\"no-peer\", \"peer\")).times) | add >= $2" out >/dev/null
+}
+
+# opened_while_off OFF-END OTHER-END: each names the variable with a process. The other end gives up on a
+# plain peer after three searches. Over RDMA, its two greetings from the end that is off count too.
+opened_while_off() {
+	local born_off=(prlimit --locks=1:2) server_wrapper=("${wrapped[@]}") wrapped=("${wrapped[@]}")
+
+	if [[ $1 == worker ]]; then server_wrapper+=("${born_off[@]}"); else wrapped+=("${born_off[@]}"); fi
+	start_echoes "${server_wrapper[@]}" && start_client flood 1 && within 90 has_missed "${!2}" $misses &&
+		all_on "${!1}" 1 tcp off && (($(sum "${!1}" moves) == 0)) &&
+		switches 0 '.[0].result == "unchanged"' off --pid "${!1}" --timeout 60 &&
+		switches 0 '.[0].result == "changed"' on --pid "${!1}" --timeout 60 &&
+		all_on "$client" 1 $carrier && grows "$client" lane_received && ends_with_all_bytes
 }
 
 # Two processes that have met would move a new connection at its third call.
@@ -193,13 +211,15 @@ under_load() {
 	check "so do both at once" cycles client --program "$ours"
 	check "orders in quick succession lose no byte" flickers
 	check "a worker that is forked later stays off, until it is switched on" later_workers_stay_off
+	check "a connection that was opened while its server was off moves after on" opened_while_off worker client
+	check "so does one whose client was off" opened_while_off client worker
 	check "a stopped process is reported, and switches off when it runs" a_stopped_process_is_reported
 	check "a process answers once its stopped peer runs" waits_for_a_stopped_peer
 }
 
 case ${1-} in
 rdma)
-	carrier=rdma wrapped+=(SIDELANE_LANES=rdma)
+	carrier=rdma misses=5 wrapped+=(SIDELANE_LANES=rdma)
 	under_load
 	;;
 alone)
