@@ -11,7 +11,6 @@
 #include <string.h>
 
 #define COMMENTS "#;"
-#define RULE_SHOWN 200
 
 enum keyword {
 	BY_PROGRAM,
@@ -29,17 +28,11 @@ struct parser {
 	struct clause *clauses; /* the next free one */
 	struct own_names own_names;
 	/* Of the present section. */
-	char title[RULE_SHOWN];
 	struct name_list programs;
 	const char *lone_address; /* the title's last word, if that is an address without /BITS */
 	bool is_bad;
 	struct rule rule;
 };
-
-static char *trim(char *text)
-{
-	return text_strip(text, BLANKS, BLANKS);
-}
 
 static bool is_one_of(char letter, const char *letters)
 {
@@ -88,9 +81,8 @@ static bool take_netmask(struct parser *parser, const char *word)
 static void end_address(struct parser *parser)
 {
 	if (parser->lone_address && !parser->clauses[-1].subnet.ip.s6_addr[15])
-		loader_warn(parser->loader,
-			    "\"" SHOWN "\" is one address: add its /BITS, as in 192.0.2.0/24",
-			    parser->lone_address);
+		loader_refuse_rule(parser->loader, parser->lone_address,
+				   "looks like a network: add its /BITS, as in 192.0.2.0/24");
 	parser->lone_address = NULL;
 }
 
@@ -172,7 +164,7 @@ static bool parse_rule(struct parser *parser, int keyword, char *text)
 
 		if (next >= GENERAL || (!word && owed)) {
 			loader_complain(parser->loader, NULL, "[" SHOWN "] is incomplete",
-					parser->title);
+					parser->loader->title);
 			return false;
 		}
 		owed = next >= 0;
@@ -181,11 +173,10 @@ static bool parse_rule(struct parser *parser, int keyword, char *text)
 		if (!owed || next == keyword)
 			continue;
 		if (ended & 1U << next)
-			loader_warn(
-				parser->loader,
-				"\"%s\" comes twice, but a title is one rule: give each its own section",
-				keywords[next]);
-		ended = ended & 1U << next ? 0 : ended | 1U << keyword;
+			loader_refuse_rule(
+				parser->loader, keywords[next],
+				"comes twice, but a title is one rule: give each its own section");
+		ended |= 1U << keyword;
 		keyword = next;
 	}
 	return true;
@@ -203,7 +194,7 @@ static bool parse_title(struct parser *parser, char *text)
 			keyword < 0 ? word_nearest(keywords, text, strcspn(text, BLANKS ":="), NULL)
 				    : NULL,
 			"[" SHOWN "] is not [global], nor a rule by program, subnet or port",
-			parser->title);
+			parser->loader->title);
 		return false;
 	}
 	if (!parse_rule(parser, keyword, text))
@@ -215,7 +206,8 @@ static bool parse_title(struct parser *parser, char *text)
 
 static bool section_applies(const struct parser *parser)
 {
-	return !parser->is_bad && name_list_has_us(&parser->programs);
+	return !parser->is_bad && !parser->loader->is_rule_refused &&
+	       name_list_has_us(&parser->programs);
 }
 
 static void end_section(struct parser *parser)
@@ -226,6 +218,7 @@ static void end_section(struct parser *parser)
 		settings->rules[settings->rule_count++] = parser->rule;
 	parser->rule = (struct rule){ 0 };
 	parser->programs = (struct name_list){ 0 };
+	parser->loader->is_rule_refused = false;
 	parser->lone_address = NULL;
 }
 
@@ -240,12 +233,12 @@ static void begin_section(struct parser *parser, char *text)
 		return;
 	}
 	*end = '\0';
-	text = trim(text + 1);
-	snprintf(parser->title, sizeof(parser->title), "%s", text);
+	text = text_trim(text + 1);
+	snprintf(parser->loader->title, sizeof(parser->loader->title), "%s", text);
 	parser->is_bad = !parse_title(parser, text);
-	parser->loader->source = parser->rule.clause_count	  ? FROM_CONNECTION_RULE
-				 : parser->programs.words.has_any ? FROM_PROGRAM_RULE
-								  : FROM_FILE;
+	parser->loader->source = parser->rule.clause_count   ? FROM_CONNECTION_RULE
+				 : parser->programs.is_begun ? FROM_PROGRAM_RULE
+							     : FROM_FILE;
 }
 
 /*
@@ -261,7 +254,7 @@ static char *cut_value(char *text, bool may_be_path)
 		if (!end || !is_rest_blank(end + 1))
 			return NULL;
 		*end = '\0';
-		return trim(text + 1);
+		return text_trim(text + 1);
 	}
 	for (end = text; *end; end++)
 		if (strchr(COMMENTS, *end) &&
@@ -270,7 +263,7 @@ static char *cut_value(char *text, bool may_be_path)
 		      (*end == '#' || is_rest_blank(end + 1) || strchr(BLANKS, end[1])))))
 			break;
 	*end = '\0';
-	return trim(text);
+	return text_trim(text);
 }
 
 static int find_setting(struct loader *loader, const char *name)
@@ -306,7 +299,7 @@ static void keep(struct parser *parser, const struct rule_line *line)
 				is_direct ? "mode = direct" : setting_table[line->setting].name);
 		return;
 	}
-	if (loader->source != FROM_FILE && loader->request->on_rule)
+	if (loader->source != FROM_FILE && !loader->is_rule_refused && loader->request->on_rule)
 		loader->request->on_rule(line, loader->request->context);
 	if (by_connection)
 		parser->rule.values[line->setting] =
@@ -318,7 +311,7 @@ static void keep(struct parser *parser, const struct rule_line *line)
 static void parse_assignment(struct parser *parser, char *text)
 {
 	struct loader *loader = parser->loader;
-	struct rule_line line = { .rule = parser->title, .line = loader->line };
+	struct rule_line line = { .rule = parser->loader->title, .line = loader->line };
 	char *value = text + strcspn(text, "=:");
 	int found;
 
@@ -327,11 +320,11 @@ static void parse_assignment(struct parser *parser, char *text)
 		return;
 	}
 	*value = '\0';
-	found = find_setting(loader, trim(text));
+	found = find_setting(loader, text_trim(text));
 	if (found < 0)
 		return;
 	line.setting = (enum setting)found;
-	value = cut_value(trim(value + 1), line.setting >= SETTING_LOG);
+	value = cut_value(text_trim(value + 1), line.setting >= SETTING_LOG);
 	if (!value)
 		loader_complain(loader, NULL, "the quotes must enclose the whole value");
 	else if (loader_parse(loader, line.setting, value, &line.number, &line.path))
@@ -362,7 +355,7 @@ void file_parse(struct loader *loader, char *bytes, size_t size)
 	text_make_plain(bytes);
 	for (char *line; (line = strsep(&bytes, "\n"));) {
 		loader->line++;
-		line = trim(line);
+		line = text_trim(line);
 		if (*line == '[')
 			begin_section(&parser, line);
 		else if (!is_rest_blank(line))

@@ -6,6 +6,7 @@
 
 /* No more of a bad word is repeated. */
 #define SHOWN "%.60s"
+#define RULE_SHOWN 200
 
 struct loader {
 	struct settings *settings;
@@ -13,14 +14,16 @@ struct loader {
 	unsigned int faults;
 	enum source source; /* of what is being read */
 	unsigned int line;
+	/* Of the present section of the file. */
+	char title[RULE_SHOWN];
+	bool is_rule_refused;
 };
 
 /* nearest may be NULL. A line of the file is named. */
 void loader_complain(struct loader *loader, const char *nearest, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
-/* Reports a line of the file that is valid, but probably does not do what its writer meant. */
-void loader_warn(struct loader *loader, const char *format, ...)
-	__attribute__((format(printf, 2, 3)));
+/* Leaves out the present rule, because of a word in its title. The rest of the file still holds. */
+void loader_refuse_rule(struct loader *loader, const char *word, const char *why);
 /* Complains if it fails. */
 bool loader_parse(struct loader *loader, enum setting setting, const char *text, int64_t *number,
 		  const char **path);

@@ -33,17 +33,27 @@ __attribute__((format(printf, 3, 0))) static void compose(const struct loader *l
 	vsnprintf(text + strlen(text), COMPLAINT_MAX - strlen(text), format, arguments);
 }
 
-void loader_warn(struct loader *loader, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void tell_of_refusal(const struct loader *loader,
+								  const char *format, ...)
 {
 	char text[COMPLAINT_MAX];
 	va_list arguments;
 
-	if (!loader->request->warn)
-		return;
 	va_start(arguments, format);
 	compose(loader, text, format, arguments);
 	va_end(arguments);
-	loader->request->warn(text, loader->request->context);
+	loader->request->on_refusal(text, loader->request->context);
+}
+
+void loader_refuse_rule(struct loader *loader, const char *word, const char *why)
+{
+	if (loader->is_rule_refused)
+		return;
+	loader->is_rule_refused = true;
+	loader->settings->refused_rules++;
+	if (loader->request->on_refusal)
+		tell_of_refusal(loader, "the rule [" SHOWN "] is ignored: \"" SHOWN "\" %s",
+				loader->title, word, why);
 }
 
 void loader_complain(struct loader *loader, const char *nearest, const char *format, ...)

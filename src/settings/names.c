@@ -1,8 +1,8 @@
 /*
  * Reads the list of programs in a rule's title, and tells whether it names our program.
  *
- * Nothing here is a fault, since a file may have any word as a name. A list whose meaning is not
- * clear gets a warning, and each of its words then stands for one name, just as it is written.
+ * Every word must be a program's name, a path, or one of "and", "or", "not" and "except". A rule
+ * with any other word is refused. Quoted text stands both for itself and for each name in it.
  */
 #include "settings/names.h"
 
@@ -19,10 +19,8 @@
 #include <unistd.h>
 
 #define SEPARATORS ",;|"
-#define OPENERS BLANKS QUOTES "`({<"
-#define CLOSERS BLANKS QUOTES "`)}>"
-/* The shell's, a regular expression's or an assignment's, and hardly ever a program's. */
-#define FOREIGN_SIGNS QUOTES "`(){}<>[$^\\=:#%!&"
+#define DIGITS "0123456789"
+#define NAME_SIGNS "._-+@/*?"
 /* The kernel keeps this much of a process's name, so ps and sidelane stat show no more. */
 #define SHORT_NAME_SIZE 15
 
@@ -85,111 +83,100 @@ static void add_to_set(struct name_set *set, const struct own_names *own, const 
 		set->has_us = own->each[i] && matches(pattern, own->each[i]);
 }
 
-/* Returns why no program is likely to have this name, or NULL. */
-static const char *doubt_about(const char *name)
+/* Outside ASCII, all counts as letters but Unicode's blocks of punctuation and symbols. */
+static bool has_foreign_sign(const char *word)
 {
-	static const char *const keywords[] = { "port", "subnet", NULL };
-	const char *suffix = strrchr(name, '.');
-
-	if (strpbrk(name, FOREIGN_SIGNS) || *name == '~')
-		return "is no program's name: of the special signs, only * and ? work here";
-	if (*name == '-' || strstr(name, " -"))
-		return "has an option, but a rule sees only a program's name";
-	if (strchr(name, '/') && (!strchr("/*", *name) || !name[strspn(name, "/")]))
-		return "is not a full path: write the path from /, or the name alone";
-	if (suffix && !strcmp(suffix, ".service"))
-		return "is a systemd unit: write the name of the program that it runs";
-	if (word_find(keywords, name, strlen(name)) >= 0 || strstr(name, " port ") ||
-	    strstr(name, " subnet ") ||
-	    (strpbrk(name, "0123456789") && !name[strspn(name, "0123456789.-*")]))
-		return "is read as a name: write a port or subnet as in [program NAME port 80]";
-	return NULL;
+	for (const char *at = word; *at; at++)
+		if (!(*at & 0x80) && (*at < 'a' || *at > 'z') && (*at < 'A' || *at > 'Z') &&
+		    !strchr(DIGITS NAME_SIGNS, *at))
+			return true;
+	return strpbrk(word, "\xc2\xe2\xef") || strstr(word, "\xe3\x80");
 }
 
-static void doubt(struct name_list *list, struct loader *loader, const char *name, const char *why)
+/* Returns why the word is no program's name, or NULL. */
+static const char *objection_to(const char *word)
 {
-	if (!list->is_unclear)
-		loader_warn(loader, "\"" SHOWN "\" %s", name, why);
-	list->is_unclear = true;
+	static const char *const reserved[] = { "port", "subnet",  "all", "any",
+						"but",	"without", NULL };
+
+	if (has_foreign_sign(word))
+		return "has a sign other than " NAME_SIGNS
+		       ": write ? in its place if the name has it";
+	if (*word == '-' || !fnmatch("*.service", word, 0) ||
+	    word_find(reserved, word, strlen(word)) >= 0 ||
+	    (word[strspn(word, "*?")] && !word[strspn(word, DIGITS ".-/*")]))
+		return "is no program's name: write a title such as [program nginx, redis-* port 80]";
+	return strchr(word, '/') && !strchr("/.*", *word) ? "is not a full path" : NULL;
 }
 
-/* Returns false if the word is a name, and not one of those that join names. */
-static bool take_grammar(struct name_list *list, const char *word)
+static void add_name(struct name_list *list, const struct own_names *own, const char *name)
 {
-	static const char *const joining[] = { "", "and", "&", "&&", "+", "/", NULL };
-	static const char *const either[] = { "or", NULL };
-	static const char *const excluding[] = { "not", "!", "except", "but", "without", NULL };
-	static const char *const all[] = { "all", "any", NULL };
-	size_t size = strlen(word);
-
-	if (word_find(excluding, word, size) >= 0)
-		list->is_excluding = list->awaits_name = true;
-	else if (word_find(either, word, size) >= 0)
-		list->awaits_name = true;
-	else if (word_find(all, word, size) >= 0)
-		list->says_all = true;
-	else
-		return word_find(joining, word, size) >= 0;
-	return true;
-}
-
-static void add_name(struct name_list *list, struct loader *loader, const struct own_names *own,
-		     const char *name)
-{
-	bool is_negated = *name == '!';
-	const char *why = doubt_about(name + is_negated);
-
+	add_to_set(list->is_excluding ? &list->excluded : &list->included, own, name);
 	list->awaits_name = false;
-	if (why)
-		doubt(list, loader, name, why);
-	add_to_set(is_negated || list->is_excluding ? &list->excluded : &list->included, own,
-		   name + is_negated);
 }
 
-/* Between quotes a blank is part of a name, unless it is next to one of these words. */
-static void separate_at_conjunctions(char *word)
+static void add_word(struct name_list *list, struct loader *loader, const struct own_names *own,
+		     const char *word)
 {
-	static const char *const conjunctions[] = { " and ", " or ", " not ", " except " };
+	enum {
+		AND,
+		OR,
+		NOT
+	};
+	static const char *const grammar[] = {
+		[AND] = "and", [OR] = "or", [NOT] = "not", "except", NULL
+	};
+	int found = word_find(grammar, word, strlen(word));
 
-	for (size_t i = 0; i < ARRAY_SIZE(conjunctions); i++)
-		for (char *at = word; (at = strstr(at, conjunctions[i]));)
-			at[0] = at[strlen(conjunctions[i]) - 1] = ',';
+	if (found >= 0) {
+		list->awaits_name |= found >= OR;
+		list->is_excluding |= found >= NOT;
+		return;
+	}
+	if (objection_to(word))
+		loader_refuse_rule(loader, word, objection_to(word));
+	add_name(list, own, word);
 }
 
-void name_list_add(struct name_list *list, struct loader *loader, struct own_names *own, char *word)
+/* An item is what stands between two separators. Only in quotes can it have a blank. */
+static void add_item(struct name_list *list, struct loader *loader, const struct own_names *own,
+		     char *item)
 {
+	bool has_blank = strpbrk(item, BLANKS);
+	bool is_one_path = has_blank && *item == '/' && !strstr(item, " /");
 	struct name_set whole = { 0 };
 
-	if (!own->are_known)
-		learn_own_names(own, loader->request);
-	add_to_set(&whole, own, word);
-	list->words = (struct name_set){ true, list->words.has_us || whole.has_us };
-	/* A program's name may really have a comma or a bracket in it. */
-	if (whole.has_us && !list->is_excluding && strpbrk(word, SEPARATORS OPENERS CLOSERS))
-		list->included = whole;
-	text_make_names_plain(word);
-	separate_at_conjunctions(word);
-	for (char *name; (name = strsep(&word, SEPARATORS));) {
-		name = text_strip(name, OPENERS, CLOSERS);
-		if (!take_grammar(list, name))
-			add_name(list, loader, own, name);
-	}
+	if (has_blank)
+		add_to_set(&whole, own, item);
+	if (whole.has_us || is_one_path)
+		add_name(list, own, item);
+	if (is_one_path)
+		return;
+	for (char *word; (word = strsep(&item, BLANKS));)
+		if (*word)
+			add_word(list, loader, own, word);
 }
 
-void name_list_end(struct name_list *list, struct loader *loader)
+void name_list_add(struct name_list *list, struct loader *loader, struct own_names *own, char *text)
 {
-	bool is_empty = !list->included.has_any && !list->excluded.has_any && !list->says_all;
+	if (!own->are_known)
+		learn_own_names(own, loader->request);
+	list->is_begun = true;
+	for (char *item; (item = strsep(&text, SEPARATORS));)
+		add_item(list, loader, own, text_trim(item));
+}
 
-	if (list->words.has_any && is_empty)
-		doubt(list, loader, "program", "has no name after it");
-	else if (list->awaits_name)
-		doubt(list, loader, list->is_excluding ? "not" : "or",
-		      "works only before a program's name: all parts of a title must match");
+void name_list_end(const struct name_list *list, struct loader *loader)
+{
+	if (list->awaits_name)
+		loader_refuse_rule(
+			loader, list->is_excluding ? "not" : "or",
+			"works only before a program's name: all parts of a title must match");
+	else if (list->is_begun && !list->included.has_any && !list->excluded.has_any)
+		loader_refuse_rule(loader, "program", "has no name after it");
 }
 
 bool name_list_has_us(const struct name_list *list)
 {
-	if (list->is_unclear)
-		return list->words.has_us;
 	return !list->excluded.has_us && (!list->included.has_any || list->included.has_us);
 }

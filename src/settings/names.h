@@ -19,20 +19,18 @@ struct name_set {
 
 /* It must start zeroed. */
 struct name_list {
-	struct name_set words; /* each word, taken as one name just as it is written */
 	struct name_set included;
 	struct name_set excluded;
-	bool says_all;
-	bool is_excluding; /* "not" or the like has been read */
-	bool awaits_name;  /* the last word was "or", "not" or the like */
-	bool is_unclear;   /* then only `words` counts */
+	bool is_begun;
+	bool is_excluding; /* "not" or "except" has been read */
+	bool awaits_name;  /* the last word was one of those, or "or" */
 };
 
-/* Changes word, which may hold several names. Warns if it cannot tell what the word means. */
+/* Changes text, which may hold several names. It refuses the rule if a word is no name. */
 void name_list_add(struct name_list *list, struct loader *loader, struct own_names *own,
-		   char *word);
+		   char *text);
 /* Call it where the names end: at a subnet, at a port, and at the end of the title. */
-void name_list_end(struct name_list *list, struct loader *loader);
+void name_list_end(const struct name_list *list, struct loader *loader);
 /* True also if the title has no list. */
 bool name_list_has_us(const struct name_list *list);
 

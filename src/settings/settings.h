@@ -100,6 +100,7 @@ struct settings {
 	const char *file; /* NULL if there is none */
 	struct rule *rules;
 	size_t rule_count;
+	size_t refused_rules; /* which are no faults */
 	size_t key_size;
 	char paths[SETTINGS - SETTING_LOG][PATH_MAX];
 	char key[KEY_MAX + sizeof("\r\n")];
@@ -119,8 +120,8 @@ struct settings_request {
 	const char *file;
 	const char *program[PROGRAM_NAMES]; /* by default, this process's */
 	void (*complain)(const char *text, void *context);
-	/* Told of a rule that loads, but probably does not match what its writer meant. */
-	void (*warn)(const char *text, void *context);
+	/* Told of a rule that is left out, since its title would not mean what it looks like. */
+	void (*on_refusal)(const char *text, void *context);
 	void (*on_rule)(const struct rule_line *line, void *context);
 	void *context;
 };

@@ -29,8 +29,13 @@ int text_from_utf16(char *to, char *from, size_t size)
 }
 
 /* Each swap begins with CR or a byte outside ASCII, and does not make the text longer. */
-static void swap_all(char *text, const char *const swaps[][2], size_t count)
+void text_make_plain(char *text)
 {
+	static const char *const swaps[][2] = {
+		{ "\r\n", "\n" },   { "\r", "\n" },	{ "\ufeff", "" },  { "\u00a0", " " },
+		{ "\u201c", "\"" }, { "\u201d", "\"" }, { "\u2018", "'" }, { "\u2019", "'" },
+	};
+	const size_t count = ARRAY_SIZE(swaps);
 	char *to = text;
 
 	while (*text) {
@@ -48,33 +53,11 @@ static void swap_all(char *text, const char *const swaps[][2], size_t count)
 	*to = '\0';
 }
 
-void text_make_plain(char *text)
-{
-	static const char *const swaps[][2] = {
-		{ "\r\n", "\n" },   { "\r", "\n" },	{ "\ufeff", "" },  { "\u00a0", " " },
-		{ "\u201c", "\"" }, { "\u201d", "\"" }, { "\u2018", "'" }, { "\u2019", "'" },
-	};
-
-	swap_all(text, swaps, ARRAY_SIZE(swaps));
-}
-
-void text_make_names_plain(char *text)
-{
-	static const char *const swaps[][2] = {
-		{ "\u201e", "\"" }, { "\u201a", "'" }, { "\u00ab", "\"" }, { "\u00bb", "\"" },
-		{ "\uff0c", "," },  { "\u3001", "," }, { "\uff1b", ";" },  { "\u2010", "-" },
-		{ "\u2011", "-" },  { "\u2013", "-" }, { "\u200b", "" },   { "\u202f", "," },
-		{ "\u2009", "," },  { "\u3000", "," },
-	};
-
-	swap_all(text, swaps, ARRAY_SIZE(swaps));
-}
-
-char *text_strip(char *text, const char *before, const char *after)
+char *text_trim(char *text)
 {
 	char *end = text + strlen(text);
 
-	while (end > text && strchr(after, end[-1]))
+	while (end > text && strchr(BLANKS, end[-1]))
 		*--end = '\0';
-	return text + strspn(text, before);
+	return text + strspn(text, BLANKS);
 }

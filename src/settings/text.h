@@ -14,9 +14,7 @@ bool text_is_utf16(const char *bytes, size_t size);
 int text_from_utf16(char *to, char *from, size_t size);
 /* Undoes what editors do: byte-order marks, other line ends, and typographic spaces and quotes. */
 void text_make_plain(char *text);
-/* Replaces more typographic marks than text_make_plain does, since a path may need to keep them. */
-void text_make_names_plain(char *text);
-/* Cuts the letters of after from the end of text, and returns its start past those of before. */
-char *text_strip(char *text, const char *before, const char *after);
+/* Cuts the blanks from the end of text, and returns its start past any blanks. */
+char *text_trim(char *text);
 
 #endif

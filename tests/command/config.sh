@@ -86,15 +86,19 @@ selects() {
 	done
 }
 
-# doubts TITLE ANSWER FLAG...: the file loads with one warning, and the rule holds or not.
-doubts() {
-	[[ $(obeys "$1" "${@:3}") == "$2" && $(wc -l <err) == 1 && $(<err) == 'sidelane: warning: title.conf:1: '* ]]
+# ignores TITLE FLAG...: that rule alone is refused, by name.
+ignores() {
+	printf '[%s]\nidle = never\n[global]\nbusy_bytes = 4k\n' "$1" >title.conf
+	try "$sidelane" config --json --config title.conf "${@:2}"
+	((status == 1)) && [[ $(wc -l <err) == 1 && $(<err) == 'sidelane: title.conf:1: the rule ['*'] is ignored: '* ]] &&
+		jq -e '.rules == [] and .settings[2].value == "30s" and .settings[3].value == "4 KiB"' out >/dev/null
 }
 
-a_bare_preload_keeps_doubts_quiet() {
+# tells_once_of_a_rule WRAPPER...
+tells_once_of_a_rule() {
 	echo '[program ^true]' >title.conf
-	try env SIDELANE_CONFIG=title.conf LD_PRELOAD="$shim" true
-	((status == 0)) && [[ ! -s err ]]
+	try env SIDELANE_CONFIG=title.conf "$@" true
+	((status == 0)) && [[ $(wc -l <err) == 1 && $(<err) == *'[program ^true] is ignored'* ]]
 }
 
 bypasses_ipsec_by_rule_alone() {
@@ -206,19 +210,19 @@ check "a rule by all three" means 'eager|none|never|64 KiB' "${question[@]}"
 check "it needs all three" means 'eager|shm,rdma|never|64 KiB' --program postgres --peer 192.0.2.127 --port 5432
 
 for list in '"postgres, psql"' 'postgres; psql' 'postgres;psql' "'postgres;psql'" '“postgres, psql”' 'postgres|psql' \
-	'postgres and psql' '"postgres or psql"' 'postgres / psql' '{postgres,psql}' '(postgres | psql)' \
-	'" postgres " "psql' '„postgres“ «psql»' 'postgres，psql' 'postgres psql # not pgbench' \
-	'postgres psql # pgbench' 'p* except pgbench' 'p*, !pgbench' 'postgres or program psql'; do
+	'postgres and psql' '"postgres or psql"' '"postgres psql"' '" postgres " "psql' 'postgres psql # not pgbench' \
+	'postgres psql # pgbench' 'p* except pgbench' 'postgres or program psql'; do
 	check "[program $list] is a list" selects "program $list" --program 'postgres psql' 'pgbench and or nginx'
 done
-for list in 'not postgres, psql' '!postgres !psql' 'all but postgres and psql' '* except "postgres; psql"'; do
+for list in 'not postgres, psql' '"not postgres psql"' '* except "postgres; psql"'; do
 	check "[program $list] leaves them out" selects "program $list" --program nginx 'postgres psql'
 done
-check "[program all] holds for any" selects 'program all' --program nginx ''
-check "but not with a name" selects 'program any postgres' --program postgres nginx
-check "a quoted blank parts no names" selects 'program "my program"' --program '' 'my program'
+check "a quoted name with a blank is one name too" test "$(obeys 'program "x, my app"' --program 'my app')" = yes
+check "a path may have a blank" test "$(obeys 'program "/my app/x"' --program '/my app/x')" = yes
+check "and is then no list" selects 'program "/my app/x"' --program '' '/my/x app/x'
+check "unless each word is a path" selects 'program "/a/x /b/y"' --program '/a/x /b/y' /a/y
+check "a name may have any letters" selects 'program sérveur サーバ' --program 'sérveur サーバ' serveur
 check "a name may have a plus" selects 'program g++' --program g++ g
-check "a fine dash is a dash" selects 'program redis–server' --program redis-server redis
 check "a name may be cut as ps cuts it" selects 'program systemd-resolve' --program systemd-resolved systemd-resolv
 check "a shorter one is whole" selects 'program systemd-resolv' --program systemd-resolv systemd-resolved
 check "so is a longer one" selects 'program systemd-resolved' --program systemd-resolved systemd-resolver
@@ -232,17 +236,16 @@ check "/32 says that one address is meant" selects 'subnet 192.0.2.0/32' --peer 
 # shellcheck disable=SC2016,SC2088 # No shell is to expand these.
 for list in '$PROGRAM' '^postgres$' '~/postgres' bin/postgres postgres/psql postgres:5432 name=postgres '""' \
 	postgres.service '"postgres, 5432"' 'postgres;port=5432' '"postgres port 5432"' '"postgres -D data"' \
-	'pg{bench,postgres}' '#postgres' '192.0.2.*' 'postgres;port'; do
-	check "[program $list] loads with a warning" doubts "program $list" no --program postgres
-done
-for title in 'program postgres -D' 'program postgres or port 1' 'program postgres not port 1' \
-	'program postgres port 2, program psql port 1'; do
-	check "[$title] holds as it did, with a warning" doubts "$title" yes --program postgres --port 1
+	'pg{bench,postgres}' '#postgres' '192.0.2.*' 'postgres;port' 'postgres / psql' '{postgres,psql}' \
+	'„postgres“ «psql»' 'postgres，psql' 'postgres、psql' redis–server '!psql' all 'any but psql' 'postgres -D' \
+	'postgres or port 1' 'postgres not port 1' 'postgres port 2, program psql port 1' ';' 'and'; do
+	check "[program $list] is refused, and the rest loads" ignores "program $list" --program postgres --port 1
 done
 for subnet in 192.0.2.0 0.0.0.0 2001:db8:: '192.0.2.0 port 1'; do
-	check "[subnet $subnet] loads with a warning" doubts "subnet $subnet" no --peer 192.0.2.7 --port 1
+	check "[subnet $subnet] is refused, and the rest loads" ignores "subnet $subnet" --peer 192.0.2.0 --port 1
 done
-check "the shim prints no such warning" a_bare_preload_keeps_doubts_quiet
+check "the shim tells of a refused rule" tells_once_of_a_rule LD_PRELOAD="$shim"
+check "and so does sidelane run" tells_once_of_a_rule "$sidelane" run --
 
 check "CRLF reads the same" reads_alike sed 's/$/\r/'
 check "CR reads the same" reads_alike tr '\n' '\r'
@@ -376,6 +379,7 @@ check "and by program" ruled '[program hold*]\nlanes = none' tcp rule
 check "and by a list of programs" ruled '[program "psql, holder"]\nlanes = none' tcp rule
 check "and by subnet, whatever the variable" a_rule_beats_a_variable
 check "and not those for others" ruled '[port 1]\nlanes=none\n[program x]\nlanes=none\n[subnet ::/0]\nlanes=none' shm
+check "a refused rule leaves the lanes on" ruled '[program holder.service, holder]\nlanes = none' shm
 check "a rule can allow a lane" ruled 'lanes = none\n[port PORT]\nlanes = shm' shm
 style=once check "one message is short" ruled 'mode = auto' tcp short
 style=once check "but not past busy_bytes" ruled 'busy_bytes = 4k' shm

@@ -122,7 +122,7 @@ check "a later fault is named too" a_later_fault_is_reported
 check "stat blames the settings for a bad file" is_kept_on_tcp --config bad.conf
 check "and for a bad key" is_kept_on_tcp --key-file absent
 echo '[program $SERVER]' >doubtful.conf
-check "a rule that cannot match gets one warning" says 0 'warning: doubtful.conf:1: ' run --config doubtful.conf env true
+check "a rule that cannot match is refused once" says 0 'doubtful.conf:1: the rule .* is ignored' run --config doubtful.conf env true
 check "a mistyped flag" says 2 "did you mean '--lanes'" run --lanse shm true
 check "a flag without its value" says 2 'needs a value' run --mode
 check "a log that cannot be written gets a warning" says 0 'warning.*log' run --log error:absent/log true

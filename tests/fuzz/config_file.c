@@ -33,7 +33,7 @@ void run(struct input *input)
 	static struct settings settings;
 	struct settings_request request = { .program = { "postgres" },
 					    .complain = check_complaint,
-					    .warn = check_complaint,
+					    .on_refusal = check_complaint,
 					    .on_rule = check_line };
 	struct loader loader = { &settings, &request, .source = FROM_FILE };
 	union addr peer = addr_any(AF_INET, 0);

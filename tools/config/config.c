@@ -27,6 +27,7 @@ struct question {
 	long port;
 	long pid;
 	bool json;
+	bool has_refused_rules;
 };
 
 void config_help(void)
@@ -46,7 +47,7 @@ void config_help(void)
 	     "  sidelane config --pid 4211\n"
 	     "  sidelane config --config new.conf\n"
 	     "  sidelane config --program postgres --peer 192.0.2.7 --port 5432\n\n"
-	     "The status is 1 if a setting is wrong, and 2 for bad usage. See sidelane.conf(5).");
+	     "The status is 1 if a setting or rule is wrong, and 2 for bad usage. See sidelane.conf(5).");
 }
 
 static void note_rule(const struct rule_line *line, void *rules)
@@ -182,6 +183,7 @@ static bool describe_new_process(json_t *report, struct question *question)
 	if (settings_load(&settings, &question->request) +
 	    describe_tuning(json_object_get(report, "rsocket")))
 		return false;
+	question->has_refused_rules = settings.refused_rules;
 	if ((question->peer.sa.sa_family || question->port) &&
 	    settings.values[SETTING_MODE].number != SET_DIRECT)
 		settings_apply_rules(&settings,
@@ -194,17 +196,20 @@ static bool describe_new_process(json_t *report, struct question *question)
 static int answer(struct question *question)
 {
 	json_t *report = json_pack("{s[] s[] s[]}", "settings", "rules", "rsocket");
+	bool is_printed = true;
 
 	if (!report || !(question->pid ? describe_defaults_and_process(report, (pid_t)question->pid)
 				       : describe_new_process(report, question))) {
 		json_decref(report);
 		return EXIT_FAILURE;
 	}
-	if (question->json)
-		return json_print(report, false) ? EXIT_SUCCESS : EXIT_FAILURE;
-	print_text(report);
-	json_decref(report);
-	return EXIT_SUCCESS;
+	if (question->json) {
+		is_printed = json_print(report, false);
+	} else {
+		print_text(report);
+		json_decref(report);
+	}
+	return is_printed && !question->has_refused_rules ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 /* Whether a flag asks what a new process would use. */
@@ -258,7 +263,7 @@ int config_main(int argc, char **argv)
 	};
 	struct question question = { .request = { .program = { "" },
 						  .complain = say_complaint,
-						  .warn = say_warning,
+						  .on_refusal = say_complaint,
 						  .on_rule = note_rule } };
 	int flag;
 

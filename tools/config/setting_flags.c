@@ -66,12 +66,6 @@ void say_complaint(const char *text, void *unused)
 	say("%s", text);
 }
 
-void say_warning(const char *text, void *unused)
-{
-	(void)unused;
-	say("warning: %s", text);
-}
-
 /* Paths are made absolute, since a program may change its directory and then run another. */
 bool export_flags(const struct settings *settings, const struct settings_request *request)
 {

@@ -17,7 +17,6 @@ int next_own_flag(int argc, char **argv, const char *letters, const struct optio
 const char *setting_flag(enum setting setting);
 void print_setting_flags(void);
 void say_complaint(const char *text, void *unused);
-void say_warning(const char *text, void *unused);
 /* Hands the flags on to the programs that this one runs. False if memory is short. */
 bool export_flags(const struct settings *settings, const struct settings_request *request);
 /* The log's path if this user cannot write it, and otherwise NULL. */

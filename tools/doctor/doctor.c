@@ -37,7 +37,7 @@ static void find_bad_setting(const char *text, void *unused)
 	suggest("checks the settings again, once you have corrected this", "sidelane config");
 }
 
-static void find_doubtful_rule(const char *text, void *unused)
+static void find_refused_rule(const char *text, void *unused)
 {
 	(void)unused;
 	find(VERDICT_WARNING, "settings", "%s", text);
@@ -198,7 +198,7 @@ int doctor_main(int argc, char **argv)
 		{ 0 },
 	};
 	struct settings_request request = { .complain = find_bad_setting,
-					    .warn = find_doubtful_rule };
+					    .on_refusal = find_refused_rule };
 	long port = BENCH_PORT;
 	bool json = false;
 	int lanes;

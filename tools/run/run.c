@@ -73,7 +73,8 @@ static void prepare(const char *name, struct settings_request request)
 	if (settings_load(&settings, &request))
 		say("%s; starting %s on TCP", fault, name);
 	if (!export_flags(&settings, &request) ||
-	    (*fault ? setenv(REPORTED_VARIABLE, "1", 1) : unsetenv(REPORTED_VARIABLE)))
+	    (*fault || settings.refused_rules ? setenv(REPORTED_VARIABLE, "1", 1)
+					      : unsetenv(REPORTED_VARIABLE)))
 		error = -ENOMEM;
 	if (!error && binary && program_needs_libasan(binary))
 		error = shim_allow_before_asan();
@@ -101,7 +102,8 @@ static int become(char **argv, const struct settings_request *request)
 int run_main(int argc, char **argv)
 {
 	static const struct option flags[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
-	struct settings_request request = { .complain = say_complaint, .warn = say_warning };
+	struct settings_request request = { .complain = say_complaint,
+					    .on_refusal = say_complaint };
 	int flag = next_own_flag(argc, argv, "+:h", flags, &request);
 
 	if (flag == 'h')
