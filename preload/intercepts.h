@@ -152,13 +152,13 @@
  * The last is true if process_resume must follow.
  */
 #define PREPARED_INTERCEPTS(X) \
-	X(int, execve, (const char *path, WORDS argv, WORDS envp), (path, argv, envp), before_exec()) \
-	X(int, execv, (const char *path, WORDS argv), (path, argv), before_exec()) \
-	X(int, execvp, (const char *file, WORDS argv), (file, argv), before_exec()) \
-	X(int, execvpe, (const char *file, WORDS argv, WORDS envp), (file, argv, envp), before_exec()) \
-	X(int, fexecve, (int fd, WORDS argv, WORDS envp), (fd, argv, envp), before_exec()) \
+	X(int, execve, (const char *path, WORDS argv, WORDS envp), (path, argv, envp), before_exec(path)) \
+	X(int, execv, (const char *path, WORDS argv), (path, argv), before_exec(path)) \
+	X(int, execvp, (const char *file, WORDS argv), (file, argv), before_exec(file)) \
+	X(int, execvpe, (const char *file, WORDS argv, WORDS envp), (file, argv, envp), before_exec(file)) \
+	X(int, fexecve, (int fd, WORDS argv, WORDS envp), (fd, argv, envp), before_exec(NULL)) \
 	X(int, execveat, (int at, const char *path, WORDS argv, WORDS envp, int flags), \
-	  (at, path, argv, envp, flags), before_exec()) \
+	  (at, path, argv, envp, flags), before_exec(path)) \
 	SPAWN_CALL(X, posix_spawn, pid_t) \
 	SPAWN_CALL(X, posix_spawnp, pid_t) \
 	PIDFD_SPAWN_CALLS(X) \

@@ -1,9 +1,10 @@
 /* Fills in the locator, and notes the settings that this process started with. */
 #include "core/locator.h"
 
+#include "core/board.h"
 #include "core/self.h"
+#include "rsocket/calls.h"
 #include "settings/settings.h"
-#include "settings/tuning.h"
 #include "shim.h"
 
 #include <string.h>
@@ -22,6 +23,7 @@ __attribute__((used)) static volatile struct locator locator = {
 	.reason_names = usage_reason_names,
 	.memory = &usage_memory,
 	.notes = notes,
+	.board_lacks_room = &board_lacks_room,
 };
 
 /* Returns false if the notes would then be longer than limit. */
@@ -73,19 +75,11 @@ static void note_setting(const struct settings *settings, enum setting setting)
 		     value->source == FROM_FILE ? "file" : "rule", number);
 }
 
-static void ignore(const char *text, void *context)
-{
-	(void)text;
-	(void)context;
-}
-
 static void note_tuning(void)
 {
-	struct tuned tuning[TUNABLES];
 	char number[sizeof("4294967295")];
 
-	tuning_read(tuning, ignore, NULL);
-	for (const struct tuned *each = tuning; each < tuning + TUNABLES; each++) {
+	for (const struct tuned *each = rsock_tuning; each < rsock_tuning + TUNABLES; each++) {
 		snprintf(number, sizeof(number), "%u", each->number);
 		if (each->origin)
 			note(sizeof(notes), NOTE_RSOCKET, each->name, number,

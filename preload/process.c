@@ -69,7 +69,7 @@ bool before_listed_io(struct aiocb *const *list, int count)
 }
 
 /* The sockets that exec closes must lose nothing either, and stay usable if it fails. */
-bool before_exec(void)
+bool before_exec(const char *path)
 {
 	bool owner;
 
@@ -78,9 +78,11 @@ bool before_exec(void)
 		return false;
 	owner = self_is_owner();
 	call_lend_inheritable(owner ? REASON_EXEC : REASON_FORK);
-	if (owner)
-		process_flush(REASON_EXEC);
-	return owner;
+	if (!owner)
+		return false;
+	process_flush(REASON_EXEC);
+	totals_before_exec(path);
+	return true;
 }
 
 bool before_spawn(void)

@@ -55,6 +55,13 @@ static void warn_once(const char *text, void *context)
 	locator_note_fault(text);
 }
 
+static void tell_of_refusal(const char *text, void *unused)
+{
+	(void)unused;
+	if (!secure_getenv(REPORTED_VARIABLE))
+		log_complaint("%s", text);
+}
+
 static void give_up_lanes(void)
 {
 	process_restrict(REASON_NO_THREAD);
@@ -83,6 +90,7 @@ static enum mode take_effect(void)
 	} else {
 		service_stop_for_good = give_up_lanes;
 		service_follow_switch = process_follow_switch;
+		totals_inherit();
 	}
 	locator_note_settings(&settings);
 	lane_usual_terms = terms_of(settings.values);
@@ -98,6 +106,7 @@ COLD __attribute__((constructor)) void settings_read(void)
 	int saved_errno = errno;
 	bool warned = false;
 	const struct settings_request request = { .complain = warn_once,
+						  .on_refusal = tell_of_refusal,
 						  .on_rule = locator_note_rule,
 						  .context = &warned };
 	enum mode mode;

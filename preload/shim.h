@@ -318,7 +318,7 @@ int shim_hand_over(int fd, enum reason reason);
 
 bool before_losing_sight(int fd, enum reason reason);
 bool before_lending(int fd, enum reason reason);
-bool before_exec(void);
+bool before_exec(const char *path);
 bool before_listed_io(struct aiocb *const *list, int count);
 bool before_spawn(void);
 bool before_daemon(void);

@@ -109,6 +109,53 @@ haproxy_forwards() {
 	return "$status"
 }
 
+# haproxy_bytes PATH-PATTERN
+haproxy_bytes() {
+	"$build/tools/sidelane" stat --summary --prometheus --program "$proxy" |
+		awk "/^sidelane_program_bytes_total.*path=.$1/"' { bytes += $2 } END { printf "%.0f\n", bytes }'
+}
+
+# has_only_a_new_worker MASTER OLD-WORKER
+has_only_a_new_worker() {
+	[[ $(pgrep -P "$1") == +([0-9]) && $(pgrep -P "$1") != "$2" ]]
+}
+
+# The master executes itself anew at a reload. Here that comes during a download, which the old worker finishes.
+reloads_twice() {
+	local master worker round download size
+
+	master=$(<haproxy.pid) size=$(stat -c %s large)
+	for round in 1 2; do
+		worker=$(pgrep -P "$master")
+		rm -f client.out
+		client curl -qsSf --noproxy '*' --limit-rate 16M "http://$address:$port/large" &
+		download=$!
+		eventually test -s client.out && kill -USR2 "$master" && wait $download && received large &&
+			eventually has_only_a_new_worker "$master" "$worker" || return
+		# HAProxy receives each byte and sends it.
+		(($(haproxy_bytes .) > 2 * round * size && $(haproxy_bytes lane) > round * size / 2)) ||
+			found "after reload $round, the metrics show $(haproxy_bytes .) bytes, $(haproxy_bytes lane) on lanes" || return
+	done
+}
+
+haproxy_keeps_its_totals() {
+	local backend=$port proxy=proxy-$$ backend_server status=0
+
+	nginx_command off
+	start_server "${nginx[@]}" || return
+	backend_server=$server server=''
+	next_port
+	printf '%s\n' defaults 'mode http' 'timeout connect 5s' 'timeout client 50s' 'timeout server 50s' \
+		'maxconn 100' 'listen front' "bind $address:$port" "server nginx $address:$backend" >haproxy.cfg
+	cp "$unpacked/usr/sbin/haproxy" "$proxy"
+	# sidelane stat knows the shim by its file's name.
+	start_server env LD_PRELOAD="$shim" "$work/$proxy" -W -db -n 100 -p haproxy.pid -f haproxy.cfg &&
+		eventually test -s haproxy.pid && eventually has_only_a_new_worker "$(<haproxy.pid)" '' && reloads_twice || status=$?
+	kill "$backend_server"
+	wait "$backend_server"
+	return "$status"
+}
+
 is_hardened() {
 	[[ $(<"/proc/$1/limits") == *'Max processes'+( )'0'+( )'0 '* && $(<"/proc/$1/status") == *NoNewPrivs:?1* &&
 		/proc/$1/root -ef jail ]] || found "HAProxy has lost some of its hardening"
@@ -158,6 +205,7 @@ try "git daemon's child adopts the socket" on_shared_memory git_daemon_serves
 try "a program that inetd would run adopts its standard streams" on_shared_memory inetd_runs 'dd bs=64k status=none'
 if ((CONTAINERS_HAVE_USERS)); then
 	try "HAProxy uses lanes in its chroot, with no new threads" on_shared_memory haproxy_forwards
+	try "HAProxy's totals survive its reloads" haproxy_keeps_its_totals
 	try "sshd's session uses a lane" on_shared_memory sshd_echoes
 else
 	echo "# HAProxy and sshd are left out, since only root can change user"

@@ -96,7 +96,7 @@ DIR *target_list_threads(const struct target *target)
 	return tasks < 0 ? NULL : fdopendir(tasks);
 }
 
-static int open_task(pid_t id)
+int task_open(pid_t id)
 {
 	char path[sizeof("/proc/-2147483648")];
 
@@ -111,7 +111,7 @@ static void turn_to_living_thread(struct target *target)
 	int directory = -1;
 
 	for (pid_t id; directory < 0 && (id = target_next(threads));)
-		directory = id == target->pid ? -1 : open_task(id);
+		directory = id == target->pid ? -1 : task_open(id);
 	if (threads)
 		closedir(threads);
 	if (directory < 0)
@@ -122,7 +122,7 @@ static void turn_to_living_thread(struct target *target)
 
 bool target_open(struct target *target, pid_t pid)
 {
-	*target = (struct target){ .pid = pid, .directory = open_task(pid), .memory = -1 };
+	*target = (struct target){ .pid = pid, .directory = task_open(pid), .memory = -1 };
 	if (target->directory < 0)
 		return false;
 	task_read_name(target->directory, target->name);

@@ -53,6 +53,8 @@ bool target_is_named(const struct target *target, const char *pattern);
 void target_inspect(struct target *target);
 /* Copies from its memory. */
 bool target_read(const struct target *target, const void *from, void *to, size_t size);
+/* Opens the directory of a process or a thread in /proc. Returns -1 if the task has gone. */
+int task_open(pid_t id);
 /* Reads a name such as comm, in a directory of /proc. It is empty if the task has gone. */
 void task_read_name(int directory, char name[PROCESS_NAME_MAX]);
 /* The number after a label such as "PPid:" in a task's status, or -1. */

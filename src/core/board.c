@@ -21,6 +21,7 @@
 
 _Static_assert(offsetof(struct board_entry, detail) == 96 && offsetof(struct board, memory) == 1576,
 	       "other releases read this layout");
+_Static_assert(REASON_COUNT <= BOARD_TOTALS, "each reason has a total on the board");
 _Static_assert(FIRST_ENTRIES << (PARTS_MAX - 1) == BOARD_ENTRIES_MAX, "the parts cover the board");
 
 struct part {
@@ -30,10 +31,11 @@ struct part {
 };
 
 struct board *_Atomic board;
+atomic_bool board_is_forgone;
+PER_PROCESS atomic_bool board_lacks_room;
 
 static PER_PROCESS pthread_mutex_t lock; /* guards these, and taking an entry */
 static atomic_int board_fd = -1;
-static atomic_bool forgone;
 static uint32_t capacity;
 static struct part parts[PARTS_MAX];
 static unsigned int part_count;
@@ -160,12 +162,22 @@ static bool may_open_file(void)
 	return !self_has_lanes || budget_has_fds(1);
 }
 
+/* A count only rises, in whatever order threads come here. */
+void board_show_times(enum reason reason)
+{
+	struct board *shown = board;
+	uint64_t times = usage_own.tcp[reason].times;
+	uint64_t before = shown ? shown->totals[reason].count : times;
+
+	while (before < times &&
+	       !atomic_compare_exchange_weak(&shown->totals[reason].count, &before, times))
+		continue;
+}
+
 static bool open_board(void)
 {
 	struct board *made;
 
-	if (forgone || !may_open_file())
-		return false;
 	capacity = largest_capacity();
 	board_fd = capacity ? open_file() : -1;
 	if (board_fd < 0 || !make_room_for_an_entry()) {
@@ -177,9 +189,13 @@ static bool open_board(void)
 	made->header_size = sizeof(struct board);
 	made->entry_size = sizeof(struct board_entry);
 	made->memory = usage_memory;
-	usage_start_board(&made->usage);
+	usage_add_own(&made->usage);
+	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++)
+		strncpy(made->totals[reason].cause, board_name_of_total(reason), BOARD_WORD - 1);
 	made->magic = BOARD_MAGIC;
 	board = made;
+	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++)
+		board_show_times(reason);
 	return true;
 }
 
@@ -234,10 +250,13 @@ static struct board_end end_of(const union addr *addr)
 struct board_entry *board_take(uint64_t inode, const union addr *local, const union addr *peer)
 {
 	int saved_errno = errno;
-	struct board_entry *entry;
+	struct board_entry *entry = NULL;
 
 	pthread_mutex_lock(&lock);
-	entry = take_free();
+	if (board || (!board_is_forgone && may_open_file())) {
+		entry = take_free();
+		board_lacks_room = !entry;
+	}
 	if (entry) {
 		entry->local = end_of(local);
 		entry->peer = end_of(peer);
@@ -298,7 +317,7 @@ void board_forgo(enum board_mark why)
 {
 	int fd;
 
-	if (atomic_exchange(&forgone, true))
+	if (atomic_exchange(&board_is_forgone, true))
 		return;
 	fd = os_call(openat, AT_FDCWD, "/dev/zero", O_RDONLY | O_CLOEXEC);
 	if (fd < 0)

@@ -78,11 +78,17 @@ struct board {
 
 /* NULL until the first entry is taken. */
 extern struct board *_Atomic board;
+extern atomic_bool board_is_forgone;
+/* The last entry that was wanted could not be had, for lack of memory or by a limit on file size.
+ */
+extern atomic_bool board_lacks_room;
 
 /* Returns NULL if it cannot be had, which never matters to the connection. */
 struct board_entry *board_take(uint64_t inode, const union addr *local, const union addr *peer);
 /* *entry may be NULL, and is afterwards. */
 void board_release(struct board_entry **entry);
+/* Copies from usage_own how often the reason has come. */
+void board_show_times(enum reason reason);
 /* Gives the board another fd, if it has this one. */
 void board_vacate(int fd);
 /* Gives the fd up. Counting goes on, but `sidelane stat` cannot see it until the fd is back. */
@@ -93,6 +99,11 @@ void board_reopen_fd(void);
 void board_forgo(enum board_mark why);
 /* In a child. The entries are the parent's, and must be forgotten. */
 void board_unmap_parents(void);
+
+static inline const char *board_name_of_total(enum reason reason)
+{
+	return reason == REASON_NONE ? "moved" : reason_name(reason);
+}
 
 static inline void board_count(struct board_entry *entry, enum board_way way, size_t size)
 {

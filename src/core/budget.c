@@ -18,8 +18,6 @@
 /* After mlockall every mapped page is resident, so even an unlimited process must map little. */
 #define LOCK_LIMIT_IF_UNLIMITED MIB(256)
 
-/* The fds that stay free for calls that the shim cannot repeat, such as those inside libc. */
-#define FD_MARGIN 4U
 #define FDS_PER_POLL 128U
 
 static atomic_size_t memory_setting;
@@ -127,7 +125,7 @@ void budget_note_locking(bool locks_all)
 
 static void set_fd_alarm(unsigned int limit)
 {
-	budget_fd_alarm = limit - MIN(limit, FD_MARGIN);
+	budget_fd_alarm = limit - MIN(limit, BUDGET_FD_MARGIN);
 }
 
 /*
@@ -164,7 +162,7 @@ bool budget_has_fds(unsigned int count)
 	/* Lanes may have a quarter of the limit, and our other fds a little more. */
 	if ((unsigned int)os_private_count() + count > limit / 4 + limit / 128 + 1)
 		return false;
-	if (!has_free_fds(limit, MAX(count, MIN(to_recover, limit / 4)) + FD_MARGIN)) {
+	if (!has_free_fds(limit, MAX(count, MIN(to_recover, limit / 4)) + BUDGET_FD_MARGIN)) {
 		fds_refused_until = clock_coarse() + REST_FIRST;
 		return false;
 	}
@@ -181,7 +179,7 @@ bool budget_is_near_fd_limit(int fd)
 /* With less room than we gave up, the lanes would come back only to give way again. */
 void budget_begin_fd_shortage(void)
 {
-	unsigned int held = (unsigned int)os_private_count() + FD_MARGIN;
+	unsigned int held = (unsigned int)os_private_count() + BUDGET_FD_MARGIN;
 
 	fds_refused_until = clock_coarse() + REST_FIRST;
 	if (held > fds_to_recover)

@@ -11,6 +11,8 @@
 #include <stdbool.h>
 
 #define BUDGET_MEMORY_MIN KIB(64)
+/* The fds that stay free for calls that the shim cannot repeat, such as those inside libc. */
+#define BUDGET_FD_MARGIN 4U
 
 /*
  * The bytes that this process may hold in flight on shared-memory lanes. It reads the process's

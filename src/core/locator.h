@@ -52,6 +52,7 @@ struct locator {
 	const char *notes;
 	uint32_t notes_size;
 	uint32_t rules_left_out; /* for lack of room among the notes */
+	const atomic_bool *board_lacks_room;
 };
 
 #endif

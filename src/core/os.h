@@ -216,7 +216,7 @@ int os_choose_floor(void);
 
 /* Records a new fd as ours, and returns its number, which may change. A negative errno passes. */
 int os_private_add(int fd);
-/* Records an fd of librdmacm's own, which stays where it is, and open in a child. */
+/* Records an fd that stays where it is, and open in a child, as librdmacm's own must. */
 void os_private_borrow(int fd);
 /* Makes a borrowed fd ours, so that a child closes it. */
 void os_private_take_over(int fd);

@@ -2,12 +2,10 @@
 #include "core/usage.h"
 
 #include "core/board.h"
-#include "core/clock.h"
-#include "core/self.h"
+#include "core/times.h"
 
 #include <pthread.h>
 #include <string.h>
-#include <sys/mman.h>
 
 /* A thread keeps batches for this many reasons at once. */
 #define TCP_BATCHES 4U
@@ -23,9 +21,8 @@ const char usage_reason_names[USAGE_REASONS][USAGE_NAME_SIZE] = {
 #undef X
 };
 
-static struct usage before_any_fork;
-
-struct usage *_Atomic usage = &before_any_fork;
+PER_PROCESS struct usage usage_own;
+struct usage *_Atomic usage = &usage_own;
 PER_PROCESS _Atomic uint64_t usage_memory;
 THREAD_LOCAL struct usage_batch usage_on_lanes;
 THREAD_LOCAL int64_t usage_room;
@@ -44,12 +41,15 @@ static void add(_Atomic uint64_t *total, uint64_t amount)
 		atomic_fetch_add_explicit(total, amount, memory_order_relaxed);
 }
 
-/* Adds to a field of the program's totals, and to the same field on the board. */
+/* Adds to a field of this process's totals, of the program's, and of the board's. */
 #define ADD(field, amount)                                \
 	do {                                              \
+		struct usage *shared = usage;             \
 		struct board *shown = board;              \
                                                           \
-		add(&usage->field, amount);               \
+		add(&usage_own.field, amount);            \
+		if (shared != &usage_own)                 \
+			add(&shared->field, amount);      \
 		if (shown)                                \
 			add(&shown->usage.field, amount); \
 	} while (0)
@@ -118,6 +118,7 @@ void usage_count_tcp(enum reason reason, size_t size)
 void usage_count_reason(enum reason reason)
 {
 	ADD(tcp[reason].times, 1);
+	board_show_times(reason);
 	usage_flush();
 }
 
@@ -143,42 +144,18 @@ static void add_traffic(struct traffic *to, const struct traffic *from)
 	add(&to->bytes, from->bytes);
 }
 
-static void add_all(struct usage *to, const struct usage *from)
+void usage_add_own(struct usage *to)
 {
-	add(&to->spin, from->spin);
-	add_traffic(&to->lanes, &from->lanes);
+	add(&to->spin, usage_own.spin);
+	add_traffic(&to->lanes, &usage_own.lanes);
 	for (size_t reason = 0; reason < REASON_COUNT; reason++) {
-		add_traffic(&to->tcp[reason].traffic, &from->tcp[reason].traffic);
-		add(&to->tcp[reason].times, from->tcp[reason].times);
+		add_traffic(&to->tcp[reason].traffic, &usage_own.tcp[reason].traffic);
+		add(&to->tcp[reason].times, usage_own.tcp[reason].times);
 	}
-}
-
-/* Totals that are shared do not tell which part is this process's. */
-void usage_start_board(struct usage *shown)
-{
-	if (usage == &before_any_fork)
-		add_all(shown, &before_any_fork);
-}
-
-void usage_share(void)
-{
-	struct usage *shared;
-
-	if (usage != &before_any_fork || !self_has_lanes || self_restricted)
-		return;
-	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
-		      0);
-	if (shared == MAP_FAILED)
-		return;
-	shared->family = (uint64_t)clock_now() << 16 ^ (uint64_t)self_id;
-	add_all(shared, &before_any_fork);
-	usage = shared;
 }
 
 void usage_begin_child(void)
 {
 	take(&usage_on_lanes);
 	memset(&pending, 0, sizeof(pending));
-	if (usage == &before_any_fork)
-		memset(&before_any_fork, 0, sizeof(before_any_fork));
 }

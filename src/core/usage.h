@@ -1,7 +1,7 @@
 /*
  * What lanes and TCP have carried for a program since it started, for `sidelane stat --summary`.
  *
- * A process shares its totals with all that it forks, so they outlive its workers. Each thread adds
+ * The processes of a program share their totals: see process/totals.c. Each thread adds
  * to them in batches, since a shared cache line would cost more than a send on a lane does.
  */
 #ifndef SIDELANE_CORE_USAGE_H
@@ -41,6 +41,8 @@ struct usage_batch {
 	uint64_t bytes;
 };
 
+/* The totals of this process alone, and those of its program, which are the same at first. */
+extern struct usage usage_own;
 extern struct usage *_Atomic usage;
 extern const char usage_reason_names[USAGE_REASONS][USAGE_NAME_SIZE];
 /* The bytes of shared memory that this process holds for its lanes. */
@@ -56,10 +58,7 @@ void usage_count_tcp(enum reason reason, size_t size);
 void usage_count_reason(enum reason reason);
 void usage_count_spin(int64_t span);
 void usage_count_memory(int64_t change);
-/* Starts this process's own totals on a new board, for users who may not read its memory. */
-void usage_start_board(struct usage *shown);
-/* Call these two before a fork, one at a time, and in the child. */
-void usage_share(void);
+void usage_add_own(struct usage *to);
 void usage_begin_child(void);
 
 static inline void usage_add(struct usage_batch *batch, size_t size)

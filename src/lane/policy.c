@@ -79,8 +79,8 @@ bool flow_peer_seems_plain(const struct flow *flow)
 bool flow_should_hold(const struct flow *flow)
 {
 	return flow->terms.eager && !flow->only_greets &&
-	       flow->sent.bytes == flow->sent_when_taken_back &&
-	       !flow_peer_seems_plain(flow) && flow_state(flow) == TCP_ESTABLISHED;
+	       flow->sent.bytes == flow->sent_when_taken_back && !flow_peer_seems_plain(flow) &&
+	       flow_state(flow) == TCP_ESTABLISHED;
 }
 
 void flow_note_plain_peer(const struct flow *flow)
@@ -362,7 +362,8 @@ static bool is_final(const struct flow *flow, enum reason reason)
 	case REASON_NO_PEER:
 	case REASON_NO_ANSWER:
 		/* A peer that gives others lanes may just have had no place for this one. */
-		return !flow->moves && !flow->has_met && flow->setbacks >= MISSES_MAX && !service_gives_lanes(flow);
+		return !flow->moves && !flow->has_met && flow->setbacks >= MISSES_MAX &&
+		       !service_gives_lanes(flow);
 	case REASON_PORT_TAKEN:
 	case REASON_PROOF:
 	case REASON_KEY:

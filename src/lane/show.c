@@ -17,20 +17,9 @@
 /* It then logs the total whenever that has grown to this, or to a power of ten times this. */
 #define FIRST_TOTAL 100U
 
-_Static_assert(REASON_COUNT <= BOARD_TOTALS, "each reason has a total on the board");
-
-/* How often each reason came, until there is a board to count on. REASON_NONE counts moves. */
-static PER_PROCESS _Atomic uint64_t counts[REASON_COUNT];
-static PER_PROCESS atomic_bool counts_on_board;
-
-static const char *name_of_total(enum reason reason)
-{
-	return reason == REASON_NONE ? "moved" : reason_name(reason);
-}
-
 static void log_total(enum reason reason, uint64_t total)
 {
-	log_line(LOG_LEVEL_INFO, "total: %s %llu", name_of_total(reason),
+	log_line(LOG_LEVEL_INFO, "total: %s %llu", board_name_of_total(reason),
 		 (unsigned long long)total);
 }
 
@@ -45,26 +34,11 @@ void flow_count(enum reason reason)
 	uint64_t before = total_of(reason);
 	uint64_t step = FIRST_TOTAL;
 
-	atomic_fetch_add_explicit(counts_on_board ? &board->totals[reason].count : &counts[reason],
-				  1, memory_order_relaxed);
 	usage_count_reason(reason);
 	while (step <= before && step <= UINT64_MAX / 10)
 		step *= 10;
 	if (total_of(reason) >= step)
 		log_total(reason, step);
-}
-
-/* Runs for every new entry, so that it also moves a count that raced with its first run. */
-static void move_counts_to_board(void)
-{
-	bool first = !atomic_exchange(&counts_on_board, true);
-
-	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++) {
-		if (first)
-			strncpy(board->totals[reason].cause, name_of_total(reason), BOARD_WORD - 1);
-		if (counts[reason])
-			board->totals[reason].count += atomic_exchange(&counts[reason], 0);
-	}
 }
 
 /* A forked process that has served only a few connections leaves the totals to the others. */
@@ -73,7 +47,7 @@ void flow_log_totals(void)
 	uint64_t own = 0;
 
 	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++)
-		own += counts[reason] + (counts_on_board ? board->totals[reason].count : 0);
+		own += usage_own.tcp[reason].times;
 	if (self_forks && own <= LINES_OF_A_KIND)
 		return;
 	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++)
@@ -119,8 +93,6 @@ static void take_entry(struct flow *flow)
 		return;
 	flow_learn_addresses(flow);
 	flow->entry = board_take(status.st_ino, &flow->local, &flow->remote);
-	if (flow->entry)
-		move_counts_to_board();
 }
 
 void flow_show(struct flow *flow)

@@ -305,8 +305,8 @@ static void dial_past_nat(struct local *local)
 
 static bool has_candidates(const struct local *local)
 {
-	return local->search.token ||
-	       (flow_of(local)->is_near && !flow_of(local)->only_greets && search_has_candidates(local->search.port));
+	return local->search.token || (flow_of(local)->is_near && !flow_of(local)->only_greets &&
+				       search_has_candidates(local->search.port));
 }
 
 enum reason search_step(struct local *local)

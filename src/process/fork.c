@@ -61,7 +61,7 @@ static const struct {
 } hooks[] = {
 	{ BEFORE, share_udp_sockets },
 	{ BEFORE, os_shut_fork_gate },
-	{ BEFORE, usage_share },
+	{ BEFORE, totals_share },
 	{ BEFORE, prepare_sockets },
 	{ BEFORE, service_before_fork },
 	{ IN_PARENT, service_after_fork },

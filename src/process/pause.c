@@ -37,6 +37,7 @@ static void vacate(int fd, bool any_lane)
 	}
 	service_vacate(fd, !any_lane);
 	board_vacate(fd);
+	totals_vacate(fd);
 	/* The fd may be one that a library holds while it opens a device. */
 	if (os_private_has(fd))
 		rdma_await_opener();
@@ -94,6 +95,7 @@ void process_pause_alone(enum reason reason)
 
 void process_resume(void)
 {
+	totals_after_failed_exec();
 	if (!guard_enter()) {
 		self_pauses--;
 		return;
@@ -131,6 +133,7 @@ static void close_private_fds(void)
 	if (!any_lane)
 		service_vacate(-1, true);
 	board_close_fd();
+	totals_close_fd();
 	epoll_close_idle_fds();
 	/* The returns have woken the threads that slept on lanes, and each closes its eventfd. */
 	while (count_closable_fds() && os_nap(&naps))
@@ -187,6 +190,7 @@ void process_restrict(enum reason reason)
 	 * A peer may yet ring a doorbell, and no entry of ours may show up in the program's waits.
 	 */
 	epoll_close_idle_fds();
+	totals_close_fd();
 	log_level = LOG_LEVEL_OFF;
 	guard_leave();
 	self_restricted = true;

@@ -26,4 +26,18 @@ void process_restrict(enum reason reason);
 /* For service_follow_switch. */
 void process_follow_switch(bool is_new_thread);
 
+/* totals.c */
+
+/* Call it before a fork, with the fork gate shut. */
+void totals_share(void);
+/* Passes the totals on if the path names this same program. The path may be NULL. */
+void totals_before_exec(const char *path);
+void totals_after_failed_exec(void);
+/* At start-up, takes over the totals that this program had before an exec. */
+void totals_inherit(void);
+/* Gives the totals another fd, if they have this one. */
+void totals_vacate(int fd);
+/* Gives the fd up for good. Counting goes on, but starts afresh after an exec. */
+void totals_close_fd(void);
+
 #endif

@@ -1,9 +1,9 @@
 /*
  * Shares a program's totals with the processes that it forks, and with itself after an exec.
  *
- * A server that reloads by exec leaves old workers that go on counting, so a copy would not do. Only
- * an fd carries shared memory through an exec, and it must exist before the first worker does. So
- * the totals of a process that has sockets are in a memfd. Any other process is spared the fd.
+ * A server that reloads by exec leaves old workers that go on counting, so a copy would not do.
+ * Only an fd carries shared memory through an exec, and it must exist before the first worker does.
+ * So the totals of a process that has sockets are in a memfd. Any other process is spared the fd.
  */
 #include "core/board.h"
 #include "core/budget.h"
@@ -19,6 +19,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 /* The number under which the memfd passes an exec. It is just below our private fds. */
@@ -68,8 +69,8 @@ static int open_file(void)
 	    limit.rlim_cur < sizeof(struct totals))
 		return -1;
 	fd = os_call(memfd_create, "sidelane-totals", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (fd < 0 || (!os_call(ftruncate, fd, sizeof(struct totals)) &&
-		       !os_fcntl(fd, F_ADD_SEALS, SEALS)))
+	if (fd < 0 ||
+	    (!os_call(ftruncate, fd, sizeof(struct totals)) && !os_fcntl(fd, F_ADD_SEALS, SEALS)))
 		return fd;
 	os_close(fd);
 	return -1;
@@ -138,7 +139,8 @@ void totals_inherit(void)
 	    (MAX(os_fcntl(PASSING_FD, F_GET_SEALS, 0), 0) & SEALS) != SEALS)
 		return;
 	totals = map(PASSING_FD);
-	if (totals && !memcmp(totals->reason_names, usage_reason_names, sizeof(usage_reason_names))) {
+	if (totals &&
+	    !memcmp(totals->reason_names, usage_reason_names, sizeof(usage_reason_names))) {
 		usage = &totals->usage;
 		keep(PASSING_FD);
 		return;

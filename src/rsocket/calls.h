@@ -2,10 +2,14 @@
 #ifndef SIDELANE_RSOCKET_CALLS_H
 #define SIDELANE_RSOCKET_CALLS_H
 
+#include "settings/tuning.h"
+
 #include <sys/socket.h>
 
 /* Reads rsocket's own settings into the defaults. Call it once, before the first socket. */
 void call_take_tuning(void);
+/* What that has read, by enum tunable. */
+extern struct tuned rsock_tuning[TUNABLES];
 /* Returns -ENODEV if the host has no RDMA device. */
 int call_check_device(void);
 /* The arguments must have passed call_check_socket. */

@@ -61,9 +61,11 @@ static void take(enum tunable which, uint32_t number)
 	}
 }
 
+struct tuned rsock_tuning[TUNABLES];
+
 void call_take_tuning(void)
 {
-	struct tuned tuning[TUNABLES];
+	struct tuned *tuning = rsock_tuning;
 	int saved_errno = errno;
 
 	tuning_read(tuning, complain, NULL);

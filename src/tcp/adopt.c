@@ -3,6 +3,7 @@
 #include "core/os.h"
 #include "core/sandbox.h"
 #include "tcp/tcp.h"
+#include "tcp/unfit.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>

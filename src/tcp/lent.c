@@ -4,43 +4,11 @@
  */
 #include "core/os.h"
 #include "tcp/tcp.h"
+#include "tcp/unfit.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdio_ext.h>
-
-/* The kernel does not show a socket's keys, so an option that means nothing to TCP marks it. */
-void tcp_mark_as_unfit(int fd)
-{
-	os_set_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP, 0);
-}
-
-const char *tcp_find_unfit_option(int fd)
-{
-	static const struct {
-		int level;
-		int name;
-		const char *text;
-	} flags[] = {
-		{ SOL_SOCKET, SO_TIMESTAMP_OLD, "SO_TIMESTAMP" },
-		{ SOL_SOCKET, SO_TIMESTAMP_NEW, "SO_TIMESTAMP" },
-		{ SOL_SOCKET, SO_TIMESTAMPNS_OLD, "SO_TIMESTAMPNS" },
-		{ SOL_SOCKET, SO_TIMESTAMPNS_NEW, "SO_TIMESTAMPNS" },
-		{ SOL_SOCKET, SO_TIMESTAMPING_OLD, "SO_TIMESTAMPING" },
-		{ IPPROTO_TCP, TCP_ULP, "TCP_ULP (kernel TLS)" },
-		{ IPPROTO_TCP, TCP_REPAIR, "TCP_REPAIR" },
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
-		if (os_get_int(fd, flags[i].level, flags[i].name) > 0)
-			return flags[i].text;
-	if (os_get_int(fd, SOL_SOCKET, SO_PEEK_OFF) >= 0)
-		return "SO_PEEK_OFF";
-	if (os_fcntl(fd, F_GETFL, 0) & O_ASYNC)
-		return "O_ASYNC";
-	return os_get_int(fd, IPPROTO_IP, IP_MULTICAST_LOOP) ? NULL
-							     : "one that another process set";
-}
 
 void tcp_take_counts(struct tcp *tcp, const struct counts *counts)
 {

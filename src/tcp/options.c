@@ -1,14 +1,10 @@
 /* The options of a real TCP socket: the kernel's, but for those that a lane borrows or lacks. */
 #include "core/os.h"
 #include "tcp/tcp.h"
+#include "tcp/unfit.h"
 
 #include <netinet/tcp.h>
 #include <stdio.h>
-
-/* From Linux 6.7. */
-#ifndef TCP_AO_ADD_KEY
-#define TCP_AO_ADD_KEY 38
-#endif
 
 enum concern {
 	IGNORED,
@@ -19,26 +15,6 @@ enum concern {
 	NEEDS_TCP,
 	NEEDS_TCP_IF_ON,
 };
-
-/* X(level, option, concern, the name that operators see) */
-#define UNFIT_OPTIONS(X)                                                       \
-	X(SOL_SOCKET, SO_TIMESTAMP_OLD, ADDS_CONTROL, "SO_TIMESTAMP")          \
-	X(SOL_SOCKET, SO_TIMESTAMP_NEW, ADDS_CONTROL, "SO_TIMESTAMP")          \
-	X(SOL_SOCKET, SO_TIMESTAMPNS_OLD, ADDS_CONTROL, "SO_TIMESTAMPNS")      \
-	X(SOL_SOCKET, SO_TIMESTAMPNS_NEW, ADDS_CONTROL, "SO_TIMESTAMPNS")      \
-	X(SOL_SOCKET, SO_PEEK_OFF, NEEDS_TCP, "SO_PEEK_OFF")                   \
-	X(SOL_SOCKET, SO_ATTACH_FILTER, NEEDS_TCP, "SO_ATTACH_FILTER")         \
-	X(SOL_SOCKET, SO_ATTACH_BPF, NEEDS_TCP, "SO_ATTACH_BPF")               \
-	X(IPPROTO_TCP, TCP_ULP, NEEDS_TCP, "TCP_ULP (kernel TLS)")             \
-	X(IPPROTO_TCP, TCP_MD5SIG, NEEDS_TCP, "TCP_MD5SIG")                    \
-	X(IPPROTO_TCP, TCP_MD5SIG_EXT, NEEDS_TCP, "TCP_MD5SIG_EXT")            \
-	X(IPPROTO_TCP, TCP_AO_ADD_KEY, NEEDS_TCP, "TCP_AO_ADD_KEY")            \
-	X(IPPROTO_IP, IP_XFRM_POLICY, NEEDS_TCP, "IP_XFRM_POLICY")             \
-	X(IPPROTO_IPV6, IPV6_XFRM_POLICY, NEEDS_TCP, "IPV6_XFRM_POLICY")       \
-	X(SOL_SOCKET, SO_TIMESTAMPING_OLD, NEEDS_TCP_IF_ON, "SO_TIMESTAMPING") \
-	X(SOL_SOCKET, SO_TIMESTAMPING_NEW, NEEDS_TCP_IF_ON, "SO_TIMESTAMPING") \
-	X(IPPROTO_TCP, TCP_REPAIR, NEEDS_TCP_IF_ON, "TCP_REPAIR")              \
-	X(IPPROTO_TCP, TCP_FASTOPEN_CONNECT, NEEDS_TCP_IF_ON, "TCP_FASTOPEN_CONNECT")
 
 static enum concern concern_of(int64_t option)
 {
@@ -66,8 +42,8 @@ static enum concern concern_of(int64_t option)
 	case OPTION(IPPROTO_TCP, TCP_KEEPIDLE):
 	case OPTION(IPPROTO_TCP, TCP_KEEPINTVL):
 		return BORROWED;
-#define X(level, name, concern, text) \
-	case OPTION(level, name):     \
+#define X(level, name, concern, ...) \
+	case OPTION(level, name):    \
 		return concern;
 		/* NOLINTNEXTLINE(bugprone-branch-clone) */
 		UNFIT_OPTIONS(X)
@@ -80,24 +56,6 @@ static enum concern concern_of(int64_t option)
 bool tcp_minds_option(int level, int name)
 {
 	return concern_of(OPTION(level, name)) != IGNORED;
-}
-
-static const char *name_of_unfit(int level, int name)
-{
-	static const struct {
-		int level;
-		int name;
-		const char *text;
-	} names[] = {
-#define X(level, name, concern, text) { level, name, text },
-		UNFIT_OPTIONS(X)
-#undef X
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		if (names[i].level == level && names[i].name == name)
-			return names[i].text;
-	return NULL;
 }
 
 /* Returns our copy of the time-out that the option sets, or NULL if it sets none. */
@@ -184,7 +142,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 		flow_leaves_syns = true;
 	if (needs_tcp(tcp, option, value, size)) {
 		tcp->options = OPTIONS_NEED_TCP;
-		tcp->option_name = !timeout			    ? name_of_unfit(level, name)
+		tcp->option_name = !timeout ? tcp_name_unfit_option(level, name)
 				   : timeout == &sock->recv_timeout ? "a negative SO_RCVTIMEO"
 								    : "a negative SO_SNDTIMEO";
 		tcp_mark_as_unfit(fd);
@@ -209,7 +167,7 @@ int tcp_set_option(struct sock *sock, int fd, int level, int name, const void *v
 		tcp->options = MAX(tcp->options, OPTIONS_ALTER_CALLS);
 	if (!rc && concern_of(option) == ADDS_CONTROL && tcp->options < OPTIONS_ADD_CONTROL) {
 		tcp->options = OPTIONS_ADD_CONTROL;
-		tcp->option_name = name_of_unfit(level, name);
+		tcp->option_name = tcp_name_unfit_option(level, name);
 	}
 	if (tcp->lane && level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE)) {
 		lane_fit_budget(tcp->lane);

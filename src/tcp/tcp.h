@@ -208,10 +208,6 @@ void tcp_brief_next_holder(struct tcp *tcp, int fd, enum reason reason);
 void tcp_relearn(struct tcp *tcp);
 /* Takes the kernel's counts for its own. */
 void tcp_take_counts(struct tcp *tcp, const struct counts *counts);
-/* Tells later holders that it has an option which no lane can honour. */
-void tcp_mark_as_unfit(int fd);
-/* Returns the name of such an option, or NULL if the socket has none. */
-const char *tcp_find_unfit_option(int fd);
 
 /* info.c */
 

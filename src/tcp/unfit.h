@@ -14,7 +14,8 @@
 /* For an option that the next holder of a socket does not ask the kernel about. */
 #define UNREAD (-1)
 
-/* X(level, option, options.c's concern, its least value if it is set, the name that operators see) */
+/* X(level, option, options.c's concern, its least value if it is set, the name that operators see)
+ */
 #define UNFIT_OPTIONS(X)                                                               \
 	X(SOL_SOCKET, SO_TIMESTAMP_OLD, ADDS_CONTROL, 1, "SO_TIMESTAMP")               \
 	X(SOL_SOCKET, SO_TIMESTAMP_NEW, ADDS_CONTROL, 1, "SO_TIMESTAMP")               \

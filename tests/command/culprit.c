@@ -143,15 +143,25 @@ static void leave_few_fds(void)
 		close(FEW_FDS - spare);
 }
 
-/* That leaves too little for the stack of Sidelane's thread. */
-static void limit_address_space(void)
+static void leave_address_space(rlim_t spare)
 {
 	char pages[32] = "";
 	rlim_t size;
 
 	need(read(open("/proc/self/statm", O_RDONLY), pages, sizeof(pages) - 1) > 0);
-	size = strtoul(pages, NULL, 10) * (rlim_t)getpagesize() + KIB(64);
+	size = strtoul(pages, NULL, 10) * (rlim_t)getpagesize() + spare;
 	need(!setrlimit(RLIMIT_AS, &(struct rlimit){ size, size }));
+}
+
+/* That leaves too little for the stack of Sidelane's thread. */
+static void limit_address_space(void)
+{
+	leave_address_space(KIB(64));
+}
+
+static void leave_no_address_space(void)
+{
+	leave_address_space(0);
 }
 
 /* The kernel must carry these, since its counts are all that the socket's next holder has. */
@@ -358,6 +368,7 @@ static const struct habit {
 	{ "leave-no-fds", leave_no_fds, NULL },
 	{ "leave-few-fds", leave_few_fds, NULL },
 	{ "limit-address-space", limit_address_space, NULL },
+	{ "leave-no-address-space", leave_no_address_space, NULL },
 	{ "filter-first", install_filter, NULL },
 	{ "forbid-netlink", forbid_netlink, NULL },
 	{ "use-up-fds", limit_fds, use_up_fds },

@@ -241,6 +241,7 @@ on_loopback() {
 	run "fd-limit: too few fds are free to meet a peer" gives fd-limit leave-few-fds
 	run "fd-limit: the program takes the last fd" gives fd-limit use-up-fds
 	run "resources: ulimit -v" gives resources limit-address-space
+	run "uncounted: no memory for the counters" gives_unlogged uncounted leave-no-address-space
 	run_as_root "mlockall" gives mlockall mlockall
 	run_as_root "no-netlink: a filter refuses AF_NETLINK" without_netlink
 	run_as_root "few-bytes: every message is one byte" single_bytes_prove_nothing one other

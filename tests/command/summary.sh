@@ -66,6 +66,23 @@ metrics_outlive_a_worker() {
 		grep -qE "^sidelane_program_calls_total\{program=\"$server_name\",path=\"lane\"\} [0-9]{5}$" out
 }
 
+# after_exec COMMAND: bash sends 100 bytes and forks. It fails to execute itself, and then runs the command.
+after_exec() {
+	start_echoes env && cp /bin/bash "sh-$$" || return
+	try "${wrapped[@]}" "$work/sh-$$" -c "exec 3<>/dev/tcp/$address/$port; printf %100s >&3; read -rN 100 <&3; exec 3<&-
+		(:); shopt -s execfail; exec absent/sh-$$; ls -l /proc/self/fd/ >fds; exec $1"
+	! grep totals fds
+}
+
+totals_pass_to_the_same_program() {
+	after_exec "./sh-$$ -c '$sidelane stat --summary --json --program sh-$$; :'" &&
+		jq -e '.programs[0].tcp_bytes >= 100' out >/dev/null
+}
+
+totals_pass_to_no_other() {
+	after_exec 'env -u LD_PRELOAD ls -l /proc/self/fd/' && grep -q ' 2 -> ' out && ! grep totals out
+}
+
 memory_follows_the_lanes() {
 	start_echoes "${wrapped[@]}" && start_client flood 4 &&
 		totals "$client_name" '.lanes == 4 and .open == 4 and .lane_memory >= 65536 and .lane_memory < 8000000' &&
@@ -142,6 +159,8 @@ check "and those of connections that are ruled out, with the reason" ruled_out_c
 check "and those of threads that have ended" ended_threads_count
 check "bytes that are sent again at a return count once" resent_bytes_count_once
 check "metrics by program outlive a worker, and have no pid" metrics_outlive_a_worker
+check "the totals survive an exec of the same program" totals_pass_to_the_same_program
+check "no other program gets their fd" totals_pass_to_no_other
 check "lane memory follows the lanes" memory_follows_the_lanes
 check "time spent spinning is counted" spins 1ms '.spin_seconds > 0.05'
 check "and is nothing without spinning" spins off '.spin_seconds == 0'

@@ -56,14 +56,6 @@ void make_word(char word[BOARD_WORD])
 		snprintf(word, BOARD_WORD, "unknown");
 }
 
-static void make_plain(char detail[BOARD_DETAIL])
-{
-	detail[BOARD_DETAIL - 1] = '\0';
-	for (const char *at = detail; *at; at++)
-		if (*at < ' ' || *at > '~')
-			*detail = '\0';
-}
-
 static bool read_header(int fd, struct board *header)
 {
 	const size_t least = offsetof(struct board, memory);
@@ -90,7 +82,8 @@ static void read_entries(int fd, const struct board *header, struct list *entrie
 
 			memcpy(&entry, batch + at, MIN(size, sizeof(entry)));
 			make_word(entry.cause);
-			make_plain(entry.detail);
+			entry.detail[BOARD_DETAIL - 1] = '\0';
+			make_printable(entry.detail);
 			if (entry.inode && entry.carrier <= SIDELANE_SHM)
 				memcpy(list_add(entries, struct board_entry), &entry,
 				       sizeof(entry));

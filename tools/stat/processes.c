@@ -1,4 +1,5 @@
 /* Finds a process's sockets in /proc, and joins what the kernel and its boards say of them. */
+#include "core/budget.h"
 #include "core/util.h"
 #include "stat/survey.h"
 
@@ -15,8 +16,6 @@
 #define BOARD_LINK "/memfd:" BOARD_NAME " (deleted)"
 /* The shim's and the library's. */
 #define BOARDS_MAX 2
-/* The shim leaves this many fds free. */
-#define FD_MARGIN 4
 /* By then, a connection that the shim follows has tried for a lane. */
 #define BUSY_SEGMENTS 2000
 #define BUSY_BYTES MIB(16)
@@ -34,6 +33,7 @@ struct look {
 	unsigned int boards;
 	unsigned int fds;
 	bool kernel_knows;
+	bool lacks_room; /* for an entry on its board */
 };
 
 pid_t process_parent(pid_t pid)
@@ -112,7 +112,17 @@ static bool is_short_of_fds(const struct look *look)
 
 	return !look->boards && (look->target.maps_board ||
 				 (!prlimit(look->target.pid, RLIMIT_NOFILE, NULL, &limit) &&
-				  look->fds + FD_MARGIN >= limit.rlim_cur));
+				  look->fds + BUDGET_FD_MARGIN >= limit.rlim_cur));
+}
+
+static bool lacks_room(const struct target *target)
+{
+	char lacks = 0;
+
+	return target->sight == SIGHT_FOUND &&
+	       target_read(target, (const void *)target->locator.board_lacks_room, &lacks,
+			   sizeof(lacks)) &&
+	       lacks;
 }
 
 static const char *reason_without_entry(const struct look *look, const struct kernel_socket *known)
@@ -125,6 +135,8 @@ static const char *reason_without_entry(const struct look *look, const struct ke
 		return "half-closed";
 	if (is_short_of_fds(look))
 		return "fd-limit";
+	if (look->lacks_room)
+		return "uncounted";
 	return known->segments >= BUSY_SEGMENTS ||
 			       known->bytes[BOARD_SENT] + known->bytes[BOARD_RECEIVED] >= BUSY_BYTES
 		       ? "unfollowed"
@@ -211,6 +223,7 @@ static void add_process(struct survey *survey, struct look *look)
 		return;
 	}
 	look->kernel_knows = kernel_learn(look->target.directory);
+	look->lacks_room = lacks_room(&look->target);
 	survey->partly_seen += !look->kernel_knows;
 	list_sort(&look->entries, sizeof(struct board_entry), by_inode);
 	LIST_EACH(struct held_socket, held, &look->sockets)

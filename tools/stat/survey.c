@@ -9,14 +9,15 @@
 #include <string.h>
 
 /* Beside the shim's own reasons, those that can be told only from outside. */
-#define ALL_REASONS(X)                                                                             \
-	REASONS(X, REASON_OMIT)                                                                    \
-	X(SETTINGS, "settings", 0, "a setting is wrong, so Sidelane is off in this process",       \
-	  "run sidelane config in the environment of the program")                                 \
-	X(UNCOUNTED, "uncounted", 0, "counters are off in this process, so a lane would not show", \
-	  "turn the counters setting on, or read the log")                                         \
-	X(UNFOLLOWED, "unfollowed", 0,                                                             \
-	  "it is busy, but Sidelane keeps no record of it in this process",                        \
+#define ALL_REASONS(X)                                                                                \
+	REASONS(X, REASON_OMIT)                                                                       \
+	X(SETTINGS, "settings", 0, "a setting is wrong, so Sidelane is off in this process",          \
+	  "run sidelane config in the environment of the program")                                    \
+	X(UNCOUNTED, "uncounted", 0,                                                                  \
+	  "counters are off in this process, or it has no memory for them, so a lane would not show", \
+	  "turn the counters setting on, raise ulimit -v or ulimit -f, or read the log")              \
+	X(UNFOLLOWED, "unfollowed", 0,                                                                \
+	  "it is busy, but Sidelane keeps no record of it in this process",                           \
 	  "turn off io_uring or raw system calls in the program, if it has such an option")
 
 const char *const carrier_names[] = {

@@ -6,7 +6,6 @@
 #include "stat/survey.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,11 +66,8 @@ static enum answer ask(const struct target *target, enum answer wanted)
 	enum answer answer = NO_THREAD;
 
 	for (pid_t id; !answer && (id = target_next(all));) {
-		char name[sizeof("-2147483648")];
-		int thread;
+		int thread = id == target->pid ? -1 : task_open(id);
 
-		snprintf(name, sizeof(name), "%d", id);
-		thread = id == target->pid ? -1 : openat(dirfd(all), name, O_PATH | O_CLOEXEC);
 		if (thread < 0)
 			continue;
 		answer = answer_of(thread);
