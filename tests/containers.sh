@@ -11,11 +11,7 @@ set -uo pipefail
 # shellcheck source=scripts/lib/unpack.sh
 . "$top/scripts/lib/unpack.sh"
 
-if [[ ! -v CONTAINERS_HAVE_USERS ]]; then
-	need_packages_for containers
-	"$top/tests/servers.sh" --prepare && exec "${on_own_host[@]}" "$0" "$@"
-	die "could not prepare the servers"
-fi
+rerun_on_own_host containers "$@"
 
 readonly wanted=${1-} client_limit=60 service_address=10.96.0.1 mesh_address=10.96.0.2 proxy_port=15001
 readonly twin_network=10.99.0 rows=4000

@@ -10,14 +10,10 @@ set -uo pipefail
 # shellcheck source=scripts/lib/unpack.sh
 . "$top/scripts/lib/unpack.sh"
 
-if [[ ! -v CONTAINERS_HAVE_USERS ]]; then
-	need_packages_for reach
-	"$top/tests/servers.sh" --prepare && exec "${on_own_host[@]}" "$0" "$@"
-	die "could not prepare the servers"
-fi
+rerun_on_own_host reach "$@"
 
-readonly wanted=${1-} page=$top/docs/recipes.md recipe_limit=200 reader=64005
-finding='' tried=0
+readonly wanted=${1-} recipe_limit=200 reader=64005
+page=$top/docs/recipes.md finding='' tried=0
 
 explain() {
 	[[ -z $finding ]] || echo "$finding"
@@ -78,6 +74,16 @@ uses_tcp_without_lanes() {
 	follow "$1" SIDELANE_LANES=none && ((packets >= 2 * requests))
 }
 
+# Follows the recipe for containers, with the directory of docs/containers.md in place of its own.
+shares_a_private_directory() {
+	local page=$work/page.md
+
+	sed -n '/^<!-- directory -->$/,/^```$/p' "$top/docs/containers.md" | commands | grep -vx save_counters | bash -e &&
+		! setpriv --reuid "$reader" --regid "$reader" --clear-groups test -e /run/sidelane-pods/shared || return
+	sed 's|^mkdir .* /run/sidelane$|mount --bind --mkdir /run/sidelane-pods/shared /run/sidelane|; /^rmdir /d' \
+		"$top/docs/recipes.md" >"$page" && grep -q '^mount --bind' "$page" && uses_lanes Containers
+}
+
 # Other users may be unable to reach the build directory.
 set_up() {
 	work=$(mktemp -d)
@@ -103,5 +109,6 @@ for heading in "${headings[@]}"; do
 	try "the recipe for $heading uses lanes" uses_lanes "$heading"
 done
 try "with lanes off, the recipe for Node.js uses TCP" uses_tcp_without_lanes Node.js
+((!CONTAINERS_HAVE_USERS)) || try "the directory of containers.md gives lanes, and keeps others out" shares_a_private_directory Containers
 ((tried)) || die "no recipe's heading contains '$wanted'"
 finish

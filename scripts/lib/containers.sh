@@ -18,6 +18,14 @@ declare -A holder_of=() user_of=() address_of=()
 on_own_host=(unshare --net --mount env "CONTAINERS_HAVE_USERS=$((EUID == 0))")
 ((EUID == 0)) || on_own_host=(unshare --map-root-user "${on_own_host[@]:1}")
 
+# rerun_on_own_host PACKAGE-GROUP ARGUMENT...: prepares the servers, and runs this script again there.
+rerun_on_own_host() {
+	[[ ! -v CONTAINERS_HAVE_USERS ]] || return 0
+	need_packages_for "$1"
+	"$top/tests/servers.sh" --prepare && exec "${on_own_host[@]}" "$0" "${@:2}"
+	die "could not prepare the servers"
+}
+
 # Prints each system call's name and number.
 list_system_calls() {
 	cc -E -dM -include sys/syscall.h - </dev/null | sed -n 's/^#define __NR_//p'
