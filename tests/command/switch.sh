@@ -212,7 +212,7 @@ under_load() {
 	check "orders in quick succession lose no byte" flickers
 	check "a worker that is forked later stays off, until it is switched on" later_workers_stay_off
 	check "a connection that was opened while its server was off moves after on" opened_while_off worker client
-	check "so does one whose client was off" opened_while_off client worker
+	in_full check "so does one whose client was off" opened_while_off client worker
 	check "a stopped process is reported, and switches off when it runs" a_stopped_process_is_reported
 	check "a process answers once its stopped peer runs" waits_for_a_stopped_peer
 }
