@@ -100,6 +100,8 @@ done <"$programs/calls"
 check "a filter like Docker's leaves lanes alone" confined lane refuse "${dangerous_calls[@]}"
 check "so does one like systemd's, which kills" confined lane kill "${dangerous_calls[@]}" "${resources[@]}"
 check "a filter that forbids threads keeps the program on TCP" confined seccomp kill clone clone3
+check "a server that forks by clone needs no other way to fork" says lived \
+	"$programs/confine" kill "${number_of[fork]}" /usr/bin/perl -e 'socket S, 2, 1, 0; fork and wait and print "lived"'
 check "PHP's extensions use a socket on its lane" php_keeps_its_lane
 if [[ -n ${SIDELANE_LAB-} ]]; then
 	check "the loss of a call that RDMA needs kills nothing" survives_the_loss_of \

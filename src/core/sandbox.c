@@ -49,6 +49,7 @@ enum verdict {
 #endif
 
 static _Atomic enum verdict own_verdict;
+static atomic_bool has_forked; /* this process, or an ancestor under its filter */
 /* Under a filter, this points into memory that forked processes share. It is NULL at first. */
 static _Atomic enum verdict *_Atomic verdict;
 
@@ -62,6 +63,11 @@ static bool may_have_filter(void)
 	os_close(fd);
 	status[MAX(size, 0)] = '\0';
 	return !strstr(status, "\nSeccomp:\t0");
+}
+
+void sandbox_note_fork(void)
+{
+	has_forked = true;
 }
 
 void sandbox_look(void)
@@ -109,12 +115,12 @@ static void try_calls(bool *has_survived)
 
 /*
  * A child of clone need send no SIGCHLD. But the filter may forbid clone, unless the process has
- * already made a thread or is a fork. Otherwise the older fork system call is the better bet.
+ * made a thread, forks or is a fork. Otherwise the older fork system call is the better bet.
  */
 static bool needs_old_fork(void)
 {
 #ifdef SYS_fork
-	return os_has_one_thread() && !self_forks;
+	return os_has_one_thread() && !has_forked;
 #else
 	return false;
 #endif

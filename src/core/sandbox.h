@@ -6,6 +6,8 @@
 
 /* Looks for a filter, once. Call before the first socket, so that later forks share the verdict. */
 void sandbox_look(void);
+/* Call before the program forks, which shows that the filter allows clone. */
+void sandbox_note_fork(void);
 /* Whether the calls that lanes need are safe. Under a filter, the first answer takes a trial. */
 bool sandbox_allows_lanes(void);
 /* What is known without a trial. Both are false under a filter that has not been tried. */

@@ -59,23 +59,15 @@ static const struct {
 	enum moment moment;
 	void (*run)(void);
 } hooks[] = {
-	{ BEFORE, share_udp_sockets },
-	{ BEFORE, os_shut_fork_gate },
-	{ BEFORE, totals_share },
-	{ BEFORE, prepare_sockets },
-	{ BEFORE, service_before_fork },
-	{ IN_PARENT, service_after_fork },
-	{ IN_PARENT, tcp_after_fork },
-	{ IN_PARENT, os_release_forks },
-	{ IN_CHILD, opening_close_parents_fds },
-	{ IN_CHILD, rdma_reset_libraries },
-	{ IN_CHILD, tcp_adopt_parent },
-	{ IN_CHILD, begin_anew },
-	{ IN_CHILD, tcp_after_fork },
-	{ IN_CHILD, os_close_parents_fds },
-	{ IN_CHILD, board_unmap_parents },
-	{ IN_CHILD, service_reset },
-	{ IN_CHILD, usage_begin_child },
+	{ BEFORE, share_udp_sockets },	    { BEFORE, os_shut_fork_gate },
+	{ BEFORE, sandbox_note_fork },	    { BEFORE, totals_share },
+	{ BEFORE, prepare_sockets },	    { BEFORE, service_before_fork },
+	{ IN_PARENT, service_after_fork },  { IN_PARENT, tcp_after_fork },
+	{ IN_PARENT, os_release_forks },    { IN_CHILD, opening_close_parents_fds },
+	{ IN_CHILD, rdma_reset_libraries }, { IN_CHILD, tcp_adopt_parent },
+	{ IN_CHILD, begin_anew },	    { IN_CHILD, tcp_after_fork },
+	{ IN_CHILD, os_close_parents_fds }, { IN_CHILD, board_unmap_parents },
+	{ IN_CHILD, service_reset },	    { IN_CHILD, usage_begin_child },
 };
 
 static void run_hooks(enum moment moment)

@@ -127,13 +127,16 @@ static void add_word(struct name_list *list, struct loader *loader, const struct
 		[AND] = "and", [OR] = "or", [NOT] = "not", "except", NULL
 	};
 	int found = word_find(grammar, word, strlen(word));
+	struct name_set alone = { 0 };
 
 	if (found >= 0) {
 		list->awaits_name |= found >= OR;
 		list->is_excluding |= found >= NOT;
 		return;
 	}
-	if (objection_to(word))
+	add_to_set(&alone, own, word);
+	/* A word that names this very program is a name, whatever it looks like. */
+	if (!alone.has_us && objection_to(word))
 		loader_refuse_rule(loader, word, objection_to(word));
 	add_name(list, own, word);
 }

@@ -222,6 +222,7 @@ check "a path may have a blank" test "$(obeys 'program "/my app/x"' --program '/
 check "and is then no list" selects 'program "/my app/x"' --program '' '/my/x app/x'
 check "unless each word is a path" selects 'program "/a/x /b/y"' --program '/a/x /b/y' /a/y
 check "a name may have any letters" selects 'program sérveur サーバ' --program 'sérveur サーバ' serveur
+check "a program that has a stranger name is found by it" test "$(obeys 'program a:b' --program a:b)" = yes
 check "a name may have a plus" selects 'program g++' --program g++ g
 check "a name may be cut as ps cuts it" selects 'program systemd-resolve' --program systemd-resolved systemd-resolv
 check "a shorter one is whole" selects 'program systemd-resolv' --program systemd-resolv systemd-resolved
