@@ -82,7 +82,6 @@ in_full broken HAND_OVER_CUT HAND_OVER KILL
 in_full broken EARLY_SETTLE KILL
 in_full broken STAY_SETTLED KILL
 in_full broken IGNORE_UNREAD KILL
-in_full broken HAND_OVER_LAST HAND_OVER KILL
 in_full broken LONE_LEAVE LEAVE
 in_full check "spin finds a violation with ACK_AFTER_LEAVE" fails BROKEN=ACK_AFTER_LEAVE LEAVE BYTES0=2 BYTES1=1
 

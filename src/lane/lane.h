@@ -22,7 +22,7 @@ enum lane_stage {
 enum lane_return {
 	RETURN_NONE,
 	RETURN_ORDERLY,
-	RETURN_UNLINK,	  /* and drop the link without a last word */
+	RETURN_UNLINK,	  /* and drop the link as soon as possible */
 	RETURN_HAND_OVER, /* and leave all in the TCP socket, or reset it */
 };
 

@@ -30,15 +30,14 @@ enum remote_tx {
 };
 
 /*
- * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close; LANE -> LAST -> TCP after
- * the death of a settled peer; from any to CUT; and from any to TCP when the lane is abandoned.
+ * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close, a raw read or the death of
+ * a settled peer; from any to CUT; and from any to TCP when the lane is abandoned.
  */
 enum remote_rx {
 	RX_TCP,
 	RX_EXPECT,
 	RX_LANE,
 	RX_OVERLAP,
-	RX_LAST,
 	RX_CUT,
 };
 
@@ -205,6 +204,12 @@ static inline size_t remote_unread_from_link(const struct remote *remote)
 					 : stash_size(&remote->kept);
 }
 
+/* On the link: what the peer's program may not have read. The handshake's frames do not count. */
+static inline uint32_t remote_unconsumed(const struct remote *remote)
+{
+	return (uint32_t)MIN(stream_unacked(remote->stream), remote->sent);
+}
+
 /* Whether the peer has said "quiet", and sent nothing since. */
 static inline bool remote_peer_is_quiet(const struct remote *remote)
 {
@@ -252,7 +257,7 @@ void remote_quit(struct remote *remote, enum reason reason);
  * wait for the second. Our return record must wait too, as it would turn that FIN into a reset.
  */
 bool remote_awaits_death(struct remote *remote, int64_t now);
-/* All of the dead peer's bytes have arrived, and it had read all of ours. */
+/* Each end had read all of the other's bytes when the peer died. */
 void remote_outlive_peer(struct remote *remote);
 
 /* meet.c: the handshake. Those that return a reason give REASON_NONE while all is well. */

@@ -227,9 +227,8 @@ uint32_t remote_events(const struct remote *remote)
 			events &= ~(uint32_t)POLLIN;
 		events |= ending_events(remote_ending(remote) & ENDED_WRITES);
 	} else {
-		events |= remote->rx == RX_OVERLAP || remote->rx == RX_LAST
-				  ? remote->tcp_events & (POLLPRI | FLOW_ENDED)
-				  : 0;
+		events |=
+			remote->rx == RX_OVERLAP ? remote->tcp_events & (POLLPRI | FLOW_ENDED) : 0;
 		events |=
 			remote_unread(remote) >= (size_t)remote->lane.flow->low_water ? POLLIN : 0;
 		events |= ending_events(remote_ending(remote));

@@ -90,8 +90,9 @@ static void check_idle(struct remote *remote, int64_t now)
 }
 
 /*
- * Settles an end whose program has stopped sending and receiving. Once all of its bytes have
- * arrived, the socket gets the program's SO_LINGER back, so that a kill sends a FIN as on TCP.
+ * Settles an end whose program has stopped sending and receiving. Once all of its bytes have been
+ * read, the socket gets the program's SO_LINGER back, so that a kill sends a FIN as on TCP. Any
+ * sooner, a raw read could meet that FIN ahead of them.
  */
 static void check_quiet(struct remote *remote, int64_t now)
 {
@@ -108,7 +109,7 @@ static void check_quiet(struct remote *remote, int64_t now)
 		remote->said_quiet = false;
 	} else if (!remote->said_quiet) {
 		remote->said_quiet = stream_say_quiet(remote->stream);
-	} else if (remote->stream->link->delivered == remote->stream->tx.queued) {
+	} else if (!remote_unconsumed(remote)) {
 		if (lane_check_fd(&remote->lane))
 			os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &flow->options.linger,
 				      sizeof(struct linger));
@@ -118,20 +119,27 @@ static void check_quiet(struct remote *remote, int64_t now)
 
 /*
  * Returns to TCP if bytes, or an end of stream, have long lain unread. A raw system call or
- * io_uring may be waiting on the kernel's socket, where they do not show.
+ * io_uring may be waiting on the kernel's socket, where they do not show. A quiet end minds its own
+ * bytes too, since they keep it from settling and the peer may be stopped.
  */
 static void check_unread(struct remote *remote, int64_t now)
 {
-	size_t unread = remote_phase(remote) == LANE_UP ? stream_unread(remote->stream) : 0;
-	bool waits = remote_phase(remote) == LANE_UP && !remote_closed(remote) &&
-		     remote->peer_end < END_CLOSE && (unread || remote->peer_ended);
+	bool is_open = remote_phase(remote) == LANE_UP && !remote_closed(remote) &&
+		       remote->peer_end < END_CLOSE;
+	bool has_bytes = is_open && (stream_unread(remote->stream) ||
+				     (remote->said_quiet && remote_unconsumed(remote)));
 	/* Nothing shows that an end has been read, so any traffic counts as progress. */
-	uint64_t mark = unread ? remote->consumed : ~(remote->sent + remote->consumed);
+	uint64_t mark = ~(remote->sent + remote->consumed);
 
-	if (neglect_check(&remote->neglect, waits, mark, now) < STALL_SPAN)
+	if (has_bytes)
+		mark = stream_unread(remote->stream) ? remote->consumed
+						     : mark + remote_unconsumed(remote);
+	if (neglect_check(&remote->neglect, has_bytes || (is_open && remote->peer_ended), mark,
+			  now) < STALL_SPAN)
 		return;
 	remote->neglect.since = 0;
-	remote_request_return(remote, RETURN_ORDERLY, unread ? REASON_STALLED : REASON_HALF_CLOSED);
+	remote_request_return(remote, RETURN_ORDERLY,
+			      has_bytes ? REASON_STALLED : REASON_HALF_CLOSED);
 }
 
 COLD void remote_unsettle(struct remote *remote)
@@ -286,7 +294,7 @@ bool remote_wake(struct remote *remote)
 
 bool remote_hides_arrivals(const struct remote *remote)
 {
-	return remote->rx != RX_TCP && remote->rx < RX_LAST;
+	return remote->rx != RX_TCP && remote->rx != RX_CUT;
 }
 
 bool remote_is_unlinked(const struct remote *remote)

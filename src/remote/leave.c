@@ -1,31 +1,31 @@
 /*
  * Lets two ends agree on the link where TCP resumes, so that they return without records. A program
- * that has fallen quiet may be in a raw read, which would take a record for data.
+ * may be in a raw read, which would take a record for data.
  */
 #include "remote/internal.h"
 
 static bool is_possible(const struct remote *remote)
 {
 	return remote->rx == RX_LANE && remote->stream->phase == STREAM_LIVE &&
-	       remote->end != END_RESET && remote->peer_end != END_RESET &&
-	       remote->lane.requested != RETURN_UNLINK;
+	       remote->end != END_RESET && remote->peer_end != END_RESET;
 }
 
-/* A quiet peer's service thread follows the link, and so answers at once. */
-static bool is_wanted(const struct remote *remote, enum reason reason)
+static bool is_wanted(const struct remote *remote)
 {
-	if (!remote->stream->peer_leave &&
-	    (remote->peer_end >= END_CLOSE ||
-	     !(remote_peer_is_quiet(remote) || reason == REASON_STALLED)))
+	if (!remote->stream->peer_leave && remote->peer_end >= END_CLOSE)
 		return false;
 	/* A peer that tired of waiting for our word has written its record. */
 	return !flow_queued(remote->lane.flow) && !flow_wrote_unseen(remote->lane.flow);
 }
 
+/* An answer shows that our word has arrived, even before the link confirms it. */
 static bool is_agreed(const struct remote *remote)
 {
-	return remote->leave.is_said && remote->stream->peer_leave &&
-	       stream_has_delivered(remote->stream, remote->leave.writes);
+	const struct stream *stream = remote->stream;
+
+	return remote->leave.is_said && stream->peer_leave &&
+	       ((stream->peer_leave & LEAVE_ANSWERS) ||
+		stream_has_delivered(stream, remote->leave.writes));
 }
 
 /*
@@ -43,7 +43,7 @@ bool leave_is_pending(struct remote *remote, enum reason reason)
 {
 	struct leave *leave = &remote->leave;
 
-	if (!is_possible(remote) || (!leave->reason && !is_wanted(remote, reason)))
+	if (!is_possible(remote) || (!leave->reason && !is_wanted(remote)))
 		return false;
 	if (!leave->reason) {
 		leave->reason = reason;

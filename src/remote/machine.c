@@ -3,16 +3,24 @@
 #include "core/os.h"
 #include "remote/internal.h"
 
-/* The kernel's socket lacks the kept bytes, so whoever else gets it must not see its FIN. */
-static void follow_last_bytes(struct remote *remote)
+/* A raw read has taken from TCP. It was right only if no record or overlap lay there. */
+static void follow_raw_read(struct remote *remote)
 {
-	if (!stash_size(&remote->kept)) {
-		remote->rx = RX_TCP;
-	} else if (remote->lane.requested == RETURN_HAND_OVER || remote->leave_by) {
-		remote->peer_ended = false;
-		flow_reset(remote->lane.flow->fd);
-		remote_cut(remote, REASON_PEER_GONE);
+	flow_give_up(remote->lane.flow, REASON_UNSEEN);
+	/* Stopping the link takes in the peer's last word, and so shows whether the two agreed. */
+	if (remote->phase == PHASE_UP && remote->leave.is_said) {
+		remote->leave.until = 0;
+		remote_come_back(remote, REASON_UNSEEN);
+	} else if (remote->phase != PHASE_DOWN) {
+		remote_stop_link(remote, REASON_UNSEEN);
+		remote_go_down(remote);
 	}
+	remote->kept.start = remote->kept.end;
+	remote->peer_ended = false;
+	if (remote->rx == RX_OVERLAP && remote->tcp_at == remote->consumed)
+		remote->rx = RX_TCP;
+	else
+		remote_cut(remote, REASON_UNSEEN);
 }
 
 static void follow_records(struct remote *remote, int64_t now)
@@ -25,6 +33,8 @@ static void follow_records(struct remote *remote, int64_t now)
 		remote->rx = RX_OVERLAP;
 		remote->leave.saw_record = true;
 		remote_quit(remote, REASON_PEER);
+	} else if (remote->rx == RX_LANE && flow_read_unseen(remote->lane.flow)) {
+		follow_raw_read(remote);
 	} else if (head == HEAD_NOTHING) {
 		return;
 	} else if (leave_follow_tcp(remote, head)) {
@@ -58,20 +68,6 @@ static void end_overlap(struct remote *remote)
 	remote_cut(remote, REASON_CLOSED);
 }
 
-/* A raw read has taken from TCP. It was right only if no record or overlap lay there. */
-static void follow_raw_read(struct remote *remote)
-{
-	bool was_right = remote->rx == RX_OVERLAP && remote->tcp_at == remote->consumed;
-
-	flow_give_up(remote->lane.flow, REASON_UNSEEN);
-	remote->kept.start = remote->kept.end;
-	remote->peer_ended = false;
-	if (was_right)
-		remote->rx = RX_TCP;
-	else
-		remote_cut(remote, REASON_UNSEEN);
-}
-
 static void follow_tcp(struct remote *remote, int64_t now)
 {
 	remote->lane.tcp_news = false;
@@ -81,15 +77,12 @@ static void follow_tcp(struct remote *remote, int64_t now)
 	if (remote->tx == TX_RESEND)
 		resend_feed(remote);
 	resend_shut_down(remote, now);
-	if (remote->phase == PHASE_DOWN && (remote->rx == RX_LANE || remote->rx == RX_OVERLAP) &&
-	    flow_read_unseen(remote->lane.flow))
+	if (remote->rx == RX_OVERLAP && flow_read_unseen(remote->lane.flow))
 		follow_raw_read(remote);
 	else if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
 		follow_records(remote, now);
 	else if (remote->rx == RX_OVERLAP && overlap_drop(remote))
 		end_overlap(remote);
-	else if (remote->rx == RX_LAST)
-		follow_last_bytes(remote);
 	else if (remote->rx == RX_TCP && (remote->tcp_events & FLOW_ENDED))
 		remote_quit(remote, REASON_HALF_CLOSED);
 }
@@ -350,7 +343,7 @@ static void trace(const struct remote *remote)
 {
 	static const char *const phases[] = { "seeking", "meeting", "up", "quitting", "down" };
 	static const char *const txs[] = { "tcp", "held", "switched", "lane", "resend" };
-	static const char *const rxs[] = { "tcp", "expect", "lane", "overlap", "last", "cut" };
+	static const char *const rxs[] = { "tcp", "expect", "lane", "overlap", "cut" };
 
 	flow_log(remote->lane.flow, LOG_LEVEL_DEBUG,
 		 "at %lld ms %s, sending %s, receiving %s, %u frames said",

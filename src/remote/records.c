@@ -13,8 +13,7 @@ static void prepend(struct stash *stash, const void *bytes, size_t size)
 /* Returns the offset of the first byte recalled. */
 static uint64_t recall_unconsumed(struct remote *remote)
 {
-	/* The handshake's frames may be unacknowledged too. */
-	uint32_t size = (uint32_t)MIN(stream_unacked(remote->stream), remote->sent);
+	uint32_t size = remote_unconsumed(remote);
 	struct iovec part;
 	struct cursor to;
 
@@ -31,7 +30,10 @@ void resend_begin(struct remote *remote, bool with_record)
 
 	if (remote->tx == TX_TCP || remote->tx == TX_RESEND)
 		return;
-	if (with_record && remote->tx != TX_HELD) {
+	/* A send would take the error of a reset, and a raw read would then get end of file. */
+	if (remote->tx == TX_LANE && (flow_events(flow) & POLLERR)) {
+		remote->owed.start = remote->owed.end;
+	} else if (with_record && remote->tx != TX_HELD) {
 		struct note record = wire_make_record(
 			&remote->meeting.transcript, flow->accepted,
 			flow->for_good ? RECORD_RETURN_FOR_GOOD : RECORD_RETURN, offset);

@@ -56,9 +56,10 @@ void remote_cut(struct remote *remote, enum reason reason)
 	/* After a close, only bytes that the peer's kernel has refused leave an error. */
 	if (remote->peer_ended && remote->peer_end == END_CLOSE && !flow_unacked(flow))
 		flow->error = 0;
-	else if (remote->peer_ended || !flow->error)
+	else if (remote->peer_ended || !flow->error || flow->error == EPIPE)
 		flow->error = ending_reset_error(remote_ending(remote));
-	if (!remote_closed(remote) && !(flow_events(flow) & POLLHUP))
+	/* A socket that has given its error reads as end of file, until it is reset here too. */
+	if (!remote_closed(remote) && (remote->latched || !(flow_events(flow) & POLLHUP)))
 		flow_reset(flow->fd);
 }
 
@@ -137,9 +138,9 @@ bool remote_awaits_death(struct remote *remote, int64_t now)
 	const struct stream *stream = remote->stream;
 
 	if (remote->phase != PHASE_UP || !remote_peer_is_quiet(remote) || remote->leave.reason ||
-	    stream->peer_left != END_OPEN || stream_unacked(stream) || stash_size(&remote->owed) ||
-	    remote_closed(remote) || remote_is_shut_both_ways(remote) ||
-	    (remote->tcp_events & (POLLERR | POLLHUP)))
+	    stream->peer_left != END_OPEN || stream_unacked(stream) || stream_unread(stream) ||
+	    stash_size(&remote->owed) || remote_closed(remote) ||
+	    remote_is_shut_both_ways(remote) || (remote->tcp_events & (POLLERR | POLLHUP)))
 		return false;
 	remote->deadline = MIN(remote->deadline, now + DEATH_SPAN);
 	return now < remote->deadline;
@@ -151,6 +152,5 @@ void remote_outlive_peer(struct remote *remote)
 	remote_go_down(remote);
 	flow_give_up(remote->lane.flow, REASON_PEER_GONE);
 	remote->tx = TX_TCP;
-	remote->rx = RX_LAST;
-	remote->peer_ended = true;
+	remote->rx = RX_TCP;
 }

@@ -41,9 +41,7 @@ static const char *const remote_states[] = {
 	"up, sending lane, receiving lane",
 	"on TCP (asked)",
 	"on TCP (peer)",
-	"sending resend, receiving lane",
-	"sending tcp, receiving lane",
-	"receiving overlap",
+	"sending resend, receiving overlap",
 	"down, sending tcp, receiving tcp, 5 frames said",
 };
 #define STATES (api.rdma ? COUNT(remote_states) : COUNT(local_states))

@@ -9,7 +9,7 @@ readonly broken=$build/without-resend
 build_broken_shim() {
 	rm -rf "$broken"
 	quietly make -C "$build" distdir distdir="$broken" || return
-	sed -i 's/MIN(stream_unacked(remote->stream), remote->sent);$/0;/' "$broken/src/remote/records.c"
+	sed -i 's/remote_unconsumed(remote);$/0;/' "$broken/src/remote/records.c"
 	! cmp -s {"$top","$broken"}/src/remote/records.c &&
 		quietly env -C "$broken" ./configure --disable-tests --disable-lto &&
 		quietly make -C "$broken" -j "$(nproc)" libsidelane-preload.la

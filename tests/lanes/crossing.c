@@ -106,6 +106,8 @@ TEST(a_socket_that_is_shut_down_both_ways_during_its_return_refuses_later_bytes)
 	round_trip(&both, LINE);
 	stop_asleep(&both.server);
 	ask_for_tcp(&both.client);
+	assert_as_time_passes(100, !api.rdma || (await_timers(puppet_pid(both.client.puppet)),
+						 party_lane(&both.client).returns));
 	party_do(&both.client, DO_SHUTDOWN, SHUT_RDWR);
 	stop_asleep(&both.client);
 	puppet_continue(both.server.puppet);

@@ -14,14 +14,22 @@
 #define STOPS 40
 
 /* The client, which is the one to be killed, has sent PAGES that the server has yet to read. */
-static struct parties with_quiet_client(void)
+static struct parties with_pages_unread(void)
 {
 	struct parties both;
 
 	/* The puppets share the clock only if the test has touched it before they start. */
-	advance_clock(0);
+	hold_clock();
 	both = parties_on_lane();
 	party_send_on_lane(&both.client, PAGES);
+	return both;
+}
+
+static struct parties with_quiet_client(void)
+{
+	struct parties both = with_pages_unread();
+
+	party_catch_up(&both.server, &both.client);
 	await_settling(&both.client);
 	return both;
 }
@@ -55,15 +63,21 @@ enum survivor {
 	SURVIVORS
 };
 
-TEST_LOOP(a_quiet_writer_that_is_killed_leaves_its_bytes_and_end_of_file, SURVIVORS)
+/* In the later rounds its bytes are unread, and so over RDMA it settles by returning to TCP. */
+TEST_LOOP(a_quiet_writer_that_is_killed_leaves_its_bytes_and_end_of_file, 2 * SURVIVORS)
 {
-	struct parties both = with_quiet_client();
+	struct parties both = _i < SURVIVORS ? with_quiet_client() : with_pages_unread();
+	bool misses_return = api.rdma && _i == SURVIVORS + IS_STOPPED;
 
+	if (misses_return)
+		puppet_stop(both.server.puppet);
+	await_settling(&both.client);
+	_i %= SURVIVORS;
 	if (_i == SLEEPS_IN_RECV) {
 		party_catch_up(&both.server, &both.client);
 		party_order(&both.server, (struct order){ DO_RECV, .size = 1 });
 		puppet_await_sleep(both.server.puppet);
-	} else if (_i == IS_STOPPED) {
+	} else if (_i == IS_STOPPED && !misses_return) {
 		puppet_stop(both.server.puppet);
 	} else if (_i == HAS_HALF_CLOSED) {
 		party_do(&both.server, DO_SHUTDOWN, SHUT_WR);
@@ -78,7 +92,8 @@ TEST_LOOP(a_quiet_writer_that_is_killed_leaves_its_bytes_and_end_of_file, SURVIV
 		expect_one_send_then_epipe(&both.server);
 	}
 	expect_all_then_end(&both.server, &both.client);
-	if (_i != SENDS_FIRST && _i != HAS_HALF_CLOSED)
+	/* A late return record is that one send. */
+	if (_i != SENDS_FIRST && _i != HAS_HALF_CLOSED && !misses_return)
 		expect_one_send_then_epipe(&both.server);
 	dismiss_parties(both);
 }
@@ -100,7 +115,6 @@ TEST_LOOP(a_peer_killed_with_a_request_unread_leaves_a_reset, 2)
 {
 	struct parties both = with_quiet_client();
 
-	party_catch_up(&both.server, &both.client);
 	party_send_on_lane(&both.server, LINE);
 	ck_assert_int_eq(await_party(&both.client, POLLIN), POLLIN);
 	if (_i)
@@ -115,7 +129,6 @@ TEST(a_quiet_peer_killed_with_a_linger_of_zero_leaves_a_reset)
 {
 	struct parties both = with_quiet_client();
 
-	party_catch_up(&both.server, &both.client);
 	party_do(&both.client, DO_LINGER, 0);
 	party_end(&both.client, BY_KILL);
 	party_expect_ending(&both.server, ECONNRESET);
@@ -163,14 +176,14 @@ enum heir {
 
 TEST_LOOP(whoever_gets_the_survivors_socket_gets_all_bytes_or_an_error, HEIRS)
 {
-	struct parties both = with_quiet_client();
+	struct parties both = with_pages_unread();
 	struct party heir = both.server;
 
 	party_end(&both.client, BY_KILL);
-	ck_assert_int_eq(await_party(&both.server, POLLRDHUP), POLLRDHUP);
+	ck_assert(await_party(&both.server, POLLRDHUP) & POLLRDHUP);
 	release_clock();
 	if (_i == PASSED_FD_AFTER_A_SEND) {
-		party_send(&heir, 1);
+		party_try(&heir, (struct order){ DO_SEND, .size = 1 });
 		await_party(&heir, POLLHUP);
 	}
 	if (_i >= CHILD)

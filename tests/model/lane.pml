@@ -32,12 +32,11 @@
 #define LATE_FIN		10	/* A closer holds its FIN back while it waits for a record. */
 #define FORGET_RESET		11	/* A reset met in EXPECT counts as the stream's end. */
 #define HAND_OVER_CUT		12	/* A socket is handed over as it is when receiving is CUT. */
-#define EARLY_SETTLE		13	/* An end settles before its bytes have arrived. */
+#define EARLY_SETTLE		13	/* An end settles once its bytes have arrived, read or not. */
 #define STAY_SETTLED		14	/* A send leaves an end settled. */
 #define IGNORE_UNREAD		15	/* "Quiet" counts although it leaves bytes unacknowledged. */
-#define HAND_OVER_LAST		16	/* A socket is handed over as it is when receiving is LAST. */
-#define LONE_LEAVE		17	/* An end that has only said "leave" writes no record. */
-#define ACK_AFTER_LEAVE		18	/* An acknowledgement counts after "leave". */
+#define LONE_LEAVE		16	/* An end that has only said "leave" writes no record. */
+#define ACK_AFTER_LEAVE		17	/* An acknowledgement counts after "leave". */
 #ifndef BROKEN
 #define BROKEN 0
 #endif
@@ -45,7 +44,7 @@
 mtype = {
 	SEEKING, MEETING, UP, QUITTING, DOWN,			/* phase */
 	TCP, HELD, SWITCHED, LANE, RESEND,			/* sending */
-	EXPECT, OVERLAP, LAST, CUT,				/* receiving, with TCP and LANE */
+	EXPECT, OVERLAP, CUT,					/* receiving, with TCP and LANE */
 	RUNNING, HANDING, FOREIGN, CLOSING, GONE,		/* who has the socket */
 	Byte, Move, Return, Fin, Rst,				/* in TCP */
 	Meet, Quit, End, Closed, Quiet, Leave			/* on the link, with Byte */
@@ -111,8 +110,7 @@ byte value;
 
 #define has_program(e)	(side[e].owner == RUNNING || side[e].owner == FOREIGN)
 #define has_closed(e)	(side[e].owner == CLOSING || side[e].owner == GONE)
-#define has_kept \
-	(I.receiving == LANE || I.receiving == OVERLAP || I.receiving == LAST || I.receiving == CUT)
+#define has_kept	(I.receiving == LANE || I.receiving == OVERLAP || I.receiving == CUT)
 #define overlap_gone	(I.receiving == OVERLAP && I.skipped == I.consumed)
 #define all_in_kernel	(I.phase == DOWN && I.sending == TCP)
 
@@ -389,15 +387,10 @@ inline watch_tcp() {
 		must_leave = 1
 	/* The rule above stands for a wait for the disconnect that runs out. */
 	:: I.phase == UP && I.owner == RUNNING && I.heard_quiet && !I.heard_closed && !I.said_leave &&
-	   !I.heard_leave && tcp[me]?[Fin, _] ->
+	   !I.heard_leave && I.consumed == I.kept && tcp[me]?[Fin, _] ->
 		assert(Peer.consumed == I.written);
-		go_down();
-		I.sending = TCP; I.receiving = LAST; I.heard_end = 1
-	:: I.receiving == LAST &&
-	   (I.consumed == I.kept || I.owner == CLOSING || (I.owner == HANDING && BROKEN == HAND_OVER_LAST)) ->
-		I.receiving = TCP; I.kept = 0; I.heard_end = 0
-	:: I.receiving == LAST && I.consumed < I.kept && I.owner == HANDING ->
-		I.receiving = CUT; I.heard_end = 0
+		I.sending = TCP; I.receiving = TCP; I.heard_end = 0;
+		go_down()
 	:: I.receiving == OVERLAP && I.skipped < I.consumed && tcp[me]?[Byte, _] ->
 		tcp[me]?_, _;
 		I.skipped++
@@ -488,7 +481,7 @@ inline choice() {
 	   !violence ->
 		I.said_quiet = 1;
 		say(Quiet, I.consumed)
-	:: I.said_quiet && (Peer.kept == I.written || BROKEN == EARLY_SETTLE) -> I.settled = 1
+	:: I.said_quiet && (BROKEN == EARLY_SETTLE -> Peer.kept : Peer.consumed) == I.written -> I.settled = 1
 	:: I.owner != GONE && !violence ->
 		violence = 1;
 		must_close = (linger_zero && BROKEN != NO_LINGER -> Rst : Fin)
@@ -508,6 +501,8 @@ inline choice() {
 /* The rest of promise 1, for the end "me". */
 inline check_end_of_stream() {
 	assert(!(has_program(me) && at_end) || (Peer.ended && I.consumed == Peer.written));
+	/* A raw read would take this FIN for the end. */
+	assert(!(has_program(me) && I.receiving == LANE && tcp[me]?[Fin, _]) || I.consumed == Peer.written);
 	assert(!(has_program(me) && at_error) || error_allowed)
 }
 
