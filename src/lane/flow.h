@@ -82,7 +82,7 @@ struct flow {
 	int fd;		    /* any fd of the socket, or -1; the owner keeps it current */
 	bool accepted;	    /* so this end dials */
 	bool for_good;	    /* it will never move again */
-	bool is_asked;	    /* the program has asked for a lane, and so vouches for its peer */
+	bool is_asked;	    /* the program has asked for a lane */
 	bool jammed;	    /* a pause has come to nothing */
 	bool is_marked;	    /* by peer_mark_left, when its last lane ended */
 	bool is_wary;	    /* its service seems to be plain, so it takes more calls to be busy */

@@ -52,11 +52,12 @@ static inline size_t stash_size(const struct stash *stash)
 	return (size_t)(stash->end - stash->start);
 }
 
-/* The states of a round of the proof, at the end that sends. Each round takes them in order. */
+/* The states of the proof, at the end that sends. A round takes the first three in order. */
 enum proving {
 	PROVING_IDLE,
 	PROVING_OFFERED,
 	PROVING_SHOWN,
+	PROVING_VOUCHED,
 };
 
 /* The same, as the end that receives. */
@@ -65,11 +66,14 @@ enum checking {
 	CHECKING_OFFERED, /* the bytes before the offer have yet to arrive */
 	CHECKING_DRAWN,
 	CHECKING_SHOWN, /* the drawn bytes have yet to arrive */
+	CHECKING_VOUCHED,
 };
 
 struct proof {
 	bool is_under_way;
-	bool is_sure;	    /* that the peer runs Sidelane, so we may write the first record */
+	bool is_sure; /* that the peer runs Sidelane, so we may write the first record */
+	bool has_vouched;
+	bool uses_bytes; /* of either program's, so TCP is in use and the ends must pause in turn */
 	int64_t hold_until; /* of the bytes that we hold for it */
 	int64_t look_at;    /* for an arrival, which a low-water mark may hide */
 
@@ -172,6 +176,7 @@ struct remote {
 	bool has_overflowed;	/* a send has gone to owed since the last check for quiet */
 	unsigned int overflows; /* such checks in a row, while the link was narrow */
 	struct stream *stream;	/* NULL without a link */
+	int voucher;		/* the Unix socket of vouch_begin, or negative */
 	struct silence silence;
 	struct meeting meeting;
 	struct leave leave;
@@ -273,8 +278,6 @@ void meet_draw(struct remote *remote, uint8_t token[TOKEN_SIZE]);
 
 /* proof.c: shows by the program's own bytes that the link's peer holds the TCP connection. */
 
-/* Whether this end may believe in its peer without a proof. */
-bool proof_is_needless(const struct remote *remote);
 /* Returns false if the frame is not the proof's, or is out of turn. */
 bool proof_hear(struct remote *remote, const struct note *frame);
 enum reason proof_step(struct remote *remote);
@@ -285,6 +288,14 @@ void proof_reveal(struct remote *remote);
 /* How many of TCP's next bytes the program may see. */
 size_t proof_visible(const struct remote *remote);
 int64_t proof_due(const struct remote *remote);
+
+/* vouch.c: shows the same through the kernel, if both ends are in one network namespace. */
+
+/* Returns false if it cannot. */
+bool vouch_begin(struct remote *remote);
+void vouch_end(struct remote *remote);
+/* Whether a user who may speak for the TCP connection has vouched for the link's far end. */
+bool vouch_is_good(const struct remote *remote);
 
 /* records.c: what passes through TCP on the way back. */
 

@@ -4,7 +4,8 @@
 bool remote_wants_to_hold(const struct remote *remote)
 {
 	return remote->phase <= PHASE_MEETING && remote->tx == TX_TCP &&
-	       flow_should_hold(remote->lane.flow) && !flow_queued(remote->lane.flow);
+	       !remote->meeting.proof.uses_bytes && flow_should_hold(remote->lane.flow) &&
+	       !flow_queued(remote->lane.flow);
 }
 
 void remote_hold_first_bytes(struct remote *remote)

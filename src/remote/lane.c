@@ -36,6 +36,7 @@ struct lane *remote_open(struct flow *flow, struct owner *owner)
 	remote->refuse_from = remote->idle_mark = UINT64_MAX;
 	remote->idle_check_at = flow->terms.idle_span == NEVER ? NEVER : 1;
 	remote->quiet_check_at = 1;
+	remote->voucher = -1;
 	remote->turn_until = clock_now() + flow_turn(flow);
 	remote->lane = (struct lane){ .flow = flow, .identity = os_socket_cookie(flow->fd) };
 	remote->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
@@ -46,6 +47,7 @@ struct lane *remote_open(struct flow *flow, struct owner *owner)
 void remote_free(struct remote *remote)
 {
 	pending_leave(remote->lane.flow);
+	vouch_end(remote);
 	route_free(remote->route);
 	remote->lane.flow->options.borrowed = remote->lane.flow->mark_lowered = false;
 	stashes_free(remote);
@@ -273,6 +275,7 @@ void remote_hold(struct remote *remote)
 	flow_borrow_options(remote->lane.flow);
 	remote_fit_budget(remote);
 	remote->tx = TX_HELD;
+	remote->meeting.proof.hold_until = clock_now() + PAUSE_SPAN;
 	if (remote->phase == PHASE_SEEKING)
 		remote->hold_until = clock_now() + LANE_SET_UP_SPAN + LANE_HOLD_SPAN;
 }

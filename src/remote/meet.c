@@ -43,7 +43,7 @@ void meet_begin(struct remote *remote)
 	route_name_ends(remote->route, meeting->transcript.parties);
 	meet_draw(remote, nonce);
 	meeting->head_sizes[me] = (uint8_t)MIN(remote->lane.flow->sent.bytes, FLOW_HEAD);
-	meeting->proof.is_sure = proof_is_needless(remote);
+	meeting->proof.is_sure = key_is_set();
 	say(remote, FRAME_INTRO,
 	    meeting->head_sizes[me] | (meeting->proof.is_sure ? 0 : INTRO_DOUBTS), nonce);
 }
@@ -118,6 +118,7 @@ static enum reason judge_claim(struct remote *remote)
 	if (!key_same_tag(token, meeting->claim))
 		return refuse_claim(remote);
 	meeting->trusted = true;
+	meeting->proof.hold_until = clock_now() + PAUSE_SPAN;
 	remote->deadline = clock_now() + MEET_SPAN + (PAUSE_SPAN << PAUSE_DOUBLINGS_MAX);
 	meeting->received = UINT64_MAX;
 	return REASON_NONE;

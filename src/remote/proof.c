@@ -14,13 +14,6 @@
 /* An honest peer misses a round only if TCP sends a segment twice. */
 #define MISSES_MAX 4U
 
-bool proof_is_needless(const struct remote *remote)
-{
-	const struct flow *flow = remote->lane.flow;
-
-	return key_is_set() || flow->terms.eager || flow->is_asked;
-}
-
 void proof_note_send(struct remote *remote, size_t size)
 {
 	struct meeting *meeting = &remote->meeting;
@@ -29,7 +22,7 @@ void proof_note_send(struct remote *remote, size_t size)
 	    !meeting->proof.is_under_way || size < 2)
 		return;
 	remote_hold(remote);
-	meeting->proof.hold_until = clock_now() + PAUSE_SPAN;
+	meeting->proof.uses_bytes = true;
 }
 
 static void release(struct remote *remote)
@@ -43,7 +36,37 @@ static void conclude(struct remote *remote)
 {
 	remote->meeting.proof.is_under_way = false;
 	remote->deadline = MAX(remote->deadline, clock_now() + MEET_SPAN);
-	release(remote);
+	vouch_end(remote);
+	/* In eager mode, first bytes that no round has touched go on waiting for the lane. */
+	if (remote->meeting.proof.uses_bytes)
+		release(remote);
+}
+
+/* An end that is to move at once may have too few bytes for the rounds, so it tries this first. */
+static void say_vouch(struct remote *remote)
+{
+	struct proof *proof = &remote->meeting.proof;
+	const struct flow *flow = remote->lane.flow;
+
+	if (proof->has_vouched || proof->proving != PROVING_IDLE ||
+	    !(flow->terms.eager || flow->is_asked))
+		return;
+	proof->has_vouched = true;
+	if (!vouch_begin(remote))
+		return;
+	proof->proving = PROVING_VOUCHED;
+	meet_say(remote, FRAME_VOUCH, 0, NULL);
+}
+
+static void check_vouch(struct remote *remote)
+{
+	struct proof *proof = &remote->meeting.proof;
+
+	proof->checking = CHECKING_IDLE;
+	if (vouch_is_good(remote))
+		proof->bits_in_a_row = PROOF_BITS;
+	else
+		meet_say(remote, FRAME_SEEN, 0, NULL);
 }
 
 static void say_offer(struct remote *remote)
@@ -55,6 +78,7 @@ static void say_offer(struct remote *remote)
 
 	proof->our_bits = (unsigned int)__builtin_ctz(round_down_pow2(range));
 	proof->proving = PROVING_OFFERED;
+	proof->uses_bytes = true;
 	meet_draw(remote, proof->secret);
 	wire_make_pledge(pledge, &remote->meeting.transcript, flow->accepted, proof->secret);
 	flow_push(flow);
@@ -88,6 +112,7 @@ static bool hear_offer(struct proof *proof, const struct note *frame)
 	proof->bits = number % (1U << OFFER_SHIFT);
 	proof->expected.bytes = number >> OFFER_SHIFT;
 	proof->checking = CHECKING_OFFERED;
+	proof->uses_bytes = true;
 	memcpy(proof->pledge, frame->token, TOKEN_SIZE);
 	return proof->bits && proof->bits <= ROUND_BITS_MAX;
 }
@@ -109,11 +134,20 @@ static bool hear_show(struct remote *remote, const struct note *frame)
 	return key_same_tag(pledge, proof->pledge);
 }
 
+static void end_round(struct remote *remote)
+{
+	remote->meeting.proof.proving = PROVING_IDLE;
+	/* Eager mode would rather wait, so only a round that stalls ends its hold. */
+	if (remote->lane.flow->terms.eager)
+		remote->meeting.proof.hold_until = clock_now() + PAUSE_SPAN;
+	vouch_end(remote);
+}
+
 bool proof_hear(struct remote *remote, const struct note *frame)
 {
 	struct proof *proof = &remote->meeting.proof;
 
-	if (frame->type < FRAME_OFFER || frame->type > FRAME_SURE)
+	if (frame->type < FRAME_OFFER || frame->type > FRAME_VOUCH)
 		return false;
 	/* It has crossed a Sure. */
 	if (!proof->is_under_way)
@@ -122,8 +156,10 @@ bool proof_hear(struct remote *remote, const struct note *frame)
 		conclude(remote);
 	else if (frame->type == FRAME_DRAW && proof->proving == PROVING_OFFERED)
 		hear_draw(remote, frame->token);
-	else if (frame->type == FRAME_SEEN && proof->proving == PROVING_SHOWN)
-		proof->proving = PROVING_IDLE;
+	else if (frame->type == FRAME_SEEN && proof->proving >= PROVING_SHOWN)
+		end_round(remote);
+	else if (frame->type == FRAME_VOUCH && proof->checking == CHECKING_IDLE)
+		proof->checking = CHECKING_VOUCHED;
 	else if (frame->type == FRAME_OFFER && proof->checking == CHECKING_IDLE)
 		return hear_offer(proof, frame);
 	else
@@ -207,7 +243,9 @@ enum reason proof_step(struct remote *remote)
 
 	if (awaits_arrival(proof))
 		check_arrivals(remote);
-	if (proof->bits_in_a_row >= PROOF_BITS || proof_is_needless(remote)) {
+	else if (proof->checking == CHECKING_VOUCHED)
+		check_vouch(remote);
+	if (proof->bits_in_a_row >= PROOF_BITS) {
 		proof->is_sure = true;
 		meet_say(remote, FRAME_SURE, 0, NULL);
 		conclude(remote);
@@ -215,7 +253,8 @@ enum reason proof_step(struct remote *remote)
 	}
 	if (proof->misses >= MISSES_MAX)
 		return REASON_PROOF;
-	if (remote->end != END_OPEN)
+	say_vouch(remote);
+	if (remote->end != END_OPEN && proof->proving != PROVING_VOUCHED)
 		return REASON_HALF_CLOSED;
 	if (remote->tx == TX_HELD && clock_now() >= proof->hold_until)
 		return REASON_UNREAD;

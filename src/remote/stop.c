@@ -13,6 +13,7 @@ void remote_stop_link(struct remote *remote, enum reason reason)
 {
 	struct stream *stream = remote->stream;
 
+	vouch_end(remote);
 	route_stop(remote->route);
 	if (remote->phase == PHASE_UP) {
 		struct iovec part;

@@ -12,6 +12,7 @@ enum purpose {
 	FOR_RECORD,
 	FOR_PLEDGE,
 	FOR_SIZE,
+	FOR_NAME,
 };
 
 struct hashed {
@@ -55,6 +56,13 @@ void wire_make_pledge(uint8_t token[TOKEN_SIZE], const struct transcript *transc
 	struct hashed hashed = { *transcript, FOR_PLEDGE, by_dialler, { 0 } };
 
 	memcpy(hashed.subject, secret, TOKEN_SIZE);
+	key_tag(token, &hashed, sizeof(hashed));
+}
+
+void wire_make_name(uint8_t token[TOKEN_SIZE], const struct transcript *transcript, bool by_dialler)
+{
+	struct hashed hashed = { *transcript, FOR_NAME, by_dialler, { 0 } };
+
 	key_tag(token, &hashed, sizeof(hashed));
 }
 

@@ -18,6 +18,7 @@ enum frame_type {
 	FRAME_SHOW,
 	FRAME_SEEN,
 	FRAME_SURE,
+	FRAME_VOUCH,
 	FRAME_QUIT = 0xff,
 };
 
@@ -55,6 +56,9 @@ struct note wire_make_record(const struct transcript *transcript, bool by_dialle
 /* Binds a prover to its secret without showing it. */
 void wire_make_pledge(uint8_t token[TOKEN_SIZE], const struct transcript *transcript,
 		      bool by_dialler, const uint8_t secret[TOKEN_SIZE]);
+/* For the socket by which that end vouches for the link. */
+void wire_make_name(uint8_t token[TOKEN_SIZE], const struct transcript *transcript,
+		    bool by_dialler);
 /* A size from 1 to 2^bits, which neither end can choose. by_dialler names the prover. */
 uint32_t wire_draw_size(const struct transcript *transcript, bool by_dialler,
 			const uint8_t secret[TOKEN_SIZE], const uint8_t nonce[TOKEN_SIZE],

@@ -107,6 +107,23 @@ struct arrivals flow_arrivals(const struct flow *ours)
 	return (struct arrivals){ ours->received.bytes, 0 };
 }
 
+bool vouch_begin(struct remote *unused)
+{
+	(void)unused;
+	return true;
+}
+
+void vouch_end(struct remote *unused)
+{
+	(void)unused;
+}
+
+bool vouch_is_good(const struct remote *unused)
+{
+	(void)unused;
+	return false;
+}
+
 void remote_hold(struct remote *held)
 {
 	held->tx = TX_HELD;
@@ -251,8 +268,8 @@ static bool say_frame(struct input *input)
 	bool sound = frame.type == said.frames && said.frames <= remote.meeting.said;
 
 	frame.number = htobe64(number);
-	said.is_proofs =
-		said.frames == FRAME_PAUSE && frame.type >= FRAME_OFFER && frame.type <= FRAME_SURE;
+	said.is_proofs = said.frames == FRAME_PAUSE && frame.type >= FRAME_OFFER &&
+			 frame.type <= FRAME_VOUCH;
 	if (sound && frame.type == FRAME_INTRO) {
 		number &= ~(uint64_t)INTRO_DOUBTS;
 		sound = number >= remote.meeting.head_seen && number <= FLOW_HEAD;
@@ -271,7 +288,7 @@ static bool say_frame(struct input *input)
 	return sound;
 }
 
-static void begin_meeting(struct input *input)
+static void begin_meeting(struct input *input, bool is_sure)
 {
 	static const struct link_ops ops = { .post = post, .poll = poll_link };
 	static uint8_t tx[RING_MIN], rx[RING_MIN];
@@ -301,16 +318,18 @@ static void begin_meeting(struct input *input)
 	remote.stream = &stream;
 	remote.lane.waits.engaged = true;
 	meet_begin(&remote);
+	remote.meeting.proof.is_sure = is_sure;
 	/* In place of the random nonce, so that an input always does the same. */
 	remote.meeting.transcript.parties[flow.accepted] = transcript.parties[flow.accepted];
 }
 
-static void check_frames(struct input *input)
+/* is_sure stands for a key. */
+static void check_frames(struct input *input, bool is_sure)
 {
 	const struct meeting *meeting = &remote.meeting;
 	enum reason reason = REASON_NONE;
 
-	begin_meeting(input);
+	begin_meeting(input, is_sure);
 	while (input->size && !reason) {
 		uint64_t step = take(input, 1);
 
@@ -327,7 +346,7 @@ static void check_frames(struct input *input)
 		}
 		require(said.proved || !(meeting->trusted || tcp.held || tcp.moved));
 		/* No input can pass the proof. */
-		require(flow.is_asked || !tcp.moved);
+		require(is_sure || !tcp.moved);
 		require(meeting->said <= said.frames + 1);
 		require(tcp.moved == (meeting->said == FRAMES));
 		require(remote.rx == RX_TCP || flow.received.bytes == said.paused_at);
@@ -338,12 +357,12 @@ void run(struct input *input)
 {
 	uint8_t options = (uint8_t)take(input, 1);
 
-	flow = (struct flow){ .fd = -1, .accepted = options & 1, .is_asked = !(options & 4) };
+	flow = (struct flow){ .fd = -1, .accepted = options & 1, .is_asked = options & 8 };
 	remote = (struct remote){ .lane.flow = &flow, .fragment_until = NEVER };
 	tcp = (struct tcp){ 0 };
 	memcpy(&transcript, pattern_at(take(input, 1)), sizeof(transcript));
 	if (options & 2)
-		check_frames(input);
+		check_frames(input, !(options & 4));
 	else
 		check_record(input, options >> 2);
 }

@@ -5,6 +5,7 @@
 
 #include <endian.h>
 #include <sys/param.h>
+#include <sys/un.h>
 
 #define SUBJECT_SIZE (2 * (1 + HEAD_SIZE))
 
@@ -52,8 +53,9 @@ struct note actor_introduce(struct actor *actor)
 {
 	struct note intro = actor_hear(actor, INTRO);
 
-	ck_assert_uint_eq(be64toh(intro.number), MIN(actor->tcp[!actor->dials].size, HEAD_SIZE) |
-							 (is_auto_mode() ? DOUBTS : 0));
+	ck_assert_uint_eq(be64toh(intro.number),
+			  MIN(actor->tcp[!actor->dials].size, HEAD_SIZE) |
+				  (getenv("SIDELANE_KEY_FILE") ? 0 : DOUBTS));
 	memcpy(actor->parties[!actor->dials].nonce, intro.token, sizeof(intro.token));
 	/* Its own nonce is always zero, so whatever is fresh is the other's doing. */
 	actor_say(actor, frame_of(INTRO, MIN(actor->tcp[actor->dials].size, HEAD_SIZE) |
@@ -119,9 +121,33 @@ size_t actor_drawn_size(const struct actor *actor, bool by_dialler, const struct
 	return 1 + lot.token[0] % (1U << bits);
 }
 
+int actor_open_voucher(const struct actor *actor, bool by_dialler)
+{
+	static const char start[] = "\0sidelane-link ";
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	struct note link;
+
+	tag(actor, &link, 5, by_dialler, (uint8_t[SUBJECT_SIZE]){ 0 });
+	memcpy(mempcpy(name.sun_path, start, sizeof(start) - 1), link.token, sizeof(link.token));
+	assert_ok(bind(fd, (struct sockaddr *)&name,
+		       offsetof(struct sockaddr_un, sun_path) + sizeof(start) - 1 +
+			       sizeof(link.token)));
+	assert_ok(listen(fd, 1));
+	return fd;
+}
+
 void actor_reach_go(struct actor *actor)
 {
 	actor_say(actor, actor_claim(actor, actor->dials));
+	if (actor->doubts) {
+		int voucher = actor_open_voucher(actor, actor->dials);
+
+		actor_hear(actor, VOUCH);
+		actor_say(actor, frame_of(VOUCH, 0));
+		actor_hear(actor, SURE);
+		assert_ok(close(voucher));
+	}
 	actor_hear(actor, PAUSE);
 	actor_say(actor, frame_of(PAUSE, actor->tcp[actor->dials].size));
 	actor_hear(actor, READY);

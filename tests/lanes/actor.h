@@ -20,6 +20,8 @@ enum {
 	SHOW,
 	SEEN,
 	SURE,
+	VOUCH,
+	QUIT = 0xff,
 };
 
 #define DOUBTS 0x100
@@ -82,7 +84,9 @@ struct note actor_record(const struct actor *actor, bool by_dialler, uint8_t typ
 struct note actor_pledge(const struct actor *actor, bool by_dialler, const struct note *show);
 size_t actor_drawn_size(const struct actor *actor, bool by_dialler, const struct note *show,
 			const struct note *draw, unsigned int bits);
-/* Takes an introduced actor as far as the other's Go, and so its move record. */
+/* Returns the Unix socket by which that end would vouch for the link. */
+int actor_open_voucher(const struct actor *actor, bool by_dialler);
+/* Takes an introduced actor as far as the other's Go and move record. If it doubts, it vouches. */
 void actor_reach_go(struct actor *actor);
 
 /* actor_rdma.c. The first two fill in link, ring and the links' names. */

@@ -40,10 +40,11 @@ static struct scene greeted_scene(bool by_client)
 }
 
 /* Its guess at the greeting is right, unless the test spoils it. */
-static struct actor stranger_in(struct scene scene)
+static struct actor stranger_in(struct scene scene, bool doubts)
 {
 	struct actor actor = actor_meet(scene.target, scene.target == scene.pair.client);
 
+	actor.doubts = doubts;
 	actor.tcp[!actor.dials] = tally_of(GREETING, strlen(GREETING));
 	actor_introduce(&actor);
 	return actor;
@@ -68,7 +69,7 @@ static void assert_untouched(struct scene scene)
 TEST_LOOP(a_stranger_that_dials_or_listens_first_is_refused, 2)
 {
 	struct scene scene = greeted_scene(_i);
-	struct actor actor = stranger_in(scene);
+	struct actor actor = stranger_in(scene, false);
 
 	actor.tcp[!actor.dials].head[HEAD_SIZE - 1] ^= 1;
 	actor_say(&actor, actor_claim(&actor, actor.dials));
@@ -79,11 +80,64 @@ TEST_LOOP(a_stranger_that_dials_or_listens_first_is_refused, 2)
 TEST_LOOP(a_claim_that_is_sent_back_is_refused, 2)
 {
 	struct scene scene = greeted_scene(_i);
-	struct actor actor = stranger_in(scene);
+	struct actor actor = stranger_in(scene, false);
 
 	actor_say(&actor, actor_claim(&actor, !actor.dials));
 	assert_refused(&actor, scene.target, "proof");
 	assert_untouched(scene);
+}
+
+/* The stranger goes through the rest of the handshake, and the target waits for its record. */
+static void assert_no_record(struct actor *actor, struct scene scene)
+{
+	actor_hear(actor, PAUSE);
+	actor_say(actor, frame_of(PAUSE, 0));
+	actor_hear(actor, READY);
+	actor_say(actor, frame_of(READY, 0));
+	actor_say(actor, frame_of(GO, 0));
+	assert_as_time_passes(100, link_poll(actor) > actor->heard);
+	link_drop(actor);
+	release_clock();
+	ck_assert_int_eq(lane_of(scene.target).tcp_sent, strlen(GREETING));
+	actor_hear(actor, QUIT);
+	expect_text(scene.other, GREETING);
+}
+
+TEST_LOOP(a_program_that_asks_for_a_lane_writes_no_record_for_a_stranger, 2)
+{
+	struct scene scene = greeted_scene(_i);
+	struct actor actor = stranger_in(scene, false);
+
+	actor_say(&actor, actor_claim(&actor, actor.dials));
+	assert_no_record(&actor, scene);
+}
+
+/* The raw call changes the user of this thread alone. */
+static void *open_voucher_as_nobody(void *argument)
+{
+	const struct actor *actor = argument;
+
+	assert_ok(plain_call(SYS_setresuid, -1, NOBODY, -1));
+	actor_open_voucher(actor, actor->dials);
+	return NULL;
+}
+
+/* Only the target has a socket for the link, or in the second round another user has one too. */
+TEST_LOOP(a_stranger_cannot_vouch_for_its_link, geteuid() ? 1 : 2)
+{
+	struct scene scene = greeted_scene(false);
+	struct actor actor = stranger_in(scene, true);
+	pthread_t thread;
+
+	if (_i)
+		ck_assert(!pthread_create(&thread, NULL, open_voucher_as_nobody, &actor) &&
+			  !pthread_join(thread, NULL));
+	actor_say(&actor, actor_claim(&actor, actor.dials));
+	actor_hear(&actor, VOUCH);
+	actor_say(&actor, frame_of(VOUCH, 0));
+	actor_hear(&actor, SEEN);
+	actor_say(&actor, frame_of(SURE, 0));
+	assert_no_record(&actor, scene);
 }
 
 TEST(a_claim_that_held_once_is_refused_the_next_time)
@@ -140,6 +194,7 @@ static struct duet introduced_duet(const char *key)
 	duet.server = accept_from(listener);
 	duet.actor = actor_meet(duet.server, false);
 	duet.actor.key = key;
+	duet.actor.doubts = !key;
 	claim = actor_introduce(&duet.actor);
 	ck_assert_mem_eq(claim.token, actor_claim(&duet.actor, true).token, sizeof(claim.token));
 	return duet;
@@ -206,6 +261,7 @@ static void meet_again(struct duet *duet)
 	assert_eventually(!lane_of(duet->server).changing);
 	old = duet->actor;
 	duet->actor = actor_meet(duet->server, false);
+	duet->actor.doubts = true;
 	memcpy(duet->actor.tcp, old.tcp, sizeof(old.tcp));
 	actor_introduce(&duet->actor);
 }
@@ -307,7 +363,7 @@ TEST(a_stranger_that_knows_the_stream_but_not_the_key_gets_no_record_written)
 		return;
 	for (int dials = 0; dials < 2; dials++) {
 		struct scene scene = greeted_scene(dials);
-		struct actor actor = stranger_in(scene);
+		struct actor actor = stranger_in(scene, false);
 
 		actor.key = dials ? NULL : "a key that is not theirs";
 		actor_say(&actor, actor_claim(&actor, actor.dials));

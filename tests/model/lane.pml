@@ -7,8 +7,8 @@
  * BYTES0 and BYTES1 are how much each program may write. HALF_CLOSE, CLOSE, HAND_OVER, KILL, LEAVE and
  * EAGER add choices, DOUBT lets an end pause without a proof of its own, and PLAIN takes Sidelane away from end 1. BROKEN names a rule to break.
  *
- * Left out: full buffers and credits, what the nonces and claims contain, the proof's rounds (an end
- * may become sure only if its peer is real), the "reset" frame (an
+ * Left out: full buffers and credits, what the nonces and claims contain, the proof's rounds and
+ * vouching (an end may become sure only if its peer is real), the "reset" frame (an
  * abortive close just resets TCP), which end's FIN goes first, and the wait for a dead peer's
  * disconnect.
  */

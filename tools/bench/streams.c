@@ -144,15 +144,27 @@ static void await_lane(struct worker *worker)
 		sched_yield();
 }
 
+/* Returns the last answer. Between hosts with no key, single bytes would never earn a lane. */
+static int say_hellos(struct worker *worker)
+{
+	uint8_t hellos[16];
+	int answer = 0;
+
+	memset(hellos, WORD_HELLO, sizeof(hellos));
+	if (send_all(worker, hellos, sizeof(hellos)))
+		return -1;
+	for (size_t i = 0; i < sizeof(hellos) && answer >= 0; i++)
+		answer = receive_word(worker, WORD_ON_LANE, WORD_ON_TCP);
+	return answer;
+}
+
 static int warm_up(struct worker *worker)
 {
 	const struct run *run = worker->run;
 	int64_t deadline = clock_now() + WARM_UP_PATIENCE;
 
 	for (unsigned int round = 1; clock_now() < deadline; round++) {
-		int answer = send_word(worker, WORD_HELLO)
-				     ? -1
-				     : receive_word(worker, WORD_ON_LANE, WORD_ON_TCP);
+		int answer = say_hellos(worker);
 		struct carriage here = run->calls->carriage(worker->fd);
 		bool settled = here.hopeless || (here.carriers && answer == WORD_ON_LANE);
 
