@@ -168,6 +168,7 @@ static enum shim find_shim(struct target *target, struct span *data)
 		else if (is_mark(line, BOARD_UNWANTED))
 			shim = MAX(shim, SHIM_UNCOUNTED);
 		target->is_confined |= is_mark(line, BOARD_SECCOMP);
+		target->lacks_task |= is_mark(line, BOARD_NO_THREAD);
 		target->maps_board |= strstr(line, "/memfd:" BOARD_NAME) != NULL;
 		if (!strstr(line, "/" SHIM_NAME))
 			continue;

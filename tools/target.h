@@ -33,6 +33,7 @@ struct target {
 	/* target_inspect sets the rest. */
 	enum shim shim;
 	bool is_confined; /* a seccomp filter rules its lanes out */
+	bool lacks_task;  /* in which to try its filter */
 	bool maps_board;
 	enum sight sight;
 	int memory; /* an fd, or -1 */

@@ -294,17 +294,20 @@ void board_reopen_fd(void)
 }
 
 /* The mark needs no fd to be kept, and no system call that a filter is likely to forbid. */
-void board_forgo(enum board_mark why)
+void board_leave_mark(enum board_mark why)
 {
-	int fd;
+	int fd = os_call(openat, AT_FDCWD, "/dev/zero", O_RDONLY | O_CLOEXEC);
 
-	if (atomic_exchange(&forgone, true))
-		return;
-	fd = os_call(openat, AT_FDCWD, "/dev/zero", O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return;
 	os_call(mmap, NULL, 1, PROT_NONE, MAP_PRIVATE, fd, why);
 	os_close(fd);
+}
+
+void board_forgo(enum board_mark why)
+{
+	if (!atomic_exchange(&forgone, true))
+		board_leave_mark(why);
 }
 
 void board_unmap_parents(void)

@@ -29,6 +29,7 @@ enum board_mark {
 	BOARD_BAD_SETTINGS = 0x51de1000,
 	BOARD_UNWANTED = 0x51de2000,
 	BOARD_SECCOMP = 0x51de3000,
+	BOARD_NO_THREAD = 0x51de4000, /* to try a filter in; a board may yet follow */
 };
 
 enum board_way {
@@ -91,6 +92,8 @@ void board_close_fd(void);
 void board_reopen_fd(void);
 /* No entry may be taken after this. A second call does nothing. */
 void board_forgo(enum board_mark why);
+/* Only the mark. */
+void board_leave_mark(enum board_mark why);
 /* In a child. The entries are the parent's, and must be forgotten. */
 void board_unmap_parents(void);
 

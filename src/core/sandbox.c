@@ -149,17 +149,18 @@ static void take_signal_of(pid_t child)
 		os_call(rt_sigqueueinfo, getpid(), SIGCHLD, &info);
 }
 
-static enum verdict run_trial(void)
+/* A lack of memory or of tasks says nothing of the filter. */
+static enum reason run_trial(void)
 {
 	bool by_old_fork = needs_old_fork();
-	enum verdict found;
+	enum reason found;
 	bool *has_survived =
 		mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	int status = 0;
 	int child;
 
 	if (has_survived == MAP_FAILED)
-		return UNTRIED;
+		return REASON_RESOURCES;
 	guard_hold_signals();
 	child = start_child(by_old_fork);
 	if (!child)
@@ -169,18 +170,26 @@ static enum verdict run_trial(void)
 		continue;
 	if (child > 0 && by_old_fork)
 		take_signal_of(child);
-	found = *has_survived && !status ? ALLOWS : FORBIDS;
+	if (child == -EAGAIN || child == -ENOMEM)
+		found = child == -EAGAIN ? REASON_NO_THREAD : REASON_RESOURCES;
+	else
+		found = *has_survived && !status ? REASON_NONE : REASON_SECCOMP;
 	munmap(has_survived, 1);
 	return found;
 }
 
 /* Threads that ask at once each make a trial, and get the same answer. */
-bool sandbox_allows_lanes(void)
+enum reason sandbox_check(void)
 {
+	enum reason reason;
+
 	sandbox_look();
-	if (*verdict == UNTRIED)
-		*verdict = run_trial();
-	return *verdict == ALLOWS;
+	if (*verdict != UNTRIED)
+		return *verdict == ALLOWS ? REASON_NONE : REASON_SECCOMP;
+	reason = run_trial();
+	if (!reason || reason == REASON_SECCOMP)
+		*verdict = reason ? FORBIDS : ALLOWS;
+	return reason;
 }
 
 bool sandbox_is_known_to_allow(void)

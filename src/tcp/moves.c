@@ -39,6 +39,19 @@ static bool may_attempt(const struct tcp *tcp)
 	return may_seek(tcp) && (service_is_running() || !guard_in_handler());
 }
 
+/* The board may be used only after a trial, so a mark tells `sidelane stat` why there is none. */
+static enum reason check_sandbox(void)
+{
+	static atomic_bool is_marked;
+	enum reason reason = sandbox_check();
+
+	if (reason == REASON_SECCOMP)
+		board_forgo(BOARD_SECCOMP);
+	else if (reason == REASON_NO_THREAD && !atomic_exchange(&is_marked, true))
+		board_leave_mark(BOARD_NO_THREAD);
+	return reason;
+}
+
 COLD void tcp_attempt(struct tcp *tcp, bool asked)
 {
 	struct flow *flow = &tcp->flow;
@@ -46,9 +59,9 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 
 	if (!may_attempt(tcp))
 		return;
-	if ((flow->terms.shm || flow->terms.rdma) && !sandbox_allows_lanes()) {
-		board_forgo(BOARD_SECCOMP);
-		handover_begin(tcp, flow->fd, REASON_SECCOMP);
+	reason = flow->terms.shm || flow->terms.rdma ? check_sandbox() : REASON_NONE;
+	if (reason) {
+		handover_begin(tcp, flow->fd, reason);
 		return;
 	}
 	reason = flow->is_lent && !flow_is_hopeless(flow) ? tcp_take_back(tcp) : REASON_NONE;
@@ -69,13 +82,11 @@ COLD void tcp_attempt(struct tcp *tcp, bool asked)
 	tcp_update(tcp);
 }
 
-/* Under a seccomp filter, only a trial shows whether the board may be used. */
 COLD static void tell_of_raw_waits(struct tcp *tcp)
 {
 	if (!may_attempt(tcp))
 		return;
-	if (!sandbox_allows_lanes())
-		board_forgo(BOARD_SECCOMP);
+	check_sandbox();
 	flow_hold_back(&tcp->flow, REASON_RAW_WAIT);
 }
 

@@ -129,6 +129,12 @@ an_inherited_filter() {
 	as=confined gives_unlogged seccomp ''
 }
 
+a_ban_under_a_filter() {
+	local confined=("${ordinary[@]}" prlimit --nproc=0 env CONFINED_PRELOAD="$shim" "$work/confine" kill "$(number_of_call reboot)")
+
+	as=confined gives_unlogged no-thread ''
+}
+
 number_of_call() {
 	cc -E -P -include sys/syscall.h - <<<"SYS_$1" | tail -n 1
 }
@@ -236,6 +242,7 @@ on_loopback() {
 	run_as_root "a first byte dropped with MSG_TRUNC costs no lane" moves shm one other drop-first-byte
 	run_as_root "a ban on threads, as HAProxy sets it, costs no lane" moves shm wrapped nobody ban-threads
 	run_as_root "no-thread: a limit that was set before the start" a_ban_by_limit
+	run_as_root "no-thread: no task is left to try an inherited filter in" a_ban_under_a_filter
 	! has_pids_controller || run_as_root "no-thread: pids.max" a_ban_by_cgroup
 	run "fd-limit: no fd is free" gives fd-limit leave-no-fds
 	run "fd-limit: too few fds are free to meet a peer" gives fd-limit leave-few-fds

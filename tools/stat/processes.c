@@ -121,6 +121,8 @@ static const char *reason_without_entry(const struct look *look, const struct ke
 		return look->target.shim == SHIM_OFF ? "settings" : "uncounted";
 	if (look->target.is_confined)
 		return "seccomp";
+	if (look->target.lacks_task && !look->target.maps_board)
+		return "no-thread";
 	if (known->has_ended)
 		return "half-closed";
 	if (is_short_of_fds(look))
