@@ -30,15 +30,14 @@ enum remote_tx {
 };
 
 /*
- * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close; LANE -> LAST -> TCP after
- * the death of a settled peer; from any to CUT; and from any to TCP when the lane is abandoned.
+ * TCP <-> EXPECT -> LANE -> OVERLAP -> TCP; LANE -> TCP after a close, a raw read or the death of
+ * a settled peer; from any to CUT; and from any to TCP when the lane is abandoned.
  */
 enum remote_rx {
 	RX_TCP,
 	RX_EXPECT,
 	RX_LANE,
 	RX_OVERLAP,
-	RX_LAST,
 	RX_CUT,
 };
 
@@ -53,11 +52,12 @@ static inline size_t stash_size(const struct stash *stash)
 	return (size_t)(stash->end - stash->start);
 }
 
-/* The states of a round of the proof, at the end that sends. Each round takes them in order. */
+/* The states of the proof, at the end that sends. A round takes the first three in order. */
 enum proving {
 	PROVING_IDLE,
 	PROVING_OFFERED,
 	PROVING_SHOWN,
+	PROVING_VOUCHED,
 };
 
 /* The same, as the end that receives. */
@@ -66,11 +66,14 @@ enum checking {
 	CHECKING_OFFERED, /* the bytes before the offer have yet to arrive */
 	CHECKING_DRAWN,
 	CHECKING_SHOWN, /* the drawn bytes have yet to arrive */
+	CHECKING_VOUCHED,
 };
 
 struct proof {
 	bool is_under_way;
-	bool is_sure;	    /* that the peer runs Sidelane, so we may write the first record */
+	bool is_sure; /* that the peer runs Sidelane, so we may write the first record */
+	bool has_vouched;
+	bool uses_bytes; /* of either program's, so TCP is in use and the ends must pause in turn */
 	int64_t hold_until; /* of the bytes that we hold for it */
 	int64_t look_at;    /* for an arrival, which a low-water mark may hide */
 
@@ -173,6 +176,7 @@ struct remote {
 	bool has_overflowed;	/* a send has gone to owed since the last check for quiet */
 	unsigned int overflows; /* such checks in a row, while the link was narrow */
 	struct stream *stream;	/* NULL without a link */
+	int voucher;		/* the Unix socket of vouch_begin, or negative */
 	struct silence silence;
 	struct meeting meeting;
 	struct leave leave;
@@ -203,6 +207,12 @@ static inline size_t remote_unread_from_link(const struct remote *remote)
 {
 	return remote->phase == PHASE_UP ? stream_unread(remote->stream)
 					 : stash_size(&remote->kept);
+}
+
+/* On the link: what the peer's program may not have read. The handshake's frames do not count. */
+static inline uint32_t remote_unconsumed(const struct remote *remote)
+{
+	return (uint32_t)MIN(stream_unacked(remote->stream), remote->sent);
 }
 
 /* Whether the peer has said "quiet", and sent nothing since. */
@@ -252,7 +262,7 @@ void remote_quit(struct remote *remote, enum reason reason);
  * wait for the second. Our return record must wait too, as it would turn that FIN into a reset.
  */
 bool remote_awaits_death(struct remote *remote, int64_t now);
-/* All of the dead peer's bytes have arrived, and it had read all of ours. */
+/* Each end had read all of the other's bytes when the peer died. */
 void remote_outlive_peer(struct remote *remote);
 
 /* meet.c: the handshake. Those that return a reason give REASON_NONE while all is well. */
@@ -268,8 +278,6 @@ void meet_draw(struct remote *remote, uint8_t token[TOKEN_SIZE]);
 
 /* proof.c: shows by the program's own bytes that the link's peer holds the TCP connection. */
 
-/* Whether this end may believe in its peer without a proof. */
-bool proof_is_needless(const struct remote *remote);
 /* Returns false if the frame is not the proof's, or is out of turn. */
 bool proof_hear(struct remote *remote, const struct note *frame);
 enum reason proof_step(struct remote *remote);
@@ -280,6 +288,14 @@ void proof_reveal(struct remote *remote);
 /* How many of TCP's next bytes the program may see. */
 size_t proof_visible(const struct remote *remote);
 int64_t proof_due(const struct remote *remote);
+
+/* vouch.c: shows the same through the kernel, if both ends are in one network namespace. */
+
+/* Returns false if it cannot. */
+bool vouch_begin(struct remote *remote);
+void vouch_end(struct remote *remote);
+/* Whether a user who may speak for the TCP connection has vouched for the link's far end. */
+bool vouch_is_good(const struct remote *remote);
 
 /* records.c: what passes through TCP on the way back. */
 

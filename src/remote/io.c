@@ -4,7 +4,8 @@
 bool remote_wants_to_hold(const struct remote *remote)
 {
 	return remote->phase <= PHASE_MEETING && remote->tx == TX_TCP &&
-	       flow_should_hold(remote->lane.flow) && !flow_queued(remote->lane.flow);
+	       !remote->meeting.proof.uses_bytes && flow_should_hold(remote->lane.flow) &&
+	       !flow_queued(remote->lane.flow);
 }
 
 void remote_hold_first_bytes(struct remote *remote)
@@ -227,9 +228,8 @@ uint32_t remote_events(const struct remote *remote)
 			events &= ~(uint32_t)POLLIN;
 		events |= ending_events(remote_ending(remote) & ENDED_WRITES);
 	} else {
-		events |= remote->rx == RX_OVERLAP || remote->rx == RX_LAST
-				  ? remote->tcp_events & (POLLPRI | FLOW_ENDED)
-				  : 0;
+		events |=
+			remote->rx == RX_OVERLAP ? remote->tcp_events & (POLLPRI | FLOW_ENDED) : 0;
 		events |=
 			remote_unread(remote) >= (size_t)remote->lane.flow->low_water ? POLLIN : 0;
 		events |= ending_events(remote_ending(remote));

@@ -36,6 +36,7 @@ struct lane *remote_open(struct flow *flow, struct owner *owner)
 	remote->refuse_from = remote->idle_mark = UINT64_MAX;
 	remote->idle_check_at = flow->terms.idle_span == NEVER ? NEVER : 1;
 	remote->quiet_check_at = 1;
+	remote->voucher = -1;
 	remote->turn_until = clock_now() + flow_turn(flow);
 	remote->lane = (struct lane){ .flow = flow, .identity = os_socket_cookie(flow->fd) };
 	remote->meeting.head_seen = (uint8_t)MIN(flow->received.bytes, FLOW_HEAD);
@@ -46,6 +47,7 @@ struct lane *remote_open(struct flow *flow, struct owner *owner)
 void remote_free(struct remote *remote)
 {
 	pending_leave(remote->lane.flow);
+	vouch_end(remote);
 	route_free(remote->route);
 	remote->lane.flow->options.borrowed = remote->lane.flow->mark_lowered = false;
 	stashes_free(remote);
@@ -90,8 +92,9 @@ static void check_idle(struct remote *remote, int64_t now)
 }
 
 /*
- * Settles an end whose program has stopped sending and receiving. Once all of its bytes have
- * arrived, the socket gets the program's SO_LINGER back, so that a kill sends a FIN as on TCP.
+ * Settles an end whose program has stopped sending and receiving. Once all of its bytes have been
+ * read, the socket gets the program's SO_LINGER back, so that a kill sends a FIN as on TCP. Any
+ * sooner, a raw read could meet that FIN ahead of them.
  */
 static void check_quiet(struct remote *remote, int64_t now)
 {
@@ -108,7 +111,7 @@ static void check_quiet(struct remote *remote, int64_t now)
 		remote->said_quiet = false;
 	} else if (!remote->said_quiet) {
 		remote->said_quiet = stream_say_quiet(remote->stream);
-	} else if (remote->stream->link->delivered == remote->stream->tx.queued) {
+	} else if (!remote_unconsumed(remote)) {
 		if (lane_check_fd(&remote->lane))
 			os_setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &flow->options.linger,
 				      sizeof(struct linger));
@@ -118,20 +121,27 @@ static void check_quiet(struct remote *remote, int64_t now)
 
 /*
  * Returns to TCP if bytes, or an end of stream, have long lain unread. A raw system call or
- * io_uring may be waiting on the kernel's socket, where they do not show.
+ * io_uring may be waiting on the kernel's socket, where they do not show. A quiet end minds its own
+ * bytes too, since they keep it from settling and the peer may be stopped.
  */
 static void check_unread(struct remote *remote, int64_t now)
 {
-	size_t unread = remote_phase(remote) == LANE_UP ? stream_unread(remote->stream) : 0;
-	bool waits = remote_phase(remote) == LANE_UP && !remote_closed(remote) &&
-		     remote->peer_end < END_CLOSE && (unread || remote->peer_ended);
+	bool is_open = remote_phase(remote) == LANE_UP && !remote_closed(remote) &&
+		       remote->peer_end < END_CLOSE;
+	bool has_bytes = is_open && (stream_unread(remote->stream) ||
+				     (remote->said_quiet && remote_unconsumed(remote)));
 	/* Nothing shows that an end has been read, so any traffic counts as progress. */
-	uint64_t mark = unread ? remote->consumed : ~(remote->sent + remote->consumed);
+	uint64_t mark = ~(remote->sent + remote->consumed);
 
-	if (neglect_check(&remote->neglect, waits, mark, now) < STALL_SPAN)
+	if (has_bytes)
+		mark = stream_unread(remote->stream) ? remote->consumed
+						     : mark + remote_unconsumed(remote);
+	if (neglect_check(&remote->neglect, has_bytes || (is_open && remote->peer_ended), mark,
+			  now) < STALL_SPAN)
 		return;
 	remote->neglect.since = 0;
-	remote_request_return(remote, RETURN_ORDERLY, unread ? REASON_STALLED : REASON_HALF_CLOSED);
+	remote_request_return(remote, RETURN_ORDERLY,
+			      has_bytes ? REASON_STALLED : REASON_HALF_CLOSED);
 }
 
 COLD void remote_unsettle(struct remote *remote)
@@ -265,6 +275,7 @@ void remote_hold(struct remote *remote)
 	flow_borrow_options(remote->lane.flow);
 	remote_fit_budget(remote);
 	remote->tx = TX_HELD;
+	remote->meeting.proof.hold_until = clock_now() + PAUSE_SPAN;
 	if (remote->phase == PHASE_SEEKING)
 		remote->hold_until = clock_now() + LANE_SET_UP_SPAN + LANE_HOLD_SPAN;
 }
@@ -286,7 +297,7 @@ bool remote_wake(struct remote *remote)
 
 bool remote_hides_arrivals(const struct remote *remote)
 {
-	return remote->rx != RX_TCP && remote->rx < RX_LAST;
+	return remote->rx != RX_TCP && remote->rx != RX_CUT;
 }
 
 bool remote_is_unlinked(const struct remote *remote)
