@@ -32,18 +32,31 @@ int64_t spin_setting = SPIN_AUTO;
 
 static THREAD_LOCAL struct {
 	int64_t began; /* the last wait, but later by the time that it gave to other threads */
-	int64_t lost;  /* whole time slices that other threads have had since then */
+	int64_t spun;  /* of its own CPU time since then, up to seen_at */
+	int64_t seen_at;
 	enum outcome outcome;
 	unsigned int receives; /* that have had to try again */
 	int64_t tried_at;      /* the last try that was timed */
 } spinner;
 
+static void start(int64_t now)
+{
+	spinner.began = spinner.seen_at = now;
+	spinner.spun = 0;
+}
+
+/* Any time beyond a unit since the last call was another thread's. */
+static void count_spun(int64_t now)
+{
+	spinner.spun += MIN(now - spinner.seen_at, savings_unit());
+	spinner.seen_at = now;
+}
+
 int64_t spin_begin(int64_t now)
 {
 	int64_t span;
 
-	spinner.began = now;
-	spinner.lost = 0;
+	start(now);
 	if (self_restricted || spin_setting != SPIN_AUTO)
 		return self_restricted ? 0 : spin_setting;
 	span = SPAN * savings_unit();
@@ -64,10 +77,10 @@ bool spin_blindly(int64_t since)
 	if (now >= until || self_restricted || guard.shares_cpu ||
 	    (spin_setting == SPIN_AUTO && savings <= 0))
 		return false;
-	spinner.began = now;
-	spinner.lost = 0;
-	while (clock_now() < until)
+	for (start(now); now < until; now = clock_now()) {
+		count_spun(now);
 		cpu_relax();
+	}
 	return true;
 }
 
@@ -122,16 +135,16 @@ int64_t spin_relax(int64_t now)
 {
 	int64_t given;
 
+	count_spun(now);
 	if (!guard.shares_cpu && now - spinner.began < savings_unit())
 		return 0;
 	/* Past one unit, the time was another thread's. A lost time slice is charged in full. */
 	given = yield(now) - savings_unit();
 	if (given <= 0)
 		return 0;
-	if (given + savings_unit() >= LOST_TURN) {
-		spinner.lost += given;
+	spinner.seen_at = now + given + savings_unit();
+	if (given + savings_unit() >= LOST_TURN)
 		return 0;
-	}
 	spinner.began += given;
 	return given;
 }
@@ -146,11 +159,9 @@ void spin_end(bool paid)
 	int64_t now = clock_now();
 
 	savings -= now - spinner.began;
-	/* A spin that has outlasted the longest span has lost its core to another thread. */
+	count_spun(now);
 	if (self_has_lanes)
-		usage_count_spin(
-			MIN(now - spinner.began - spinner.lost,
-			    spin_setting == SPIN_AUTO ? SPAN * savings_unit() : spin_setting));
+		usage_count_spin(spinner.spun);
 	if (!paid)
 		return;
 	/* The spin has spared this thread a sleep, and the peer the cost of waking it. */
