@@ -153,9 +153,15 @@ int shim_dup(int fd)
 	return is_private(fd) ? -EBADF : follow_copy(fd, MAKE_FD(REAL(dup)(fd)));
 }
 
+/* The number may hold an fd that a thread of ours has only just opened, so let that move first. */
 static int copy_onto(int from, int to, int flags)
 {
-	return os_result(flags ? REAL(dup3)(from, to, flags) : REAL(dup2)(from, to));
+	bool is_paused = shim_has_tcp() && opening_pause();
+	int rc = os_result(flags ? REAL(dup3)(from, to, flags) : REAL(dup2)(from, to));
+
+	if (is_paused)
+		opening_resume();
+	return rc;
 }
 
 /* A library may be about to open an fd at this free number, which dup2 would then close. */

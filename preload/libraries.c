@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define DEVICES "/dev/infiniband/"
+#define OPEN_TRIES 64
 
 /* The library remembers the number, so a child keeps the fd unless our code takes it over. */
 static int lend(int fd)
@@ -17,12 +18,20 @@ static int lend(int fd)
 	return fd;
 }
 
-/* A driver may take its time, but a close can tell a device's fd from the program's. */
+/*
+ * A driver may take its time, so the program's closes do not wait, and one may hit the new fd.
+ * The library would take that for a missing device.
+ */
 static int open_device(const char *path, int flags)
 {
-	int fd = os_result(REAL(open)(path, flags | O_CLOEXEC, 0));
+	int fd = -EBADF;
 
-	return fd < 0 ? fd : lend(opening_claim(fd));
+	for (int tries = 0; fd == -EBADF && tries < OPEN_TRIES; tries++) {
+		fd = os_result(REAL(open)(path, flags | O_CLOEXEC, 0));
+		if (fd >= 0)
+			fd = lend(opening_claim(fd));
+	}
+	return fd;
 }
 
 int library_open(int at, const char *path, int flags, mode_t mode)

@@ -2,6 +2,7 @@
 #include "core/board.h"
 
 #include "core/budget.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/self.h"
 
@@ -88,7 +89,7 @@ static uint32_t largest_capacity(void)
 /* Returns a private fd, or -1. */
 static int open_file(void)
 {
-	int fd = os_private_add(os_call(memfd_create, BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	int fd = OPEN_PRIVATE(os_call(memfd_create, BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
 	/* Shrinking would make our next store fault. Sealing also shows that the fd is ours. */
 	if (fd >= 0 && !os_fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) &&

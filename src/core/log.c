@@ -1,6 +1,7 @@
 /* Formats and writes log lines. */
 #include "core/log.h"
 
+#include "core/opening.h"
 #include "core/os.h"
 
 #include <fcntl.h>
@@ -72,9 +73,9 @@ void log_line(enum log_level level, const char *format, ...)
 		put(STDERR_FILENO, line, size);
 		return;
 	}
-	fd = os_private_add(os_call(
-		openat, AT_FDCWD, log_path,
-		O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, FILE_MODE));
+	fd = OPEN_PRIVATE(os_call(openat, AT_FDCWD, log_path,
+				  O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK,
+				  FILE_MODE));
 	if (fd >= 0)
 		put(fd, line, size);
 	os_private_close(fd);

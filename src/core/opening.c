@@ -26,6 +26,7 @@ THREAD_LOCAL unsigned int opening_depth;
 /* Held while a new fd moves, and while a close finds out what its number holds. */
 static PER_PROCESS struct lock lock;
 static THREAD_LOCAL unsigned int lock_depth;
+static THREAD_LOCAL bool locks_for_one;
 /* A wait for the lock has run out, so the next ones would too. */
 static PER_PROCESS atomic_bool is_stuck;
 
@@ -46,6 +47,36 @@ void opening_end(void)
 	lock_release(&lock);
 	opening_count--;
 	os_release_forks();
+}
+
+/* The wait is bounded, since the holder may need a lock that this thread holds. */
+static bool try_for_lock(void)
+{
+	struct naps naps = { .deadline = clock_now() + OPENING_WAIT };
+
+	while (!lock_try(&lock)) {
+		if (is_stuck || !os_nap(&naps)) {
+			is_stuck = true;
+			return false;
+		}
+	}
+	is_stuck = false;
+	return true;
+}
+
+void opening_begin_one(void)
+{
+	opening_count++;
+	locks_for_one = !lock_depth && try_for_lock();
+}
+
+int opening_end_one(int fd)
+{
+	fd = os_private_add(fd);
+	if (locks_for_one)
+		lock_release(&lock);
+	opening_count--;
+	return fd;
 }
 
 void opening_enter_library(void)
@@ -88,21 +119,14 @@ int opening_claim(int fd)
 	return fd;
 }
 
-/* The wait is bounded, since the opener may need a lock of libc's that this thread holds. */
 bool opening_pause(void)
 {
-	struct naps naps = { .deadline = clock_now() + OPENING_WAIT };
-
 	if (!guard_enter())
 		return false;
-	while (!lock_try(&lock)) {
-		if (is_stuck || !os_nap(&naps)) {
-			is_stuck = true;
-			guard_leave();
-			return false;
-		}
-	}
-	return true;
+	if (try_for_lock())
+		return true;
+	guard_leave();
+	return false;
 }
 
 void opening_resume(void)

@@ -18,6 +18,10 @@ extern THREAD_LOCAL unsigned int opening_depth;
 /* For system calls that do not block. Meanwhile, forks and the program's closes wait. */
 void opening_begin(void);
 void opening_end(void);
+/* The same for one call, under any lock. It gives a private fd, or the call's negative errno. */
+#define OPEN_PRIVATE(call) (opening_begin_one(), opening_end_one(call))
+void opening_begin_one(void);
+int opening_end_one(int fd);
 /*
  * For a call into the RDMA libraries, however long. Nothing waits for it. The shim moves each fd
  * that they open through libc, and the caller passes any that an ioctl made to opening_claim.

@@ -222,7 +222,7 @@ void os_close_parents_fds(void)
 
 int os_eventfd_open(void)
 {
-	return os_private_add(os_call(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
+	return os_call(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
 }
 
 void os_eventfd_signal(int eventfd)

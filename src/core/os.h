@@ -241,7 +241,7 @@ void os_shut_fork_gate(void);
 /* Closes private fds, unless borrowed, so that a child keeps no connection or port alive. */
 void os_close_parents_fds(void);
 
-/* A private eventfd, which is readable from os_eventfd_signal until os_eventfd_clear. */
+/* An eventfd, which is readable from os_eventfd_signal until os_eventfd_clear. */
 int os_eventfd_open(void);
 void os_eventfd_signal(int eventfd);
 void os_eventfd_clear(int eventfd);

@@ -4,6 +4,7 @@
 #include "core/board.h"
 #include "core/clock.h"
 #include "core/guard.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/sanitizer.h"
 #include "core/savings.h"
@@ -335,8 +336,8 @@ static int open_fds(void)
 	int rc;
 
 	close_fds();
-	service.set = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
-	service.eventfd = os_eventfd_open();
+	service.set = OPEN_PRIVATE(os_epoll_create(EPOLL_CLOEXEC));
+	service.eventfd = OPEN_PRIVATE(os_eventfd_open());
 	rc = MIN(service.set, service.eventfd);
 	if (rc >= 0)
 		rc = os_epoll_add(service.set, service.eventfd, EPOLLIN, NULL);

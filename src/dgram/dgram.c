@@ -1,5 +1,6 @@
 /* Opens and closes a datagram socket, and drives its endpoints together. */
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "dgram/internal.h"
 
@@ -29,7 +30,7 @@ int dgram_open(struct dgram *dgram)
 	pieces_init(&dgram->pieces);
 	dgram->next_deadline = NEVER;
 	dgram->local = cm_local(dgram->listener->id);
-	dgram->fd = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
+	dgram->fd = OPEN_PRIVATE(os_epoll_create(EPOLL_CLOEXEC));
 	rc = dgram->fd < 0 ? dgram->fd : 0;
 	if (!rc) {
 		dgram->failure.reason = prepare_device(dgram);

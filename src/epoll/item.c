@@ -1,4 +1,5 @@
 /* One socket's registration in one set, and how it moves between the kernel and us. */
+#include "core/opening.h"
 #include "core/os.h"
 #include "epoll/set.h"
 
@@ -7,8 +8,8 @@
 static int open_inner(struct set *set)
 {
 	static _Atomic uint64_t serials;
-	int inner = os_private_add(os_epoll_create(EPOLL_CLOEXEC));
-	int eventfd = os_eventfd_open();
+	int inner = OPEN_PRIVATE(os_epoll_create(EPOLL_CLOEXEC));
+	int eventfd = OPEN_PRIVATE(os_eventfd_open());
 	int rc = MIN(inner, eventfd);
 
 	if (rc >= 0)

@@ -4,6 +4,7 @@
  * which all NAT keeps, and to which the kernel adds an offset that other containers cannot see.
  */
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "lane/flow.h"
 
@@ -84,7 +85,7 @@ static bool is_guessable(const struct flow *flow, uint32_t stamp)
 	static PER_PROCESS _Atomic uint32_t clocks_differ_by;
 
 	if (!is_known) {
-		int fd = os_private_add(
+		int fd = OPEN_PRIVATE(
 			os_socket(flow->local.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
 		uint32_t offset;
 

@@ -5,6 +5,7 @@
  * Reading IPsec's policies needs a privilege. But IPsec's headers take room in each packet, so the
  * socket's MTU is then lower than that of its route, which anyone may ask for.
  */
+#include "core/opening.h"
 #include "core/os.h"
 #include "lane/flow.h"
 #include "peer/peer.h"
@@ -74,7 +75,7 @@ static int find_number(const uint8_t *list, size_t size, unsigned short type)
 /* Returns the size of the answer's attributes, or a negative errno. */
 static int ask_for_route(const struct flow *flow, struct route_message *message)
 {
-	int fd = os_private_add(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE));
+	int fd = OPEN_PRIVATE(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE));
 	int size;
 
 	if (fd < 0)

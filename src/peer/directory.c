@@ -5,6 +5,7 @@
 #include "peer/directory.h"
 
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/service.h"
 #include "shm/socket.h"
@@ -52,7 +53,8 @@ static struct entry entry_for(uint64_t number)
 
 static int open_directory(int access)
 {
-	return os_call(openat, AT_FDCWD, directory_path, access | O_DIRECTORY | O_CLOEXEC);
+	return OPEN_PRIVATE(
+		os_call(openat, AT_FDCWD, directory_path, access | O_DIRECTORY | O_CLOEXEC));
 }
 
 bool directory_exists(void)
@@ -66,7 +68,9 @@ bool directory_exists(void)
 		return false;
 	now = clock_seconds() + 1;
 	if (checked_at != now) {
-		directory = open_directory(O_PATH);
+		/* Not open_directory, whose further calls a filter that is untried may forbid. */
+		directory =
+			os_call(openat, AT_FDCWD, directory_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 		exists = directory >= 0;
 		checked_at = now;
 		if (directory >= 0)
@@ -85,11 +89,12 @@ static bool describe_socket(int at, const char *name, struct statx *status)
 /* Returns an O_PATH fd of the entry, if that is a socket. */
 static int open_entry(int directory, const struct entry *entry)
 {
-	int fd = os_call(openat, directory, entry->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	int fd = OPEN_PRIVATE(
+		os_call(openat, directory, entry->name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
 
 	if (fd < 0 || describe_socket(fd, "", &(struct statx){ 0 }))
 		return fd;
-	os_close(fd);
+	os_private_close(fd);
 	return -ENOTSOCK;
 }
 
@@ -98,7 +103,7 @@ static void for_each_name(int buffers,
 			  void *context)
 {
 	alignas(struct dirent64) char entries[LIST_BUFFER];
-	int directory = os_private_add(open_directory(O_RDONLY));
+	int directory = open_directory(O_RDONLY);
 	int size;
 
 	while (buffers-- && (size = os_call(getdents64, directory, entries, sizeof(entries))) > 0)
@@ -144,7 +149,7 @@ static void open_to_all(int directory, const struct entry *entry)
 	if (fd < 0)
 		return;
 	os_call(fchmodat, AT_FDCWD, shm_name_at(fd, "").address.sun_path, DEFFILEMODE);
-	os_close(fd);
+	os_private_close(fd);
 }
 
 /* Nobody can take the name first, since nobody can foresee it. */
@@ -189,7 +194,7 @@ int directory_listen(const struct hints *hints, uint64_t *entry)
 		return directory;
 	sweep_if_due();
 	listener = listen_in(directory, hints, entry);
-	os_close(directory);
+	os_private_close(directory);
 	return listener;
 }
 
@@ -200,7 +205,7 @@ void directory_unlist(uint64_t entry)
 	if (directory < 0)
 		return;
 	os_call(unlinkat, directory, entry_for(entry).name, 0);
-	os_close(directory);
+	os_private_close(directory);
 }
 
 struct choice {
@@ -281,7 +286,7 @@ static int dial_entry(int directory, struct entry entry)
 	if (fd < 0)
 		return fd;
 	socket = shm_dial(shm_name_at(fd, ""));
-	os_close(fd);
+	os_private_close(fd);
 	if (socket == -ECONNREFUSED)
 		os_call(unlinkat, directory, entry.name, 0);
 	return socket;
@@ -295,7 +300,7 @@ int directory_dial(uint64_t entry)
 	if (directory < 0)
 		return directory;
 	socket = dial_entry(directory, entry_for(entry));
-	os_close(directory);
+	os_private_close(directory);
 	return socket;
 }
 
@@ -318,7 +323,7 @@ void directory_put_sign(uint64_t number)
 	socket = shm_listen(shm_name_at(directory, sign_for(number).name));
 	if (socket >= 0)
 		shm_close_socket(socket);
-	os_close(directory);
+	os_private_close(directory);
 	sweep_if_due();
 }
 
@@ -333,6 +338,6 @@ bool directory_take_sign(uint64_t number)
 	is_there = describe_socket(directory, sign.name, &(struct statx){ 0 });
 	if (is_there)
 		os_call(unlinkat, directory, sign.name, 0);
-	os_close(directory);
+	os_private_close(directory);
 	return is_there;
 }

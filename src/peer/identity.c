@@ -1,4 +1,5 @@
 /* Asks the kernel whether the far end of a TCP connection is on this host, and who owns it. */
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/times.h"
 #include "peer/peer.h"
@@ -63,8 +64,7 @@ static enum far_mark mark_in(const struct answer *answer, int size)
 /* Returns the size of the answer, or no more than 0. The kernel answers inside the send. */
 static int ask_kernel(const void *question, size_t question_size, void *answer, size_t room)
 {
-	int fd =
-		os_private_add(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+	int fd = OPEN_PRIVATE(os_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
 	int size = 0;
 
 	peer_lacks_netlink = peer_is_denial(fd);

@@ -1,4 +1,5 @@
 /* What peers say on their socket once they have been introduced. */
+#include "core/opening.h"
 #include "core/os.h"
 #include "peer/internal.h"
 #include "shm/bell.h"
@@ -36,11 +37,11 @@ bool peer_show_proof(struct peer *peer, uint32_t slot, int socket)
 	int rc;
 
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", socket);
-	proof = os_call(openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+	proof = OPEN_PRIVATE(os_call(openat, AT_FDCWD, path, O_PATH | O_CLOEXEC));
 	if (proof < 0)
 		return false;
 	rc = peer_send(peer, MESSAGE_PROOF, slot, proof);
-	os_close(proof);
+	os_private_close(proof);
 	return !rc;
 }
 

@@ -44,10 +44,8 @@ static uint64_t pinned_by_kernels_count(void)
 	int size;
 	int fd;
 
-	opening_begin();
-	fd = os_private_add(
+	fd = OPEN_PRIVATE(
 		os_call(openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC));
-	opening_end();
 	size = os_call(read, fd, status, sizeof(status) - 1);
 	os_private_close(fd);
 	status[MAX(size, 0)] = '\0';

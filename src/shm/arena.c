@@ -2,6 +2,7 @@
 #include "shm/arena.h"
 
 #include "core/budget.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/usage.h"
 
@@ -79,7 +80,7 @@ bool arena_plan_is_valid(struct arena_plan plan)
 int arena_create(struct arena_plan plan)
 {
 	int memory =
-		os_private_add(os_call(memfd_create, "sidelane", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+		OPEN_PRIVATE(os_call(memfd_create, "sidelane", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	int rc = memory < 0 ? memory : os_call(ftruncate, memory, shared_size(plan));
 
 	if (!rc)

@@ -1,6 +1,7 @@
 /* Opens, rings and clears the fd of a thread's doorbell. */
 #include "shm/bell.h"
 
+#include "core/opening.h"
 #include "core/os.h"
 
 #include <sys/ioctl.h>
@@ -11,7 +12,7 @@
 
 int shm_bell_open(void)
 {
-	return os_private_add(os_call(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+	return OPEN_PRIVATE(os_call(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 }
 
 /*

@@ -1,6 +1,7 @@
 /* Opens the sockets between peers, and passes fds over them. */
 #include "shm/socket.h"
 
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/service.h"
 
@@ -45,7 +46,7 @@ struct shm_name shm_name_at(int fd, const char *entry)
 
 static int open_socket(const struct shm_name *name, bool listens)
 {
-	int fd = os_private_add(os_socket(AF_UNIX, SOCK_SEQPACKET | FLAGS, 0));
+	int fd = OPEN_PRIVATE(os_socket(AF_UNIX, SOCK_SEQPACKET | FLAGS, 0));
 	int rc;
 
 	if (fd < 0)
@@ -72,7 +73,7 @@ int shm_dial(struct shm_name name)
 
 int shm_accept(int listener)
 {
-	return os_private_add(os_call(accept4, listener, NULL, NULL, FLAGS));
+	return OPEN_PRIVATE(os_call(accept4, listener, NULL, NULL, FLAGS));
 }
 
 int shm_open_pair(int fds[2])

@@ -8,6 +8,7 @@
  * a signal comes or a sleep grows long. A restarting handler installed since may thus interrupt
  * one short sleep.
  */
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/unwind.h"
 #include "wait/wait.h"
@@ -110,7 +111,7 @@ static int sleep_without(struct sleep *sleep, uint64_t restarting)
 	bool came;
 	int rc;
 
-	*slot = (struct pollfd){ os_private_add(signalfd(-1, &mask, SFD_CLOEXEC)), POLLIN, 0 };
+	*slot = (struct pollfd){ OPEN_PRIVATE(signalfd(-1, &mask, SFD_CLOEXEC)), POLLIN, 0 };
 	if (slot->fd < 0)
 		sleep->deadline = clock_now() + WAIT_SLICE;
 	sigorset(&mask, &mask, guard_hold_signals());

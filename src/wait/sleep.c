@@ -1,4 +1,5 @@
 /* Puts a thread to sleep, with the program's signals and cancellation, and wakes it. */
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/sanitizer.h"
 #include "core/unwind.h"
@@ -19,7 +20,7 @@ static int take_eventfd(void)
 		if (held)
 			return held - 1;
 	}
-	return atomic_load(&withholding) ? -1 : os_eventfd_open();
+	return atomic_load(&withholding) ? -1 : OPEN_PRIVATE(os_eventfd_open());
 }
 
 static void return_eventfd(int eventfd)

@@ -69,6 +69,8 @@ void link_listen(struct actor *actor, int server)
 	struct raw listener = { .channel = rdma_create_event_channel() };
 	union address address = peer_of(server);
 
+	/* The dial of an earlier attempt may still be on its way. This one goes behind it. */
+	ck_assert_int_eq(raw_request(raw_client(address, RDMA_PS_TCP)), RDMA_CM_EVENT_REJECTED);
 	assert_ok(rdma_create_id(listener.channel, &listener.id, NULL, RDMA_PS_TCP));
 	assert_ok(rdma_bind_addr(listener.id, &address.sa));
 	assert_ok(rdma_listen(listener.id, 0));

@@ -195,12 +195,18 @@ TEST_LOOP(a_raw_write_never_passes_held_bytes_in_silence, 2)
 	if (_i)
 		send_text(scene.client, SECRET);
 	plain_send(scene.client, "raw");
-	plain_expect(scene.plain, "raw");
 	if (_i) {
+		char got[sizeof(SECRET)];
+		long size;
+
+		/* The reset may overtake the raw bytes. */
 		link_drop(&scene.actor);
-		ck_assert_int_eq(plain_call(SYS_read, scene.plain, (long)&(char){ 0 }, 1),
-				 -ECONNRESET);
+		size = plain_call(SYS_read, scene.plain, (long)got, sizeof(got));
+		if (size == 3 && !memcmp(got, "raw", 3))
+			size = plain_call(SYS_read, scene.plain, (long)got, sizeof(got));
+		ck_assert_int_eq(size, -ECONNRESET);
 	} else {
+		plain_expect(scene.plain, "raw");
 		send_text(scene.client, SECRET);
 		plain_expect(scene.plain, SECRET);
 		await_tcp(scene.client, "unseen");
