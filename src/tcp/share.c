@@ -277,9 +277,14 @@ bool share_renew(struct tcp *tcp)
 {
 	unsigned int flags = tcp->share->flags;
 
-	return !(flags & ENGAGED) && !tcp->share->waiters && !share_is_owned_elsewhere(tcp) &&
-	       !is_withdrawn_elsewhere(flags) &&
-	       atomic_compare_exchange_strong(&tcp->share->flags, &flags, 0);
+	if ((flags & ENGAGED) || tcp->share->waiters || share_is_owned_elsewhere(tcp) ||
+	    is_withdrawn_elsewhere(flags) ||
+	    !atomic_compare_exchange_strong(&tcp->share->flags, &flags, 0))
+		return false;
+	/* The process that kept it on TCP has ended, so the long rests have lost their cause. */
+	if (flags >> WITHDRAWER_SHIFT)
+		tcp->flow.setbacks = 0;
+	return true;
 }
 
 /* The clock's nanoseconds tell one family from another well enough. */

@@ -359,6 +359,9 @@ TEST(a_socket_waits_for_the_end_of_a_child_that_is_confined)
 	}
 	await_cue(cue[0]);
 	assert_stays_on_tcp(echoed.fd, NULL, "fork");
+	/* The rests between attempts then outlast the test's patience. */
+	if (api.lanes == SIDELANE_SHM)
+		assert_stays_on_tcp(echoed.fd, NULL, "fork");
 	give_cue(cue[0]);
 	ck_assert_int_eq(reap(child), 0);
 	advance_clock(60000);
