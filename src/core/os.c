@@ -12,12 +12,16 @@
 
 /* The kernel's default ceiling. A higher fd works, but is not protected from the program. */
 #define PRIVATE_FD_LIMIT (1U << 20)
+/* librdmacm keeps two fds for each device. */
+#define BORROWED_MAX 1024U
 #define WORD_BITS 64U
 #define FEW_FDS 64
 
 static _Atomic uint64_t private_fds[PRIVATE_FD_LIMIT / WORD_BITS];
-static _Atomic uint64_t borrowed_fds[PRIVATE_FD_LIMIT / WORD_BITS];
-static atomic_uint private_end; /* no fd from here up has ever been private */
+/* One more than each fd, or 0. A second bitmap would count against a program's lock limit. */
+static atomic_int borrowed_fds[BORROWED_MAX];
+static atomic_uint borrowed_end; /* no place from here on has been used */
+static atomic_uint private_end;	 /* no fd from here up has ever been private */
 static atomic_int private_count;
 static PER_PROCESS pthread_rwlock_t fork_gate;
 
@@ -115,26 +119,26 @@ int os_private_add(int fd)
 
 void os_private_borrow(int fd)
 {
-	unsigned int index = (unsigned int)fd;
-
-	if (index < PRIVATE_FD_LIMIT)
-		atomic_fetch_or(&borrowed_fds[index / WORD_BITS], bit_of(index));
+	for (unsigned int i = 0; fd >= 0 && i < BORROWED_MAX && !os_private_is_borrowed(fd); i++) {
+		atomic_compare_exchange_strong(&borrowed_end, &(unsigned int){ i }, i + 1);
+		atomic_compare_exchange_strong(&borrowed_fds[i], &(int){ 0 }, fd + 1);
+	}
 	record(fd);
 }
 
 void os_private_take_over(int fd)
 {
-	unsigned int index = (unsigned int)fd;
-
-	if (index < PRIVATE_FD_LIMIT)
-		atomic_fetch_and(&borrowed_fds[index / WORD_BITS], ~bit_of(index));
+	for (unsigned int i = 0; i < borrowed_end; i++)
+		if (borrowed_fds[i] == fd + 1)
+			atomic_compare_exchange_strong(&borrowed_fds[i], &(int){ fd + 1 }, 0);
 }
 
 bool os_private_is_borrowed(int fd)
 {
-	unsigned int index = (unsigned int)fd;
-
-	return index < PRIVATE_FD_LIMIT && (borrowed_fds[index / WORD_BITS] & bit_of(index));
+	for (unsigned int i = 0; fd >= 0 && i < borrowed_end; i++)
+		if (borrowed_fds[i] == fd + 1)
+			return true;
+	return false;
 }
 
 int os_dup_aside(int fd)
