@@ -141,21 +141,27 @@ static int64_t next_due(const struct tcp *tcp)
 	return needs_checking(tcp) ? MIN(due, MAX(tcp->waits.check_at, 1)) : due;
 }
 
+bool tcp_show_arrivals(struct tcp *tcp)
+{
+	uint64_t shown = tcp->shown.bytes;
+
+	tcp->shown.bytes = tcp->bytes_read + lane_unread(tcp->lane);
+	return tcp->shown.bytes != shown && tcp->shown.bytes != tcp->bytes_read;
+}
+
 /* A move or a return is no event, so only what is new to the program makes an edge. */
 static uint32_t edges_of_change(struct tcp *tcp)
 {
 	uint32_t events = lane_events(tcp->lane);
 	uint32_t ends = events & (FLOW_ENDED | POLLPRI);
-	uint64_t bytes = tcp->bytes_read + lane_unread(tcp->lane);
 	uint32_t edges = ends & ~tcp->shown.ends ? events : 0;
 
-	if (bytes != tcp->shown.bytes && bytes != tcp->bytes_read)
+	if (tcp_show_arrivals(tcp))
 		edges |= POLLIN;
 	if (tcp->shown.full && (events & POLLOUT)) {
 		edges |= POLLOUT;
 		tcp->shown.full = false;
 	}
-	tcp->shown.bytes = bytes;
 	tcp->shown.ends = ends;
 	return edges | WATCH_RECHECK;
 }

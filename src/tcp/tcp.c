@@ -154,11 +154,17 @@ HOT static uint32_t poll_tcp(struct sock *sock)
 	struct tcp *tcp = tcp_of(sock);
 	uint32_t events;
 
-	if (tcp_poll_quickly(tcp))
-		return POLLOUT |
-		       (lane_unread(tcp->lane) >= (size_t)tcp->flow.low_water ? POLLIN : 0);
+	if (tcp_poll_quickly(tcp)) {
+		size_t unread = lane_unread(tcp->lane);
+
+		tcp->shown.bytes = tcp->bytes_read + unread;
+		return POLLOUT | (unread >= (size_t)tcp->flow.low_water ? POLLIN : 0);
+	}
 	tcp_update_fully(tcp);
 	events = tcp_is_engaged(tcp) ? lane_events(tcp->lane) : flow_events(&tcp->flow);
+	if (tcp_is_engaged(tcp) && (events & POLLIN) && !LIST_EMPTY(&sock->watchers) &&
+	    tcp_show_arrivals(tcp))
+		sock_notify(sock, POLLIN);
 	tcp->shown.full |= !(events & POLLOUT);
 	return events | (tcp->flow.error ? POLLERR : 0);
 }

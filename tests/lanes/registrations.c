@@ -107,6 +107,35 @@ TEST_LOOP(level_and_edge_triggering_survive_a_return_and_a_move, 2)
 	go_on_over_tcp_and_a_new_lane(&watch);
 }
 
+/*
+ * The kernel's socket ceases to be readable once its bytes are read, and Sidelane notices that a
+ * little later. It once took that change for a second arrival of the bytes on the lane.
+ */
+TEST_LOOP(an_arrival_on_a_new_lane_gives_one_edge, 2)
+{
+	struct watch watch = { .pair = new_pair(),
+			       .event = { .events = EPOLLIN | EPOLLET, .data.u64 = COOKIE },
+			       .set = epoll_create1(0) };
+	struct pair pair = watch.pair;
+
+	return_to_tcp(&watch);
+	send_text(pair.client, "on TCP");
+	move_pair(pair);
+	hold_clock();
+	expect_text(pair.server, "on TCP");
+	if (_i)
+		assert_ok(epoll_ctl(watch.set, EPOLL_CTL_ADD, pair.server, &watch.event));
+	send_text(pair.client, "unread");
+	await_events(pair.server, POLLIN);
+	if (!_i)
+		assert_ok(epoll_ctl(watch.set, EPOLL_CTL_ADD, pair.server, &watch.event));
+	ck_assert_int_eq(reports(&watch, PATIENCE_MS), 1);
+	advance_clock(100);
+	ck_assert_int_eq(reports(&watch, 0), 0);
+	expect_text(pair.server, "unread");
+	assert_on_lane(pair.server, strlen("unread"));
+}
+
 TEST(a_spent_one_shot_stays_spent_through_a_return)
 {
 	struct watch watch = watch_server(EPOLLONESHOT);
