@@ -84,25 +84,33 @@ runs_iperf3_on_udp() {
 	carried 600
 }
 
-# pings WRAPPER...: sets `replies`. sockperf checks the bytes of each.
-pings() {
-	local before
-
-	before=$(rdma_packets)
-	timeout 60 "$@" sockperf ping-pong -i "$address" -p "$port" -t 1 -m 6000 --data-integrity >"$work/client.out" 2>&1
-	packets=$(($(rdma_packets) - before))
-	replies=$(sed -nE 's/.*Total Run.*ReceivedMessages=([0-9]+).*/\1/p' "$work/client.out")
-	((${replies:-0} >= 20)) || run_failed "sockperf got ${replies:-no} replies" || return
-	grep -q '# dropped messages = 0;' "$work/client.out" || run_failed "sockperf lost messages"
+has_carried_since() {
+	packets=$(($(rdma_packets) - $1))
+	((packets >= $2))
 }
 
-# The kernel carries a client's datagrams while its device opens, so RDMA's share of a second varies.
-answers_both_kinds_of_udp_client() {
-	local replies
+# pings PACKETS WRAPPER...: for a second, which covers sockperf's warm-up, and then until RDMA has
+# carried that many packets. The kernel carries the datagrams for as long as the device takes to open.
+pings() {
+	local before client replies
 
+	before=$(rdma_packets)
+	timeout --foreground 90 "${@:2}" sockperf ping-pong -i "$address" -p "$port" -t 80 --mps 2000 -m 6000 \
+		--data-integrity >"$work/client.out" 2>&1 &
+	client=$!
+	eventually grep -q 'Starting test' "$work/client.out" && sleep 1 && eventually has_carried_since "$before" "$1"
+	kill -INT "$client"
+	wait "$client"
+	replies=$(sed -nE 's/.*Total Run.*ReceivedMessages=([0-9]+).*/\1/p' "$work/client.out")
+	((${replies:-0} >= 20)) || run_failed "sockperf got ${replies:-no} replies" || return
+	grep -q '# dropped messages = 0;' "$work/client.out" || run_failed "sockperf lost messages" || return
+	carried "$1"
+}
+
+answers_both_kinds_of_udp_client() {
 	next_port
-	start_server "${direct[@]}" sockperf server -i "$address" -p "$port" && pings "${direct[@]}" &&
-		carried 200 && pings env && stop_server &&
+	start_server "${direct[@]}" sockperf server -i "$address" -p "$port" && pings 200 "${direct[@]}" &&
+		pings 0 env && stop_server &&
 		{ ((packets < 100)) || run_failed "$packets RDMA packets for a plain client"; }
 }
 
