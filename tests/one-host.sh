@@ -96,6 +96,7 @@ test_faults() {
 
 	! is_quick || sample=(:a_link_that_cannot_wake_its_sleeper)
 	c_tests faults-api "${sample[@]}"
+	! is_quick || sample+=(faults/numbers.c)
 	c_tests faults-lanes "${sample[@]}"
 }
 

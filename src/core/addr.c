@@ -1,6 +1,7 @@
 /* Checks, converts and compares IP socket addresses. */
 #include "core/addr.h"
 
+#include "core/opening.h"
 #include "core/os.h"
 
 #include <arpa/inet.h>
@@ -171,13 +172,13 @@ void addr_text(const union addr *addr, char text[ADDR_TEXT_MAX])
 static in_port_t try_bind(const union addr *addr, int type)
 {
 	union addr probe = addr_with_port(addr, 0);
-	int fd = os_socket(addr->sa.sa_family, type | SOCK_CLOEXEC, 0);
+	int fd = OPEN_PRIVATE(os_socket(addr->sa.sa_family, type | SOCK_CLOEXEC, 0));
 
 	if (fd < 0)
 		return 0;
 	if (!os_call(bind, fd, &probe, addr_size(&probe)))
 		probe = addr_of_socket(fd, false);
-	os_close(fd);
+	os_private_close(fd);
 	return addr_port(&probe);
 }
 
@@ -195,7 +196,7 @@ int addr_source_for(const union addr *destination, union addr *source)
 {
 	union addr probe = addr_with_port(destination, htons(DISCARD_PORT));
 	socklen_t size = sizeof(probe);
-	int fd = os_socket(destination->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = OPEN_PRIVATE(os_socket(destination->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	int rc;
 
 	if (fd < 0)
@@ -203,7 +204,7 @@ int addr_source_for(const union addr *destination, union addr *source)
 	rc = os_call(connect, fd, &probe, addr_size(&probe));
 	if (!rc)
 		rc = os_call(getsockname, fd, &probe, &size);
-	os_close(fd);
+	os_private_close(fd);
 	if (!rc)
 		*source = addr_with_port(&probe, 0);
 	return rc;

@@ -316,12 +316,15 @@ void board_reopen_fd(void)
 /* The mark needs no fd to be kept, and no system call that a filter is likely to forbid. */
 void board_leave_mark(enum board_mark why)
 {
-	int fd = os_call(openat, AT_FDCWD, "/dev/zero", O_RDONLY | O_CLOEXEC);
+	int fd;
 
-	if (fd < 0)
-		return;
-	os_call(mmap, NULL, 1, PROT_NONE, MAP_PRIVATE, fd, why);
-	os_close(fd);
+	opening_hold_numbers();
+	fd = os_call(openat, AT_FDCWD, "/dev/zero", O_RDONLY | O_CLOEXEC);
+	if (fd >= 0) {
+		os_call(mmap, NULL, 1, PROT_NONE, MAP_PRIVATE, fd, why);
+		os_close(fd);
+	}
+	opening_release_numbers();
 }
 
 void board_forgo(enum board_mark why)

@@ -1,6 +1,7 @@
 /* Finds this process's control group, and reads the limits from there up to the root. */
 #include "core/cgroup.h"
 
+#include "core/opening.h"
 #include "core/os.h"
 
 #include <fcntl.h>
@@ -25,17 +26,12 @@ static const struct hierarchy v1_memory = { ":memory:", "/sys/fs/cgroup/memory" 
 static void read_text(const char *directory, const char *name, char *text, size_t size)
 {
 	char path[PATH_SIZE];
-	int fd;
 
-	memset(text, 0, size);
+	*text = '\0';
 	if (strlen(directory) + strlen(name) >= sizeof(path))
 		return;
 	stpcpy(stpcpy(path, directory), name);
-	fd = os_call(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return;
-	os_call(read, fd, text, size - 1);
-	os_close(fd);
+	opening_read_text(path, text, size);
 }
 
 /* Gives the directory of our group, or the hierarchy's root if the group cannot be found. */

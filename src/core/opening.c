@@ -26,7 +26,8 @@ THREAD_LOCAL unsigned int opening_depth;
 /* Held while a new fd moves, and while a close finds out what its number holds. */
 static PER_PROCESS struct lock lock;
 static THREAD_LOCAL unsigned int lock_depth;
-static THREAD_LOCAL bool locks_for_one;
+static THREAD_LOCAL unsigned int hold_depth;
+static THREAD_LOCAL bool locks_for_hold;
 /* A wait for the lock has run out, so the next ones would too. */
 static PER_PROCESS atomic_bool is_stuck;
 
@@ -64,19 +65,42 @@ static bool try_for_lock(void)
 	return true;
 }
 
-void opening_begin_one(void)
+void opening_hold_numbers(void)
 {
+	if (hold_depth++)
+		return;
 	opening_count++;
-	locks_for_one = !lock_depth && try_for_lock();
+	locks_for_hold = !lock_depth && try_for_lock();
 }
 
-int opening_end_one(int fd)
+void opening_release_numbers(void)
 {
-	fd = os_private_add(fd);
-	if (locks_for_one)
+	if (--hold_depth)
+		return;
+	if (locks_for_hold)
 		lock_release(&lock);
 	opening_count--;
+}
+
+int opening_keep(int fd)
+{
+	fd = os_private_add(fd);
+	opening_release_numbers();
 	return fd;
+}
+
+void opening_read_text(const char *path, char *text, size_t size)
+{
+	int got;
+	int fd;
+
+	opening_hold_numbers();
+	fd = os_call(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+	got = fd < 0 ? 0 : os_call(read, fd, text, size - 1);
+	if (fd >= 0)
+		os_close(fd);
+	opening_release_numbers();
+	text[MAX(got, 0)] = '\0';
 }
 
 void opening_enter_library(void)

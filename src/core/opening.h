@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 /* How many threads are inside either pair of calls below. */
 extern atomic_uint opening_count;
@@ -18,10 +19,17 @@ extern THREAD_LOCAL unsigned int opening_depth;
 /* For system calls that do not block. Meanwhile, forks and the program's closes wait. */
 void opening_begin(void);
 void opening_end(void);
-/* The same for one call, under any lock. It gives a private fd, or the call's negative errno. */
-#define OPEN_PRIVATE(call) (opening_begin_one(), opening_end_one(call))
-void opening_begin_one(void);
-int opening_end_one(int fd);
+/*
+ * The same under any lock, though forks do not wait. Each fd that is made between the two must be
+ * closed or made private before the second.
+ */
+void opening_hold_numbers(void);
+void opening_release_numbers(void);
+/* Makes one call between those two. It gives a private fd, or the call's negative errno. */
+#define OPEN_PRIVATE(call) (opening_hold_numbers(), opening_keep(call))
+int opening_keep(int fd);
+/* Reads the start of a small file, such as one in /proc. The text is empty if that fails. */
+void opening_read_text(const char *path, char *text, size_t size);
 /*
  * For a call into the RDMA libraries, however long. Nothing waits for it. The shim moves each fd
  * that they open through libc, and the caller passes any that an ioctl made to opening_claim.

@@ -1,6 +1,7 @@
 /* The register of private fds, and eventfds. */
 #include "core/os.h"
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/sanitizer.h"
 
 #include <fcntl.h>
@@ -33,11 +34,15 @@ int (*os_set_cancel_type)(int, int *) = pthread_setcanceltype;
 
 bool os_process_has_ended(pid_t process)
 {
-	int handle = os_call(pidfd_open, process);
-	bool ended = handle >= 0 ? os_events(handle, POLLIN) : os_call(kill, process) == -ESRCH;
+	bool ended;
+	int handle;
 
+	opening_hold_numbers();
+	handle = os_call(pidfd_open, process);
+	ended = handle >= 0 ? os_events(handle, POLLIN) : os_call(kill, process) == -ESRCH;
 	if (handle >= 0)
 		os_close(handle);
+	opening_release_numbers();
 	return ended;
 }
 
@@ -45,15 +50,11 @@ bool os_process_is_stopped(pid_t process)
 {
 	char text[sizeof("2147483647 (the longest name) T")];
 	const char *name_end;
-	int size;
-	int fd;
 
 	snprintf(text, sizeof(text), "/proc/%d/stat", process);
-	fd = os_call(openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
-	size = os_call(read, fd, text, sizeof(text));
-	os_close(fd);
-	name_end = size > 2 ? memrchr(text, ')', (size_t)size - 2) : NULL;
-	return name_end && (name_end[2] == 'T' || name_end[2] == 't');
+	opening_read_text(text, text, sizeof(text));
+	name_end = strrchr(text, ')');
+	return name_end && name_end[1] && (name_end[2] == 'T' || name_end[2] == 't');
 }
 
 void *os_map(size_t size)

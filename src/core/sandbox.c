@@ -5,6 +5,7 @@
 #include "core/sandbox.h"
 
 #include "core/guard.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/self.h"
 
@@ -57,11 +58,8 @@ static _Atomic enum verdict *_Atomic verdict;
 static bool may_have_filter(void)
 {
 	char status[STATUS_SIZE];
-	int fd = os_call(openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
-	int size = os_call(read, fd, status, sizeof(status) - 1);
 
-	os_close(fd);
-	status[MAX(size, 0)] = '\0';
+	opening_read_text("/proc/thread-self/status", status, sizeof(status));
 	return !strstr(status, "\nSeccomp:\t0");
 }
 

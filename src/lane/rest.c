@@ -3,6 +3,7 @@
  * socket is connected anew, to one of ours that sends the bytes and then ends in the right way.
  */
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "lane/flow.h"
 #include "peer/peer.h"
@@ -13,13 +14,14 @@
 static int open_listener(const union addr *address)
 {
 	union addr name = addr_with_port(address, 0);
-	int listener = os_socket(name.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int listener = OPEN_PRIVATE(
+		os_socket(name.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 
 	flow_set_resetting(listener, true);
 	if (!os_call(bind, listener, &name, addr_size(&name)) &&
 	    !os_call(listen, listener, SOMAXCONN))
 		return listener;
-	os_close(listener);
+	os_private_close(listener);
 	return -1;
 }
 
@@ -36,7 +38,7 @@ static int reconnect(int fd, int listener)
 	os_call(connect, fd, &to, to_size);
 	do {
 		socklen_t size = sizeof(name);
-		int far = os_call(accept4, listener, &name, &size, SOCK_CLOEXEC);
+		int far = OPEN_PRIVATE(os_call(accept4, listener, &name, &size, SOCK_CLOEXEC));
 		union addr near = addr_of_socket(fd, false);
 
 		if (far >= 0 && addr_equal(&name, &near)) {
@@ -44,7 +46,7 @@ static int reconnect(int fd, int listener)
 			os_call(connect, fd, &to, to_size);
 			return far;
 		}
-		os_close(far);
+		os_private_close(far);
 	} while (os_nap(&naps));
 	return -1;
 }
@@ -71,7 +73,7 @@ static void end_connection(int near, int far, const struct rest *rest)
 	/* A reset would overtake bytes that are unsent, and an end of stream must not hide that. */
 	flow_set_resetting(far, rest->resets &&
 					(rest->error || !flow_unsent(&(struct flow){ .fd = far })));
-	os_close(far);
+	os_private_close(far);
 	if (rest->resets && !rest->error)
 		os_get_int(near, SOL_SOCKET, SO_ERROR);
 }
@@ -88,10 +90,10 @@ static int send_rest(const struct flow *flow, const union addr *from, const stru
 	if (far < 0 || !fill(far, bytes, queued) || !fill(far, rest->bytes, rest->size)) {
 		if (listener >= 0)
 			flow_reset(flow->fd);
-		os_close(far);
+		os_private_close(far);
 		far = -1;
 	}
-	os_close(listener);
+	os_private_close(listener);
 	if (bytes)
 		munmap(bytes, queued);
 	return far;

@@ -69,12 +69,14 @@ bool directory_exists(void)
 	now = clock_seconds() + 1;
 	if (checked_at != now) {
 		/* Not open_directory, whose further calls a filter that is untried may forbid. */
+		opening_hold_numbers();
 		directory =
 			os_call(openat, AT_FDCWD, directory_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 		exists = directory >= 0;
 		checked_at = now;
 		if (directory >= 0)
 			os_close(directory);
+		opening_release_numbers();
 	}
 	return exists;
 }

@@ -257,7 +257,7 @@ void doorbell_glance(struct doorbell *bell, void (*tell)(struct owner *owner))
 static void read_common_bell(const struct doorbell *bell, int fds[SHM_FDS])
 {
 	char rings[RINGS_MAX];
-	int rc = shm_receive(bell->fd, rings, sizeof(rings), fds);
+	int rc = shm_receive_bytes(bell->fd, rings, sizeof(rings), fds);
 
 	/* A doorbell that stays readable would keep its waiters from sleeping, so end the peer. */
 	if (rc != -EAGAIN && (rc <= 0 || fds[0] >= 0))

@@ -9,6 +9,7 @@
 #include "core/budget.h"
 #include "core/clock.h"
 #include "core/guard.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/sandbox.h"
 #include "core/self.h"
@@ -44,18 +45,13 @@ static struct totals *map(int fd)
 	return totals == MAP_FAILED ? NULL : totals;
 }
 
-/* Moves the fd among the private ones, where a forked child keeps it too. */
+/* A forked child keeps the private fd too. */
 static void keep(int fd)
 {
-	int moved;
-
-	os_choose_floor();
-	moved = os_dup_aside(fd);
-	os_close(fd);
-	if (moved < 0)
+	if (fd < 0)
 		return;
-	os_private_borrow(moved);
-	totals_fd = moved;
+	os_private_borrow(fd);
+	totals_fd = fd;
 }
 
 /* Returns a negative number if it fails. Growing a file past its limit would raise SIGXFSZ. */
@@ -68,11 +64,13 @@ static int open_file(void)
 	    os_call(prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) ||
 	    limit.rlim_cur < sizeof(struct totals))
 		return -1;
-	fd = os_call(memfd_create, "sidelane-totals", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	os_choose_floor();
+	fd = OPEN_PRIVATE(
+		os_call(memfd_create, "sidelane-totals", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (fd < 0 ||
 	    (!os_call(ftruncate, fd, sizeof(struct totals)) && !os_fcntl(fd, F_ADD_SEALS, SEALS)))
 		return fd;
-	os_close(fd);
+	os_private_close(fd);
 	return -1;
 }
 
@@ -89,8 +87,7 @@ void totals_share(void)
 		os_private_close(fd);
 		return;
 	}
-	if (fd >= 0)
-		keep(fd);
+	keep(fd);
 	memcpy(totals->reason_names, usage_reason_names, sizeof(usage_reason_names));
 	totals->usage.family = (uint64_t)clock_now() << 16 ^ (uint64_t)self_id;
 	usage_add_own(&totals->usage);
@@ -142,7 +139,8 @@ void totals_inherit(void)
 	if (totals &&
 	    !memcmp(totals->reason_names, usage_reason_names, sizeof(usage_reason_names))) {
 		usage = &totals->usage;
-		keep(PASSING_FD);
+		os_choose_floor();
+		keep(os_private_renumber(PASSING_FD));
 		return;
 	}
 	if (totals)

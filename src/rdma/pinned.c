@@ -41,14 +41,8 @@ static uint64_t pinned_by_kernels_count(void)
 	static const char label[] = "\nVmPin:";
 	char status[STATUS_SIZE];
 	const char *field;
-	int size;
-	int fd;
 
-	fd = OPEN_PRIVATE(
-		os_call(openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC));
-	size = os_call(read, fd, status, sizeof(status) - 1);
-	os_private_close(fd);
-	status[MAX(size, 0)] = '\0';
+	opening_read_text("/proc/thread-self/status", status, sizeof(status));
 	field = strstr(status, label);
 	return field ? strtoull(field + strlen(label), NULL, 10) * KIB(1) : 0;
 }

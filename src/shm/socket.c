@@ -78,10 +78,13 @@ int shm_accept(int listener)
 
 int shm_open_pair(int fds[2])
 {
-	int rc = os_call(socketpair, AF_UNIX, SOCK_STREAM | FLAGS, 0, fds);
+	int rc;
 
+	opening_hold_numbers();
+	rc = os_call(socketpair, AF_UNIX, SOCK_STREAM | FLAGS, 0, fds);
 	for (size_t i = 0; i < 2; i++)
 		fds[i] = rc ? -1 : os_private_add(fds[i]);
+	opening_release_numbers();
 	return rc;
 }
 
@@ -126,7 +129,7 @@ void shm_close_stranger(int fd)
 }
 
 /* Makes room for all of a message's fds, since the kernel would close the rest on our thread. */
-int shm_receive(int socket, void *message, size_t size, int fds[SHM_FDS])
+int shm_receive_bytes(int socket, void *message, size_t size, int fds[SHM_FDS])
 {
 	union {
 		struct cmsghdr header;
@@ -158,6 +161,16 @@ int shm_receive(int socket, void *message, size_t size, int fds[SHM_FDS])
 				shm_close_stranger(fd);
 		}
 	}
+	return rc;
+}
+
+int shm_receive(int socket, void *message, size_t size, int fds[SHM_FDS])
+{
+	int rc;
+
+	opening_hold_numbers();
+	rc = shm_receive_bytes(socket, message, size, fds);
+	opening_release_numbers();
 	return rc;
 }
 

@@ -27,6 +27,8 @@ int shm_open_pair(int fds[2]);
 int shm_send(int socket, const void *message, size_t size, const int *fds, size_t fd_count);
 /* Returns the message's size, or 0 at the end. fds gets what came with it, or else -1. */
 int shm_receive(int socket, void *message, size_t size, int fds[SHM_FDS]);
+/* The same without a lock, where only a peer that cheats would send an fd. */
+int shm_receive_bytes(int socket, void *message, size_t size, int fds[SHM_FDS]);
 bool shm_is_socket(int fd);
 /*
  * Closing an fd that another process has sent can block for as long as that process likes, and so

@@ -1,5 +1,6 @@
 /* Follows the TCP connections that a process has inherited or been sent. */
 #include "core/guard.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/sandbox.h"
 #include "tcp/tcp.h"
@@ -65,14 +66,9 @@ static void follow_connection(int fd, enum reason came_by)
 static bool is_unix_socket(int fd)
 {
 	char text[FD_INFO_SIZE];
-	int info;
-	int size;
 
 	snprintf(text, sizeof(text), "/proc/self/fdinfo/%d", fd);
-	info = os_call(openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
-	size = os_call(read, info, text, sizeof(text) - 1);
-	os_close(info);
-	text[MAX(size, 0)] = '\0';
+	opening_read_text(text, text, sizeof(text));
 	return strstr(text, "scm_fds:");
 }
 

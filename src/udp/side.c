@@ -1,6 +1,7 @@
 /* The RDMA side of a UDP socket: opens it, waits for it together with the kernel, and leaves it. */
 #include "udp/udp.h"
 
+#include "core/opening.h"
 #include "epoll/epoll.h"
 #include "lane/flow.h"
 #include "rdma/rdma.h"
@@ -15,7 +16,8 @@
 /* An RDMA card would send in clear what the kernel encrypts. */
 static bool may_reach(const union addr *peer)
 {
-	struct flow trial = { .fd = os_socket(peer->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),
+	struct flow trial = { .fd = OPEN_PRIVATE(
+				      os_socket(peer->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)),
 			      .remote = *peer };
 	bool is_allowed;
 
@@ -24,7 +26,7 @@ static bool may_reach(const union addr *peer)
 	is_allowed = !os_call(connect, trial.fd, peer, addr_size(peer));
 	trial.local = addr_of_socket(trial.fd, false);
 	is_allowed = is_allowed && (lane_usual_terms.bypasses_ipsec || !flow_check_ipsec(&trial));
-	os_close(trial.fd);
+	os_private_close(trial.fd);
 	return is_allowed;
 }
 

@@ -1,5 +1,6 @@
 /* select, in terms of poll. */
 #include "core/clock.h"
+#include "core/opening.h"
 #include "core/os.h"
 #include "core/unwind.h"
 #include "wait/calls.h"
@@ -44,16 +45,12 @@ static bool program_has_fds(int first, int end)
 static int clamp_to_table(int count)
 {
 	static const char key[] = "FDSize:";
-	char status[1024] = { 0 };
+	char status[1024];
 	int saved_errno = errno;
-	int fd = os_call(openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
 	const char *line;
 	long size;
 
-	if (fd >= 0) {
-		os_call(read, fd, status, sizeof(status) - 1);
-		os_close(fd);
-	}
+	opening_read_text("/proc/self/status", status, sizeof(status));
 	line = strstr(status, key);
 	size = line ? strtol(line + strlen(key), NULL, 10) : INT32_MAX;
 	/* Our own fds may be all that has made it grow. */

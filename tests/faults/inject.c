@@ -34,6 +34,7 @@ static uintptr_t code_start, code_end;
 static void *_Atomic real_calls[CALLS];
 static struct ibv_context_ops real_ops;
 static _Atomic int notifications = -1;
+static void (*before_close)(int fd);
 
 static bool is_sidelane(uintptr_t address)
 {
@@ -216,6 +217,9 @@ static void *judge_system_calls(void *unused)
 
 		if (os_call(ioctl, notifications, SECCOMP_IOCTL_NOTIF_RECV, &call))
 			continue;
+		if (before_close && is_sidelane(call.data.instruction_pointer) &&
+		    !os_call(tgkill, getpid(), call.pid))
+			before_close((int)call.data.args[0]);
 		if (allocates(&call.data) && fails(target, call.data.instruction_pointer))
 			verdict = (struct seccomp_notif_resp){ .error = -ENOMEM };
 		verdict.id = call.id;
@@ -225,16 +229,11 @@ static void *judge_system_calls(void *unused)
 }
 
 /* Past libc, since the shim would give up its lanes for a filter that it knew of. */
-static void watch_system_call(enum call call)
+static void watch_system_call(unsigned int number)
 {
-	static const unsigned int numbers[CALLS] = {
-#define X(name) [CALL_##name] = SYS_##name,
-		SYSTEM_CALLS(X)
-#undef X
-	};
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, numbers[call], 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
@@ -262,13 +261,26 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *name)
 
 void inject(enum call call, int number, bool from_then_on)
 {
+	static const unsigned int numbers[CALLS] = {
+#define X(name) [CALL_##name] = SYS_##name,
+		SYSTEM_CALLS(X)
+#undef X
+	};
+
 	dl_iterate_phdr(find_code, api.mode ? "libsidelane-preload.so" : "libsidelane.so");
 	ck_assert(code_end);
 	if (call >= CALL_accept4 && call < CALLS)
-		watch_system_call(call);
+		watch_system_call(numbers[call]);
 	calls_left = number;
 	persistent = from_then_on;
 	target = call;
+}
+
+void inject_before_closes(void (*visit)(int fd))
+{
+	inject(CALLS, 0, false);
+	before_close = visit;
+	watch_system_call(SYS_close);
 }
 
 void stop_injecting(void)
