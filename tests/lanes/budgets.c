@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <glob.h>
+#include <link.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
@@ -322,6 +323,26 @@ TEST(the_service_thread_and_the_board_take_little_address_space)
 	ask_for(pair.client, SIDELANE_TCP);
 	await_tcp(pair.client, "asked");
 	ck_assert_int_lt(mapped_bytes(false) - before, FIXED_COST);
+}
+
+static int add_shims_size(struct dl_phdr_info *object, size_t size, void *total)
+{
+	for (int i = 0;
+	     size && strstr(object->dlpi_name, "libsidelane-preload") && i < object->dlpi_phnum;
+	     i++)
+		if (object->dlpi_phdr[i].p_type == PT_LOAD)
+			*(long *)total += (long)object->dlpi_phdr[i].p_memsz;
+	return 0;
+}
+
+/* A program that calls mlockall pays for all of it, out of a limit that is usually 8 MiB. */
+TEST(the_shim_itself_takes_little_address_space)
+{
+	long total = 0;
+
+	dl_iterate_phdr(add_shims_size, &total);
+	ck_assert_int_gt(total, 0);
+	ck_assert_int_lt(total, FIXED_COST);
 }
 
 /* MCL_CURRENT would count all that is mapped, and this program alone is over the usual limit. */
