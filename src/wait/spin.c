@@ -67,6 +67,12 @@ int64_t spin_begin(int64_t now)
 	return MIN(savings, span);
 }
 
+/* For the short spins that never yield. */
+static bool may_spin_briefly(void)
+{
+	return !guard.shares_cpu && (spin_setting != SPIN_AUTO || savings > 0);
+}
+
 bool spin_blindly(int64_t since)
 {
 	int64_t now = clock_now();
@@ -74,8 +80,7 @@ bool spin_blindly(int64_t since)
 
 	if (spin_setting != SPIN_AUTO)
 		until = MIN(until, since + spin_setting);
-	if (now >= until || self_restricted || guard.shares_cpu ||
-	    (spin_setting == SPIN_AUTO && savings <= 0))
+	if (now >= until || self_restricted || !may_spin_briefly())
 		return false;
 	for (start(now); now < until; now = clock_now()) {
 		count_spun(now);
@@ -101,8 +106,7 @@ APART static void time_try(unsigned int tries)
 
 bool spin_allows_try(unsigned int tries)
 {
-	if (tries >= TRIES || spinner.outcome != SPIN_PAID || guard.shares_cpu ||
-	    (spin_setting == SPIN_AUTO && savings <= 0))
+	if (tries >= TRIES || spinner.outcome != SPIN_PAID || !may_spin_briefly())
 		return false;
 	savings -= (int64_t)((uint64_t)savings_unit() / TRIES);
 	if (self_has_lanes && (!tries || !spinner.receives))
