@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Sidelane], [0.1.0], [], [sidelane])
+AC_INIT([Sidelane], [0.2.0], [], [sidelane])
 AC_CONFIG_SRCDIR([src/api.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
