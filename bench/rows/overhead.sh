@@ -67,7 +67,7 @@ at_rest_run() {
 # idle_waits MILLISECONDS: the program waits for that long four times.
 idle_waits() {
 	alternate 'shim plain' at_rest_run wait "$1" || return
-	compare '' time ' us' "100 * (ours - peer) / (4 * $1 * 1000)" "$target" "CPU time of $1 ms in each of poll, select, epoll_wait and recv"
+	compare '' time ' us' "100 * (ours - peer) / (4 * $1 * 1000)" "$target" "CPU time while waiting $1 ms in each of poll, select, epoll_wait and recv"
 }
 
 # exit_time CONNECTS

@@ -117,7 +117,7 @@ under_lock_limit() {
 	stop_live
 	start_eager_crowd crowd rdma "${ordinary[@]}" && ask crowd lanes "$1" && ask crowd all 1 || return
 	lanes=${answer[rdma]}
-	judge '' "$lanes" "$rsockets" "$lanes" '' "$target" 'The peer is rsocket'
+	judge '' "$lanes" "$rsockets" "$lanes" '' "$target" "The baseline is rdma-core's rsocket"
 	judge 'past it, on TCP' '' '' "${answer[tcp]}" '' '>=1' 'They echo as before'
 	judge 'named by stat' '' '' "$("$build/tools/sidelane" stat | grep -c ' tcp .* lock-limit: ')" '' '>=1' \
 		'Sockets that show the reason lock-limit'

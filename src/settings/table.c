@@ -263,11 +263,8 @@ const struct setting_info setting_table[SETTINGS] = {
 			   .takes = "auto, eager or direct",
 			   .summary = "when a connection moves to a lane",
 			   .help = "With auto, a connection starts on TCP and moves in the "
-				   "background once it is busy: after 100 sends and receives, "
-				   "after 6 that span half a second, or after busy_bytes. It needs "
-				   "only 3 if the two processes share a network namespace and have found "
-				   "each other before, and 1,000 in place of 100 if that host and "
-				   "server port recently had no Sidelane. With eager, a connection "
+				   "background once it is busy, which usually takes 100 sends and "
+				   "receives, or busy_bytes. With eager, a connection "
 				   "tries to move as soon as it is used, which can delay its "
 				   "first bytes by about a second, so use eager only if the peers "
 				   "run Sidelane. With direct, the program uses RDMA in place of "
@@ -285,7 +282,8 @@ const struct setting_info setting_table[SETTINGS] = {
 			    .summary = "which kinds of lane a connection may use",
 			    .help = "shm is shared memory, within one host, and rdma is RDMA. With "
 				    "none, every connection stays on TCP. Two programs on one host "
-				    "must both allow shm, or both leave it out, to get a lane.",
+				    "use shared memory if both allow shm, and RDMA only if both "
+				    "leave shm out. Otherwise they stay on TCP.",
 			    .words = lanes,
 			    .parse = parse_lanes,
 			    .format = format_lanes },
