@@ -77,11 +77,12 @@
 #define LANE_SET_UP_SPAN (2 * SECOND)  /* and before that, for the RDMA libraries to load */
 
 /* Moving to a lane, and returning. */
-#define MEET_SPAN (2 * SECOND)		/* for the steps of a move that need no program */
-#define ARRIVAL_CHECK (5 * MILLISECOND) /* for the few bytes of a round of the proof */
-#define PAUSE_SPAN SECOND		/* bytes wait for the peer to drain TCP */
-#define DRAIN_SPAN (100 * MILLISECOND)	/* our program may stop reading meanwhile */
-#define STALL_SPAN SECOND		/* a peer that reads nothing then gets the rest on TCP */
+#define MEET_SPAN (2 * SECOND)		 /* for the steps of a move that need no program */
+#define ARRIVAL_CHECK (5 * MILLISECOND)	 /* for the few bytes of a round of the proof */
+#define RECORD_CHECK (250 * MICROSECOND) /* for a move record that the peer has written */
+#define PAUSE_SPAN SECOND		 /* bytes wait for the peer to drain TCP */
+#define DRAIN_SPAN (100 * MILLISECOND)	 /* our program may stop reading meanwhile */
+#define STALL_SPAN SECOND		 /* a peer that reads nothing then gets the rest on TCP */
 #define STALL_SPAN_WHEN_LEAVING (200 * MILLISECOND)
 #define LAST_WORD_SPAN (500 * MILLISECOND) /* for a last frame, when the link must go */
 #define FRAGMENT_SPAN SECOND		   /* for the rest of a record that TCP has split */

@@ -253,6 +253,20 @@ void flow_learn_low_water(struct flow *flow)
 	flow->low_water = MAX(mark, 1);
 }
 
+static int kernels_mark(const struct flow *flow)
+{
+	return flow->lanes_mark ? flow->lanes_mark : flow->low_water;
+}
+
+void flow_set_mark(struct flow *flow, uint8_t mark)
+{
+	int before = kernels_mark(flow);
+
+	flow->lanes_mark = mark;
+	if (kernels_mark(flow) != before)
+		os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, kernels_mark(flow));
+}
+
 uint32_t flow_send_budget(const struct flow *flow)
 {
 	int locks = os_get_int(flow->fd, SOL_SOCKET, SO_BUF_LOCK);
@@ -429,7 +443,7 @@ uint32_t flow_reserve_window(const struct flow *flow, uint32_t size)
 
 	if (locks <= 0 || !(locks & RECEIVE_BUFFER_LOCKED))
 		os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, (int)(2 * size));
-	os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, flow->mark_lowered ? 1 : flow->low_water);
+	os_set_int(flow->fd, SOL_SOCKET, SO_RCVLOWAT, kernels_mark(flow));
 	buffer = os_get_int(flow->fd, SOL_SOCKET, SO_RCVBUF);
 	return (uint32_t)MAX(buffer, 0) / 2;
 }

@@ -111,7 +111,7 @@ struct flow {
 	uint32_t opened_by;   /* when it ended */
 	union addr local;     /* from the first attempt */
 	union addr remote;    /* from connect, or else the first attempt */
-	bool mark_lowered;    /* the kernel's low-water mark is 1, so that it hides no record */
+	uint8_t lanes_mark;   /* the kernel's SO_RCVLOWAT in place of low_water, or 0 */
 	struct flow_options options;
 	struct lane_terms terms;
 	struct board_entry *entry; /* or NULL */
@@ -163,6 +163,8 @@ size_t flow_unsent(const struct flow *flow);
 uint32_t flow_open_window(const struct flow *flow);
 uint32_t flow_events(const struct flow *flow);
 void flow_learn_low_water(struct flow *flow);
+/* Sets lanes_mark, and gives the kernel the mark that then applies. */
+void flow_set_mark(struct flow *flow, uint8_t mark);
 /* How much may be outside the kernel: no limit, unless the program has set its send buffer. */
 uint32_t flow_send_budget(const struct flow *flow);
 /* One of the kernel's TCP_ESTABLISHED and so on, or 0. */

@@ -313,6 +313,12 @@ enum tcp_head {
 	HEAD_END,
 };
 
+/* Makes receiving EXPECT. Call before the peer can know that it may write its move record. */
+void record_expect(struct remote *remote);
+/* Whether the peer has written that record, and the kernel will not tell us when it arrives. */
+bool record_is_imminent(const struct remote *remote);
+/* Call after each step. Gives the socket the low-water mark that the new state needs. */
+void record_follow_mark(struct remote *remote);
 /* Says what is next in the TCP stream, and removes it if it is a record that may be removed. */
 enum tcp_head record_take(struct remote *remote, int64_t now);
 /* True once TCP has caught up with the kept bytes. */

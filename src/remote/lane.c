@@ -49,7 +49,8 @@ void remote_free(struct remote *remote)
 	pending_leave(remote->lane.flow);
 	vouch_end(remote);
 	route_free(remote->route);
-	remote->lane.flow->options.borrowed = remote->lane.flow->mark_lowered = false;
+	remote->lane.flow->options.borrowed = false;
+	remote->lane.flow->lanes_mark = 0;
 	stashes_free(remote);
 	munmap(remote->route, remote->route->kind->size + sizeof(*remote));
 }
@@ -203,6 +204,8 @@ int64_t remote_due(const struct remote *remote)
 		due = MIN(due, remote->neglect.since + STALL_SPAN);
 	if (remote->fin_due && remote->tx == TX_TCP)
 		due = MIN(due, remote->fin_by);
+	if (record_is_imminent(remote))
+		due = MIN(due, clock_now() + RECORD_CHECK);
 	if (remote->rx == RX_EXPECT || remote->rx == RX_LANE)
 		due = MIN(due, remote->fragment_until);
 	return route_is_busy(remote->route) ? due : MIN(due, remote->route->due);

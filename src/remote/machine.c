@@ -301,7 +301,8 @@ static void finish(struct remote *remote, int64_t now)
 static uint32_t state_of(const struct remote *remote)
 {
 	return remote->phase | remote->tx << 4 | remote->rx << 8 | remote->meeting.said << 12 |
-	       (uint32_t)remote->fin_due << 16 | (uint32_t)remote->shut_rd_due << 17;
+	       (uint32_t)remote->fin_due << 16 | (uint32_t)remote->shut_rd_due << 17 |
+	       (uint32_t)record_is_imminent(remote) << 18;
 }
 
 /* Whether a raw write has passed bytes that wait for the move. */
@@ -334,12 +335,7 @@ static void step_once(struct remote *remote)
 		finish(remote, now);
 	else if (remote->tx == TX_TCP)
 		flow_restore_options(remote->lane.flow);
-	if (remote->lane.flow->mark_lowered && remote->rx == RX_TCP) {
-		remote->lane.flow->mark_lowered = false;
-		if (remote->lane.flow->low_water > 1)
-			os_set_int(remote->lane.flow->fd, SOL_SOCKET, SO_RCVLOWAT,
-				   remote->lane.flow->low_water);
-	}
+	record_follow_mark(remote);
 }
 
 static void trace(const struct remote *remote)

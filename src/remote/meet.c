@@ -232,10 +232,7 @@ static enum reason say_ready(struct remote *remote)
 		return REASON_UNSEEN;
 	if (flow_queued(remote->lane.flow))
 		return REASON_PEER;
-	remote->rx = RX_EXPECT;
-	remote->lane.flow->mark_lowered = true;
-	if (remote->lane.flow->low_water > 1)
-		os_set_int(remote->lane.flow->fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+	record_expect(remote);
 	say(remote, FRAME_READY, 0, NULL);
 	return REASON_NONE;
 }
@@ -256,7 +253,10 @@ static enum reason say_go(struct remote *remote)
 		return REASON_HALF_CLOSED;
 	if (flow_match_counts(flow) == FLOW_DIFFERS)
 		return REASON_UNSEEN;
-	written = flow_put_forcibly(flow, &from);
+	/* Making room wakes a raw read, which could then take the peer's record. */
+	written = flow_put(flow, &from);
+	if (written == -EAGAIN)
+		written = flow_put_forcibly(flow, &from);
 	if (written != sizeof(record)) {
 		if (written > 0)
 			flow_reset(flow->fd);

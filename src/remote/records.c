@@ -4,6 +4,8 @@
 
 #include <endian.h>
 
+#define HIDING_MARK (sizeof(struct note) + 1)
+
 static void prepend(struct stash *stash, const void *bytes, size_t size)
 {
 	stash->start -= size;
@@ -88,6 +90,35 @@ void resend_shut_down(struct remote *remote, int64_t now)
 	}
 }
 
+/*
+ * A low-water mark above the record's size keeps the kernel from waking a raw read for it. But a
+ * thread of ours that is blocked in the kernel's recv depends on the record to wake it.
+ */
+void record_expect(struct remote *remote)
+{
+	remote->rx = RX_EXPECT;
+	flow_set_mark(remote->lane.flow, remote->lane.waits.kernel_readers ? 1 : HIDING_MARK);
+}
+
+static bool is_hidden(const struct remote *remote)
+{
+	return remote->lane.flow->lanes_mark == HIDING_MARK;
+}
+
+bool record_is_imminent(const struct remote *remote)
+{
+	return is_hidden(remote) && remote->meeting.heard == FRAMES && !remote->meeting.heard_quit;
+}
+
+/* Without a link, nothing else would tell us of a record. Nor may the program's mark hide one. */
+void record_follow_mark(struct remote *remote)
+{
+	if (remote->rx == RX_TCP)
+		flow_set_mark(remote->lane.flow, 0);
+	else if (is_hidden(remote) && (remote->rx != RX_EXPECT || remote->phase == PHASE_DOWN))
+		flow_set_mark(remote->lane.flow, 1);
+}
+
 static enum tcp_head on_fragment(struct remote *remote, int64_t now)
 {
 	if (remote->fragment_until == NEVER)
@@ -111,7 +142,8 @@ static enum tcp_head kind_of(const struct remote *remote, const struct note *rec
 enum tcp_head record_take(struct remote *remote, int64_t now)
 {
 	struct flow *flow = remote->lane.flow;
-	size_t size = remote->tcp_events & POLLIN ? MIN(flow_queued(flow), sizeof(struct note)) : 0;
+	bool may_have_bytes = (remote->tcp_events & POLLIN) || is_hidden(remote);
+	size_t size = may_have_bytes ? MIN(flow_queued(flow), sizeof(struct note)) : 0;
 	struct note record;
 	enum tcp_head head;
 

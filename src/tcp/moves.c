@@ -18,7 +18,7 @@ void tcp_learn_options(struct tcp *tcp)
 		sock->recv_timeout = option_timeout(tcp->flow.fd, SO_RCVTIMEO);
 	if (sock->send_timeout)
 		sock->send_timeout = option_timeout(tcp->flow.fd, SO_SNDTIMEO);
-	if (!tcp->flow.mark_lowered)
+	if (!tcp->flow.lanes_mark)
 		flow_learn_low_water(&tcp->flow);
 	tcp->flow.counts_unread = os_get_int(tcp->flow.fd, IPPROTO_TCP, TCP_INQ) > 0;
 }

@@ -97,8 +97,8 @@ static bool is_borrowable(int64_t option)
 static void follow_low_water(struct tcp *tcp, int fd)
 {
 	flow_learn_low_water(&tcp->flow);
-	if (tcp->flow.mark_lowered)
-		os_set_int(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+	if (tcp->flow.lanes_mark)
+		os_set_int(fd, SOL_SOCKET, SO_RCVLOWAT, tcp->flow.lanes_mark);
 	sock_notify(&tcp->sock, POLLIN);
 }
 
@@ -229,7 +229,7 @@ static void correct(struct tcp *tcp, int64_t option, void *value, socklen_t *siz
 	} else if (option == OPTION(IPPROTO_TCP, TCP_INFO) && tcp_is_engaged(tcp) && *size) {
 		if (*(uint8_t *)value == TCP_ESTABLISHED || lane_tcp_state(tcp->lane) == TCP_CLOSE)
 			*(uint8_t *)value = (uint8_t)lane_tcp_state(tcp->lane);
-	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && tcp->flow.mark_lowered) {
+	} else if (option == OPTION(SOL_SOCKET, SO_RCVLOWAT) && tcp->flow.lanes_mark) {
 		option_export(&tcp->flow.low_water, sizeof(int), value, size);
 	} else if (borrowed && option == OPTION(SOL_SOCKET, SO_LINGER)) {
 		option_export(&borrowed->linger, sizeof(borrowed->linger), value, size);

@@ -131,7 +131,8 @@ static void inherit(struct sock *sock, unsigned int forks)
 			      !LIST_EMPTY(&sock->watchers));
 	tcp->lane = NULL;
 	tcp->flow.entry = NULL;
-	tcp->flow.options.borrowed = tcp->flow.mark_lowered = false;
+	tcp->flow.options.borrowed = false;
+	tcp->flow.lanes_mark = 0;
 	tcp->wants_one_shots = tcp->is_announced = false;
 	tcp->due = NEVER;
 	tcp->watched_fd = -1;

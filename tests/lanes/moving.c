@@ -1,7 +1,8 @@
 /* With no settings: which connections move by themselves, and which are left alone. */
-#include "support/test.h"
+#include "scenarios/peers.h"
 
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #define MESSAGE 64
 #define CHUNK 16384
@@ -272,4 +273,35 @@ TEST(a_move_is_given_up_if_the_bytes_on_tcp_are_not_read)
 	assert_eventually(!strcmp(lane_of(pair.client).reason, "unread") ||
 			  !strcmp(lane_of(pair.server).reason, "unread"));
 	expect_pattern(pair.server, first, size - first);
+}
+
+static char reply[64];
+
+static long read_raw(int fd)
+{
+	return plain_call(SYS_read, fd, (long)reply, sizeof(reply));
+}
+
+static bool has_uploaded_on_lane(struct pair pair, size_t *total)
+{
+	send_pattern(pair.client, *total, 1000);
+	expect_pattern(pair.server, *total, 1000);
+	*total += 1000;
+	return lane_of(pair.server).lane_received || lane_of(pair.client).for_good;
+}
+
+/* Over RDMA, the read once woke for the record that the other end writes, and took it for data. */
+TEST(a_raw_read_that_awaits_the_reply_to_an_upload_sees_nothing_of_the_move)
+{
+	struct pair pair = unmoved_pair(new_listener());
+	struct job reader;
+	size_t total = 0;
+
+	job_start(&reader, read_raw, pair.client);
+	job_await_sleep(&reader);
+	assert_eventually(has_uploaded_on_lane(pair, &total));
+	send_text(pair.server, "x");
+	ck_assert_int_eq(job_join(&reader), 1);
+	ck_assert_int_eq(reply[0], 'x');
+	assert_lane_carried(pair.server, 1);
 }
