@@ -281,6 +281,7 @@ void inject_before_closes(void (*visit)(int fd))
 	inject(CALLS, 0, false);
 	before_close = visit;
 	watch_system_call(SYS_close);
+	assert_ok(fcntl(notifications, F_SETFD, 0));
 }
 
 void stop_injecting(void)

@@ -32,7 +32,9 @@ static void meet_close(int fd)
 	if (fd >= LOW_FDS || plain_call(SYS_fcntl, fd, F_GETFD, 0) != FD_CLOEXEC)
 		return;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	ck_assert_int_gt(readlink(path, target, sizeof(target) - 1), 0);
+	/* The thread that loads the RDMA libraries closes numbers in a table of its own. */
+	if (readlink(path, target, sizeof(target) - 1) < 0)
+		return;
 	ck_assert_int_lt(closes_met, COUNT(copiers));
 	job_start(&copiers[closes_met], copy_file, closes_met);
 	job_await_sleep(&copiers[closes_met]);

@@ -110,8 +110,9 @@ TEST_LOOP(level_and_edge_triggering_survive_a_return_and_a_move, 2)
 /*
  * The kernel's socket ceases to be readable once its bytes are read, and Sidelane notices that a
  * little later. It once took that change for a second arrival of the bytes on the lane.
+ * A connection does not move to RDMA while TCP has bytes unread.
  */
-TEST_LOOP(an_arrival_on_a_new_lane_gives_one_edge, 2)
+TEST_LOOP(an_arrival_on_a_new_lane_gives_one_edge, api.rdma ? 0 : 2)
 {
 	struct watch watch = { .pair = new_pair(),
 			       .event = { .events = EPOLLIN | EPOLLET, .data.u64 = COOKIE },
