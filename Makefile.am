@@ -6,7 +6,9 @@ AM_CFLAGS = $(BASE_CFLAGS) $(LTO_CFLAGS) -fno-plt -fvisibility=hidden \
 	-Wconversion -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wold-style-definition -Wformat=2 -Wundef -Wvla -Wwrite-strings
 # The service thread runs our code until the process ends, so neither library may be unloaded.
-SHARED_LDFLAGS = -no-undefined -Wl,-z,defs -Wl,-z,nodelete
+# Sorting puts the small variables on one page, so that a fork copies fewer.
+SHARED_LDFLAGS = -no-undefined -Wl,-z,defs -Wl,-z,nodelete -Wc,-fdata-sections \
+	-Wl,--sort-section=alignment
 
 lib_LTLIBRARIES =
 EXTRA_PROGRAMS =

@@ -443,7 +443,7 @@ void tcp_before_fork(bool may_map)
 	fork_count++;
 }
 
-void tcp_after_fork(void)
+IN_EVERY_CHILD void tcp_after_fork(void)
 {
 	fork_count++;
 }
@@ -453,7 +453,7 @@ void tcp_note_clone(void)
 	fork_count += 2;
 }
 
-void tcp_adopt_parent(void)
+IN_EVERY_CHILD void tcp_adopt_parent(void)
 {
 	parents_children = children;
 }
