@@ -4,6 +4,7 @@
 #include "core/clock.h"
 #include "core/guard.h"
 #include "core/os.h"
+#include "core/self.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -26,8 +27,12 @@ THREAD_LOCAL unsigned int opening_depth;
 /* Held while a new fd moves, and while a close finds out what its number holds. */
 static PER_PROCESS struct lock lock;
 static THREAD_LOCAL unsigned int lock_depth;
-static THREAD_LOCAL unsigned int hold_depth;
-static THREAD_LOCAL bool locks_for_hold;
+static THREAD_LOCAL struct {
+	unsigned int depth;
+	bool has_guard; /* so no signal handler runs meanwhile */
+	bool is_counted;
+	bool has_lock;
+} hold;
 /* A wait for the lock has run out, so the next ones would too. */
 static PER_PROCESS atomic_bool is_stuck;
 
@@ -65,21 +70,28 @@ static bool try_for_lock(void)
 	return true;
 }
 
+/* A thread that meets a hold makes system calls that an untried filter might kill it for. */
 void opening_hold_numbers(void)
 {
-	if (hold_depth++)
+	bool has_guard = guard_enter();
+
+	if (hold.depth++)
 		return;
-	opening_count++;
-	locks_for_hold = !lock_depth && try_for_lock();
+	hold.has_guard = has_guard;
+	hold.is_counted = !self_restricted && (self_is_cleared || !self_has_lanes);
+	opening_count += hold.is_counted;
+	hold.has_lock = hold.is_counted && !lock_depth && try_for_lock();
 }
 
 void opening_release_numbers(void)
 {
-	if (--hold_depth)
+	if (--hold.depth)
 		return;
-	if (locks_for_hold)
+	if (hold.has_lock)
 		lock_release(&lock);
-	opening_count--;
+	opening_count -= hold.is_counted;
+	if (hold.has_guard)
+		guard_leave();
 }
 
 int opening_keep(int fd)
@@ -180,7 +192,7 @@ enum opening_verdict opening_check_close(int fd)
  * An open device would keep the parent's queue pairs alive, and hold up the device's removal. An
  * fd of each kind means that the program has a context of its own, which must stay open.
  */
-void opening_close_parents_fds(void)
+IN_EVERY_CHILD void opening_close_parents_fds(void)
 {
 	int found[KINDS] = { -1, -1, -1, -1 };
 

@@ -76,6 +76,7 @@ void sandbox_look(void)
 	if (verdict)
 		return;
 	if (!may_have_filter()) {
+		self_is_cleared = true;
 		own_verdict = ALLOWS;
 		verdict = &own_verdict;
 		return;
@@ -189,10 +190,11 @@ enum reason sandbox_check(void)
 
 	sandbox_look();
 	if (*verdict != UNTRIED)
-		return *verdict == ALLOWS ? REASON_NONE : REASON_SECCOMP;
-	reason = run_trial();
-	if (!reason || reason == REASON_SECCOMP)
+		reason = *verdict == ALLOWS ? REASON_NONE : REASON_SECCOMP;
+	else if (!(reason = run_trial()) || reason == REASON_SECCOMP)
 		*verdict = reason ? FORBIDS : ALLOWS;
+	if (!reason && !self_is_cleared)
+		self_is_cleared = true;
 	return reason;
 }
 

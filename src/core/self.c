@@ -6,6 +6,7 @@
 atomic_int self_id;
 unsigned int self_forks;
 atomic_bool self_restricted;
+atomic_bool self_is_cleared;
 atomic_bool self_stays_on_tcp;
 PER_PROCESS atomic_bool self_is_off;
 bool self_has_lanes;

@@ -13,6 +13,8 @@ extern atomic_int self_id;
 extern unsigned int self_forks;
 /* The program has installed a seccomp filter, which may forbid even getpid. */
 extern atomic_bool self_restricted;
+/* No inherited filter kills for the system calls of lanes, as core/sandbox.c has found. */
+extern atomic_bool self_is_cleared;
 /* The program can reach libc past the shim, which therefore follows no new socket. */
 extern atomic_bool self_stays_on_tcp;
 /* The shim follows real TCP sockets, and is not in direct mode. */
