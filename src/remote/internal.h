@@ -100,13 +100,14 @@ struct meeting {
 	unsigned int said; /* frames; FRAMES after a Quit */
 	unsigned int heard;
 	bool heard_quit;
-	bool trusted;  /* the peer's claim holds */
-	bool refusing; /* it does not */
+	bool trusted;	 /* the peer's claim holds */
+	bool refusing;	 /* it does not */
+	bool is_drained; /* our program has read all that came before the peer's pause */
 	struct proof proof;
 	uint8_t head_sizes[2];
 	uint8_t head_seen; /* of the peer's, before it knew of this lane */
 	uint8_t claim[TOKEN_SIZE];
-	uint64_t rank; /* the end with the higher one pauses first */
+	uint64_t rank; /* the end with the higher one pauses first, and says Ready last */
 	uint64_t peer_rank;
 	uint64_t peer_sent;
 	uint64_t received; /* as of the last look, to see progress */

@@ -217,17 +217,26 @@ static enum reason say_pause(struct remote *remote)
 
 static enum reason say_ready(struct remote *remote)
 {
+	struct meeting *meeting = &remote->meeting;
 	uint64_t received = remote->lane.flow->received.bytes;
 
 	/*
 	 * Bytes past the pause may have overtaken the peer's Quit. If instead its shim never saw
 	 * them, it finds that out by itself.
 	 */
-	if (received > remote->meeting.peer_sent)
+	if (received > meeting->peer_sent)
 		return REASON_PEER;
-	if (received < remote->meeting.peer_sent || remote->lane.waits.kernel_others)
+	if (received < meeting->peer_sent || remote->lane.waits.kernel_others)
 		return await_reader(remote);
-	remote->deadline = MAX(remote->deadline, clock_now() + PAUSE_SPAN);
+	if (!meeting->is_drained)
+		remote->deadline = MAX(remote->deadline, clock_now() + PAUSE_SPAN);
+	meeting->is_drained = true;
+	/*
+	 * The end that has sent more may next begin a raw read, which a move can harm only after
+	 * this frame. So it speaks last, and need not then wait for the peer's program.
+	 */
+	if (meeting->rank > meeting->peer_rank && meeting->heard <= FRAME_READY)
+		return REASON_NONE;
 	if (flow_match_counts(remote->lane.flow) == FLOW_DIFFERS)
 		return REASON_UNSEEN;
 	if (flow_queued(remote->lane.flow))

@@ -78,6 +78,11 @@ void flow_push(const struct flow *unused)
 	(void)unused;
 }
 
+void flow_set_mark(struct flow *ours, uint8_t mark)
+{
+	ours->lanes_mark = mark;
+}
+
 void flow_reset(int fd)
 {
 	(void)fd;
