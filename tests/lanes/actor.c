@@ -150,7 +150,7 @@ void actor_reach_go(struct actor *actor)
 	}
 	actor_hear(actor, PAUSE);
 	actor_say(actor, frame_of(PAUSE, actor->tcp[actor->dials].size));
-	actor_hear(actor, READY);
 	actor_say(actor, frame_of(READY, 0));
+	actor_hear(actor, READY);
 	actor_hear(actor, GO);
 }

@@ -92,8 +92,8 @@ static void assert_no_record(struct actor *actor, struct scene scene)
 {
 	actor_hear(actor, PAUSE);
 	actor_say(actor, frame_of(PAUSE, 0));
-	actor_hear(actor, READY);
 	actor_say(actor, frame_of(READY, 0));
+	actor_hear(actor, READY);
 	actor_say(actor, frame_of(GO, 0));
 	assert_as_time_passes(100, link_poll(actor) > actor->heard);
 	link_drop(actor);

@@ -65,8 +65,8 @@ static void reach_ready(struct scene *scene)
 {
 	actor_hear(&scene->actor, PAUSE);
 	actor_say(&scene->actor, frame_of(PAUSE, scene->received));
-	actor_hear(&scene->actor, READY);
 	actor_say(&scene->actor, frame_of(READY, 0));
+	actor_hear(&scene->actor, READY);
 }
 
 /* It says that it needs no proof, or that it has had one. */
