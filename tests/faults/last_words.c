@@ -20,13 +20,13 @@ static void say(int fd, const char *text)
 		err(1, "write");
 }
 
-/* The dots keep the server trying too. */
+/* The dots keep the server trying too, and are long enough for the proof to split. */
 static void move(int fd)
 {
 	struct sidelane_lane lane = { 0 };
 
 	while (lane.carrier != SIDELANE_RDMA) {
-		say(fd, ".");
+		say(fd, "................");
 		usleep(10000);
 		if (setsockopt(fd, SOL_RDMA, SIDELANE_CARRIER, &(int){ SIDELANE_RDMA },
 			       sizeof(int)) ||
