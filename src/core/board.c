@@ -145,7 +145,7 @@ static bool make_room_for_an_entry(void)
 	return true;
 }
 
-IN_EVERY_CHILD static void unmap_parts(void)
+static void unmap_parts(void)
 {
 	for (unsigned int part = 0; part < part_count && !self_restricted; part++)
 		munmap(parts[part].start, parts[part].size);
@@ -333,7 +333,7 @@ void board_forgo(enum board_mark why)
 		board_leave_mark(why);
 }
 
-IN_EVERY_CHILD void board_unmap_parents(void)
+void board_unmap_parents(void)
 {
 	unmap_parts();
 	board = NULL;

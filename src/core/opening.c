@@ -192,7 +192,7 @@ enum opening_verdict opening_check_close(int fd)
  * An open device would keep the parent's queue pairs alive, and hold up the device's removal. An
  * fd of each kind means that the program has a context of its own, which must stay open.
  */
-IN_EVERY_CHILD void opening_close_parents_fds(void)
+void opening_close_parents_fds(void)
 {
 	int found[KINDS] = { -1, -1, -1, -1 };
 

@@ -209,7 +209,7 @@ bool os_private_has(int fd)
 	       (atomic_load(&private_fds[index / WORD_BITS]) & bit_of(index));
 }
 
-IN_EVERY_CHILD int os_private_next(unsigned int fd)
+int os_private_next(unsigned int fd)
 {
 	for (; fd < atomic_load(&private_end); fd++)
 		if (os_private_has((int)fd))
@@ -217,7 +217,7 @@ IN_EVERY_CHILD int os_private_next(unsigned int fd)
 	return -1;
 }
 
-IN_EVERY_CHILD void os_close_parents_fds(void)
+void os_close_parents_fds(void)
 {
 	sanitizer_forget_lock(&fork_gate);
 	for (int fd = os_private_next(0); fd >= 0; fd = os_private_next((unsigned int)fd + 1))

@@ -423,7 +423,7 @@ void service_after_fork(void)
 	sanitizer_unlock_after_fork(&service.lock);
 }
 
-IN_EVERY_CHILD void service_reset(void)
+void service_reset(void)
 {
 	sanitizer_forget_lock(&service.lock);
 	service.set = service.eventfd = -1;

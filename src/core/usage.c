@@ -154,7 +154,7 @@ void usage_add_own(struct usage *to)
 	}
 }
 
-IN_EVERY_CHILD void usage_begin_child(void)
+void usage_begin_child(void)
 {
 	take(&usage_on_lanes);
 	memset(&pending, 0, sizeof(pending));

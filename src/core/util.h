@@ -14,9 +14,6 @@
 #define HOT __attribute__((hot, flatten))
 #define APART __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
-/* A forked child pays a page fault for each stretch of code that it runs, so its own lie together.
- */
-#define IN_EVERY_CHILD __attribute__((section(".text.child")))
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 /* A variable that a forked child finds zeroed. In glibc, zero is also an unlocked mutex. */
 #define PER_PROCESS __attribute__((used, section("per_process")))

@@ -26,7 +26,7 @@ extern char __stop_per_process[] __attribute__((visibility("hidden")));
 /* The guard spans the fork, so that no signal handler of the program's finds it half done. */
 static THREAD_LOCAL bool guarded;
 
-IN_EVERY_CHILD static void begin_anew(void)
+static void begin_anew(void)
 {
 	self_id = self_restricted ? 0 : getpid();
 	self_forks++;
@@ -70,7 +70,7 @@ static const struct {
 	{ IN_CHILD, service_reset },	    { IN_CHILD, usage_begin_child },
 };
 
-IN_EVERY_CHILD static void run_hooks(enum moment moment)
+static void run_hooks(enum moment moment)
 {
 	int saved_errno = errno;
 
@@ -93,7 +93,7 @@ void process_forked_parent(void)
 	run_hooks(IN_PARENT);
 }
 
-IN_EVERY_CHILD void process_forked_child(void)
+void process_forked_child(void)
 {
 	run_hooks(IN_CHILD);
 }

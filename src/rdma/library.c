@@ -130,7 +130,7 @@ static void unlock_verbs(void)
 			pthread_mutex_init((void *)at, NULL);
 }
 
-IN_EVERY_CHILD void rdma_reset_libraries(void)
+void rdma_reset_libraries(void)
 {
 	if (!threads_inside)
 		return;

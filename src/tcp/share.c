@@ -443,7 +443,7 @@ void tcp_before_fork(bool may_map)
 	fork_count++;
 }
 
-IN_EVERY_CHILD void tcp_after_fork(void)
+void tcp_after_fork(void)
 {
 	fork_count++;
 }
@@ -453,7 +453,7 @@ void tcp_note_clone(void)
 	fork_count += 2;
 }
 
-IN_EVERY_CHILD void tcp_adopt_parent(void)
+void tcp_adopt_parent(void)
 {
 	parents_children = children;
 }
