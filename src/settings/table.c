@@ -386,8 +386,8 @@ const struct setting_info setting_table[SETTINGS] = {
 				   "file",
 			  .summary = "what to log, and where",
 			  .help = "With info, a program logs its first 20 moves to a lane and the first 20 "
-				  "of each reason for TCP, and after that only totals. Errors are logged every time. debug logs every "
-				  "connection. Lines go to standard error, or are "
+				  "of each reason for TCP, and after that only totals. Errors are logged "
+				  "every time. debug logs every connection. Lines go to standard error, or are "
 				  "appended to FILE, as in info:/var/log/sidelane.log. FILE is "
 				  "opened anew for each line, so a program that changes user must "
 				  "be able to write it as each user.",

@@ -200,8 +200,7 @@ static bool take_hold(struct tcp *tcp, int fd)
 	       atomic_compare_exchange_strong(&tcp->share->will.hold, &loose, HOLD_LOST);
 }
 
-/* A peer in another container cannot see our mark, so it leaves a sign once it has all the bytes.
- */
+/* A peer in another container cannot see our mark, so it leaves a sign once it has all bytes. */
 static bool await_sign(const struct tcp *tcp, int fd, struct naps *naps)
 {
 	while (is_engaged_elsewhere(tcp->share) && !directory_take_sign(tcp->share->will.sign))

@@ -152,8 +152,7 @@ void tcp_update_for_io(struct tcp *tcp);
  * does not. They return false if the caller must use tcp_update_fully.
  */
 bool tcp_poll_quickly(struct tcp *tcp);
-/* Returns whether unread bytes have come that no edge has told of. The caller must then give one.
- */
+/* Whether unread bytes have come that no edge has told of. The caller must then give one. */
 bool tcp_show_arrivals(struct tcp *tcp);
 bool tcp_notify_quickly(struct tcp *tcp);
 /* Puts the socket on TCP for as long as another process has withdrawn it. */

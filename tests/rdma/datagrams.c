@@ -330,5 +330,5 @@ TEST(unread_large_datagrams_take_no_more_than_the_buffer)
 		expect_pattern_datagram(receiver, 0, 60000);
 	ck_assert_int_ge(received, 4);
 	/* The buffer holds 18, and the pieces of as many more may not yet have left the device. */
-	ck_assert_int_le(received, 2 * 18);
+	ck_assert_int_le(received, 36);
 }
