@@ -372,7 +372,8 @@ const struct setting_info setting_table[SETTINGS] = {
 			       .preset = "on",
 			       .takes = "on or off",
 			       .summary = "whether a process keeps counters for sidelane stat",
-			       .help = "The counters take one file descriptor in each process. Without "
+			       .help = "The counters take one file descriptor in each process, or two "
+				       "in one that has a TCP socket and forks. Without "
 				       "them, sidelane stat cannot tell which of that process's "
 				       "connections are on a lane.",
 			       .words = switches,
