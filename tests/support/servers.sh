@@ -134,8 +134,9 @@ start_slowly() {
 	{
 		for line in {1..200}; do
 			echo "a short line, with the number $line"
-			sleep "$1"
-		done
+			# Starting sleep for each line would take a loaded guest longer than the client's limit.
+			read -rt "$1"
+		done <> <(:)
 		cat "$2"
 	} | tee expected
 }
