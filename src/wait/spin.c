@@ -12,8 +12,13 @@
 #define SAVINGS_MAX 4096
 /* A thread yields after this many calls without a sleep. A yield costs as much as one or two. */
 #define CALLS_PER_TURN 128
-/* After a yield that cost a time slice, the next waits for this many calls: many slices' worth. */
-#define CALLS_AFTER_LOST_TURN 65536
+/*
+ * If this many of a thread's last 16 yields have each cost a time slice, a neighbour never yields
+ * back. One may be mere noise, and a thread that stops yielding makes its neighbours stop too.
+ */
+#define LOST_TURNS_MAX 4
+/* The next yield then waits for this many calls: many slices' worth. */
+#define CALLS_AFTER_LOST_TURNS 65536
 /* A receive polls this often before it waits. That takes less than a unit, and no clock. */
 #define TRIES 64
 /* A blind spin lasts this many units: no more than it earns, if it ends the wait. */
@@ -37,6 +42,7 @@ static THREAD_LOCAL struct {
 	enum outcome outcome;
 	unsigned int receives; /* that have had to try again */
 	int64_t tried_at;      /* the last try that was timed */
+	uint16_t lost_turns;   /* a bit for each recent yield */
 } spinner;
 
 static void start(int64_t now)
@@ -124,7 +130,12 @@ static int64_t yield(int64_t now)
 		guard_hold_signals();
 	os_call(sched_yield);
 	took = clock_now() - now;
-	savings_calls = took < LOST_TURN ? MIN(savings_calls, 0) : -CALLS_AFTER_LOST_TURN;
+	savings_calls = MIN(savings_calls, 0);
+	spinner.lost_turns = (uint16_t)(spinner.lost_turns << 1 | (took >= LOST_TURN));
+	if (took >= LOST_TURN && __builtin_popcount(spinner.lost_turns) >= LOST_TURNS_MAX) {
+		savings_calls = -CALLS_AFTER_LOST_TURNS;
+		spinner.lost_turns = 0;
+	}
 	return took;
 }
 

@@ -34,7 +34,7 @@ static uintptr_t code_start, code_end;
 static void *_Atomic real_calls[CALLS];
 static struct ibv_context_ops real_ops;
 static _Atomic int notifications = -1;
-static void (*before_close)(int fd);
+static void (*before_call)(int argument);
 
 static bool is_sidelane(uintptr_t address)
 {
@@ -217,9 +217,9 @@ static void *judge_system_calls(void *unused)
 
 		if (os_call(ioctl, notifications, SECCOMP_IOCTL_NOTIF_RECV, &call))
 			continue;
-		if (before_close && is_sidelane(call.data.instruction_pointer) &&
+		if (before_call && is_sidelane(call.data.instruction_pointer) &&
 		    !os_call(tgkill, getpid(), call.pid))
-			before_close((int)call.data.args[0]);
+			before_call((int)call.data.args[0]);
 		if (allocates(&call.data) && fails(target, call.data.instruction_pointer))
 			verdict = (struct seccomp_notif_resp){ .error = -ENOMEM };
 		verdict.id = call.id;
@@ -276,11 +276,11 @@ void inject(enum call call, int number, bool from_then_on)
 	target = call;
 }
 
-void inject_before_closes(void (*visit)(int fd))
+void inject_before(unsigned int system_call, void (*visit)(int argument))
 {
 	inject(CALLS, 0, false);
-	before_close = visit;
-	watch_system_call(SYS_close);
+	before_call = visit;
+	watch_system_call(system_call);
 	assert_ok(fcntl(notifications, F_SETFD, 0));
 }
 

@@ -86,7 +86,7 @@ static inline bool needs_pretence(enum call call)
 /* Call before Sidelane starts its thread. The first call is number 1. */
 void inject(enum call call, int number, bool from_then_on);
 void stop_injecting(void);
-/* In place of inject. Each close of Sidelane's waits while another thread calls visit. */
-void inject_before_closes(void (*visit)(int fd));
+/* In place of inject. Each such call of Sidelane's waits while another thread calls visit. */
+void inject_before(unsigned int system_call, void (*visit)(int argument));
 
 #endif

@@ -49,7 +49,7 @@ TEST(no_dup2_passes_while_sidelane_holds_a_low_fd)
 
 	file = open("/dev/null", O_RDONLY);
 	new_socket(AF_INET, SOCK_STREAM);
-	inject_before_closes(meet_close);
+	inject_before(SYS_close, meet_close);
 	pair = new_pair();
 	/* A thread that sleeps on shared memory makes a timerfd, and the peer receives a copy. */
 	while (!api.rdma && timerfds_met < 2)
