@@ -166,6 +166,8 @@ bool remote_wake(struct remote *remote);
 void remote_follow_traffic_class(struct remote *remote);
 /* Whether the service thread must follow the link, since the program may not. */
 bool remote_has_backlog(const struct remote *remote);
+/* As lane_send_quickly, for a send so small that it leaves a steady lane steady. */
+bool remote_send_planned(struct remote *remote, const void *bytes, size_t size);
 void remote_post_held(struct remote *remote);
 /* If this end is settled, makes its death reset the connection until it settles again. */
 void remote_unsettle(struct remote *remote);

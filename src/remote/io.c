@@ -162,12 +162,17 @@ bool remote_is_steady(const struct remote *remote)
 	       !stream->unfetched && !stream->growth.is_due && stream->tx.writable;
 }
 
+APART static bool recheck(const struct remote *remote)
+{
+	return remote_is_steady(remote);
+}
+
 /* Checking before the poll lets bytes reach the program sooner. Only other news needs a recheck. */
 bool remote_progress_steadily(struct remote *remote)
 {
 	if (!remote_is_steady(remote))
-		return remote_progress(remote) && remote_is_steady(remote);
-	return stream_progress(remote->stream) != NEWS_ANY || remote_is_steady(remote);
+		return remote_progress(remote) && recheck(remote);
+	return stream_progress(remote->stream) != NEWS_ANY || recheck(remote);
 }
 
 uint32_t remote_take_link_edges(struct remote *remote)
@@ -184,6 +189,12 @@ bool remote_send_quickly(struct remote *remote, const void *bytes, size_t size, 
 			    : stream_send_whole(remote->stream, bytes, size);
 
 	return is_sent && count_sent(remote, size);
+}
+
+bool remote_send_planned(struct remote *remote, const void *bytes, size_t size)
+{
+	return remote_is_steady(remote) && stream_send_planned(remote->stream, bytes, size) &&
+	       count_sent(remote, size);
 }
 
 void remote_post_held(struct remote *remote)

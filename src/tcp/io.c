@@ -125,16 +125,12 @@ int tcp_receive(struct sock *sock, struct io *io)
 	return 0;
 }
 
-/* A reply over RDMA does not poll the link first, since the receive before it has done so. */
-HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
+APART HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool hold)
 {
 	struct tcp *tcp = container_of(owner, struct tcp, sock.owner);
-	bool skips_poll = hold || (tcp->just_received && lane_as_remote(tcp->lane) &&
-				   !share_is_withdrawn(tcp));
 
-	tcp->just_received = false;
-	if (!(skips_poll ? tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error
-			 : tcp_poll_quickly(tcp)) ||
+	if (!(hold ? tcp->lane && lane_is_steady(tcp->lane) && !tcp->flow.error
+		   : tcp_poll_quickly(tcp)) ||
 	    !lane_send_quickly(tcp->lane, bytes, size, hold))
 		return false;
 	tcp->bytes_written += size;
@@ -143,15 +139,24 @@ HOT static bool put(struct owner *owner, const void *bytes, size_t size, bool ho
 	return true;
 }
 
-/* Only RDMA gains by merging: a post into shared memory costs no more than holding does. */
-APART HOT static bool put_or_merge(struct sock *sock, const void *bytes, size_t size)
+/*
+ * Only RDMA gains by merging: a post into shared memory costs no more than holding does. A small
+ * reply does not poll the link first, since the receive before it has done so.
+ */
+APART HOT static bool send_remotely(struct tcp *tcp, struct remote *remote, const void *bytes,
+				    size_t size)
 {
-	struct tcp *tcp = tcp_of(sock);
+	struct owner *owner = &tcp->sock.owner;
+	bool is_reply = tcp->just_received;
 
-	if (tcp->flow.carrier == SIDELANE_RDMA && tcp_is_engaged(tcp) &&
-	    merge_takes(&sock->owner, size))
-		return merge_send(&sock->owner, put, bytes, size);
-	return put(&sock->owner, bytes, size, false);
+	tcp->just_received = false;
+	if (tcp->flow.carrier == SIDELANE_RDMA && tcp_is_engaged(tcp) && merge_takes(owner, size))
+		return merge_send(owner, put, bytes, size);
+	if (!is_reply || share_is_withdrawn(tcp) || tcp->flow.error ||
+	    !remote_send_planned(remote, bytes, size))
+		return put(owner, bytes, size, false);
+	tcp->bytes_written += size;
+	return true;
 }
 
 HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
@@ -159,9 +164,10 @@ HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
 	struct tcp *tcp = tcp_of(sock);
 	struct local *local = lane_as_local(tcp->lane);
 
-	if (!local || share_is_withdrawn(tcp) || tcp->flow.error ||
-	    !local_send_in_block(local, bytes, size))
-		return put_or_merge(sock, bytes, size);
+	if (!local)
+		return tcp->lane && send_remotely(tcp, lane_as_remote(tcp->lane), bytes, size);
+	if (share_is_withdrawn(tcp) || tcp->flow.error || !local_send_in_block(local, bytes, size))
+		return put(&sock->owner, bytes, size, false);
 	tcp->bytes_written += size;
 	return true;
 }
