@@ -122,10 +122,7 @@ struct lane {
 	/* For a steady lane: takes the link's new poll events. */ \
 	X(uint32_t, take_link_edges, , (), ()) \
 	/* Sends all of the bytes or none. With hold, they wait for remote_post_held. */ \
-	X(bool, send_quickly, , (, const void *bytes, size_t size, bool hold), (, bytes, size, hold)) \
-	/* Returns 0 if the caller must use lane_receive. */ \
-	/* Clears *is_quiet if the lane may no longer be steady. */ \
-	X(size_t, receive_quickly, , (, void *buffer, size_t size, bool *is_quiet), (, buffer, size, is_quiet))
+	X(bool, send_quickly, , (, const void *bytes, size_t size, bool hold), (, bytes, size, hold))
 
 #define X(result, name, qualifier, parameters, arguments) \
 	result local_##name(qualifier struct local *local UNWRAP parameters); \
@@ -169,6 +166,11 @@ bool remote_has_backlog(const struct remote *remote);
 /* As lane_send_quickly, for a send so small that it leaves a steady lane steady. */
 bool remote_send_planned(struct remote *remote, const void *bytes, size_t size);
 void remote_post_held(struct remote *remote);
+/*
+ * Takes size of a steady lane's unread bytes, or returns 0 if the caller must use lane_receive.
+ * Clears *is_quiet if the lane may no longer be steady.
+ */
+size_t remote_receive_quickly(struct remote *remote, void *buffer, size_t size, bool *is_quiet);
 /* If this end is settled, makes its death reset the connection until it settles again. */
 void remote_unsettle(struct remote *remote);
 
@@ -176,6 +178,8 @@ void remote_unsettle(struct remote *remote);
 
 /* As lane_send_quickly, for a send so small that it leaves a steady lane steady. */
 bool local_send_in_block(struct local *local, const void *bytes, size_t size);
+/* As remote_receive_quickly, but any receive may leave the lane unsteady. */
+size_t local_receive_quickly(struct local *local, void *buffer, size_t size);
 /* When the program, which is reading a dense stream, took all that had arrived. Otherwise 0. */
 int64_t local_caught_up_at(const struct local *local);
 bool local_is_glancing(const struct local *local);

@@ -443,13 +443,11 @@ bool local_send_quickly(struct local *local, const void *bytes, size_t size, boo
 	return true;
 }
 
-size_t local_receive_quickly(struct local *local, void *buffer, size_t size, bool *is_quiet)
+size_t local_receive_quickly(struct local *local, void *buffer, size_t size)
 {
 	struct iovec part;
 	struct cursor to = cursor_over(&part, buffer, size);
 
-	*is_quiet = false;
-	size = MIN(size, reader_unread(&local->in));
 	if (!take(local, &to, size, 0))
 		return 0;
 	local->streak = MIN(local->streak, 0) - (local->streak > -STREAM_CALLS);

@@ -162,6 +162,7 @@ bool remote_is_steady(const struct remote *remote)
 	       !stream->unfetched && !stream->growth.is_due && stream->tx.writable;
 }
 
+/* Out of line, to keep the usual path short. */
 APART static bool recheck(const struct remote *remote)
 {
 	return remote_is_steady(remote);
@@ -204,8 +205,7 @@ void remote_post_held(struct remote *remote)
 
 size_t remote_receive_quickly(struct remote *remote, void *buffer, size_t size, bool *is_quiet)
 {
-	size = MIN(size, stream_unread(remote->stream));
-	if (!size || !stream_peek_whole(remote->stream, buffer, size))
+	if (!stream_peek_whole(remote->stream, buffer, size))
 		return 0;
 	if (stream_consume(remote->stream, size) || remote->quiet_check_at == NEVER)
 		*is_quiet = false;

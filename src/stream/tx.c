@@ -331,22 +331,12 @@ static void plan_sends(struct stream *stream)
 	tx->planned_posts = MIN(usable_credits(stream), link->depth - link->in_flight - 1);
 }
 
-bool stream_send_planned(struct stream *stream, const void *bytes, size_t size)
+static bool post_planned(struct stream *stream, const void *bytes, size_t size, uint32_t word)
 {
 	struct stream_tx *tx = &stream->tx;
 	struct link *link = stream->link;
 	uint32_t count = (uint32_t)size;
-	uint32_t word = count;
 
-	if (size > tx->planned_bytes || !tx->planned_posts)
-		return false;
-	if (count > link->inline_size || stream->lane) {
-		uint8_t *place = ring_at(&link->tx, tx->queued);
-
-		copy_bytes(place, bytes, count);
-		bytes = place;
-		word = stream->lane ? rx_take_ack(stream) : word;
-	}
 	if (link->ops->post_one(link, bytes, count, tx->planned_target, word, tx->queued + count)) {
 		stream_kill(stream, REASON_LINK);
 		return false;
@@ -361,6 +351,28 @@ bool stream_send_planned(struct stream *stream, const void *bytes, size_t size)
 	tx->writes++;
 	stream->stats->bytes_sent += size;
 	stream->stats->posts++;
+	return true;
+}
+
+bool stream_send_planned(struct stream *stream, const void *bytes, size_t size)
+{
+	const struct link *link = stream->link;
+	uint8_t *place;
+
+	if (size > stream->tx.planned_bytes || !stream->tx.planned_posts)
+		return false;
+	if (size <= link->inline_size && !stream->lane)
+		return post_planned(stream, bytes, size, (uint32_t)size);
+	place = ring_at(&link->tx, stream->tx.queued);
+	if (size > link->inline_size) {
+		copy_bytes(place, bytes, size);
+		return post_planned(stream, place, size,
+				    stream->lane ? rx_take_ack(stream) : (uint32_t)size);
+	}
+	/* The copy is only for a return to TCP, so it can wait until the bytes are on their way. */
+	if (!post_planned(stream, bytes, size, rx_take_ack(stream)))
+		return false;
+	copy_bytes(place, bytes, size);
 	return true;
 }
 

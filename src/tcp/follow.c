@@ -202,10 +202,8 @@ static void follow_lane(struct tcp *tcp)
 }
 
 /* An edge with no watcher needs no telling: a new watcher looks at the socket first. */
-static void tell_link_edges(struct tcp *tcp)
+void tcp_tell_edges(struct tcp *tcp, uint32_t edges)
 {
-	uint32_t edges = lane_take_link_edges(tcp->lane);
-
 	if (edges && !LIST_EMPTY(&tcp->sock.watchers))
 		sock_notify(&tcp->sock, edges);
 }
@@ -214,16 +212,20 @@ bool tcp_notify_quickly(struct tcp *tcp)
 {
 	if (!lane_is_steady(tcp->lane))
 		return false;
-	tell_link_edges(tcp);
+	tcp_tell_edges(tcp, lane_take_link_edges(tcp->lane));
 	return true;
+}
+
+bool tcp_is_undisturbed(const struct tcp *tcp)
+{
+	return !share_is_withdrawn(tcp) && !tcp->flow.error;
 }
 
 bool tcp_poll_quickly(struct tcp *tcp)
 {
-	if (!tcp->lane || share_is_withdrawn(tcp) || tcp->flow.error ||
-	    !lane_progress_steadily(tcp->lane))
+	if (!tcp->lane || !tcp_is_undisturbed(tcp) || !lane_progress_steadily(tcp->lane))
 		return false;
-	tell_link_edges(tcp);
+	tcp_tell_edges(tcp, lane_take_link_edges(tcp->lane));
 	return true;
 }
 

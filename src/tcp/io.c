@@ -152,8 +152,7 @@ APART HOT static bool send_remotely(struct tcp *tcp, struct remote *remote, cons
 	tcp->just_received = false;
 	if (tcp->flow.carrier == SIDELANE_RDMA && tcp_is_engaged(tcp) && merge_takes(owner, size))
 		return merge_send(owner, put, bytes, size);
-	if (!is_reply || share_is_withdrawn(tcp) || tcp->flow.error ||
-	    !remote_send_planned(remote, bytes, size))
+	if (!is_reply || !tcp_is_undisturbed(tcp) || !remote_send_planned(remote, bytes, size))
 		return put(owner, bytes, size, false);
 	tcp->bytes_written += size;
 	return true;
@@ -166,7 +165,7 @@ HOT bool tcp_send_quickly(struct sock *sock, const void *bytes, size_t size)
 
 	if (!local)
 		return tcp->lane && send_remotely(tcp, lane_as_remote(tcp->lane), bytes, size);
-	if (share_is_withdrawn(tcp) || tcp->flow.error || !local_send_in_block(local, bytes, size))
+	if (!tcp_is_undisturbed(tcp) || !local_send_in_block(local, bytes, size))
 		return put(&sock->owner, bytes, size, false);
 	tcp->bytes_written += size;
 	return true;
@@ -192,27 +191,69 @@ APART static void let_sends_gather(struct tcp *tcp, int64_t caught_up_at)
 		spin_end(lane_progress(tcp->lane) && lane_unread(tcp->lane));
 }
 
-HOT ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
+static bool may_receive_quickly(const struct tcp *tcp)
 {
-	struct tcp *tcp = tcp_of(sock);
-	struct local *local = lane_as_local(tcp->lane);
-	bool is_quiet = true;
+	return tcp->waits.seen && tcp->flow.low_water <= 1 && tcp_is_undisturbed(tcp);
+}
 
-	if (local && local_caught_up_at(local) && io_may_block(sock, flags))
-		let_sends_gather(tcp, local_caught_up_at(local));
-	if (!tcp->waits.seen || tcp->flow.low_water > 1 || !tcp_poll_quickly(tcp))
-		return 0;
+/* How many of a steady lane's unread bytes the call takes, or else the result of its fast path. */
+static ssize_t size_to_take(const struct tcp *tcp, size_t unread, size_t size, int flags)
+{
 	/* Another holder may have changed whether the socket blocks. */
-	if (!lane_unread(tcp->lane))
+	if (!unread)
 		return tcp->flow.is_lent && !(flags & MSG_DONTWAIT) ? 0 : -EAGAIN;
-	if ((flags & MSG_WAITALL) && lane_unread(tcp->lane) < size)
+	return (flags & MSG_WAITALL) && unread < size ? 0 : (ssize_t)MIN(unread, size);
+}
+
+APART HOT static ssize_t receive_locally(struct tcp *tcp, struct local *local, void *buffer,
+					 size_t size, int flags)
+{
+	ssize_t rc;
+
+	if (local_caught_up_at(local) && io_may_block(&tcp->sock, flags))
+		let_sends_gather(tcp, local_caught_up_at(local));
+	if (!may_receive_quickly(tcp) || !local_progress_steadily(local))
 		return 0;
-	size = lane_receive_quickly(tcp->lane, buffer, size, &is_quiet);
+	tcp_tell_edges(tcp, local_take_link_edges(local));
+	rc = size_to_take(tcp, local_unread(local), size, flags);
+	if (rc <= 0)
+		return rc;
+	size = local_receive_quickly(local, buffer, (size_t)rc);
 	tcp->bytes_read += size;
-	tcp->just_received = true;
-	if (!is_quiet && !tcp_notify_quickly(tcp))
+	if (!tcp_notify_quickly(tcp))
 		tcp_update_fully(tcp);
 	return (ssize_t)size;
+}
+
+APART HOT static ssize_t receive_remotely(struct tcp *tcp, struct remote *remote, void *buffer,
+					  size_t size, int flags)
+{
+	bool is_quiet = true;
+	ssize_t rc;
+
+	if (!may_receive_quickly(tcp) || !remote_progress_steadily(remote))
+		return 0;
+	tcp_tell_edges(tcp, remote_take_link_edges(remote));
+	rc = size_to_take(tcp, remote_unread(remote), size, flags);
+	if (rc <= 0)
+		return rc;
+	size = remote_receive_quickly(remote, buffer, (size_t)rc, &is_quiet);
+	tcp->bytes_read += size;
+	tcp->just_received = true;
+	if (!is_quiet)
+		tcp_update_fully(tcp);
+	return (ssize_t)size;
+}
+
+ssize_t tcp_receive_quickly(struct sock *sock, void *buffer, size_t size, int flags)
+{
+	struct tcp *tcp = tcp_of(sock);
+
+	if (!tcp->lane)
+		return 0;
+	return tcp->lane->is_local
+		       ? receive_locally(tcp, lane_as_local(tcp->lane), buffer, size, flags)
+		       : receive_remotely(tcp, lane_as_remote(tcp->lane), buffer, size, flags);
 }
 
 /* A blocking call, which keeps its socket open. */

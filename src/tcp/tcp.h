@@ -83,7 +83,7 @@ struct tcp {
 	bool has_left_heads;	 /* whole, by flow_leave_heads */
 	bool was_in_spawn;	 /* so it may be named in a list of actions that is used again */
 	bool is_announced;	 /* by flow_announce_holder, which still stands */
-	bool just_received;	 /* from a steady lane, and it has not sent since */
+	bool just_received;	 /* from a steady RDMA lane, and it has not sent since */
 };
 
 #define tcp_of(base) container_of(base, struct tcp, sock)
@@ -152,9 +152,12 @@ void tcp_update_for_io(struct tcp *tcp);
  * does not. They return false if the caller must use tcp_update_fully.
  */
 bool tcp_poll_quickly(struct tcp *tcp);
+bool tcp_notify_quickly(struct tcp *tcp);
+/* Whether nothing outside its lane keeps the socket from the fast paths. */
+bool tcp_is_undisturbed(const struct tcp *tcp);
+void tcp_tell_edges(struct tcp *tcp, uint32_t edges);
 /* Whether unread bytes have come that no edge has told of. The caller must then give one. */
 bool tcp_show_arrivals(struct tcp *tcp);
-bool tcp_notify_quickly(struct tcp *tcp);
 /* Puts the socket on TCP for as long as another process has withdrawn it. */
 void tcp_follow_withdrawal(struct tcp *tcp);
 /* Starts to hold the first bytes, if that is worth it. */
