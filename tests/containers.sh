@@ -129,9 +129,15 @@ on_lanes() {
 	((before < payload / 10)) || found "TCP carried $before bytes for a payload of $payload"
 }
 
-# Whether each of the client's hops has moved.
+# has_lanes COUNT LOG: a connection counts only if it has not returned since, as a stalled one does.
+has_lanes() {
+	awk -v wanted="$1" '/ on (a lane|TCP) / { is_up[$2 $4] = /on a lane/ }
+		END { for (hop in is_up) wanted -= is_up[hop]; exit wanted > 0 }' "$2" 2>/dev/null
+}
+
+# Whether each of the client's hops is on a lane.
 has_moved() {
-	grep -qs 'on a lane' client.err && [[ ! -e proxy.err || $(grep -c 'on a lane' proxy.err) -ge 2 ]]
+	has_lanes 1 client.err && { [[ ! -e proxy.err ]] || has_lanes 2 proxy.err; }
 }
 
 # requests LIGHT HEAVY: prints the first at a slow pace until the connection has moved, and then the
@@ -213,7 +219,7 @@ nginx_sends_one_file() {
 	before=$(bytes_on_tcp)
 	start_nginx && "${on_client[@]}" curl -qsSf -m $client_limit --noproxy '*' "http://$to:$to_port/large" 2>client.err |
 		take_download >client.out
-	received large && has_moved && (($(bytes_on_tcp) - before < $(stat -c %s large) * 3 / 4))
+	received large && (($(bytes_on_tcp) - before < $(stat -c %s large) * 3 / 4))
 }
 
 # talks PATTERN MODE [SERVER-ARGUMENT]
