@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 
 /* Stacks, malloc's arenas and our pools reach their peaks by chance, and are kept. */
 #define SLACK_BELLS 4
@@ -53,6 +54,8 @@ struct usage usage_now(void)
 {
 	struct mallinfo2 heap = mallinfo2();
 
+	/* In time, the kernel would back the tests' own large arrays with a huge page. */
+	assert_ok(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
 	return (struct usage){
 		.fds = count_fds("") - count_fds("eventfd"),
 		.bells = count_fds("eventfd"),
