@@ -218,7 +218,7 @@ nginx_sends_one_file() {
 
 	before=$(bytes_on_tcp)
 	start_nginx && "${on_client[@]}" curl -qsSf -m $client_limit --noproxy '*' "http://$to:$to_port/large" 2>client.err |
-		take_download >client.out
+		take_download >client.out || return
 	received large && (($(bytes_on_tcp) - before < $(stat -c %s large) * 3 / 4))
 }
 
